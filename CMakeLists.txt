@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.25)
+project(cordon VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 23)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+add_compile_options(
+  -O2 -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers -Werror
+  -Wno-restrict  # GCC 12 misreads std::string's operator+ (GCC bug 105329).
+  -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections)
+add_compile_definitions(_FORTIFY_SOURCE=3 _GLIBCXX_ASSERTIONS)
+add_link_options(-pie LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
+include_directories(${PROJECT_SOURCE_DIR})
+
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json url)
+find_package(fmt REQUIRED)
+find_package(OpenSSL 3 REQUIRED)
+find_package(tomlplusplus REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(libbpf REQUIRED IMPORTED_TARGET libbpf>=1.1)
+pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libmnl libnftnl)
+pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
+
+add_subdirectory(common)
+add_subdirectory(bpf)
+add_subdirectory(netplane)
+add_subdirectory(gateway)
+add_subdirectory(launcher)
+add_subdirectory(cli)
+add_subdirectory(tests EXCLUDE_FROM_ALL)

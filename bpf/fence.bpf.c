@@ -1,0 +1,173 @@
+// Runs at tc ingress on the host's end of each run's veth, and so sees every frame that the sandbox sends.
+#include "bpf/fence.h"
+
+#include <linux/bpf.h>
+#include <linux/if_ether.h>
+#include <linux/in.h>
+#include <linux/ip.h>
+#include <linux/pkt_cls.h>
+#include <linux/tcp.h>
+
+#include <bpf/bpf_endian.h>
+#include <bpf/bpf_helpers.h>
+
+#define MAX_LEASES 65536
+#define IP_FRAGMENT_BITS 0x3fff  // "More fragments" and the offset.
+
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __uint(max_entries, MAX_LEASES);
+  __type(key, __u32);
+  __type(value, struct lease);
+} leases SEC(".maps");
+
+struct {
+  __uint(type, BPF_MAP_TYPE_HASH);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __uint(max_entries, 4 * MAX_LEASES);
+  __type(key, struct drop_key);
+  __type(value, __u64);
+} drops SEC(".maps");
+
+struct arp_for_ipv4 {
+  __be16 hardware;
+  __be16 protocol;
+  __u8 hardware_size;
+  __u8 protocol_size;
+  __be16 operation;
+  __u8 sender_mac[ETH_ALEN];
+  __be32 sender;
+  __u8 target_mac[ETH_ALEN];
+  __be32 target;
+} __attribute__((packed));
+
+// Copied out of the packet, whose headers need not be contiguous. Whatever was not reached stays zero.
+struct headers {
+  struct ethhdr ethernet;
+  struct iphdr ip;
+  struct tcphdr tcp;
+};
+
+#define LOAD(skb, offset, header) (bpf_skb_load_bytes(skb, offset, header, sizeof *(header)) == 0)
+
+static __always_inline int is_sandbox_mac(const struct lease* lease, const __u8* mac) {
+  for (int i = 0; i < ETH_ALEN; ++i) {
+    if (mac[i] != lease->sandbox_mac[i]) return 0;
+  }
+  return 1;
+}
+
+static __always_inline enum drop_reason judge_arp(struct __sk_buff* skb, const struct lease* lease) {
+  struct arp_for_ipv4 arp;
+  if (!LOAD(skb, ETH_HLEN, &arp)) return DROP_TRUNCATED;
+  if (arp.protocol != bpf_htons(ETH_P_IP) || arp.hardware_size != ETH_ALEN || arp.protocol_size != 4)
+    return DROP_ARP;
+  if (!is_sandbox_mac(lease, arp.sender_mac)) return DROP_FORGED_MAC;
+  if (bpf_ntohl(arp.sender) != lease->sandbox) return DROP_FORGED_ADDRESS;
+  return bpf_ntohl(arp.target) == lease->gateway ? PASS : DROP_ARP;
+}
+
+static __always_inline enum drop_reason judge_ipv4(struct __sk_buff* skb, const struct lease* lease,
+                                                   struct headers* packet) {
+  const struct iphdr* ip = &packet->ip;
+  if (!LOAD(skb, ETH_HLEN, &packet->ip) || ip->version != 4 || ip->ihl < 5) return DROP_TRUNCATED;
+  if (ip->ihl > 5) return DROP_IP_OPTIONS;
+  if (ip->frag_off & bpf_htons(IP_FRAGMENT_BITS)) return DROP_FRAGMENT;
+  if (bpf_ntohl(ip->saddr) != lease->sandbox) return DROP_FORGED_ADDRESS;
+
+  const __u32 length = bpf_ntohs(ip->tot_len);
+  if (length < sizeof *ip || ETH_HLEN + length > skb->len) return DROP_TRUNCATED;
+  if (ip->protocol == IPPROTO_TCP) {
+    if (!LOAD(skb, ETH_HLEN + sizeof *ip, &packet->tcp)) return DROP_TRUNCATED;
+    if (packet->tcp.doff < 5 || sizeof *ip + (packet->tcp.doff * 4UL) > length) return DROP_TRUNCATED;
+  }
+
+  const __u32 destination = bpf_ntohl(ip->daddr);
+  if (destination == lease->gateway) {
+    // The port too, or every host service that is bound to 0.0.0.0 would answer.
+    return ip->protocol == IPPROTO_TCP && bpf_ntohs(packet->tcp.dest) == lease->http_port ? PASS
+                                                                                          : DROP_HOST_PORT;
+  }
+  const int own_subnet = destination >> 8 == lease->sandbox >> 8;
+  return !own_subnet && (destination & lease->pool_mask) == lease->pool ? DROP_SIBLING : DROP_DESTINATION;
+}
+
+static __always_inline enum drop_reason judge(struct __sk_buff* skb, const struct lease* lease,
+                                              struct headers* packet) {
+  if (!LOAD(skb, 0, &packet->ethernet)) return DROP_TRUNCATED;
+  if (skb->vlan_present) return DROP_VLAN;  // The kernel has already moved the tag out of the frame.
+  if (!is_sandbox_mac(lease, packet->ethernet.h_source)) return DROP_FORGED_MAC;
+  switch (bpf_ntohs(packet->ethernet.h_proto)) {
+    case ETH_P_IP:
+      return judge_ipv4(skb, lease, packet);
+    case ETH_P_ARP:
+      return judge_arp(skb, lease);
+    case ETH_P_IPV6:
+      return DROP_IPV6;
+    case ETH_P_8021Q:
+    case ETH_P_8021AD:
+      return DROP_VLAN;
+    default:
+      return DROP_ETHERTYPE;
+  }
+}
+
+static __always_inline __sum16 checksum(void* data, __u32 size, __u32 seed) {
+  __u32 sum = bpf_csum_diff(NULL, 0, data, size, seed);
+  sum = (sum & 0xffff) + (sum >> 16);
+  return ~(sum + (sum >> 16));
+}
+
+// Answers a refused SYN, so that connect() fails at once and does not hang.
+static __always_inline void send_reset(struct __sk_buff* skb, const struct headers* syn) {
+  struct ethhdr ethernet = {.h_proto = bpf_htons(ETH_P_IP)};
+  __builtin_memcpy(ethernet.h_dest, syn->ethernet.h_source, ETH_ALEN);
+  __builtin_memcpy(ethernet.h_source, syn->ethernet.h_dest, ETH_ALEN);
+
+  struct {
+    struct iphdr ip;
+    struct tcphdr tcp;
+  } reset = {
+      .ip = {.version = 4, .ihl = 5, .tot_len = bpf_htons(sizeof reset), .ttl = 64, .protocol = IPPROTO_TCP},
+      .tcp = {.source = syn->tcp.dest, .dest = syn->tcp.source, .doff = 5, .rst = 1, .ack = 1},
+  };
+  reset.ip.saddr = syn->ip.daddr;
+  reset.ip.daddr = syn->ip.saddr;
+  reset.tcp.ack_seq = bpf_htonl(bpf_ntohl(syn->tcp.seq) + 1);
+  reset.ip.check = checksum(&reset.ip, sizeof reset.ip, 0);
+  // The two addresses lie just before the TCP header, and the seed is the rest of the pseudo-header.
+  reset.tcp.check =
+      checksum(&reset.ip.saddr, 8 + sizeof reset.tcp, bpf_htons(IPPROTO_TCP + sizeof reset.tcp));
+
+  if (bpf_skb_change_tail(skb, ETH_HLEN + sizeof reset, 0) == 0 &&
+      bpf_skb_store_bytes(skb, 0, &ethernet, ETH_HLEN, 0) == 0 &&
+      bpf_skb_store_bytes(skb, ETH_HLEN, &reset, sizeof reset, 0) == 0) {
+    bpf_clone_redirect(skb, skb->ifindex, 0);
+  }
+}
+
+static __always_inline void count_drop(const struct lease* lease, enum drop_reason reason) {
+  struct drop_key key = {.reason = reason};
+  if (lease) __builtin_memcpy(key.link, lease->link, sizeof key.link);
+  __u64* count = bpf_map_lookup_elem(&drops, &key);
+  if (!count) {
+    const __u64 zero = 0;
+    bpf_map_update_elem(&drops, &key, &zero, BPF_NOEXIST);
+    count = bpf_map_lookup_elem(&drops, &key);
+  }
+  if (count) __sync_fetch_and_add(count, 1);
+}
+
+SEC("tc")
+int cordon_fence(struct __sk_buff* skb) {
+  const __u32 link = skb->ifindex;
+  const struct lease* lease = bpf_map_lookup_elem(&leases, &link);
+  struct headers packet = {};
+  const enum drop_reason reason = lease ? judge(skb, lease, &packet) : DROP_NO_LEASE;
+  if (reason == PASS) return TC_ACT_OK;
+
+  count_drop(lease, reason);
+  if (reason != DROP_TRUNCATED && packet.tcp.syn && !packet.tcp.ack) send_reset(skb, &packet);
+  return TC_ACT_SHOT;
+}

@@ -1,0 +1,43 @@
+// The maps of the tc program, as both the kernel and the netplane see them.
+#pragma once
+
+#include <linux/types.h>
+
+#define FENCE_LINK_NAME_SIZE 16
+
+// X(constant, the name that users see)
+#define FENCE_DROP_REASONS(X)                                                                \
+  X(DROP_NO_LEASE, "no-lease")             /* The interface belongs to no run. */            \
+  X(DROP_TRUNCATED, "truncated")           /* A header is cut short or malformed. */         \
+  X(DROP_FORGED_MAC, "forged-mac")         /* Not from the sandbox's MAC address. */         \
+  X(DROP_FORGED_ADDRESS, "forged-address") /* Not from the sandbox's IP address. */          \
+  X(DROP_VLAN, "vlan")                     /* Tagged. */                                     \
+  X(DROP_IPV6, "ipv6")                     /* Runs have IPv4 only. */                        \
+  X(DROP_ETHERTYPE, "ethertype")           /* Neither IP nor ARP. */                         \
+  X(DROP_ARP, "arp")                       /* ARP that is not about the gateway. */          \
+  X(DROP_IP_OPTIONS, "ip-options")         /* They can route a packet elsewhere. */          \
+  X(DROP_FRAGMENT, "fragment")             /* A fragment can hide its ports. */              \
+  X(DROP_SIBLING, "sibling")               /* For another subnet of the pool. */             \
+  X(DROP_HOST_PORT, "host-port")           /* For the gateway's address but not its port. */ \
+  X(DROP_DESTINATION, "destination")       /* For any other address, the host's included. */
+
+#define FENCE_CONSTANT(constant, name) constant,
+enum drop_reason { PASS, FENCE_DROP_REASONS(FENCE_CONSTANT) };
+
+// The value of `leases`, whose key is the index of the host's end of the veth. Addresses and ports are in
+// host byte order.
+struct lease {
+  char link[FENCE_LINK_NAME_SIZE];
+  __u32 sandbox;
+  __u32 gateway;
+  __u32 pool;
+  __u32 pool_mask;
+  __u8 sandbox_mac[6];
+  __u16 http_port;
+};
+
+// The key of `drops`, whose value counts packets. For DROP_NO_LEASE the link is empty.
+struct drop_key {
+  char link[FENCE_LINK_NAME_SIZE];
+  enum drop_reason reason;
+};

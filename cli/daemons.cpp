@@ -1,0 +1,88 @@
+#include "cli/daemons.h"
+
+#include <grp.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "common/daemon.h"
+#include "common/process.h"
+
+namespace cordon::cli {
+namespace {
+
+void RequireRoot(std::string_view command) {
+  if (geteuid() != 0) Fail("only root can start or stop the daemons: sudo cordon {}", command);
+}
+
+// Held while starting or stopping, since many first runs may come at once.
+Fd LockDaemons(const Instance& instance) {
+  instance.MakeFolders();
+  return Lock(instance.LockFile("up"), O_RDWR | O_CREAT);
+}
+
+void Start(const Instance& instance, std::string_view name) {
+  if (FindDaemon(instance, name)) return;
+  Pipe status = MakePipe();
+  const Fd log = Open(instance.LogFile(name), O_WRONLY | O_CREAT | O_APPEND, 0600);
+  Program program{.path = SiblingProgram(fmt::format("cordon-{}", name)),
+                  .descriptors = {kDevNull, *status.write, *log},
+                  .dies_with_parent = false,
+                  .prepare = [] { setsid(); }};
+  if (!instance.dir.empty()) program.arguments = {"--dir", instance.dir};
+  Process daemon = Spawn(program);
+  status.write = {};
+  const std::string answer = ReadAll(*status.read, "a daemon's status");
+  if (answer != kReadyLine) {
+    Fail("the {} did not start: {}", name,
+         answer.empty() ? "see " + instance.LogFile(name).native() : answer);
+  }
+  daemon.Detach();
+}
+
+void Stop(const Instance& instance, std::string_view name) {
+  const auto pid = FindDaemon(instance, name);
+  if (!pid) return;
+  const Fd daemon = OpenPidfd(*pid);
+  SendSignal(*daemon, SIGTERM);
+  if (!AwaitReadable(*daemon, Clock::now() + std::chrono::minutes(2)))
+    Fail("the {} (pid {}) does not stop", name, *pid);
+}
+
+std::string HowToJoin() {
+  const std::string join = fmt::format("sudo usermod -aG {} $USER, and log in again", kGroup);
+  if (getgrnam(kGroup)) return join;
+  return fmt::format("sudo groupadd --system {} && sudo cordon down && sudo cordon up && {}", kGroup, join);
+}
+
+}  // namespace
+
+void Up(const Instance& instance) {
+  RequireRoot("up");
+  const Fd lock = LockDaemons(instance);
+  Start(instance, kNetplane);
+  Start(instance, kLauncher);
+}
+
+void Down(const Instance& instance) {
+  RequireRoot("down");
+  const Fd lock = LockDaemons(instance);
+  Stop(instance, kLauncher);
+  Stop(instance, kNetplane);
+}
+
+bool IsLauncherDown(const Instance& instance) {
+  if (geteuid() == 0) return !FindDaemon(instance, kLauncher);
+  return !Connect(instance.Socket(kLauncher)) && errno != EACCES;
+}
+
+Channel ConnectToLauncher(const Instance& instance, StartDaemons start) {
+  if (start == StartDaemons::kIfRoot && geteuid() == 0) Up(instance);
+  Fd socket = Connect(instance.Socket(kLauncher));
+  if (!socket && errno == EACCES)
+    Fail("only members of the group {} may use Cordon; join it: {}", kGroup, HowToJoin());
+  if (!socket) Fail("the daemons are not running; start them: sudo cordon up");
+  return {std::move(socket), "the launcher"};
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "common/channel.h"
+#include "common/instance.h"
+
+namespace cordon::cli {
+
+// `cordon up` and `cordon down`. Each does nothing if it is already so.
+void Up(const Instance& instance);
+void Down(const Instance& instance);
+
+enum class StartDaemons : uint8_t { kNever, kIfRoot };
+
+bool IsLauncherDown(const Instance& instance);
+Channel ConnectToLauncher(const Instance& instance, StartDaemons start);
+
+}  // namespace cordon::cli

@@ -1,0 +1,78 @@
+#include "cli/doctor.h"
+
+#include <functional>
+
+#include "cli/daemons.h"
+#include "cli/json_output.h"
+#include "cli/output.h"
+#include "cli/run.h"
+#include "common/host.h"
+#include "common/text.h"
+
+namespace cordon::cli {
+namespace {
+
+std::string CheckRoutes(const Instance& instance) {
+  const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
+  const std::string overlap = network.overlapping_routes.empty()
+                                  ? "no host route overlaps it"
+                                  : "the host routes " + Join(network.overlapping_routes, ", ");
+  if (network.free_subnets == 0) {
+    const std::string_view other = network.pool.starts_with("10.") ? "172.29.0.0/16" : "10.42.0.0/16";
+    Fail(
+        "no /24 of {} is free, and {}; move the pool: sudo mkdir -p {} && echo 'pool = \"{}\"' | sudo tee -a "
+        "{} && "
+        "sudo cordon down && sudo cordon up",
+        network.pool, overlap, instance.ConfigFile().parent_path().native(), other,
+        instance.ConfigFile().native());
+  }
+  return fmt::format("{} free in {}; {}", Count(network.free_subnets, "subnet"), network.pool, overlap);
+}
+
+std::string CheckFirewall(const Instance& instance) {
+  const RunEnded trial = TrialRun(instance);
+  if (trial.status != 0) throw Error(trial.cause.empty() ? "a trial run of `true` failed" : trial.cause);
+  return "a trial sandbox reached its gateway";
+}
+
+}  // namespace
+
+bool Doctor(const Instance& instance, bool json) {
+  boost::json::array findings;
+  bool healthy = true;
+  const auto check = [&](std::string_view name, const std::function<std::string()>& examine) {
+    bool ok = true;
+    std::string detail;
+    try {
+      detail = examine();
+    } catch (const std::exception& error) {
+      ok = healthy = false;
+      detail = Trim(error.what());
+    }
+    findings.push_back({{"check", name}, {"ok", ok}, {"detail", detail}});
+    if (!json) Print(fmt::format("{:4}  {:8}  {}\n", ok ? "ok" : "FAIL", name, Printable(detail)));
+    return ok;
+  };
+
+  check("kernel", [] { return "Linux " + host::CheckKernel(); });
+  check("runsc", [&] {
+    const auto runsc = host::FindRunsc(Config::Load(instance.ConfigFile()));
+    return fmt::format("{} at {}", runsc.version, runsc.path.native());
+  });
+  check("cgroups", [] {
+    return fmt::format("version {} with memory, pids and cpu", host::FindCgroups().unified ? 2 : 1);
+  });
+  check("disk", [] { return "scratch disks are made with " + host::FindMkfs().native(); });
+  // Each of the rest needs all before it.
+  const auto daemons = [&] {
+    ConnectToLauncher(instance, StartDaemons::kIfRoot);
+    return "running";
+  };
+  if (healthy && check("daemons", daemons) && check("routes", [&] { return CheckRoutes(instance); })) {
+    check("firewall", [&] { return CheckFirewall(instance); });
+  }
+  if (json) Print(JsonLine(findings));
+  return healthy;
+}
+
+}  // namespace cordon::cli

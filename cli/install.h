@@ -1,0 +1,15 @@
+#pragma once
+
+#include "cli/agents.h"
+
+namespace cordon::cli {
+
+// How the caller's own install of an agent appears in the sandbox.
+struct Install {
+  std::vector<Mount> mounts;                    // The program or its package, and never the folder around it.
+  std::map<std::string, std::string> programs;  // A name for the PATH, and the path inside.
+};
+
+Install FindInstall(const Agent& agent);
+
+}  // namespace cordon::cli

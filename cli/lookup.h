@@ -1,0 +1,19 @@
+#pragma once
+
+#include "common/error.h"
+#include "common/text.h"
+#include "common/toml_reader.h"
+
+namespace cordon::cli {
+
+// The item with this `name`, in any letter case. Throws with a suggestion if there is none.
+const auto& FindNamed(const auto& items, std::string_view name, std::string_view kind) {
+  std::vector<std::string> names;
+  for (const auto& item : items) {
+    if (EqualsIgnoringCase(item.name, Trim(name))) return item;
+    names.emplace_back(item.name);
+  }
+  Fail("there is no {} \"{}\"; {}", kind, name, SuggestChoice(name, names));
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,153 @@
+#include "cli/policy_file.h"
+
+#include <algorithm>
+
+#include "cli/agents.h"
+#include "cli/output.h"
+#include "cli/providers.h"
+#include "common/error.h"
+#include "common/text.h"
+#include "common/toml_reader.h"
+#include "common/url.h"
+
+namespace cordon::cli {
+namespace {
+
+bool IsVariableName(std::string_view name) {
+  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; };
+  return !name.empty() && std::ranges::all_of(name, allowed);
+}
+
+class PolicyReader {
+ public:
+  explicit PolicyReader(fs::path folder) : folder_(std::move(folder)) {}
+
+  Policy Read(std::string_view document, std::string_view source) {
+    ReadToml(
+        document, source,
+        {
+            VersionKey(1),
+            {"agent", [&](const Setting& name) { policy_.agent = FindAgent(name.Text()).name; }},
+            {"limits", [&](const Setting& table) { ReadLimits(table); }},
+            {"workspace", [&](const Setting& table) { ReadWorkspace(table); }},
+            {"mount",
+             [&](const Setting& list) { list.ForEachItem([&](const Setting& one) { ReadMount(one); }); }},
+            {"env", [&](const Setting& table) { ReadEnv(table); }},
+            {"llm", [&](const Setting& table) { ReadProviders(table); }},
+        });
+    return std::move(policy_);
+  }
+
+ private:
+  Key PathKey(std::string_view name, std::string& path) const {
+    return {name, [this, &path](const Setting& value) { path = HostPath(value.Text(), folder_); }};
+  }
+
+  void ReadLimits(const Setting& table) {
+    std::vector<Key> keys;
+    for (const LimitKey& limit : LimitKeys()) {
+      keys.push_back({limit.name, [&](const Setting& value) { limit.Set(policy_.limits, value.Text()); }});
+    }
+    table.Read(keys);
+  }
+
+  void ReadWorkspace(const Setting& table) {
+    table.Read({PathKey("path", policy_.workspace.path), FlagKey("in_place", policy_.workspace.in_place)});
+  }
+
+  void ReadMount(const Setting& table) {
+    Mount mount;
+    table.Read({PathKey("source", mount.source), TextKey("target", mount.target)});
+    if (mount.source.empty() || mount.target.empty()) Fail("a mount needs a source and a target");
+    AddMount(policy_, mount.source, mount.target);
+  }
+
+  void ReadEnv(const Setting& table) {
+    table.ForEachEntry(
+        [&](const std::string& name, const Setting& value) { SetVariable(policy_, name, value.Text()); });
+  }
+
+  Key SecretKey(SecretSource& source) const {
+    return {
+        "secret", [this, &source](const Setting& table) {
+          constexpr std::string_view kForms = R"({ env = "NAME" }, { file = "PATH" } or { command = ["…"] })";
+          if (!table.IsTable()) Fail("a policy does not hold the secret itself; write {}", kForms);
+          table.Read(
+              {TextKey("env", source.env), PathKey("file", source.file), ListKey("command", source.command)});
+          if (std::ranges::count(std::array{source.env.empty(), source.file.empty(), source.command.empty()},
+                                 false) != 1) {
+            Fail("a secret is one of {}", kForms);
+          }
+          if (source.env.starts_with('$')) source.env.erase(0, 1);
+          // Not quoted in the error: what stands here by mistake is usually the key.
+          if (!source.env.empty() && !IsVariableName(source.env))
+            Fail("`env` takes a variable's name, not its value");
+        }};
+  }
+
+  void ReadProviders(const Setting& table) {
+    table.ForEachEntry([&](const std::string& name, const Setting& provider) {
+      const auto [entry, is_new] = policy_.llm.try_emplace(FindProvider(name).name);
+      if (!is_new) Fail("{} is given twice", entry->first);
+      LlmPolicy& llm = entry->second;
+      provider.Read({
+          {"upstream", [&](const Setting& url) { SetUpstream(llm, url.Text()); }},
+          SecretKey(llm.secret),
+      });
+    });
+  }
+
+  fs::path folder_;
+  Policy policy_;
+};
+
+}  // namespace
+
+Policy ParsePolicy(std::string_view document, const fs::path& file) {
+  return PolicyReader(fs::absolute(file).parent_path()).Read(document, file.native());
+}
+
+void LimitKey::Set(Limits& limits, std::string_view text) const {
+  parse(limits, text);
+  Validate(limits);
+}
+
+const std::vector<LimitKey>& LimitKeys() {
+  using Text = std::string_view;
+  static const std::vector<LimitKey> kKeys = {
+      {"memory", "SIZE", "Memory, with no swap (4GiB)",
+       [](Limits& to, Text text) { to.memory = ParseSize(text); }},
+      {"cpus", "N", "Processors, such as 0.5 (a fair share)",
+       [](Limits& to, Text text) { to.cpus = ParseNumber(text); }},
+      {"pids", "N", "Processes and threads (512)", [](Limits& to, Text text) { to.pids = ParseCount(text); }},
+      {"descriptors", "N", "Open files for each process (1024)",
+       [](Limits& to, Text text) { to.descriptors = ParseCount(text); }},
+      {"disk", "SIZE", "Disk space (10GiB)", [](Limits& to, Text text) { to.disk = ParseSize(text); }},
+      {"timeout", "TIME", "Time by the clock, such as 90s or 1h30m (4h)",
+       [](Limits& to, Text text) { to.timeout_ms = ParseDuration(text); }},
+  };
+  return kKeys;
+}
+
+std::string HostPath(std::string_view text, const fs::path& base) {
+  if (text.empty()) Fail("the path is empty");
+  const bool from_home = text == "~" || text.starts_with("~/");
+  return base / (from_home ? Environment("HOME") + std::string(text.substr(1)) : std::string(text));
+}
+
+void AddMount(Policy& policy, std::string source, std::string_view target) {
+  const fs::path normal = (fs::path(target) / "").lexically_normal().parent_path();
+  Validate(policy.mounts.emplace_back(std::move(source), normal));
+}
+
+void SetVariable(Policy& policy, const std::string& name, std::string value) {
+  if (!IsVariableName(name)) Fail("\"{}\" cannot name a variable; use letters, digits and underscores", name);
+  policy.env[name] = std::move(value);
+}
+
+void SetUpstream(LlmPolicy& llm, std::string_view url) {
+  llm.upstream = Url::Parse(url).ToString();
+  Validate(llm);
+}
+
+}  // namespace cordon::cli

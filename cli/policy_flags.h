@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+
+#include "common/policy.h"
+
+namespace cordon::cli {
+
+// A flag is shorthand for a policy key: a single value replaces the file's, and a list adds to it.
+struct PolicyFlag {
+  std::string name;
+  std::string value_name;  // Empty: the flag takes no value.
+  std::string help;
+  std::function<void(Policy&, std::string_view)> apply;
+};
+
+const std::vector<PolicyFlag>& PolicyFlags();
+
+struct PolicyOptions {
+  std::string file;
+  std::map<std::string, std::vector<std::string>> flags;  // The values given, by the flag's name.
+};
+
+// The file, then the flags, then the agent's preset and the providers' defaults for whatever is still unset.
+Policy EffectivePolicy(const PolicyOptions& options);
+
+}  // namespace cordon::cli

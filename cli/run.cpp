@@ -1,0 +1,153 @@
+#include "cli/run.h"
+
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "cli/daemons.h"
+#include "cli/output.h"
+#include "cli/run_plan.h"
+#include "cli/streams.h"
+#include "cli/summary.h"
+#include "cli/terminal.h"
+
+namespace cordon::cli {
+namespace {
+
+// The CLI's side of a live run. The run lasts no longer than this does.
+class Attachment : Immovable {
+ public:
+  Attachment(const Instance& instance, const RunPlan& plan, const std::string& name, bool terminal) {
+    std::vector<Fd> fds = plan.OpenHostPaths();
+    auto [ours, gateways] = MakeSocketPair();
+    fds.insert(fds.begin(), Open("/proc/self/ns/mnt", O_RDONLY));
+    fds.insert(fds.begin(), std::move(gateways));
+    launcher_.emplace(ConnectToLauncher(instance, StartDaemons::kIfRoot));
+    launcher_->Send(RunRequest{name, plan.command(), plan.policy(), terminal}, Borrow(fds));
+    fds.clear();
+    gateway_.emplace(std::move(ours), "the gateway");
+    gateway_->TrySend(plan.secrets());  // If there is no gateway, the launcher will say why.
+  }
+
+  Channel& launcher() { return *launcher_; }
+
+  // The launcher's next message, unless it is bad news.
+  Envelope Receive() {
+    auto envelope = launcher_->Receive();
+    if (!envelope) Fail("the launcher has stopped, and the run with it");
+    if (const auto* failure = envelope->As<Failure>()) throw Error(failure->message);
+    return std::move(*envelope);
+  }
+
+  void Close() { launcher_.reset(); }
+
+ private:
+  std::optional<Channel> launcher_;
+  std::optional<Channel> gateway_;
+};
+
+// Makes the command behave as the shell's own foreground job would.
+class Foreground : Immovable {
+ public:
+  Foreground(Attachment& run, Envelope ready, const RunPlan& plan, const std::vector<int>& piped)
+      : run_(&run), streams_(piped) {
+    if (!ready.fds.empty()) terminal_.emplace(std::move(ready.fds.front()));
+    StartCommand start = plan.Start(std::get<SandboxReady>(ready.message), terminal_.has_value());
+    start.piped_streams = piped;
+    run.launcher().TrySend(start, Borrow(streams_.TakeSandboxEnds()));
+  }
+
+  // Ends the run first if it has not ended, or the output that the members wait for would never end.
+  ~Foreground() { run_->Close(); }
+
+  RunEnded AwaitEnd() {
+    while (true) {
+      if (AwaitReadable(std::array{*signals_, run_->launcher().fd()}) == *signals_) {
+        OnSignal();
+        continue;
+      }
+      Envelope envelope = run_->Receive();
+      if (auto* ended = envelope.As<RunEnded>()) return std::move(*ended);
+      // With no terminal, no shell is there to continue us, and an agent could hang its caller at will.
+      if (envelope.As<CommandSuspended>() && terminal_) Suspend();
+    }
+  }
+
+  // Returns whether all the output was delivered.
+  bool Finish() {
+    terminal_.reset();
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, nullptr);  // A slow reader must not make us deaf to Ctrl-C.
+    return streams_.Finish();
+  }
+
+ private:
+  void OnSignal() {
+    signalfd_siginfo info{};
+    Check(read(*signals_, &info, sizeof info), "read a signal");
+    const int signal = static_cast<int>(info.ssi_signo);
+    struct sigaction inherited{};
+    sigaction(signal, nullptr, &inherited);
+    if (inherited.sa_handler == SIG_IGN) return;  // As under nohup.
+
+    if (terminal_ && (signal == SIGWINCH || signal == SIGCONT)) {
+      terminal_->Resume();
+      terminal_->CopySize();
+    }
+    if (signal == SIGWINCH) return;
+    run_->launcher().TrySend(SignalCommand{signal, info.ssi_code == SI_KERNEL || signal == SIGCONT});
+    if (signal == SIGTSTP && !terminal_) Suspend();
+  }
+
+  void Suspend() {
+    if (terminal_) terminal_->Yield();
+    raise(SIGSTOP);
+  }
+
+  Attachment* run_;
+  // Before the threads, which inherit the mask.
+  Fd signals_ =
+      CatchSignals({SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH});
+  PipedStreams streams_;
+  std::optional<Terminal> terminal_;
+};
+
+}  // namespace
+
+int RunCommand(const Instance& instance, const RunOptions& options) {
+  ValidateRunName(options.name);
+  Check(prctl(PR_SET_DUMPABLE, 0), "keep secrets out of core dumps");
+  std::signal(SIGPIPE, SIG_IGN);
+  const RunPlan plan(EffectivePolicy(options.policy), options.command);
+
+  std::vector<int> piped = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
+  const bool terminal = std::erase_if(piped, isatty) > 0;
+  Attachment run(instance, plan, options.name, terminal);
+  Envelope first = run.Receive();
+  RunEnded ended;
+  if (first.As<SandboxReady>()) {
+    Foreground command(run, std::move(first), plan, piped);
+    ended = command.AwaitEnd();
+    if (!command.Finish()) ended.status = kCordonFailed;
+  } else {
+    ended = std::get<RunEnded>(first.message);
+  }
+  for (const auto& line : SummaryLines(ended, plan.policy())) Say(line);
+  return ended.status;
+}
+
+RunEnded TrialRun(const Instance& instance) {
+  const RunPlan plan({}, {"true"});
+  Attachment run(instance, plan, "", false);
+  Envelope envelope = run.Receive();
+  if (const auto* ready = envelope.As<SandboxReady>()) {
+    run.launcher().Send(plan.Start(*ready, false));
+    envelope = run.Receive();
+  }
+  return std::get<RunEnded>(envelope.message);
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,76 @@
+#include "cli/secrets.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "cli/output.h"
+#include "common/error.h"
+#include "common/host.h"
+#include "common/process.h"
+#include "common/text.h"
+
+namespace cordon::cli {
+namespace {
+
+constexpr size_t kMaxSecret = 64 * kKiB;
+
+std::string FromVariable(const std::string& name, std::string_view purpose) {
+  std::string value = Environment(name);
+  if (value.empty()) {
+    Fail(
+        "{0} is missing: set {1}. Note that sudo drops variables; keep it with: sudo --preserve-env={1} "
+        "cordon …",
+        purpose, name);
+  }
+  return value;
+}
+
+std::string FromCommand(const std::vector<std::string>& words, std::string_view purpose) {
+  const std::string& name = words.front();
+  const auto path = name.contains('/') ? fs::path(name) : host::FindProgram(name, Environment("PATH"));
+  if (!path)
+    Fail("cannot get {}: \"{}\" is not on your PATH; each word of a command is an item of its own", purpose,
+         name);
+
+  Pipe output = MakePipe();
+  // It keeps stderr, for a password manager's prompts, and leaves stdin to the run.
+  Program program{*path, {words.begin() + 1, words.end()}, {}, {kDevNull, *output.write, STDERR_FILENO}};
+  for (char** variable = environ; *variable; ++variable) program.environment.emplace_back(*variable);
+  Process command = Spawn(program);
+  output.write = {};
+  std::string secret = ReadAll(*output.read, purpose, kMaxSecret);
+  if (const int status = command.Wait())
+    Fail("cannot get {}: {} ended with status {}", purpose, name, status);
+  return secret;
+}
+
+std::string ReadRaw(const SecretSource& source, std::string_view purpose) {
+  if (!source.env.empty()) return FromVariable(source.env, purpose);
+  if (!source.command.empty()) return FromCommand(source.command, purpose);
+  try {
+    return ReadFile(source.file, kMaxSecret);
+  } catch (const Error& error) {
+    Fail("cannot get {}: {}", purpose, error.what());
+  }
+}
+
+}  // namespace
+
+std::string ReadSecret(const SecretSource& source, std::string_view purpose) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  const std::string raw = ReadRaw(source, purpose);
+  const std::string_view secret = Trim(std::string_view(raw).substr(raw.starts_with(kByteOrderMark) ? 3 : 0));
+  if (secret.empty()) Fail("{} is empty", purpose);
+  return std::string(secret);
+}
+
+std::string ReadKey(const SecretSource& source, std::string_view purpose) {
+  std::string key = ReadSecret(source, purpose);
+  if (!std::ranges::all_of(key, [](unsigned char c) { return c >= ' ' && c <= '~'; })) {
+    Fail("{} must be one line of ASCII, with nothing but the key on it", purpose);
+  }
+  return key;
+}
+
+}  // namespace cordon::cli

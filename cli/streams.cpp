@@ -1,0 +1,144 @@
+#include "cli/streams.h"
+
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+
+#include "cli/output.h"
+#include "common/error.h"
+#include "common/files.h"
+#include "common/units.h"
+
+namespace cordon::cli {
+namespace {
+
+using Buffer = std::array<char, 64 * kKiB>;
+
+// Feeds stdin to the sandbox without using up more of it than the command reads, so that a loop such as
+// `ls | while read name; do cordon run …; done` works as it does with any other command.
+class Feeder {
+ public:
+  Feeder(Pipe pipe, int stop) : pipe_(std::move(pipe)), stop_(stop) {
+    Check(fcntl(*pipe_.write, F_SETFL, O_NONBLOCK), "unblock a pipe");
+  }
+
+  void Run() {
+    if (S_ISFIFO(StatusOf(STDIN_FILENO).st_mode) && !LendPages()) return;
+    const size_t unsent = Copy();
+    pipe_.write = {};
+    AwaitReadable(stop_);
+    lseek(STDIN_FILENO, -static_cast<off_t>(unsent + Unread()),
+          SEEK_CUR);  // Has no effect unless it is a file.
+  }
+
+ private:
+  bool Await(int fd, short event) const {
+    std::array fds = {pollfd{stop_, POLLIN, 0}, pollfd{fd, event, 0}};
+    TEMP_FAILURE_RETRY(poll(fds.data(), fds.size(), -1));
+    return fds[0].revents == 0;
+  }
+
+  size_t Unread() const {
+    int bytes = 0;
+    ioctl(*pipe_.read, FIONREAD, &bytes);
+    return bytes;
+  }
+
+  // A pipe cannot be rewound, so each page is lent with tee() and taken from stdin only once it has been
+  // read. That is slow, so it returns true when the command has shown that it wants the lot.
+  bool LendPages() {
+    const int usual_size = fcntl(*pipe_.write, F_GETPIPE_SZ);
+    fcntl(*pipe_.write, F_SETPIPE_SZ, 1);  // One page, so that writable means empty.
+    for (size_t total = 0; total < kMiB;) {
+      if (!Await(STDIN_FILENO, POLLIN)) return false;
+      const ssize_t lent = tee(STDIN_FILENO, *pipe_.write, buffer_.size(), SPLICE_F_NONBLOCK);
+      if (lent < 0 && errno == EAGAIN) continue;
+      if (lent <= 0) return false;
+      const bool going_on = Await(*pipe_.write, POLLOUT);
+      total += Check(read(STDIN_FILENO, buffer_.data(), lent - Unread()), "read stdin");
+      if (!going_on) return false;
+    }
+    fcntl(*pipe_.write, F_SETPIPE_SZ, usual_size);
+    return true;
+  }
+
+  // Returns how much it had read and not yet written.
+  size_t Copy() {
+    while (Await(STDIN_FILENO, POLLIN)) {
+      const ssize_t size = read(STDIN_FILENO, buffer_.data(), buffer_.size());
+      if (size < 0 && errno == EAGAIN) continue;
+      if (size <= 0) break;
+      for (std::string_view rest(buffer_.data(), size); !rest.empty();) {
+        if (!Await(*pipe_.write, POLLOUT)) return rest.size();
+        rest.remove_prefix(std::max<ssize_t>(write(*pipe_.write, rest.data(), rest.size()), 0));
+      }
+    }
+    return 0;
+  }
+
+  Pipe pipe_;
+  int stop_;
+  Buffer buffer_{};
+};
+
+bool IsSameFile(int left, int right) {
+  return StatusOf(left).st_dev == StatusOf(right).st_dev && StatusOf(left).st_ino == StatusOf(right).st_ino;
+}
+
+}  // namespace
+
+bool Pump(int from, int to) {
+  Buffer buffer;
+  while (AwaitReadable(from)) {
+    const ssize_t size = read(from, buffer.data(), buffer.size());
+    if (size < 0 && errno == EAGAIN) continue;
+    if (size <= 0) break;
+    try {
+      WriteAll(to, {buffer.data(), static_cast<size_t>(size)}, "the command's output");
+    } catch (const Error& error) {
+      if (errno == EPIPE) break;
+      Say(error.what());
+      return false;
+    }
+  }
+  return true;
+}
+
+PipedStreams::PipedStreams(const std::vector<int>& streams) {
+  for (const int stream : streams) {
+    // After 2>&1 they share a pipe, which keeps their order.
+    if (stream == STDERR_FILENO && std::ranges::count(streams, STDOUT_FILENO) > 0 && IsSameFile(1, 2)) {
+      sandbox_ends_.push_back(Duplicate(*sandbox_ends_.back()));
+      continue;
+    }
+    Pipe pipe = MakePipe();
+    Check(fchmod(*pipe.read, 0666),
+          "open up a pipe");  // Or the agent, who does not own it, has no /dev/stdout.
+    if (stream == STDIN_FILENO) {
+      sandbox_ends_.push_back(Duplicate(*pipe.read));
+      pumps_.emplace_back(
+          [stop = *stop_.read](Pipe own) { BestEffort([&] { Feeder(std::move(own), stop).Run(); }); },
+          std::move(pipe));
+    } else {
+      sandbox_ends_.push_back(std::move(pipe.write));
+      // If the caller's side fails, closing ours passes that on as a broken pipe.
+      pumps_.emplace_back(
+          [this, stream](Fd own) {
+            if (!Pump(*own, stream)) complete_ = false;
+          },
+          std::move(pipe.read));
+    }
+  }
+}
+
+bool PipedStreams::Finish() {
+  sandbox_ends_.clear();
+  stop_.write = {};
+  pumps_.clear();
+  return complete_;
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "common/fd.h"
+#include "common/owned.h"
+
+namespace cordon::cli {
+
+// Copies a command's output until it ends or no one reads it. Returns false if some was lost for another
+// reason.
+bool Pump(int from, int to);
+
+// Joins the caller's standard streams, those that are not a terminal, to pipes that the sandbox gets. The
+// sandbox never holds the caller's own descriptors: gVisor would change their flags and ignore their offsets.
+class PipedStreams : Immovable {
+ public:
+  explicit PipedStreams(const std::vector<int>& streams);
+  ~PipedStreams() { Finish(); }
+
+  // One for each stream, in order. Output ends only when every copy of these is closed.
+  std::vector<Fd> TakeSandboxEnds() { return std::move(sandbox_ends_); }
+  // Passes on the rest of the output, and gives back the input that the command did not read. Returns whether
+  // all output that had a reader reached it.
+  bool Finish();
+
+ private:
+  std::atomic<bool> complete_ = true;
+  Pipe stop_ = MakePipe();
+  std::vector<Fd> sandbox_ends_;
+  std::vector<std::jthread> pumps_;
+};
+
+}  // namespace cordon::cli

@@ -1,0 +1,48 @@
+#include "cli/summary.h"
+
+#include "common/error.h"
+#include "common/text.h"
+
+namespace cordon::cli {
+namespace {
+
+std::string DropsLine(const Drops& drops) {
+  uint64_t total = 0;
+  std::vector<std::string> reasons;
+  for (const auto& [reason, count] : drops.by_reason) {
+    total += count;
+    reasons.push_back(fmt::format("{}: {}", reason, count));
+  }
+  return fmt::format("blocked {} ({}): a run reaches nothing but its own gateway", Count(total, "packet"),
+                     Join(reasons, ", "));
+}
+
+}  // namespace
+
+std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy) {
+  std::vector<std::string> lines;
+  for (const Refusal& refusal : ended.refusals) {
+    const std::string times = refusal.count > 1 ? fmt::format(" ({} times)", refusal.count) : "";
+    lines.push_back(fmt::format("{}: {}{}: {}", refusal.door, refusal.subject, times, refusal.reason));
+  }
+  if (!ended.drops.by_reason.empty()) lines.push_back(DropsLine(ended.drops));
+
+  const Limits& limits = policy.limits;
+  if (ended.out_of_memory) {
+    lines.push_back(
+        fmt::format("ran out of memory at {}; raise it with --memory", FormatSize(limits.memory)));
+  }
+  if (ended.out_of_disk) {
+    lines.push_back(
+        fmt::format("ran out of disk; the limit is {}, and --disk raises it", FormatSize(limits.disk)));
+  }
+  if (ended.ending == Ending::kTimedOut) {
+    lines.push_back(
+        fmt::format("ran out of time after {}; raise it with --timeout", FormatDuration(limits.timeout_ms)));
+  }
+  if (ended.ending == Ending::kKilled) lines.push_back(fmt::format("the run was ended by {}", ended.cause));
+  if (ended.ending == Ending::kFailed) lines.push_back(ended.cause);
+  return lines;
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/messages.h"
+
+namespace cordon::cli {
+
+// What the user should know about how a run ended, a line each. An uneventful run has none.
+std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy);
+
+}  // namespace cordon::cli

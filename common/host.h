@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "common/config.h"
+
+// What Cordon needs of a host. The launcher relies on these and `cordon doctor` reports them; each throws
+// with the mend if the host falls short.
+namespace cordon::host {
+
+// Returns the kernel's release.
+std::string CheckKernel();
+
+struct Runsc {
+  fs::path path;
+  std::string version;
+  unsigned date = 0;  // YYYYMMDD, as its releases are named.
+};
+Runsc FindRunsc(const Config& config);
+
+fs::path FindMkfs();
+
+struct Cgroups {
+  bool unified = false;  // Version 2.
+  // For each of memory, pids and cpu: the folder in which runs' groups are made.
+  std::map<std::string, fs::path> parents;
+};
+Cgroups FindCgroups();
+
+std::optional<fs::path> FindProgram(std::string_view name, std::string_view search_path);
+
+}  // namespace cordon::host

@@ -1,0 +1,35 @@
+#include "common/ipv4.h"
+
+#include <arpa/inet.h>
+
+#include <charconv>
+
+#include "common/error.h"
+
+namespace cordon {
+
+std::string FormatIpv4(Ipv4 address) {
+  return fmt::format("{}.{}.{}.{}", address >> 24, (address >> 16) & 255, (address >> 8) & 255,
+                     address & 255);
+}
+
+Ipv4Range Ipv4Range::Parse(std::string_view text) {
+  const size_t slash = text.find('/');
+  const std::string_view length = slash == std::string_view::npos ? "32" : text.substr(slash + 1);
+  Ipv4Range range;
+  in_addr address{};
+  const auto [end, error] = std::from_chars(length.begin(), length.end(), range.prefix);
+  if (error != std::errc{} || end != length.end() || range.prefix > 32 ||
+      inet_pton(AF_INET, std::string(text.substr(0, slash)).c_str(), &address) != 1) {
+    Fail("\"{}\" is not an IPv4 range; write one like 10.42.0.0/16", text);
+  }
+  range.first = ntohl(address.s_addr) & range.Mask();
+  if (range.first != ntohl(address.s_addr)) {
+    Fail("{} does not start at its range's first address; did you mean {}?", text, range.ToString());
+  }
+  return range;
+}
+
+std::string Ipv4Range::ToString() const { return fmt::format("{}/{}", FormatIpv4(first), prefix); }
+
+}  // namespace cordon

@@ -1,0 +1,195 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/describe.h"
+#include "common/ipv4.h"
+#include "common/policy.h"
+
+// Everything that the parts say to one another. docs/architecture.md shows the order.
+namespace cordon {
+
+// ---- Any part to any other ----
+
+struct Ok {};
+CORDON_FIELDS(Ok)
+
+struct Failure {
+  std::string message;
+};
+CORDON_FIELDS(Failure, message)
+
+// ---- Launcher and netplane ----
+
+struct LeaseRequest {
+  std::string run;
+};
+CORDON_FIELDS(LeaseRequest, run)
+
+CORDON_FIELDS(Subnet, first)
+
+// Carries the network namespace and the gateway's listener. Lasts as long as the connection.
+struct LeaseGranted {
+  Subnet subnet;
+  uint16_t http_port = 0;
+};
+CORDON_FIELDS(LeaseGranted, subnet, http_port)
+
+// Answered with Drops, once the link is gone.
+struct LeaseRelease {};
+CORDON_FIELDS(LeaseRelease)
+
+struct Drops {
+  std::map<std::string, uint64_t> by_reason;
+};
+CORDON_FIELDS(Drops, by_reason)
+
+struct NetworkQuery {};
+CORDON_FIELDS(NetworkQuery)
+
+struct NetworkStatus {
+  std::string pool;
+  uint64_t free_subnets = 0;
+  std::vector<std::string> overlapping_routes;
+  std::string firewall_mend;  // What to run if the gateway's traffic does not arrive.
+};
+CORDON_FIELDS(NetworkStatus, pool, free_subnets, overlapping_routes, firewall_mend)
+
+// ---- CLI and launcher ----
+
+// Carries the gateway's end of the CLI's socket pair, the CLI's mount namespace, each of the policy's mounts,
+// and then the workspace if there is one.
+struct RunRequest {
+  std::string name;
+  std::vector<std::string> command;
+  Policy policy;
+  bool terminal = false;
+};
+CORDON_FIELDS(RunRequest, name, command, policy, terminal)
+
+// Carries the terminal's master side, if one was asked for.
+struct SandboxReady {
+  std::string id;
+  std::string gateway_url;
+};
+CORDON_FIELDS(SandboxReady, id, gateway_url)
+
+// The launcher passes this on to the init. Carries one pipe for each standard stream that is not the
+// terminal.
+struct StartCommand {
+  std::vector<std::string> argv;
+  std::map<std::string, std::string> env;
+  std::map<std::string, std::string> home_files;  // Path below the home folder, and content.
+  std::map<std::string, std::string> home_links;  // Path below the home folder, and target.
+  std::vector<int> piped_streams;
+};
+CORDON_FIELDS(StartCommand, argv, env, home_files, home_links, piped_streams)
+
+struct SignalCommand {
+  int signal = 0;
+  bool whole_group = false;  // As a terminal sends it.
+};
+CORDON_FIELDS(SignalCommand, signal, whole_group)
+
+// From the init, by way of the launcher.
+struct CommandSuspended {};
+CORDON_FIELDS(CommandSuspended)
+
+// Something that the gateway would not do, or could not.
+struct Refusal {
+  std::string door;
+  std::string subject;
+  std::string reason;  // Names the deciding rule and what would allow it.
+  uint64_t count = 1;
+};
+CORDON_FIELDS(Refusal, door, subject, reason, count)
+
+enum class Ending : uint8_t { kExited, kTimedOut, kKilled, kFailed };
+BOOST_DESCRIBE_ENUM(Ending, kExited, kTimedOut, kKilled, kFailed)
+
+// Sent once the sandbox and the gateway are dead.
+struct RunEnded {
+  Ending ending = Ending::kFailed;
+  int status = 0;
+  std::string cause;  // For kKilled and kFailed.
+  bool out_of_memory = false;
+  bool out_of_disk = false;
+  std::vector<Refusal> refusals;
+  Drops drops;
+};
+CORDON_FIELDS(RunEnded, ending, status, cause, out_of_memory, out_of_disk, refusals, drops)
+
+struct ListRequest {};
+CORDON_FIELDS(ListRequest)
+
+struct RunInfo {
+  std::string id;
+  std::string name;
+  uint32_t owner = 0;
+  int64_t started_ms = 0;  // Since the epoch.
+  std::string address;
+  std::vector<std::string> command;
+};
+CORDON_FIELDS(RunInfo, id, name, owner, started_ms, address, command)
+
+struct RunList {
+  std::vector<RunInfo> runs;
+};
+CORDON_FIELDS(RunList, runs)
+
+// SIGKILL ends the run, and is answered once it is gone. Any other signal goes to the command.
+struct KillRequest {
+  std::string run;
+  int signal = 0;
+};
+CORDON_FIELDS(KillRequest, run, signal)
+
+// ---- Launcher and init ----
+
+// Answered with Ok if the gateway can be reached.
+struct ProbeGateway {
+  Ipv4 address = 0;
+  uint16_t port = 0;
+};
+CORDON_FIELDS(ProbeGateway, address, port)
+
+struct CommandExited {
+  int status = 0;
+};
+CORDON_FIELDS(CommandExited, status)
+
+// ---- To the gateway ----
+
+// From the launcher. Carries the listener and the channel to the CLI. Answered with Ok when the doors are
+// open.
+struct GatewaySetup {
+  Policy policy;
+};
+CORDON_FIELDS(GatewaySetup, policy)
+
+struct Credential {
+  std::string token;   // What the agent holds.
+  std::string secret;  // What the upstream gets in its place.
+};
+CORDON_FIELDS(Credential, token, secret)
+
+// From the CLI, over a socket pair that no daemon reads.
+struct GatewaySecrets {
+  std::map<std::string, Credential> llm;  // By provider.
+  std::string trusted_certificates;       // PEM. Empty: the host's store.
+};
+CORDON_FIELDS(GatewaySecrets, llm, trusted_certificates)
+
+using Message = std::variant<Ok, Failure, LeaseRequest, LeaseGranted, LeaseRelease, Drops, NetworkQuery,
+                             NetworkStatus, RunRequest, SandboxReady, StartCommand, SignalCommand,
+                             CommandSuspended, Refusal, RunEnded, ListRequest, RunInfo, RunList, KillRequest,
+                             ProbeGateway, CommandExited, GatewaySetup, GatewaySecrets>;
+
+std::string Encode(const Message& message);
+Message Decode(std::string_view bytes);
+
+}  // namespace cordon

@@ -1,0 +1,91 @@
+#include "common/policy.h"
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/files.h"
+#include "common/guest.h"
+#include "common/url.h"
+
+namespace cordon {
+namespace {
+
+constexpr size_t kMaxMounts = 64;
+
+template <class T, class Format>
+void RequireBetween(std::string_view name, T value, std::type_identity_t<T> least,
+                    std::type_identity_t<T> most, Format format) {
+  if (value >= least && value <= most) return;
+  Fail("the {} limit is {}, but must be between {} and {}", name, format(value), format(least), format(most));
+}
+
+}  // namespace
+
+void Validate(const Limits& limits) {
+  const auto plain = [](auto number) { return fmt::format("{}", number); };
+  RequireBetween("memory", limits.memory, 64 * kMiB, 16384 * kGiB, FormatSize);
+  RequireBetween("cpus", limits.cpus.value_or(1), 0.1, 4096, plain);
+  RequireBetween("pids", limits.pids, 4, 1'000'000, plain);
+  RequireBetween("descriptors", limits.descriptors, 32, 1'048'576, plain);
+  RequireBetween("disk", limits.disk, 8 * kMiB, 8192 * kGiB, FormatSize);
+  RequireBetween("timeout", limits.timeout_ms, 1, uint64_t{365} * 86'400'000, FormatDuration);
+}
+
+void Validate(const Mount& mount) {
+  const fs::path target = mount.target;
+  if (!target.is_absolute() || target.lexically_normal().native() != mount.target || !target.has_filename() ||
+      mount.target.contains('\0')) {
+    Fail("cannot mount at \"{}\"; give an absolute path such as /data", mount.target);
+  }
+  for (const fs::path own : {"/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run/cordon", "/sbin",
+                             "/sys", "/usr", guest::kWork}) {
+    if (IsWithin(target, own) || IsWithin(own, target)) {
+      Fail("cannot mount at {}, as the sandbox needs {} for itself; use a path such as /data", mount.target,
+           own.native());
+    }
+  }
+  for (const fs::path scratch : {"/tmp", "/var/tmp", guest::kHome}) {
+    if (IsWithin(scratch, target)) {
+      Fail("a mount at {} would hide {}; use a path below that", mount.target, scratch.native());
+    }
+  }
+}
+
+void Validate(const LlmPolicy& llm) {
+  const Origin origin = Url::Parse(llm.upstream).origin;
+  if (!origin.tls && !origin.IsLoopback()) {
+    Fail("{} would get the key unencrypted; use https, or a server on loopback", llm.upstream);
+  }
+}
+
+void Validate(const Policy& policy) {
+  Validate(policy.limits);
+  if (policy.workspace.in_place && policy.workspace.path.empty()) Fail("--in-place needs --workspace DIR");
+  if (!policy.workspace.in_place && !policy.workspace.path.empty()) {
+    Fail("the run would change the workspace directly; add --in-place to allow that");
+  }
+  if (policy.mounts.size() > kMaxMounts) Fail("a run can have at most {} mounts", kMaxMounts);
+  for (const Mount& mount : policy.mounts) {
+    Validate(mount);
+    for (const Mount& other : policy.mounts) {
+      if (&other != &mount && IsWithin(other.target, mount.target)) {
+        Fail("the mounts at {} and {} overlap; give each a path of its own", mount.target, other.target);
+      }
+    }
+  }
+  for (const auto& [provider, llm] : policy.llm) Validate(llm);
+}
+
+void ValidateRunName(std::string_view name) {
+  const auto allowed = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-';
+  };
+  if (name.size() > 64 || name.starts_with('-') || name == "last" || !std::ranges::all_of(name, allowed)) {
+    Fail(
+        "\"{}\" cannot name a run; use up to 64 letters, digits, dots, dashes and underscores, and not "
+        "\"last\"",
+        name);
+  }
+}
+
+}  // namespace cordon

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "common/fd.h"
+
+namespace cordon {
+
+// Owns a child process, and kills it when destroyed.
+class Process {
+ public:
+  // Runs `body` in a child that has the given new namespaces (CLONE_NEW…).
+  static Process Fork(int namespaces, const std::function<void()>& body);
+
+  Process(Process&&) = default;
+  Process& operator=(Process&&) = delete;
+  ~Process();
+
+  pid_t pid() const { return pid_; }
+  // Readable once the process has ended.
+  int fd() const { return *pidfd_; }
+
+  // Both return the status as a shell would report it.
+  int Wait();
+  int Kill();
+  // Lets the process outlive this object.
+  void Detach() { pidfd_ = {}; }
+
+ private:
+  explicit Process(pid_t pid);
+
+  pid_t pid_;
+  Fd pidfd_;
+  std::optional<int> status_;
+};
+
+inline constexpr int kDevNull = -1;
+
+struct Program {
+  std::string path;
+  std::vector<std::string> arguments;
+  std::vector<std::string> environment;
+  // The child's descriptors, from 0 up. It inherits no others.
+  std::vector<int> descriptors = {kDevNull, kDevNull, kDevNull};
+  int namespaces = 0;
+  bool dies_with_parent = true;
+  // Runs in the child. The program is already open, so this may hide it or give up the right to reach it.
+  std::function<void()> prepare;
+};
+
+// Returns once the program is running, or throws what went wrong in the child.
+Process Spawn(const Program& program);
+
+// Runs a program to its end and returns what it printed. Throws if it fails.
+std::string OutputOf(Program program);
+
+int ShellStatus(int wait_status);
+Fd OpenPidfd(pid_t pid);
+void SendSignal(int pidfd, int signal);
+// Undoes what exec keeps: blocked and ignored signals.
+void ResetSignals();
+// A null-terminated view, as exec takes it.
+std::vector<char*> Pointers(const std::vector<std::string>& strings);
+
+}  // namespace cordon

@@ -1,0 +1,89 @@
+#include "common/text.h"
+
+#include <sys/random.h>
+
+#include <algorithm>
+
+#include <boost/locale/utf.hpp>
+#include <fmt/format.h>
+
+#include "common/error.h"
+
+namespace cordon {
+namespace {
+
+char Lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
+bool IsShown(uint32_t point) {
+  const bool control = point < 0x20 || (point >= 0x7f && point < 0xa0);
+  const bool reorders = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+  return !control && !reorders && point <= 0x10ffff;
+}
+
+}  // namespace
+
+std::string Printable(std::string_view text) {
+  std::string shown;
+  for (const auto* next = text.begin(); next != text.end();) {
+    const auto* const start = next;
+    if (IsShown(boost::locale::utf::utf_traits<char>::decode(next, text.end()))) {
+      shown.append(start, next);
+    } else {
+      shown += *start == '\n' ? "\\n" : fmt::format("\\x{:02x}", static_cast<unsigned char>(*start));
+      next = start + 1;
+    }
+  }
+  return shown;
+}
+
+std::string ShellWords(const std::vector<std::string>& words) {
+  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("%+,-./:=@_", c); };
+  std::vector<std::string> quoted;
+  for (const auto& word : words) {
+    const bool plain = !word.empty() && std::ranges::all_of(word, is_plain);
+    quoted.push_back(plain ? word : fmt::format("'{}'", fmt::join(Split(word, '\''), "'\\''")));
+  }
+  return Join(quoted, " ");
+}
+
+std::string Lowercase(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), Lower);
+  return lower;
+}
+
+bool EqualsIgnoringCase(std::string_view left, std::string_view right) {
+  return std::ranges::equal(left, right, {}, Lower, Lower);
+}
+
+std::string_view Trim(std::string_view text) {
+  constexpr std::string_view kSpace = " \t\r\n";
+  text.remove_prefix(std::min(text.find_first_not_of(kSpace), text.size()));
+  return text.substr(0, text.find_last_not_of(kSpace) + 1);
+}
+
+std::vector<std::string_view> Split(std::string_view text, char separator) {
+  std::vector<std::string_view> parts;
+  for (size_t end = 0; end != std::string_view::npos; text.remove_prefix(end + 1)) {
+    end = text.find(separator);
+    parts.push_back(text.substr(0, end));
+  }
+  return parts;
+}
+
+std::string Join(const std::vector<std::string>& items, std::string_view separator) {
+  return fmt::format("{}", fmt::join(items, separator));
+}
+
+std::string Count(uint64_t number, std::string_view noun) {
+  const std::string_view plural = noun.ends_with('s') || noun.ends_with("sh") ? "es" : "s";
+  return fmt::format("{} {}{}", fmt::group_digits(number), noun, number == 1 ? "" : plural);
+}
+
+std::string RandomHex(size_t bytes) {
+  std::vector<unsigned char> random(bytes);
+  Check(getentropy(random.data(), random.size()), "get random bytes");
+  return fmt::format("{:02x}", fmt::join(random, ""));
+}
+
+}  // namespace cordon

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cordon {
+
+// Spells out control characters, invalid UTF-8 and direction overrides, so that a terminal shows them as
+// text.
+std::string Printable(std::string_view text);
+// Joins words, quoting them as a shell would need.
+std::string ShellWords(const std::vector<std::string>& words);
+
+std::string Lowercase(std::string_view text);
+bool EqualsIgnoringCase(std::string_view left, std::string_view right);
+std::string_view Trim(std::string_view text);
+std::vector<std::string_view> Split(std::string_view text, char separator);
+std::string Join(const std::vector<std::string>& items, std::string_view separator);
+// "1 call", "2 calls".
+std::string Count(uint64_t number, std::string_view noun);
+
+// `bytes` from the kernel's generator, as twice as many hex digits.
+std::string RandomHex(size_t bytes);
+
+}  // namespace cordon

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace cordon {
+
+// Where a server listens, and how it is spoken to.
+struct Origin {
+  bool tls = true;
+  std::string host;  // Lowercase; an IPv6 address has no brackets.
+  uint16_t port = 443;
+
+  // As a Host header has it.
+  std::string Authority() const;
+  bool IsLoopback() const;
+  bool operator==(const Origin&) const = default;
+};
+
+// The base address of an HTTP service.
+struct Url {
+  Origin origin;
+  std::string path;  // Percent-encoded, and with no trailing slash.
+
+  // Without a scheme, https is meant.
+  static Url Parse(std::string_view text);
+  std::string ToString() const;
+};
+
+}  // namespace cordon

@@ -1,0 +1,75 @@
+#include "gateway/confinement.h"
+
+#include <linux/landlock.h>
+#include <linux/netlink.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/files.h"
+#include "common/seccomp.h"
+
+namespace cordon::gateway {
+namespace {
+
+// Leaves reading what the resolver and OpenSSL read, and no writing at all.
+void RestrictFiles() {
+  const landlock_ruleset_attr everything{.handled_access_fs = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
+  const Fd rules(static_cast<int>(Check(
+      syscall(SYS_landlock_create_ruleset, &everything, sizeof everything, 0), "create a Landlock ruleset")));
+
+  std::error_code absent;
+  const fs::path resolver_folder = fs::canonical("/etc/resolv.conf", absent).parent_path();
+  for (const fs::path& path : {fs::path("/etc"), fs::path("/usr"), fs::path("/lib"), resolver_folder}) {
+    const Fd folder(open(path.c_str(), O_PATH | O_CLOEXEC));
+    if (!folder) continue;
+    const landlock_path_beneath_attr rule{.allowed_access = LANDLOCK_ACCESS_FS_READ_FILE,
+                                          .parent_fd = *folder};
+    Check(syscall(SYS_landlock_add_rule, *rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0), "allow {}",
+          path.native());
+  }
+  Check(syscall(SYS_landlock_restrict_self, *rules, 0), "apply Landlock");
+}
+
+void RestrictSystemCalls() {
+  constexpr uint64_t kInt = 0xffffffff;
+  SeccompFilter(SCMP_ACT_ERRNO(EPERM))
+      .Allow("brk mmap mprotect mremap munmap madvise")
+      .Allow("clock_gettime clock_nanosleep gettimeofday getpid gettid getrandom sysinfo uname")
+      .Allow("getuid geteuid getgid getegid")
+      .Allow("exit exit_group restart_syscall rt_sigaction rt_sigprocmask rt_sigreturn")
+      // The event loop.
+      .Allow(
+          "epoll_create1 epoll_ctl epoll_wait epoll_pwait eventfd2 timerfd_create timerfd_settime poll ppoll")
+      .Allow("read readv write writev close fcntl pipe2 splice")
+      .Allow("ioctl", {ArgumentBits(1, kInt, FIONBIO)})
+      .Allow("ioctl", {ArgumentBits(1, kInt, FIONREAD)})
+      // Connections. No Unix sockets: Landlock would not keep us from the host's.
+      .Allow("socket", {ArgumentBits(0, kInt, AF_INET)})
+      .Allow("socket", {ArgumentBits(0, kInt, AF_INET6)})
+      .Allow("accept4 connect getpeername getsockname getsockopt setsockopt shutdown")
+      .Allow("recvfrom recvmsg sendto sendmsg sendmmsg")
+      // The resolver runs in a thread, reads its files, and asks the kernel which addresses the host has.
+      .Allow("clone", {ArgumentBits(0, CLONE_THREAD, CLONE_THREAD)})
+      .Refuse("clone3", ENOSYS)  // Its flags cannot be seen, and glibc falls back to clone.
+      .Allow("futex rseq set_robust_list sched_getaffinity sched_yield")
+      .Allow("openat fstat newfstatat lseek pread64")
+      .Allow("socket", {ArgumentBits(0, kInt, AF_NETLINK), ArgumentBits(2, kInt, NETLINK_ROUTE)})
+      .Allow("bind")
+      .Load();
+}
+
+}  // namespace
+
+void Confine() {
+  Check(prctl(PR_SET_DUMPABLE, 0), "forbid core dumps and tracing");
+  Check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
+  RestrictFiles();
+  RestrictSystemCalls();
+}
+
+}  // namespace cordon::gateway

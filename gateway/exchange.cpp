@@ -1,0 +1,46 @@
+#include "gateway/exchange.h"
+
+#include "gateway/limits.h"
+
+namespace cordon::gateway {
+
+bool Exchange::IsAwaitingContinue() const {
+  return !continued_ && !client_->HasReadBody() && request_.headers.Lists("expect", "100-continue");
+}
+
+Task<> Exchange::AcceptBody() {
+  if (!IsAwaitingContinue()) co_return;
+  continued_ = true;
+  client_->Begin(Response{100}, false);
+  co_await client_->Write();
+}
+
+Task<std::string> Exchange::ReadWholeBody(size_t limit) {
+  if (request_.body_size > limit)
+    throw HttpError(413, fmt::format("the body is larger than {}", FormatSize(limit)));
+  co_await AcceptBody();
+  co_return co_await client_->ReadWholeBody(limit);
+}
+
+void Exchange::BeginResponse(const Response& response) {
+  responded_ = true;
+  client_->Begin(response, request_.method == "HEAD");
+}
+
+Task<> Exchange::Respond(Reply reply) {
+  BeginResponse({reply.status, std::move(reply.headers), reply.body.size()});
+  if (request_.method == "HEAD") reply.body.clear();
+  co_await client_->Write(reply.body);
+}
+
+Task<bool> Exchange::Finish() {
+  if (IsAwaitingContinue()) co_return false;
+  // Closing on unread bytes would reset the connection, and the client could lose the answer with it.
+  for (size_t drained = 0; !client_->HasReadBody();) {
+    drained += (co_await client_->ReadBody()).size();
+    if (drained > 2 * limits::kLlmRequestBytes) co_return false;
+  }
+  co_return client_->KeepsAlive();
+}
+
+}  // namespace cordon::gateway

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace cordon::gateway {
+
+// Overwrites secrets in a stream with as many asterisks, so that lengths stay true. It holds back only an
+// ending that could be the start of a secret, so a whole event is never delayed.
+class Masker {
+ public:
+  explicit Masker(std::vector<std::string> secrets);
+
+  // What can go out now. Valid until the next call.
+  std::string_view Feed(std::string_view piece);
+  std::string_view Finish();
+
+  std::string MaskWhole(std::string_view text) const;
+
+ private:
+  size_t UndecidedEnding(std::string_view text) const;
+
+  std::vector<std::string> secrets_;
+  std::string held_;         // As it arrived, because secrets may overlap.
+  std::string held_masked_;  // The same bytes, with what has been found so far.
+  std::string ready_;
+};
+
+}  // namespace cordon::gateway

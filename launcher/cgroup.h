@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/host.h"
+#include "common/owned.h"
+
+namespace cordon::launcher {
+
+struct CgroupLimits {
+  uint64_t memory;
+  uint64_t tasks;
+  std::optional<double> cpus;
+};
+
+// One control group, in version 2's hierarchy or across version 1's.
+class Cgroup : Immovable {
+ public:
+  // Lets version 2 hand the controllers down to runs.
+  static void PrepareHost(const host::Cgroups& host);
+  static std::vector<fs::path> Folders(const host::Cgroups& host, std::string_view name);
+  // Waits a little for the last process to go.
+  static void Remove(const fs::path& folder);
+
+  Cgroup(const host::Cgroups& host, std::string name, const CgroupLimits& limits);
+  ~Cgroup();
+
+  // For a process with one thread.
+  void Join() const;
+  uint64_t OutOfMemoryKills() const;
+  std::vector<pid_t> Processes() const;
+
+ private:
+  fs::path File(const std::string& controller, std::string_view name) const;
+  void Apply(const CgroupLimits& limits) const;
+  void RemoveAll() const noexcept;
+
+  const host::Cgroups* host_;
+  std::string name_;
+};
+
+}  // namespace cordon::launcher

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "common/channel.h"
+#include "common/process.h"
+#include "launcher/cgroup.h"
+#include "launcher/context.h"
+
+namespace cordon::launcher {
+
+// A run's gateway, under its own uid and in its own cgroup, where the agent cannot starve it.
+class GatewayProcess {
+ public:
+  GatewayProcess(const Context& context, const std::string& run, uid_t uid);
+
+  Channel& channel() { return channel_; }
+  void Kill() { process_.Kill(); }
+
+ private:
+  GatewayProcess(const Context& context, const std::string& run, uid_t uid, std::pair<Fd, Fd> channel);
+
+  Cgroup cgroup_;
+  Channel channel_;
+  Process process_;
+};
+
+}  // namespace cordon::launcher

@@ -1,0 +1,74 @@
+#include "launcher/host_folder.h"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/owned.h"
+#include "common/process.h"
+#include "launcher/mounts.h"
+
+namespace cordon::launcher {
+namespace {
+
+// A mount can be copied only from within its namespace, and the caller's may not be ours.
+Fd CloneInNamespace(int opened, int mount_namespace, std::string_view what) {
+  const Fd own = Open("/proc/self/ns/mnt", O_RDONLY);
+  if (StatusOf(*own).st_ino == StatusOf(mount_namespace).st_ino) return CloneMount(opened, what);
+  Check(setns(mount_namespace, CLONE_NEWNS), "enter the caller's mount namespace");
+  const OnExit go_back([&] {
+    if (setns(*own, CLONE_NEWNS) < 0) std::abort();  // Every path would be the caller's to choose.
+  });
+  return CloneMount(opened, what);
+}
+
+// A user namespace that serves only as a table of ids.
+Fd IdTable(const std::string& uids, const std::string& gids) {
+  Pipe lifeline = MakePipe();
+  const Process holder = Process::Fork(CLONE_NEWUSER, [&] {
+    lifeline.write = {};
+    AwaitReadable(*lifeline.read);
+  });
+  const fs::path proc = fmt::format("/proc/{}", holder.pid());
+  WriteSetting(proc / "uid_map", uids);
+  WriteSetting(proc / "gid_map", gids);
+  return Open(proc / "ns/user", O_RDONLY);
+}
+
+std::string Entry(uid_t on_disk, uid_t in_run) { return fmt::format("{} {} 1\n", on_disk, in_run); }
+
+}  // namespace
+
+Fd MountForRun(int opened, int callers_mount_namespace, std::string_view what, Access access,
+               const Caller& caller, const RunIds& ids) {
+  const struct stat status = StatusOf(opened);
+  if (!S_ISDIR(status.st_mode) && !(S_ISREG(status.st_mode) && access == Access::kReadOnly)) {
+    Fail("{} is not a folder{}", what, access == Access::kReadOnly ? " or a regular file" : "");
+  }
+
+  // The Sentry creates a file as itself and then hands it over, so its own ids must have a place too.
+  const std::string sentry = Entry(ids.sentry, ids.sentry);
+  const std::string uids = sentry + Entry(caller.IsRoot() ? status.st_uid : caller.uid, ids.agent);
+  const bool is_member = caller.IsRoot() || std::ranges::count(caller.groups, status.st_gid) > 0;
+  // New files get the group that they would get outside.
+  const bool inherits_group = caller.IsRoot() || (is_member && (status.st_mode & S_ISGID) != 0);
+  const gid_t first_group = inherits_group ? status.st_gid : caller.gid;
+  const gid_t second_group = is_member && !inherits_group ? status.st_gid : caller.gid;
+  std::string gids = sentry + Entry(first_group, ids.agent);
+  if (second_group != first_group) gids += Entry(second_group, ids.shared_group);
+
+  Fd mount = CloneInNamespace(opened, callers_mount_namespace, what);
+  const uint64_t attributes = kInert | (access == Access::kReadOnly ? MOUNT_ATTR_RDONLY : 0);
+  if (const int error = TryRestrictMount(*mount, attributes, *IdTable(uids, gids))) {
+    Fail(
+        "cannot share {} ({}): it, or something mounted below it, is on a file system without idmapped "
+        "mounts; "
+        "move it to ext4, XFS or Btrfs",
+        what, std::strerror(error));
+  }
+  return mount;
+}
+
+}  // namespace cordon::launcher

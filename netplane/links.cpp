@@ -1,0 +1,164 @@
+#include "netplane/links.h"
+
+#include <arpa/inet.h>
+#include <linux/if.h>
+#include <linux/rtnetlink.h>
+#include <linux/veth.h>
+#include <sched.h>
+
+#include "common/error.h"
+#include "common/files.h"
+
+namespace cordon::netplane {
+namespace {
+
+constexpr uint16_t kCreate = NLM_F_CREATE | NLM_F_EXCL;
+
+// One rtnetlink message with its fixed header.
+class Request : Immovable {
+ public:
+  template <class Header>
+  Request(uint16_t type, uint16_t flags, const Header& header) {
+    message_->nlmsg_type = type;
+    message_->nlmsg_flags = NLM_F_REQUEST | flags;
+    Append(header);
+  }
+
+  template <class Header>
+  void Append(const Header& header) {
+    std::memcpy(mnl_nlmsg_put_extra_header(message_, sizeof header), &header, sizeof header);
+  }
+  template <class Value>
+  void Put(uint16_t type, const Value& value) {
+    mnl_attr_put(message_, type, sizeof value, &value);
+  }
+  void Put(uint16_t type, const std::string& text) { mnl_attr_put_strz(message_, type, text.c_str()); }
+  void Nest(uint16_t type, const std::function<void()>& fill) {
+    nlattr* nest = mnl_attr_nest_start(message_, type);
+    fill();
+    mnl_attr_nest_end(message_, nest);
+  }
+
+  const nlmsghdr* get() const { return message_; }
+  std::span<const char> bytes() const { return {buffer_.data(), message_->nlmsg_len}; }
+
+ private:
+  alignas(nlmsghdr) std::array<char, 1024> buffer_{};
+  nlmsghdr* message_ = mnl_nlmsg_put_header(buffer_.data());
+};
+
+template <class Header>
+const Header& HeaderOf(const nlmsghdr& message) {
+  return *static_cast<const Header*>(mnl_nlmsg_get_payload(&message));
+}
+
+ifinfomsg LinkHeader(unsigned index) { return {.ifi_index = static_cast<int>(index)}; }
+
+}  // namespace
+
+void Links::AddVeth(const std::string& name, const std::string& peer_name, int peer_namespace,
+                    Subnet subnet) {
+  Request request(RTM_NEWLINK, kCreate, ifinfomsg{});
+  const auto put_end = [&](const std::string& end, Ipv4 address) {
+    request.Put(IFLA_IFNAME, end);
+    request.Put(IFLA_ADDRESS, MacFor(address));
+    request.Put(IFLA_NUM_TX_QUEUES, uint32_t{1});
+    request.Put(IFLA_NUM_RX_QUEUES, uint32_t{1});
+  };
+  put_end(name, subnet.Gateway());
+  request.Nest(IFLA_LINKINFO, [&] {
+    request.Put(IFLA_INFO_KIND, std::string("veth"));
+    request.Nest(IFLA_INFO_DATA, [&] {
+      request.Nest(VETH_INFO_PEER, [&] {
+        request.Append(ifinfomsg{});
+        put_end(peer_name, subnet.Sandbox());
+        request.Put(IFLA_NET_NS_FD, peer_namespace);
+      });
+    });
+  });
+  netlink_.Exchange(request.get(), "create the veth " + name);
+}
+
+void Links::Delete(const std::string& name) {
+  Request request(RTM_DELLINK, 0, ifinfomsg{});
+  request.Put(IFLA_IFNAME, name);
+  const int error = netlink_.TryExchange(request.bytes());
+  if (error != 0 && error != ENODEV) Fail("delete the link {}: {}", name, std::strerror(error));
+}
+
+unsigned Links::IndexOf(const std::string& name) {
+  Request request(RTM_GETLINK, 0, ifinfomsg{});
+  request.Put(IFLA_IFNAME, name);
+  unsigned index = 0;
+  netlink_.Exchange(request.get(), "find the link " + name,
+                    [&](const nlmsghdr& link) { index = HeaderOf<ifinfomsg>(link).ifi_index; });
+  return index;
+}
+
+std::vector<std::string> Links::Names() {
+  std::vector<std::string> names;
+  netlink_.Exchange(Request(RTM_GETLINK, NLM_F_DUMP, ifinfomsg{}).get(), "list links",
+                    [&](const nlmsghdr& link) {
+                      if (const auto* name = FindAttribute(link, sizeof(ifinfomsg), IFLA_IFNAME)) {
+                        names.emplace_back(mnl_attr_get_str(name));
+                      }
+                    });
+  return names;
+}
+
+void Links::SkipIpv6Address(unsigned link) {
+  Request request(RTM_SETLINK, 0, LinkHeader(link));
+  request.Nest(IFLA_AF_SPEC, [&] {
+    request.Nest(AF_INET6, [&] { request.Put(IFLA_INET6_ADDR_GEN_MODE, uint8_t{IN6_ADDR_GEN_MODE_NONE}); });
+  });
+  const int error = netlink_.TryExchange(request.bytes());
+  if (error != 0 && error != EAFNOSUPPORT) Fail("turn off a link's IPv6 address: {}", std::strerror(error));
+}
+
+void Links::AddAddress(unsigned link, Ipv4 address) {
+  Request request(RTM_NEWADDR, kCreate,
+                  ifaddrmsg{.ifa_family = AF_INET, .ifa_prefixlen = Subnet::kPrefix, .ifa_index = link});
+  request.Put(IFA_LOCAL, htonl(address));
+  request.Put(IFA_ADDRESS, htonl(address));
+  netlink_.Exchange(request.get(), "add the address " + FormatIpv4(address));
+}
+
+void Links::SetUp(unsigned link) {
+  ifinfomsg header = LinkHeader(link);
+  header.ifi_flags = header.ifi_change = IFF_UP;
+  netlink_.Exchange(Request(RTM_SETLINK, 0, header).get(), "bring a link up");
+}
+
+void Links::AddDefaultRoute(unsigned link, Ipv4 gateway) {
+  Request request(RTM_NEWROUTE, kCreate,
+                  rtmsg{.rtm_family = AF_INET,
+                        .rtm_table = RT_TABLE_MAIN,
+                        .rtm_protocol = RTPROT_STATIC,
+                        .rtm_type = RTN_UNICAST});
+  request.Put(RTA_GATEWAY, htonl(gateway));
+  request.Put(RTA_OIF, link);
+  netlink_.Exchange(request.get(), "add a default route");
+}
+
+std::vector<Ipv4Range> Links::Routes() {
+  std::vector<Ipv4Range> routes;
+  const Request request(RTM_GETROUTE, NLM_F_DUMP, rtmsg{.rtm_family = AF_INET});
+  netlink_.Exchange(request.get(), "list routes", [&](const nlmsghdr& route) {
+    const auto* destination = FindAttribute(route, sizeof(rtmsg), RTA_DST);
+    routes.push_back(
+        {destination ? ntohl(mnl_attr_get_u32(destination)) : 0, HeaderOf<rtmsg>(route).rtm_dst_len});
+  });
+  return routes;
+}
+
+Namespace Namespace::Create() {
+  constexpr const char* kCurrent = "/proc/thread-self/ns/net";
+  const Fd host = Open(kCurrent, O_RDONLY);
+  Check(unshare(CLONE_NEWNET), "create a network namespace");
+  const OnExit go_back([&] {
+    if (setns(*host, CLONE_NEWNET) < 0) std::abort();  // Every later step would act on the wrong network.
+  });
+  return {Open(kCurrent, O_RDONLY), Links()};
+}
+
+}  // namespace cordon::netplane

@@ -1,0 +1,53 @@
+#include "netplane/netlink.h"
+
+#include <array>
+
+#include "common/error.h"
+
+namespace cordon::netplane {
+
+Netlink::Netlink(int family) : socket_(mnl_socket_open2(family, SOCK_CLOEXEC)) {
+  Check(socket_ ? mnl_socket_bind(socket_.get(), 0, MNL_SOCKET_AUTOPID) : -1, "open a netlink socket");
+}
+
+int Netlink::TryExchange(std::span<const char> messages,
+                         const std::function<void(const nlmsghdr&)>& on_reply) {
+  Check(mnl_socket_sendto(socket_.get(), messages.data(), messages.size()), "write to netlink");
+
+  // The kernel answers within the send, and makes each part of a dump within the read before it. So reading
+  // until the socket is empty gets the whole answer, and leaves nothing for the next exchange to trip on.
+  int first_error = 0;
+  alignas(nlmsghdr) std::array<char, 32768> buffer{};
+  while (true) {
+    const ssize_t size = recv(mnl_socket_get_fd(socket_.get()), buffer.data(), buffer.size(), MSG_DONTWAIT);
+    if (size < 0 && errno == EAGAIN) return first_error;
+    int left = static_cast<int>(Check(size, "read from netlink"));
+    for (const auto* reply = reinterpret_cast<const nlmsghdr*>(buffer.data()); mnl_nlmsg_ok(reply, left);
+         reply = mnl_nlmsg_next(reply, &left)) {
+      if (reply->nlmsg_type == NLMSG_ERROR || reply->nlmsg_type == NLMSG_DONE) {
+        if (first_error == 0) first_error = -*static_cast<const int*>(mnl_nlmsg_get_payload(reply));
+      } else if (on_reply) {
+        on_reply(*reply);
+      }
+    }
+  }
+}
+
+void Netlink::Exchange(const nlmsghdr* message, std::string_view step,
+                       const std::function<void(const nlmsghdr&)>& on_reply) {
+  const int error = TryExchange({reinterpret_cast<const char*>(message), message->nlmsg_len}, on_reply);
+  if (error != 0) Fail("{}: {}", step, std::strerror(error));
+}
+
+const nlattr* FindAttribute(const nlmsghdr& message, size_t header_size, uint16_t type) {
+  const auto* end = static_cast<const char*>(mnl_nlmsg_get_payload_tail(&message));
+  for (const auto* attribute =
+           static_cast<const nlattr*>(mnl_nlmsg_get_payload_offset(&message, header_size));
+       mnl_attr_ok(attribute, static_cast<int>(end - reinterpret_cast<const char*>(attribute)));
+       attribute = mnl_attr_next(attribute)) {
+    if (mnl_attr_get_type(attribute) == type) return attribute;
+  }
+  return nullptr;
+}
+
+}  // namespace cordon::netplane

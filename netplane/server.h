@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/daemon.h"
+
+namespace cordon::netplane {
+
+// Grants leases to launchers until told to stop, and takes each back when its connection closes.
+void Serve(Daemon& daemon);
+
+}  // namespace cordon::netplane

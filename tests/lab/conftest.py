@@ -1,0 +1,52 @@
+import os
+import secrets
+import shutil
+
+import pytest
+
+if "LAB" not in os.environ:
+    pytest.exit("these tests run in the lab: sudo tools/test")
+
+pytest.register_assert_rewrite("harness")
+
+from harness import LAB, Cordon, Ledger, call, eventually  # noqa: E402
+
+
+@pytest.fixture
+def cordon():
+    """Root, on the lab's host."""
+    cli = Cordon()
+    cli("up", check=True)
+    yield cli
+    cli.stop_all()
+    eventually(lambda: not cli.ps())
+
+
+@pytest.fixture
+def scratch_host(folder):
+    """Root, on a host of the test's own, whose routes, rules and daemons it may break."""
+    name = "scratch-" + secrets.token_hex(3)
+    call("ip", "netns", "add", name)
+    call("ip", "-n", name, "link", "set", "lo", "up")
+    cli = Cordon(["nsenter", f"--net=/run/netns/{name}"], os.environ | {"CORDON_DIR": str(folder / "cordon")})
+    cli.dir.mkdir()
+    yield cli
+    cli.stop_all()
+    cli("down", check=True)
+    call("umount", cli.dir / "bpf", check=False)
+    call("ip", "netns", "delete", name)
+
+
+@pytest.fixture
+def folder():
+    """An empty folder that every user can reach."""
+    path = LAB / ("test-" + secrets.token_hex(3))
+    path.mkdir()
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def ledger():
+    yield Ledger()
+    (LAB / "script.json").unlink(missing_ok=True)

@@ -1,0 +1,122 @@
+"""Real agents, against the mock provider."""
+
+import os
+
+import pytest
+
+from harness import CLIENTS, KEY, LAB, all_pids, call, proc, set_script
+
+WITH_CLIENTS = {"PATH": f"{CLIENTS / '.bin'}:{os.environ['PATH']}"}
+
+# The key arrives in two halves, so that the search does not find itself.
+SEARCH = """
+import os, sys
+key = "".join(sys.stdin.read().split()).encode()
+searched = 0
+for top in "/proc", "/etc", "/home", "/run", "/tmp", "/var", "/work", "/sys":
+    for folder, _, names in os.walk(top):
+        for path in (os.path.join(folder, name) for name in names):
+            try:
+                if not os.path.islink(path) and key in open(path, "rb").read(1 << 24):
+                    print("found", path)
+                searched += 1
+            except OSError:
+                pass
+print("searched enough" if searched > 100 else "searched too little")
+"""
+
+
+def test_claude_code_fixes_a_file_and_never_holds_the_key(cordon, folder, ledger):
+    (folder / "sum.py").write_text("def total(a, b):\n    return a - b\n")
+    set_script(
+        ("Read", {"file_path": "/work/sum.py"}),
+        ("Edit", {"file_path": "/work/sum.py", "old_string": "a - b", "new_string": "a + b"}),
+        ("Bash", {"command": "python3 -Bc 'import sum; print(sum.total(2, 3))' > result"}),
+    )
+    run = cordon.live("--agent", "claude", "--workspace", folder, "--in-place", env=WITH_CLIENTS)
+
+    assert run.sh("claude -p 'fix the failing test'").endswith("Hello from the mock provider.")
+    assert (folder / "sum.py").read_text().endswith("a + b\n")
+    assert (folder / "result").read_text() == "5\n"
+    assert len(calls := ledger.entries("llm")) >= 4
+    assert all(entry["body"]["stream"] for entry in calls)
+    assert {request["headers"]["x-api-key"] for request in ledger.requests} == {KEY}
+
+    (folder / "search.py").write_text(SEARCH)
+    search = f"echo {KEY[:20]} {KEY[20:]} | python3 search.py"
+    assert run.sh(search) == "searched enough"
+    assert not [pid for pid in all_pids() if KEY in proc(pid, "cmdline")]
+    assert not [
+        pid for pid in [*run.pids(), run.gateway_pid, run.launcher_pid] if KEY in proc(pid, "environ")
+    ]
+    assert (
+        call("grep", "-rlF", "-D", "skip", KEY, cordon.dir / "run", cordon.dir / "state", check=False).stdout
+        == ""
+    )
+
+    (folder / "planted").write_text(KEY)  # The control: the search can find it.
+    assert "found /work/planted" in run.sh(search)
+    assert "blocked" not in run.end()
+
+
+def memory_holds(pid, text):
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in proc(pid, "maps").splitlines():
+            span, permissions = line.split()[:2]
+            start, end = (int(address, 16) for address in span.split("-"))
+            if permissions.startswith("rw"):
+                memory.seek(start)
+                if text.encode() in memory.read(end - start):
+                    return True
+    return False
+
+
+def test_the_key_reaches_the_gateway_without_passing_through_the_launcher(cordon):
+    run = cordon.live("--llm", "anthropic")
+    assert memory_holds(run.gateway_pid, KEY)
+    assert not memory_holds(run.launcher_pid, KEY)
+
+
+@pytest.mark.parametrize("on_path", [True, False])
+def test_an_install_under_nvm_is_found_and_nothing_else_of_the_home(cordon, folder, on_path):
+    version = folder / ".nvm/versions/node/v22.1.0"
+    package = version / "lib/node_modules/@anthropic-ai/claude-code"
+    package.mkdir(parents=True)
+    (version / "bin").mkdir()
+    (folder / "diary").write_text("private")
+    for path, text in [
+        (package / "cli.js", "#!/usr/bin/env node\n"),
+        (version / "bin/node", "#!/bin/sh\necho nvm"),
+    ]:
+        path.write_text(text)
+        path.chmod(0o700)
+    (version / "bin/claude").symlink_to(package / "cli.js")
+    call("chown", "-R", "2001:2001", folder)
+    path = f"{LAB}/bin:/usr/bin" + (f":{version}/bin" if on_path else "")
+
+    script = "claude; touch $(realpath ~/.local/bin/claude) 2>&1; find /opt /home -name diary"
+    result = cordon.as_user(2001).sh(script, "--agent", "claude", env={"HOME": folder, "PATH": path})
+    assert result.stdout.startswith("nvm\n")
+    assert result.stdout.endswith("Read-only file system\n")
+
+
+def test_a_missing_agent_says_how_to_install_it(cordon):
+    result = cordon("run", "--agent", "claude", env={"PATH": LAB / "bin", "HOME": LAB, "SUDO_USER": None})
+    assert result.returncode == 125
+    assert "npm install -g @anthropic-ai/claude-code" in result.stderr
+
+
+def test_a_missing_key_is_said_plainly(cordon):
+    result = cordon.sh("true", "--llm", "anthropic", env={"ANTHROPIC_API_KEY": None})
+    assert result.returncode == 125
+    assert "set ANTHROPIC_API_KEY" in result.stderr
+    assert "sudo drops variables" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "mistake", [["--env", "ANTHROPIC_API_KEY", "--", "env"], ["--", "echo", KEY]], ids=["env", "argv"]
+)
+def test_the_key_cannot_be_handed_in_by_mistake(cordon, mistake):
+    result = cordon("run", "--llm", "anthropic", *mistake)
+    assert result.returncode == 125
+    assert KEY not in result.stdout + result.stderr

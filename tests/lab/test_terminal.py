@@ -1,0 +1,127 @@
+"""An interactive terminal, driven through tmux."""
+
+import re
+
+import pytest
+
+from harness import CLIENTS, call, eventually
+
+
+class Screen:
+    def __init__(self, socket):
+        self.socket = socket
+
+    def tmux(self, *arguments):
+        return call("tmux", "-S", self.socket, *arguments).stdout
+
+    def press(self, *keys):
+        self.tmux("send-keys", *keys)
+
+    def enter(self, line):
+        self.press("-l", line)
+        self.press("Enter")
+
+    def shows(self, pattern):
+        try:
+            return eventually(lambda: re.search(pattern, self.tmux("capture-pane", "-pJ"), re.M | re.S), 40)
+        except AssertionError:
+            pytest.fail(f"no {pattern!r} in:\n{self.tmux('capture-pane', '-pJ')}")
+
+
+@pytest.fixture
+def screen(cordon, folder):
+    screen = Screen(folder / "tmux")
+    screen.tmux("-f", "/dev/null", "new-session", "-d", "-x", 100, "-y", 50, "PS1='outside$ ' bash --norc")
+    screen.tmux("set", "status", "off")
+    screen.shows("outside")
+    yield screen
+    screen.tmux("kill-server")
+
+
+@pytest.fixture
+def inside(screen):
+    screen.enter("cordon run --env 'PS1=inside$ ' -- bash --norc")
+    screen.shows(r"^inside\$")
+    return screen
+
+
+def test_the_size_is_copied_and_follows_a_resize(inside):
+    inside.enter(
+        "stty size; sh -c 'trap \"stty size; exit\" WINCH; echo waiting; while sleep 0.1; do :; done'"
+    )
+    inside.shows("^50 100$.*^waiting")
+    inside.tmux("resize-window", "-x", 120, "-y", 40)
+    inside.shows("^40 120$")
+
+
+def test_ctrl_c_ends_the_foreground_job_alone(inside):
+    inside.enter("sh -c 'echo started; sleep 100'")
+    inside.shows("^started")
+    inside.press("C-c")
+    inside.shows(r"\^C.*^inside")
+    inside.enter("echo status $? as $(whoami)")
+    inside.shows("status 130 as agent")
+
+
+def test_ctrl_c_is_a_byte_to_a_raw_program(inside):
+    inside.enter("python3 -c 'import os, tty; tty.setraw(0); print(\"raw\"); print(os.read(0, 1))'")
+    inside.shows("^raw")
+    inside.press("C-c")
+    inside.shows(r"b'\\x03'")
+
+
+def test_job_control_inside(inside):
+    inside.enter("sh -c 'echo started; read x; echo got $x'")
+    inside.shows("^started")
+    inside.press("C-z")
+    inside.shows("Stopped")
+    inside.enter("fg")
+    inside.shows(r"fg\s*\nsh -c")
+    inside.enter("word")
+    inside.shows("^got word")
+
+
+def test_ctrl_z_suspends_the_run_and_fg_resumes_it(screen):
+    screen.enter("cordon run -- sh -c 'echo started; read x; echo got $x'")
+    screen.shows("^started")
+    screen.press("C-z")
+    screen.shows(r"Stopped.*^outside")
+    screen.enter("fg")
+    screen.shows(r"fg\s*\ncordon run")
+    screen.enter("word")
+    screen.shows("^got word")
+
+
+def test_the_terminal_is_given_back_as_it_was(screen):
+    screen.enter(
+        'a=$(stty -g); cordon run --timeout 0.5s -- sh -c "stty -echo; sleep 9"; [ $a = $(stty -g) ]; echo =$?'
+    )
+    screen.shows("ran out of time.*^=0")
+
+
+def test_each_stream_is_a_terminal_only_if_it_is_one_outside(screen):
+    test = "python3 -c 'import os; print([os.isatty(n) for n in range(3)])'"
+    screen.enter(f"cordon run -- {test} | cat; echo | cordon run -- {test}")
+    screen.shows(r"^\[True, False, True\]$.*^\[False, True, True\]$")
+
+
+def test_typing_into_a_pipeline(screen):
+    screen.enter("cordon run -- sh -c 'echo started; cat' | sed -u s/^/:/; echo finished $?")
+    screen.shows("^:started")
+    screen.enter("line")
+    screen.press("C-d")
+    screen.shows("^line\n:line\nfinished 0")
+
+
+def test_a_background_run_leaves_the_keyboard_alone(screen):
+    screen.enter("cordon run -- sh -c 'echo started; sleep 1; echo ended' &")
+    screen.shows(r"started\s*$")
+    screen.enter("echo typed $((6 * 7))")
+    screen.shows(r"typed 42.*ended\s*$")
+
+
+def test_interactive_claude_starts_with_no_questions(screen):
+    screen.enter(f"PATH={CLIENTS}/.bin:$PATH cordon run --agent claude")
+    screen.shows("bypass permissions on")
+    screen.enter("hello")
+    screen.shows("Hello from the mock provider")

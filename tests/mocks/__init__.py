@@ -1,0 +1,1 @@
+"""The outside services that the lab stands in for."""

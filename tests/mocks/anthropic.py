@@ -1,0 +1,74 @@
+"""The Anthropic API."""
+
+import json
+import secrets
+import time
+from collections.abc import Iterator
+
+from .lab import Json, record
+from .provider import Behaviour, named_event, next_tool_call, reply_headers, stream
+from .web import Request
+
+KEY = "sk-ant-api03-lab-" + secrets.token_urlsafe(24)
+
+
+def _error(request: Request, status: int, kind: str, message: str) -> None:
+    request.reply(status, {"type": "error", "error": {"type": kind, "message": message}})
+
+
+def _content(body: Json, behaviour: Behaviour) -> Json:
+    blocks = [block for message in body.get("messages", []) for block in message["content"]]
+    results = [block for block in blocks if isinstance(block, dict) and block["type"] == "tool_result"]
+    if body.get("tools") and (call := next_tool_call(len(results))):
+        return {"type": "tool_use", "id": f"toolu_{len(results):024}", **call}
+    return {"type": "text", "text": f"Your key is {KEY}." if behaviour.echo_key else behaviour.text}
+
+
+def _events(message: Json, behaviour: Behaviour) -> Iterator[bytes]:
+    (block,) = message["content"]
+    usage = message["usage"]
+    start = message | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    yield named_event("message_start", message=start)
+    if block["type"] == "text":
+        empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
+    else:
+        empty = block | {"input": {}}
+        delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+    yield named_event("content_block_start", index=0, content_block=empty)
+    for _ in range(behaviour.repeat):
+        yield named_event("content_block_delta", index=0, delta=delta)
+    yield named_event("content_block_stop", index=0)
+    final = {"input_tokens": None, "output_tokens": usage["output_tokens"]}
+    yield named_event("message_delta", delta={"stop_reason": message["stop_reason"]}, usage=final)
+    yield named_event("message_stop")
+
+
+def serve(request: Request) -> None:
+    raw = request.body()
+    behaviour = Behaviour.of(request)
+    if request.headers.get("x-api-key") != KEY:
+        return _error(request, 401, "authentication_error", "invalid x-api-key")
+    time.sleep(behaviour.delay)
+    headers = reply_headers(request, behaviour, KEY)
+    if request.route.endswith("/v1/models"):
+        return request.reply(200, {"data": [{"type": "model", "id": "claude-haiku-4-5"}], "has_more": False})
+    if request.route.endswith("/v1/messages/count_tokens"):
+        return request.reply(200, {"input_tokens": len(raw) // 4}, headers)
+    if not request.route.endswith("/v1/messages"):
+        return _error(request, 404, "not_found_error", "no such path")
+
+    body = json.loads(raw)
+    content = _content(body, behaviour)
+    message = {
+        "id": "msg_" + secrets.token_hex(12),
+        "type": "message",
+        "role": "assistant",
+        "model": body["model"],
+        "content": [content],
+        "stop_reason": "tool_use" if content["type"] == "tool_use" else "end_turn",
+        "usage": {"input_tokens": len(raw) // 4, "output_tokens": 8},
+    }
+    record({"kind": "llm", "body": body, "usage": message["usage"]})
+    if body.get("stream"):
+        return stream(request, behaviour, headers, _events(message, behaviour))
+    return request.reply(200, message, headers)

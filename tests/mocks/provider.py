@@ -1,0 +1,63 @@
+"""What the mock LLM providers have in common.
+
+A request steers its own reply with JSON in the header `x-stainless-mock`, which the gateway passes as it does the
+SDKs' own. An agent is steered by $LAB/script.json, a list of the tool calls to ask it for.
+"""
+
+import json
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from .lab import LAB, Json
+from .web import Request
+
+SCRIPT = LAB / "script.json"
+
+
+@dataclass
+class Behaviour:
+    text: str = "Hello from the mock provider."
+    delay: float = 0  # Seconds before the headers.
+    pause: float = 0  # Seconds after the first event.
+    gate: str = ""  # After the first event, wait for this file to appear in $LAB.
+    cut_after: int | None = None  # Drop the connection in the middle of the next event.
+    repeat: int = 1  # How many times a stream says the text.
+    echo_key: bool = False
+    encoding: str = ""  # Claimed whether or not it was offered.
+
+    @staticmethod
+    def of(request: Request) -> "Behaviour":
+        return Behaviour(**json.loads(request.headers.get("x-stainless-mock", "{}")))
+
+
+def next_tool_call(results_so_far: int) -> Json | None:
+    calls: list[Json] = json.loads(SCRIPT.read_text()) if SCRIPT.exists() else []
+    return calls[results_so_far] if results_so_far < len(calls) else None
+
+
+def reply_headers(request: Request, behaviour: Behaviour, key: str) -> dict[str, str]:
+    encoding = behaviour.encoding or ("br" if "br" in request.headers.get("Accept-Encoding", "") else "")
+    return ({"Content-Encoding": encoding} if encoding else {}) | (
+        {"x-echo": key} if behaviour.echo_key else {}
+    )
+
+
+def stream(request: Request, behaviour: Behaviour, headers: dict[str, str], events: Iterable[bytes]) -> None:
+    request.begin(200, {"Content-Type": "text/event-stream"} | headers)
+    for number, event in enumerate(events):
+        if number == behaviour.cut_after:
+            request.chunk(event[: len(event) // 2])
+            request.close_connection = True
+            return
+        request.chunk(event)
+        if number == 0:
+            time.sleep(behaviour.pause)
+            deadline = time.monotonic() + 60
+            while not (LAB / behaviour.gate).exists() and time.monotonic() < deadline:
+                time.sleep(0.02)
+    request.chunk(b"")
+
+
+def named_event(name: str, **fields: object) -> bytes:
+    return f"event: {name}\ndata: {json.dumps({'type': name} | fields)}\n\n".encode()

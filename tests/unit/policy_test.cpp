@@ -1,0 +1,97 @@
+#include "cli/policy_file.h"
+#include "cli/policy_flags.h"
+#include "common/messages.h"
+#include "tests/unit/support.h"
+
+namespace cordon::cli {
+namespace {
+
+using testing::HasSubstr;
+
+Policy Parse(std::string_view text) { return ParsePolicy(text, "/etc/ci/p.toml"); }
+
+constexpr std::string_view kSample = R"(version = 1
+[limits]
+memory = "2G"
+timeout = 90
+cpus = 0.5
+
+[llm.Anthropic]
+secret = { file = "key.txt" }
+upstream = "Proxy.example.com/llm/"
+
+[[mount]]
+source = "data"
+target = "/data/"
+)";
+
+TEST(PolicyFile, IsRead) {
+  const Policy policy = Parse(kSample);
+  EXPECT_EQ(policy.limits.memory, 2 * kGiB);
+  EXPECT_EQ(policy.limits.timeout_ms, 90'000);
+  EXPECT_EQ(policy.limits.cpus, 0.5);
+  EXPECT_EQ(policy.limits.pids, 512);
+  EXPECT_EQ(policy.llm.at("anthropic").secret.file, "/etc/ci/key.txt");
+  EXPECT_EQ(policy.llm.at("anthropic").upstream, "https://proxy.example.com/llm");
+  EXPECT_EQ(policy.mounts.at(0).source, "/etc/ci/data");
+  EXPECT_EQ(policy.mounts.at(0).target, "/data");
+}
+
+TEST(PolicyFile, IsTheSameAsWindowsSavesIt) {
+  std::string saved = "\xef\xbb\xbf";
+  for (const char c : kSample) saved += c == '\n' ? "\r\n" : std::string(1, c);
+  EXPECT_EQ(Encode(GatewaySetup{Parse(saved)}), Encode(GatewaySetup{Parse(kSample)}));
+}
+
+TEST(PolicyFile, ErrorsNameTheLineTheKeyAndTheMend) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"[limits]\nmemroy = 1", "p.toml:2: limits.memroy: unknown key; did you mean memory?"},
+      {"[Limits]", "did you mean limits?"},
+      {"[limits]\nmemory = 512",
+       "p.toml:2: limits.memory: the memory limit is 512B, but must be between 64MiB"},
+      {"[limits]\npids = 1.5", "not a whole number"},
+      {"[limits]\nmemory = 4G", "p.toml:2: not TOML"},
+      {"[llm.antropic]", "did you mean anthropic?"},
+      {"[llm.anthropic]\nupstream = 'http://example.com'", "unencrypted"},
+      {"[llm.anthropic]\nsecret = { env = 'A', file = 'b' }", "a secret is one of"},
+      {"[[mount]]\nsource = 'a'\ntarget = '/data/../etc'", "needs /etc for itself"},
+      {"[workspace]\nin_place = 'yes'", "true or false"},
+      {"version = 2", "reads version 1"},
+      {"a = " + std::string(100'000, '['), "not TOML"},
+  };
+  for (const auto& [text, message] : cases) EXPECT_THAT(ErrorOf([&] { Parse(text); }), HasSubstr(message));
+}
+
+TEST(PolicyFile, DeepKeysDoNotOverflowTheStack) {
+  std::string key;
+  for (int i = 0; i < 300'000; ++i) key += "a.";
+  EXPECT_THAT(ErrorOf([&] { Parse(key + "a = 1"); }), HasSubstr("at most 2000 dots"));
+}
+
+TEST(PolicyFile, AKeyPastedInByMistakeIsNotShown) {
+  for (const char* secret : {"'sk-ant-12345'", "{ env = 'sk-ant-12345' }"}) {
+    const std::string error = ErrorOf([&] { Parse(std::string("[llm.anthropic]\nsecret = ") + secret); });
+    EXPECT_THAT(error, testing::AllOf(HasSubstr("p.toml:2"), testing::Not(HasSubstr("12345"))));
+  }
+}
+
+TEST(PolicyFlags, ReplaceValuesAndAddToLists) {
+  const std::string file = testing::TempDir() + "flags.toml";
+  WriteFile(file, kSample);
+  const Policy policy =
+      EffectivePolicy({file, {{"memory", {"1G"}}, {"mount", {"/srv:/more:ro"}}, {"agent", {"Claude"}}}});
+  fs::remove(file);
+  EXPECT_EQ(policy.limits.memory, kGiB);
+  EXPECT_EQ(policy.limits.timeout_ms, 90'000);
+  EXPECT_EQ(policy.mounts.size(), 2);
+  EXPECT_EQ(policy.llm.at("anthropic").upstream, "https://proxy.example.com/llm");
+}
+
+TEST(PolicyFlags, NothingIsOpenByDefault) {
+  const Policy policy = EffectivePolicy({});
+  EXPECT_TRUE(policy.llm.empty() && policy.mounts.empty() && policy.env.empty() &&
+              policy.workspace.path.empty());
+}
+
+}  // namespace
+}  // namespace cordon::cli
