@@ -16,7 +16,7 @@ add_link_options(-pie LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
 
 set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json url)
+find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
 find_package(fmt REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(tomlplusplus REQUIRED)

@@ -13,10 +13,7 @@
 namespace cordon::cli {
 namespace {
 
-bool IsVariableName(std::string_view name) {
-  const auto allowed = [](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c == '.'; };
-  return !name.empty() && std::ranges::all_of(name, allowed);
-}
+bool IsVariableName(std::string_view name) { return !name.empty() && IsMadeOf(name, "._"); }
 
 class PolicyReader {
  public:

@@ -4,6 +4,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "cli/daemons.h"
@@ -51,11 +52,10 @@ class Attachment : Immovable {
 // Makes the command behave as the shell's own foreground job would.
 class Foreground : Immovable {
  public:
-  Foreground(Attachment& run, Envelope ready, const RunPlan& plan, const std::vector<int>& piped)
-      : run_(&run), streams_(piped) {
+  Foreground(Attachment& run, Envelope ready, const RunPlan& plan) : run_(&run) {
     if (!ready.fds.empty()) terminal_.emplace(std::move(ready.fds.front()));
     StartCommand start = plan.Start(std::get<SandboxReady>(ready.message), terminal_.has_value());
-    start.piped_streams = piped;
+    start.streams = streams_.layout();
     run.launcher().TrySend(start, Borrow(streams_.TakeSandboxEnds()));
   }
 
@@ -123,13 +123,18 @@ int RunCommand(const Instance& instance, const RunOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);
   const RunPlan plan(EffectivePolicy(options.policy), options.command);
 
-  std::vector<int> piped = {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO};
-  const bool terminal = std::erase_if(piped, isatty) > 0;
+  if (const fs::path workspace = plan.policy().workspace.path;
+      !workspace.empty() && fs::is_regular_file(workspace / ".git")) {
+    Say("the workspace is a linked worktree or a submodule, whose repository is outside it, so git will not "
+        "work inside");
+  }
+
+  const bool terminal = std::ranges::any_of(std::array{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, isatty);
   Attachment run(instance, plan, options.name, terminal);
   Envelope first = run.Receive();
   RunEnded ended;
   if (first.As<SandboxReady>()) {
-    Foreground command(run, std::move(first), plan, piped);
+    Foreground command(run, std::move(first), plan);
     ended = command.AwaitEnd();
     if (!command.Finish()) ended.status = kCordonFailed;
   } else {

@@ -4,13 +4,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
-
 #include "cli/output.h"
 #include "common/error.h"
 #include "common/files.h"
-#include "common/units.h"
+#include "common/messages.h"
 
 namespace cordon::cli {
 namespace {
@@ -107,16 +104,20 @@ bool Pump(int from, int to) {
   return true;
 }
 
-PipedStreams::PipedStreams(const std::vector<int>& streams) {
-  for (const int stream : streams) {
-    // After 2>&1 they share a pipe, which keeps their order.
-    if (stream == STDERR_FILENO && std::ranges::count(streams, STDOUT_FILENO) > 0 && IsSameFile(1, 2)) {
-      sandbox_ends_.push_back(Duplicate(*sandbox_ends_.back()));
+PipedStreams::PipedStreams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (isatty(stream) != 0) {
+      layout_[stream] = StartCommand::kTerminal;
       continue;
     }
+    if (stream == STDERR_FILENO && IsSameFile(STDOUT_FILENO, STDERR_FILENO)) {
+      layout_[stream] = layout_[STDOUT_FILENO];  // Sharing a pipe keeps their order.
+      continue;
+    }
+    layout_[stream] = static_cast<int>(sandbox_ends_.size());
     Pipe pipe = MakePipe();
     Check(fchmod(*pipe.read, 0666),
-          "open up a pipe");  // Or the agent, who does not own it, has no /dev/stdout.
+          "open up a pipe");  // Or the agent, who does not own it, has no /dev/stdin.
     if (stream == STDIN_FILENO) {
       sandbox_ends_.push_back(Duplicate(*pipe.read));
       pumps_.emplace_back(

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <thread>
 #include <vector>
@@ -17,10 +18,11 @@ bool Pump(int from, int to);
 // sandbox never holds the caller's own descriptors: gVisor would change their flags and ignore their offsets.
 class PipedStreams : Immovable {
  public:
-  explicit PipedStreams(const std::vector<int>& streams);
+  PipedStreams();
   ~PipedStreams() { Finish(); }
 
-  // One for each stream, in order. Output ends only when every copy of these is closed.
+  const std::array<int, 3>& layout() const { return layout_; }
+  // Output ends only when every copy of these is closed.
   std::vector<Fd> TakeSandboxEnds() { return std::move(sandbox_ends_); }
   // Passes on the rest of the output, and gives back the input that the command did not read. Returns whether
   // all output that had a reader reached it.
@@ -29,6 +31,7 @@ class PipedStreams : Immovable {
  private:
   std::atomic<bool> complete_ = true;
   Pipe stop_ = MakePipe();
+  std::array<int, 3> layout_{};  // As StartCommand has it.
   std::vector<Fd> sandbox_ends_;
   std::vector<std::jthread> pumps_;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <string>
@@ -78,16 +79,17 @@ struct SandboxReady {
 };
 CORDON_FIELDS(SandboxReady, id, gateway_url)
 
-// The launcher passes this on to the init. Carries one pipe for each standard stream that is not the
-// terminal.
+// The launcher passes this on to the init. Carries the pipes.
 struct StartCommand {
+  static constexpr int kTerminal = -1;
+
   std::vector<std::string> argv;
   std::map<std::string, std::string> env;
-  std::map<std::string, std::string> home_files;  // Path below the home folder, and content.
-  std::map<std::string, std::string> home_links;  // Path below the home folder, and target.
-  std::vector<int> piped_streams;
+  std::map<std::string, std::string> home_files;                // Path below the home folder, and content.
+  std::map<std::string, std::string> home_links;                // Path below the home folder, and target.
+  std::array<int, 3> streams{kTerminal, kTerminal, kTerminal};  // Which pipe is stdin, stdout and stderr.
 };
-CORDON_FIELDS(StartCommand, argv, env, home_files, home_links, piped_streams)
+CORDON_FIELDS(StartCommand, argv, env, home_files, home_links, streams)
 
 struct SignalCommand {
   int signal = 0;

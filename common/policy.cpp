@@ -1,10 +1,9 @@
 #include "common/policy.h"
 
-#include <algorithm>
-
 #include "common/error.h"
 #include "common/files.h"
 #include "common/guest.h"
+#include "common/text.h"
 #include "common/url.h"
 
 namespace cordon {
@@ -77,10 +76,7 @@ void Validate(const Policy& policy) {
 }
 
 void ValidateRunName(std::string_view name) {
-  const auto allowed = [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '.' || c == '_' || c == '-';
-  };
-  if (name.size() > 64 || name.starts_with('-') || name == "last" || !std::ranges::all_of(name, allowed)) {
+  if (name.size() > 64 || name.starts_with('-') || name == "last" || !IsMadeOf(name, "._-")) {
     Fail(
         "\"{}\" cannot name a run; use up to 64 letters, digits, dots, dashes and underscores, and not "
         "\"last\"",

@@ -37,13 +37,18 @@ std::string Printable(std::string_view text) {
 }
 
 std::string ShellWords(const std::vector<std::string>& words) {
-  const auto is_plain = [](unsigned char c) { return std::isalnum(c) != 0 || std::strchr("%+,-./:=@_", c); };
   std::vector<std::string> quoted;
   for (const auto& word : words) {
-    const bool plain = !word.empty() && std::ranges::all_of(word, is_plain);
+    const bool plain = !word.empty() && IsMadeOf(word, "%+,-./:=@_");
     quoted.push_back(plain ? word : fmt::format("'{}'", fmt::join(Split(word, '\''), "'\\''")));
   }
   return Join(quoted, " ");
+}
+
+bool IsMadeOf(std::string_view text, std::string_view punctuation) {
+  return std::ranges::all_of(text, [&](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || punctuation.contains(c);
+  });
 }
 
 std::string Lowercase(std::string_view text) {

@@ -13,6 +13,8 @@ std::string Printable(std::string_view text);
 // Joins words, quoting them as a shell would need.
 std::string ShellWords(const std::vector<std::string>& words);
 
+// Whether it holds nothing but ASCII letters, digits and `punctuation`.
+bool IsMadeOf(std::string_view text, std::string_view punctuation);
 std::string Lowercase(std::string_view text);
 bool EqualsIgnoringCase(std::string_view left, std::string_view right);
 std::string_view Trim(std::string_view text);

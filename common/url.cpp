@@ -2,13 +2,32 @@
 
 #include <arpa/inet.h>
 
-#include <boost/url/parse.hpp>
-#include <boost/url/url_view.hpp>
+#include <charconv>
 
 #include "common/error.h"
 #include "common/text.h"
 
 namespace cordon {
+
+// Not with Boost.URL, which in 1.81 takes 127.0.0.1.example.com for 127.0.0.1.
+std::optional<Origin> Origin::Parse(std::string_view authority, bool tls) {
+  const bool bracketed = authority.starts_with('[') && authority.contains(']');
+  const size_t host_end =
+      bracketed ? authority.find(']') + 1 : std::min(authority.find(':'), authority.size());
+  Origin origin{tls, Lowercase(bracketed ? authority.substr(1, host_end - 2) : authority.substr(0, host_end)),
+                static_cast<uint16_t>(tls ? 443 : 80)};
+
+  in6_addr address{};
+  if (bracketed ? inet_pton(AF_INET6, origin.host.c_str(), &address) != 1 : !IsMadeOf(origin.host, "._-")) {
+    return std::nullopt;
+  }
+  if (const std::string_view port = authority.substr(host_end); !port.empty()) {
+    const auto [end, error] = std::from_chars(port.begin() + 1, port.end(), origin.port);
+    if (port[0] != ':' || error != std::errc{} || end != port.end()) return std::nullopt;
+  }
+  if (origin.host.empty() || origin.host.size() > 254 || origin.port == 0) return std::nullopt;
+  return origin;
+}
 
 std::string Origin::Authority() const {
   std::string name = host.contains(':') ? fmt::format("[{}]", host) : host;
@@ -22,26 +41,23 @@ bool Origin::IsLoopback() const {
 }
 
 Url Url::Parse(std::string_view text) {
-  const std::string whole = fmt::format("{}{}", text.contains("://") ? "" : "https://", Trim(text));
-  const auto parsed = boost::urls::parse_uri(whole);
+  std::string_view rest = Trim(text);
+  const size_t scheme_end = rest.find("://");
+  const std::string scheme =
+      scheme_end == std::string_view::npos ? "https" : Lowercase(rest.substr(0, scheme_end));
+  if (scheme_end != std::string_view::npos) rest.remove_prefix(scheme_end + 3);
+  const std::string_view authority = rest.substr(0, rest.find('/'));
   // Not quoted in the error, as it would show the password.
-  if (parsed ? parsed->has_userinfo() : text.contains('@')) {
+  if (authority.contains('@'))
     Fail("a URL cannot hold a user name or password; give the credential as a `secret`");
-  }
-  const std::string scheme = parsed ? Lowercase(parsed->scheme()) : "";
-  if ((scheme != "https" && scheme != "http") || parsed->encoded_host().empty() ||
-      std::string_view(parsed->encoded_host()).contains('%') ||
-      (parsed->has_port() && parsed->port_number() == 0)) {
-    Fail("\"{}\" is not an HTTP URL; write one like https://api.example.com", text);
-  }
-  if (parsed->has_query() || parsed->has_fragment()) Fail("\"{}\" must end before its ? or #", text);
 
-  Url url{{.tls = scheme == "https", .host = Lowercase(parsed->host_address())},
-          std::string(parsed->encoded_path())};
-  const uint16_t usual_port = url.origin.tls ? 443 : 80;
-  url.origin.port = parsed->has_port() ? parsed->port_number() : usual_port;
-  while (url.path.ends_with('/')) url.path.pop_back();
-  return url;
+  const auto origin = Origin::Parse(authority, scheme == "https");
+  std::string_view path = rest.substr(authority.size());
+  if (!origin || (scheme != "https" && scheme != "http") || !IsMadeOf(path, "/%!$&'()*+,;=:@~._-")) {
+    Fail("\"{}\" is not a base URL; write one like https://api.example.com/v1, with no ? or #", text);
+  }
+  while (path.ends_with('/')) path.remove_suffix(1);
+  return {*origin, std::string(path)};
 }
 
 std::string Url::ToString() const {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -12,7 +13,8 @@ struct Origin {
   std::string host;  // Lowercase; an IPv6 address has no brackets.
   uint16_t port = 443;
 
-  // As a Host header has it.
+  // From and to "host[:port]", as a Host header has it.
+  static std::optional<Origin> Parse(std::string_view authority, bool tls);
   std::string Authority() const;
   bool IsLoopback() const;
   bool operator==(const Origin&) const = default;

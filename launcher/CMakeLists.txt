@@ -9,5 +9,5 @@ target_link_libraries(cordon-launcher launcher)
 # Static, so that it runs on any root file system. Debian has no static fmt, hence its own build of these few files.
 set(init_common channel.cpp fd.cpp files.cpp process.cpp seccomp.cpp text.cpp)
 list(TRANSFORM init_common PREPEND ${PROJECT_SOURCE_DIR}/common/)
-add_executable(cordon-init init/main.cpp init/command.cpp ${init_common})
+add_executable(cordon-init init/main.cpp init/command.cpp init/output_relay.cpp ${init_common})
 target_link_libraries(cordon-init wire fmt::fmt-header-only seccomp -static-pie)

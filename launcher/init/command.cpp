@@ -2,6 +2,9 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <csignal>
+
 #include "common/error.h"
 #include "common/files.h"
 #include "common/guest.h"
@@ -25,7 +28,10 @@ void FurnishHome(const StartCommand& command) {
 [[noreturn]] void Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
   setpgid(0, 0);
   if (isatty(STDIN_FILENO) != 0) tcsetpgrp(STDIN_FILENO, getpid());
-  for (size_t i = 0; i < pipes.size(); ++i) dup2(*pipes[i], command.piped_streams[i]);
+  for (int stream = 0; const int pipe : command.streams) {
+    if (pipe != StartCommand::kTerminal) dup2(*pipes.at(pipe), stream);
+    ++stream;
+  }
   ResetSignals();
   clearenv();
   for (const auto& [name, value] : command.env) setenv(name.c_str(), value.c_str(), 1);
@@ -42,14 +48,31 @@ void FurnishHome(const StartCommand& command) {
 
 }  // namespace
 
-pid_t Start(const StartCommand& command, const std::vector<Fd>& pipes) {
-  if (command.argv.empty() || pipes.size() != command.piped_streams.size()) Fail("the command is malformed");
-  FurnishHome(command);
+Command::Command(const StartCommand& start, std::vector<Fd> pipes) {
+  if (start.argv.empty()) Fail("there is no command");
+  FurnishHome(start);
   Check(chdir(guest::kWork), "enter the workspace");
-  const pid_t pid = Check(fork(), "fork");
-  if (pid == 0) Execute(command, pipes);
-  setpgid(pid, pid);  // Here too, so that the group exists before a signal is sent to it.
-  return pid;
+  for (int index = 0; std::cmp_less(index, pipes.size()); ++index) {
+    if (index == start.streams[STDIN_FILENO]) continue;
+    Pipe own = MakePipe();
+    relays_.emplace_back(std::move(own.read), std::exchange(pipes[index], std::move(own.write)));
+  }
+  pid_ = Check(fork(), "fork");
+  if (pid_ == 0) Execute(start, pipes);
+  setpgid(pid_, pid_);  // Here too, so that the group exists before a signal is sent to it.
+}
+
+void Command::Signal(const SignalCommand& signal) const {
+  if (!status_) kill(signal.whole_group ? -pid_ : pid_, signal.signal);
+}
+
+void Command::NoteExit(int status) {
+  status_ = status;
+  for (OutputRelay& relay : relays_) relay.WindDown();
+}
+
+std::optional<int> Command::FinalStatus() const {
+  return std::ranges::all_of(relays_, &OutputRelay::IsDone) ? status_ : std::nullopt;
 }
 
 }  // namespace cordon::init

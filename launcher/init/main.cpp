@@ -52,40 +52,64 @@ Message Probe(const ProbeGateway& gateway) {
   return Ok{};
 }
 
-void Reap(int children, pid_t command, Channel& launcher) {
-  signalfd_siginfo signal{};
-  Check(read(children, &signal, sizeof signal), "read a signal");
-  int status = 0;
-  for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
-    if (pid != command) continue;
-    launcher.Send(WIFSTOPPED(status) ? Message(CommandSuspended{}) : CommandExited{ShellStatus(status)});
-  }
-}
+class Init {
+ public:
+  explicit Init(Channel& launcher) : launcher_(&launcher) {}
 
-void Serve(Channel& launcher) {
-  Harden();
-  const Fd children = CatchSignals({SIGCHLD});
-  pid_t command = 0;
-  while (true) {
-    if (AwaitReadable(std::array{launcher.fd(), *children}) == *children) {
-      Reap(*children, command, launcher);
-      continue;
-    }
-    auto envelope = launcher.Receive();
-    if (!envelope) return;
-    if (const auto* gateway = envelope->As<ProbeGateway>()) {
-      launcher.Send(Probe(*gateway));
-    } else if (const auto* start = envelope->As<StartCommand>()) {
-      command = Start(*start, envelope->fds);
-    } else if (const auto* signal = envelope->As<SignalCommand>()) {
-      if (command == 0) {
-        launcher.Send(CommandExited{128 + signal->signal});
-      } else {
-        kill(signal->whole_group ? -command : command, signal->signal);
+  // Returns when the launcher has gone.
+  void Serve() {
+    while (true) {
+      std::vector<pollfd> fds = {{launcher_->fd(), POLLIN, 0}, {*children_, POLLIN, 0}};
+      const std::span<OutputRelay> relays = command_ ? command_->relays() : std::span<OutputRelay>();
+      for (const OutputRelay& relay : relays) fds.push_back(relay.Awaited());
+      TEMP_FAILURE_RETRY(poll(fds.data(), fds.size(), -1));
+
+      for (size_t i = 0; i < relays.size(); ++i) {
+        if (fds[2 + i].revents != 0) relays[i].Step();
+      }
+      if (fds[1].revents != 0) Reap();
+      if (fds[0].revents != 0 && !Obey()) return;
+      if (const auto status = command_ ? command_->FinalStatus() : std::nullopt) {
+        launcher_->Send(CommandExited{*status});
+        command_.reset();
       }
     }
   }
-}
+
+ private:
+  bool Obey() {
+    auto envelope = launcher_->Receive();
+    if (!envelope) return false;
+    if (const auto* gateway = envelope->As<ProbeGateway>()) {
+      launcher_->Send(Probe(*gateway));
+    } else if (const auto* start = envelope->As<StartCommand>()) {
+      command_.emplace(*start, std::move(envelope->fds));
+    } else if (const auto* signal = envelope->As<SignalCommand>(); signal && command_) {
+      command_->Signal(*signal);
+    } else if (signal) {
+      launcher_->Send(CommandExited{128 + signal->signal});
+    }
+    return true;
+  }
+
+  void Reap() {
+    signalfd_siginfo signal{};
+    Check(read(*children_, &signal, sizeof signal), "read a signal");
+    int status = 0;
+    for (pid_t pid = 0; (pid = waitpid(-1, &status, WNOHANG | WUNTRACED)) > 0;) {
+      if (!command_ || pid != command_->pid()) continue;
+      if (WIFSTOPPED(status)) {
+        launcher_->Send(CommandSuspended{});
+      } else {
+        command_->NoteExit(ShellStatus(status));
+      }
+    }
+  }
+
+  Channel* launcher_;
+  Fd children_ = CatchSignals({SIGCHLD});
+  std::optional<Command> command_;
+};
 
 }  // namespace
 }  // namespace cordon::init
@@ -93,7 +117,8 @@ void Serve(Channel& launcher) {
 int main() {
   cordon::Channel launcher(cordon::Fd(cordon::guest::kChannelFd), "the launcher");
   try {
-    cordon::init::Serve(launcher);
+    cordon::init::Harden();
+    cordon::init::Init(launcher).Serve();
   } catch (const std::exception& error) {
     launcher.TrySend(cordon::Failure{error.what()});
   }

@@ -136,7 +136,7 @@ except BlockingIOError:
     assert 55 < int(result.stdout) < 64
 
 
-def test_the_default_process_limit_is_met_without_killing_the_sandbox(cordon):
+def test_the_process_limit_is_met_before_the_sandbox_runs_out_of_host_tasks(cordon):
     result = cordon.sh("for i in $(seq 600); do sleep 60 & done")
     assert (result.returncode, "Cannot fork" in result.stderr, "cordon" in result.stderr) == (2, True, False)
 

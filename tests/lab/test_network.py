@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from harness import TOP, call, eventually, read_line
+from llm import MESSAGE, curl
 
 HOST_PORT = 7000
 LISTEN = f"""
@@ -186,6 +187,20 @@ def test_raw_frames_are_dropped_by_nftables_alone(cordon):
 def test_a_refused_connection_or_name_fails_at_once(cordon):
     result = cordon.sh("curl -m 20 203.0.113.10:443; echo $?; curl -m 20 api.anthropic.com; echo $?")
     assert result.stdout.split() == ["7", "6"]  # Refused and unresolved; a hang would be 28.
+
+
+def test_the_next_run_on_a_subnet_gets_nothing_of_the_last(cordon):
+    last = cordon.live("--llm", "anthropic")
+    last.send(
+        curl(body=MESSAGE | {"stream": True}, text="x" * 30_000, repeat=2000)
+        + " | (sleep 1; echo stalled; sleep 99)"
+    )
+    read_line(last.process.stdout)
+    cordon("kill", last.id, check=True)
+    following = cordon.live()
+    assert following.address == last.address
+    following.sh("sleep 3")
+    assert following.end() == ""  # It would have answered a stray segment with a reset, which is dropped.
 
 
 def test_inspect_shows_the_filter_the_rules_and_the_counters(cordon):

@@ -1,5 +1,7 @@
 #include <sched.h>
 
+#include <cstring>
+
 #include <bpf/bpf.h>
 
 #include "netplane/fence.h"
