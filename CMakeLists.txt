@@ -7,11 +7,17 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
+# Most of the time to compile or lint a file goes on its headers, so files are taken a few at a time.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+
+set(optimised $<NOT:$<CONFIG:Debug>>)
 add_compile_options(
-  -O2 -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers -Werror
+  $<${optimised}:-O2> -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers -Werror
+  -Wno-subobject-linkage  # Raised for every local type in a file that a unity build includes.
   -Wno-restrict  # GCC 12 misreads std::string's operator+ (GCC bug 105329).
   -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections)
-add_compile_definitions(_FORTIFY_SOURCE=3 _GLIBCXX_ASSERTIONS)
+add_compile_definitions($<${optimised}:_FORTIFY_SOURCE=3> _GLIBCXX_ASSERTIONS)
 add_link_options(-pie LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
 

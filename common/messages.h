@@ -36,9 +36,10 @@ CORDON_FIELDS(Subnet, first)
 // Carries the network namespace and the gateway's listener. Lasts as long as the connection.
 struct LeaseGranted {
   Subnet subnet;
+  unsigned link_index = 0;
   uint16_t http_port = 0;
 };
-CORDON_FIELDS(LeaseGranted, subnet, http_port)
+CORDON_FIELDS(LeaseGranted, subnet, link_index, http_port)
 
 // Answered with Drops, once the link is gone.
 struct LeaseRelease {};
@@ -170,8 +171,9 @@ CORDON_FIELDS(CommandExited, status)
 // open.
 struct GatewaySetup {
   Policy policy;
+  LeaseGranted lease;
 };
-CORDON_FIELDS(GatewaySetup, policy)
+CORDON_FIELDS(GatewaySetup, policy, lease)
 
 struct Credential {
   std::string token;   // What the agent holds.

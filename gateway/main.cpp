@@ -37,7 +37,7 @@ void Serve(Channel& launcher) {
     router.Add(provider, std::make_unique<LlmDoor>(policy, secrets.llm.at(provider), dialer, journal));
   }
 
-  Acceptor acceptor;
+  Acceptor acceptor(setup.lease.link_index);
   const auto serve = [&](Stream stream) {
     return ServeHttp(std::move(stream), [&](Exchange& exchange) { return router.Serve(exchange); });
   };

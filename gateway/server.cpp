@@ -37,7 +37,10 @@ Task<> Acceptor::Run(Fd listener, Handler handler) {
   while (true) {
     co_await arrivals.AwaitReadable();
     Fd socket(accept4(arrivals.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!socket) continue;
+    // Tied to the run's link, or what is still queued when we die would go to the next run that gets this
+    // subnet.
+    if (!socket || setsockopt(*socket, SOL_SOCKET, SO_BINDTOIFINDEX, &link_index_, sizeof link_index_) < 0)
+      continue;
     SendAtOnce(*socket);
     Stream stream(executor, std::move(socket), limits::kIdle);
     if (open_ == limits::kConnections) {

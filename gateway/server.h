@@ -13,11 +13,14 @@ class Acceptor : Immovable {
  public:
   using Handler = std::function<Task<>(Stream)>;
 
+  explicit Acceptor(unsigned link_index) : link_index_(link_index) {}
+
   Task<> Run(Fd listener, Handler handler);
 
  private:
   Task<> Hold(Task<> connection);
 
+  unsigned link_index_;
   size_t open_ = 0;
 };
 

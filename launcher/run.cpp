@@ -70,7 +70,8 @@ class Run : Immovable {
         scratch_(context, limits().disk, ids_),
         sandbox_(context, Parts(caller, offered)) {
     registration_.SetAddress(FormatIpv4(network_.lease.subnet.Sandbox()));
-    gateway_.channel().Send(GatewaySetup{request.policy}, {*network_.fds.at(1), *offered.secrets});
+    gateway_.channel().Send(GatewaySetup{request.policy, network_.lease},
+                            {*network_.fds.at(1), *offered.secrets});
   }
 
   // Returns when the sandbox and the gateway are dead.

@@ -10,11 +10,8 @@ namespace {
 constexpr const char* kSandboxLink = "eth0";
 
 // On a port that the kernel picks, since a host service on 0.0.0.0 could be using any fixed one.
-Fd ListenOn(unsigned link, Ipv4 address, uint16_t& port) {
+Fd ListenOn(Ipv4 address, uint16_t& port) {
   Fd listener(Check(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0), "make the gateway's socket"));
-  // Or the kernel would go on sending what a dead gateway had queued, to the next run that gets this subnet.
-  Check(setsockopt(*listener, SOL_SOCKET, SO_BINDTOIFINDEX, &link, sizeof link),
-        "tie a socket to the run's link");
   sockaddr_in local{.sin_family = AF_INET, .sin_addr = {htonl(address)}};
   socklen_t size = sizeof local;
   Check(bind(*listener, reinterpret_cast<sockaddr*>(&local), size), "bind {}", FormatIpv4(address));
@@ -47,7 +44,7 @@ void Lease::Wire(Links& inside) {
   const unsigned link = wiring_.link_index = host_->links.IndexOf(wiring_.link);
   host_->links.SkipIpv6Address(link);
   host_->links.AddAddress(link, wiring_.subnet.Gateway());
-  listener_ = ListenOn(link, wiring_.subnet.Gateway(), wiring_.http_port);
+  listener_ = ListenOn(wiring_.subnet.Gateway(), wiring_.http_port);
 
   // Both filters are in place before the link can carry a frame.
   host_->fence.Attach(link);

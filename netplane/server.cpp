@@ -69,7 +69,8 @@ class Server {
     }
     client.lease = std::make_unique<Lease>(host_, request.run, pool_, free.front());
     const Wiring& wiring = client.lease->wiring();
-    client.channel.Send(LeaseGranted{wiring.subnet, wiring.http_port}, client.lease->Descriptors());
+    client.channel.Send(LeaseGranted{wiring.subnet, wiring.link_index, wiring.http_port},
+                        client.lease->Descriptors());
   }
 
   static void Handle(Client& client, const LeaseRelease& /*request*/) {
