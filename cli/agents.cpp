@@ -19,10 +19,11 @@ void FillForClaude(Policy& policy) {
 
 void FurnishForClaude(StartCommand& command) {
   // It knows an approved key by the last 20 characters.
-  const std::string& token = command.env.at("ANTHROPIC_API_KEY");
+  const std::string token = command.env.contains("ANTHROPIC_API_KEY") ? command.env["ANTHROPIC_API_KEY"] : "";
   command.home_files[".claude.json"] = boost::json::serialize(object{
       {"hasCompletedOnboarding", true},
-      {"customApiKeyResponses", object{{"approved", array{token.substr(token.size() - 20)}}}},
+      {"customApiKeyResponses",
+       object{{"approved", array{token.substr(std::max<size_t>(token.size(), 20) - 20)}}}},
       {"projects", object{{guest::kWork, object{{"hasTrustDialogAccepted", true}}}}},
   });
   command.home_files[".claude/settings.json"] = boost::json::serialize(object{
@@ -33,11 +34,34 @@ void FurnishForClaude(StartCommand& command) {
   });
 }
 
+void FillForCodex(Policy& policy) { policy.llm.try_emplace("openai"); }
+
+// It ignores OPENAI_BASE_URL. A provider of its own also needs no login, and tries no WebSocket.
+void FurnishForCodex(StartCommand& command) {
+  command.home_files[".codex/config.toml"] = fmt::format(R"(model_provider = "cordon"
+# The sandbox is the boundary. Codex's own cannot start inside it.
+sandbox_mode = "danger-full-access"
+approval_policy = "never"
+check_for_update_on_startup = false
+web_search = "disabled"
+features.plugins = false
+analytics.enabled = false
+projects."{}".trust_level = "trusted"
+
+[model_providers.cordon]
+name = "Cordon"
+base_url = "{}"
+env_key = "OPENAI_API_KEY"
+)",
+                                                         guest::kWork, command.env.at("OPENAI_BASE_URL"));
+}
+
 }  // namespace
 
 const Agent& FindAgent(std::string_view name) {
   static const std::vector<Agent> kAgents = {
       {"claude", "npm install -g @anthropic-ai/claude-code", FillForClaude, FurnishForClaude},
+      {"codex", "npm install -g @openai/codex", FillForCodex, FurnishForCodex},
   };
   return FindNamed(kAgents, name, "agent");
 }

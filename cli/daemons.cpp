@@ -50,7 +50,7 @@ void Stop(const Instance& instance, std::string_view name) {
 }
 
 std::string HowToJoin() {
-  const std::string join = fmt::format("sudo usermod -aG {} $USER, and log in again", kGroup);
+  std::string join = fmt::format("sudo usermod -aG {} $USER, and log in again", kGroup);
   if (getgrnam(kGroup)) return join;
   return fmt::format("sudo groupadd --system {} && sudo cordon down && sudo cordon up && {}", kGroup, join);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/error.h"
+#include "common/llm/provider.h"
 #include "common/text.h"
 #include "common/toml_reader.h"
 
@@ -14,6 +15,10 @@ const auto& FindNamed(const auto& items, std::string_view name, std::string_view
     names.emplace_back(item.name);
   }
   Fail("there is no {} \"{}\"; {}", kind, name, SuggestChoice(name, names));
+}
+
+inline const llm::Provider& FindProvider(std::string_view name) {
+  return FindNamed(llm::Providers(), name, "provider");
 }
 
 }  // namespace cordon::cli

@@ -70,6 +70,8 @@ class CommandLine {
     });
     run.allow_extras();
     run.add_option("--name", run_.name, "A name to know the run by")->type_name("NAME");
+    run.add_option("--report", run_.report, "Write how the run ended, and what it spent, as JSON")
+        ->type_name("FILE");
     AddPolicyOptions(run, run_.policy);
   }
 

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "cli/agents.h"
+#include "cli/git_config.h"
+#include "cli/lookup.h"
 #include "cli/output.h"
-#include "cli/providers.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "common/toml_reader.h"
@@ -20,24 +21,28 @@ class PolicyReader {
   explicit PolicyReader(fs::path folder) : folder_(std::move(folder)) {}
 
   Policy Read(std::string_view document, std::string_view source) {
-    ReadToml(
-        document, source,
-        {
-            VersionKey(1),
-            {"agent", [&](const Setting& name) { policy_.agent = FindAgent(name.Text()).name; }},
-            {"limits", [&](const Setting& table) { ReadLimits(table); }},
-            {"workspace", [&](const Setting& table) { ReadWorkspace(table); }},
-            {"mount",
-             [&](const Setting& list) { list.ForEachItem([&](const Setting& one) { ReadMount(one); }); }},
-            {"env", [&](const Setting& table) { ReadEnv(table); }},
-            {"llm", [&](const Setting& table) { ReadProviders(table); }},
-        });
+    ReadToml(document, source,
+             {
+                 VersionKey(1),
+                 {"agent", [&](const Setting& name) { policy_.agent = FindAgent(name.Text()).name; }},
+                 {"limits", [&](const Setting& table) { ReadLimits(table); }},
+                 {"workspace", [&](const Setting& table) { ReadWorkspace(table); }},
+                 TablesKey("mount", &PolicyReader::ReadMount),
+                 {"env", [&](const Setting& table) { ReadEnv(table); }},
+                 {"llm", [&](const Setting& table) { ReadProviders(table); }},
+                 PathKey("prices", policy_.prices),
+                 TablesKey("git", &PolicyReader::ReadGit),
+             });
     return std::move(policy_);
   }
 
  private:
   Key PathKey(std::string_view name, std::string& path) const {
     return {name, [this, &path](const Setting& value) { path = HostPath(value.Text(), folder_); }};
+  }
+
+  Key TablesKey(std::string_view name, void (PolicyReader::*read)(const Setting&)) {
+    return {name, [this, read](const Setting& list) { list.ForEachItem(std::bind_front(read, this)); }};
   }
 
   void ReadLimits(const Setting& table) {
@@ -84,14 +89,46 @@ class PolicyReader {
 
   void ReadProviders(const Setting& table) {
     table.ForEachEntry([&](const std::string& name, const Setting& provider) {
-      const auto [entry, is_new] = policy_.llm.try_emplace(FindProvider(name).name);
+      const auto [entry, is_new] = policy_.llm.try_emplace(std::string(FindProvider(name).name));
       if (!is_new) Fail("{} is given twice", entry->first);
       LlmPolicy& llm = entry->second;
       provider.Read({
           {"upstream", [&](const Setting& url) { SetUpstream(llm, url.Text()); }},
           SecretKey(llm.secret),
+          {"models", [&](const Setting& list) { ReadModels(list, llm); }},
+          {"features",
+           [&](const Setting& list) {
+             for (const auto& feature : list.Texts()) AddFeature(llm, feature);
+           }},
+          {"max_usd", [&](const Setting& dollars) { llm.max_usd = ParseDollars(dollars.Text()); }},
+          CountKey("max_total_tokens", llm.max_total_tokens),
+          CountKey("max_requests", llm.max_requests),
+          CountKey("requests_per_minute", llm.requests_per_minute),
       });
+      Validate(llm);
     });
+  }
+
+  static void ReadModels(const Setting& list, LlmPolicy& llm) {
+    for (const auto& pattern : list.Texts()) AddModel(llm, pattern);
+    if (llm.models.empty())
+      Fail("an empty list could mean none or any; name the models, or leave the key out");
+  }
+
+  void ReadGit(const Setting& table) {
+    GitPolicy& git = policy_.git.emplace_back();
+    table.Read({
+        TextKey("url", git.given_url),
+        ListKey("push", git.push),
+        FlagKey("allow_force", git.allow_force),
+        FlagKey("allow_delete", git.allow_delete),
+        SecretKey(git.secret),
+        TextKey("username", git.username),
+        TextKey("github_app", git.github_app),
+    });
+    if (git.given_url.empty()) Fail("a repository needs a url");
+    git.url = HttpsRemote(git.given_url);
+    Validate(git);
   }
 
   fs::path folder_;
@@ -122,6 +159,8 @@ const std::vector<LimitKey>& LimitKeys() {
       {"disk", "SIZE", "Disk space (10GiB)", [](Limits& to, Text text) { to.disk = ParseSize(text); }},
       {"timeout", "TIME", "Time by the clock, such as 90s or 1h30m (4h)",
        [](Limits& to, Text text) { to.timeout_ms = ParseDuration(text); }},
+      {"budget", "USD", "Dollars that the run may spend on models (no limit)",
+       [](Limits& to, Text text) { to.budget = ParseDollars(text); }},
   };
   return kKeys;
 }
@@ -140,6 +179,21 @@ void AddMount(Policy& policy, std::string source, std::string_view target) {
 void SetVariable(Policy& policy, const std::string& name, std::string value) {
   if (!IsVariableName(name)) Fail("\"{}\" cannot name a variable; use letters, digits and underscores", name);
   policy.env[name] = std::move(value);
+}
+
+void AddModel(LlmPolicy& llm, std::string_view pattern) {
+  if (Trim(pattern).empty() || !IsMadeOf(Trim(pattern), "*._-:/@+[]")) {
+    Fail("\"{}\" can match no model; write one pattern for each item, with * as the only wildcard", pattern);
+  }
+  llm.models.emplace_back(Trim(pattern));
+}
+
+void AddFeature(LlmPolicy& llm, std::string_view name) {
+  std::string feature = Lowercase(Trim(name));
+  std::ranges::replace(feature, '-', '_');
+  if (!IsMadeOf(feature, "_."))
+    Fail("\"{}\" is no feature's name; write one for each item, such as web_search", name);
+  llm.features.push_back(std::move(feature));
 }
 
 void SetUpstream(LlmPolicy& llm, std::string_view url) {

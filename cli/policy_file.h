@@ -25,6 +25,8 @@ const std::vector<LimitKey>& LimitKeys();
 std::string HostPath(std::string_view text, const fs::path& base);
 void AddMount(Policy& policy, std::string source, std::string_view target);
 void SetVariable(Policy& policy, const std::string& name, std::string value);
+void AddModel(LlmPolicy& llm, std::string_view pattern);
+void AddFeature(LlmPolicy& llm, std::string_view name);
 void SetUpstream(LlmPolicy& llm, std::string_view url);
 
 }  // namespace cordon::cli

@@ -1,13 +1,16 @@
 #include "cli/policy_flags.h"
 
+#include <algorithm>
 #include <cstdlib>
 
 #include "cli/agents.h"
+#include "cli/git_config.h"
+#include "cli/lookup.h"
 #include "cli/output.h"
 #include "cli/policy_file.h"
-#include "cli/providers.h"
 #include "common/error.h"
 #include "common/toml_reader.h"
+#include "common/url.h"
 
 namespace cordon::cli {
 namespace {
@@ -35,22 +38,61 @@ void ApplyMount(Policy& policy, Text text) {
 
 void ApplyLlm(Policy& policy, Text text) {
   const auto [name, url] = Cut(text, text.find('='));
-  LlmPolicy& llm = policy.llm[FindProvider(name).name];
+  LlmPolicy& llm = policy.llm[std::string(FindProvider(name).name)];
   if (url) SetUpstream(llm, *url);
 }
 
+void ApplyAgent(Policy& policy, Text name) {
+  policy.agent = FindAgent(name).name;
+  FindAgent(name).fill_policy(policy);
+}
+
+void ApplyGit(Policy& policy, Text url) {
+  const GitPolicy git{HttpsRemote(url), std::string(Trim(url))};
+  const auto is_same = [&](const GitPolicy& listed) {
+    return RepositoryName(listed.url) == RepositoryName(git.url);
+  };
+  if (std::ranges::none_of(policy.git, is_same)) policy.git.push_back(git);
+}
+
+auto ForEachProvider(void (*apply)(LlmPolicy&, Text)) {
+  return [apply](Policy& policy, Text value) {
+    if (policy.llm.empty()) Fail("there is no provider for it to apply to; add --llm or --agent");
+    for (auto& [name, llm] : policy.llm) apply(llm, value);
+  };
+}
+
+auto ForEachRepository(void (*apply)(GitPolicy&, Text)) {
+  return [apply](Policy& policy, Text value) {
+    if (policy.git.empty()) Fail("there is no repository for it to apply to; add --git URL");
+    for (GitPolicy& git : policy.git) apply(git, value);
+  };
+}
+
+// In the order that they are applied.
 std::vector<PolicyFlag> AllFlags() {
   std::vector<PolicyFlag> flags = {
-      {"agent", "NAME", "Set up for an agent, with your own install of it: claude",
-       [](Policy& policy, Text name) { policy.agent = FindAgent(name).name; }},
+      {"agent", "NAME", "Set up for an agent, with your own install of it: claude or codex", ApplyAgent},
       {"workspace", "DIR", "The folder to work in, seen as /work (an empty one)",
        [](Policy& policy, Text dir) { policy.workspace.path = HostPath(dir, fs::current_path()); }},
       {"in-place", "", "Let the run change the workspace directly",
        [](Policy& policy, Text /*none*/) { policy.workspace.in_place = true; }},
       {"mount", "SRC:DST", "Show a host file or folder, read-only", ApplyMount},
       {"env", "K=V", "Set a variable; K alone copies yours", ApplyEnv},
-      {"llm", "PROVIDER[=URL]", "Open a provider's API, with a token in place of your key: anthropic",
-       ApplyLlm},
+      {"llm", "PROVIDER[=URL]",
+       "Open a provider's API, with a token in place of your key: anthropic or openai", ApplyLlm},
+      {"model", "GLOB", "Allow only such models (any)", ForEachProvider(AddModel)},
+      {"feature", "NAME", "Allow a hosted tool such as web_search, or url_sources or storage",
+       ForEachProvider(AddFeature)},
+      {"prices", "FILE", "Prices to use before the built-in ones",
+       [](Policy& policy, Text file) { policy.prices = HostPath(file, fs::current_path()); }},
+      {"git", "URL", "Let git fetch a repository", ApplyGit},
+      {"push", "GLOB", "Let git push such branches",
+       ForEachRepository([](GitPolicy& git, Text glob) { git.push.emplace_back(glob); })},
+      {"allow-force", "", "Let a push rewind a ref that the run did not create",
+       ForEachRepository([](GitPolicy& git, Text /*none*/) { git.allow_force = true; })},
+      {"allow-delete", "", "Let a push delete a ref that the run did not create",
+       ForEachRepository([](GitPolicy& git, Text /*none*/) { git.allow_delete = true; })},
   };
   for (const LimitKey& key : LimitKeys()) {
     flags.push_back({std::string(key.name), std::string(key.value_name), std::string(key.help),
@@ -59,11 +101,30 @@ std::vector<PolicyFlag> AllFlags() {
   return flags;
 }
 
-void FillProviderDefaults(const Provider& provider, LlmPolicy& llm) {
+std::string FirstSet(const std::vector<std::string_view>& variables) {
+  const auto set =
+      std::ranges::find_if(variables, [](Text name) { return !Environment(std::string(name)).empty(); });
+  return set == variables.end() ? "" : std::string(*set);
+}
+
+void FillDefaults(const llm::Provider& provider, LlmPolicy& llm) {
   // A key from the environment is meant for the server that the environment names.
-  const std::string configured = llm.secret ? "" : Environment(provider.url_variable);
+  const std::string configured = llm.secret ? "" : Environment(std::string(provider.url_variable));
   if (llm.upstream.empty()) SetUpstream(llm, configured.empty() ? provider.upstream : configured);
-  if (!llm.secret) llm.secret.env = provider.key_variable;
+  if (llm.secret) return;
+  llm::Names variables(provider.keys.size());
+  std::ranges::transform(provider.keys, variables.begin(), &llm::KeyKind::variable);
+  llm.secret.env = FirstSet(variables);
+  // A local server may want no key.
+  if (!llm.secret && !Url::Parse(llm.upstream).origin.IsLoopback()) llm.secret.env = variables.front();
+}
+
+// A forge's usual variable, for that forge alone.
+void FillDefaults(GitPolicy& git) {
+  if (git.secret || !git.github_app.empty()) return;
+  const std::string host = Url::Parse(git.url).origin.Authority();
+  if (host == "github.com") git.secret.env = FirstSet({"GH_TOKEN", "GITHUB_TOKEN"});
+  if (host == "gitlab.com") git.secret.env = FirstSet({"GITLAB_TOKEN"});
 }
 
 }  // namespace
@@ -76,6 +137,8 @@ const std::vector<PolicyFlag>& PolicyFlags() {
 Policy EffectivePolicy(const PolicyOptions& options) {
   Policy policy =
       options.file.empty() ? Policy() : ParsePolicy(ReadFile(options.file, kMaxTomlSize), options.file);
+  const bool flag_names_agent = options.flags.contains("agent") && !options.flags.at("agent").empty();
+  if (!policy.agent.empty() && !flag_names_agent) FindAgent(policy.agent).fill_policy(policy);
   for (const PolicyFlag& flag : PolicyFlags()) {
     if (!options.flags.contains(flag.name)) continue;
     try {
@@ -84,8 +147,8 @@ Policy EffectivePolicy(const PolicyOptions& options) {
       Fail("--{}: {}", flag.name, error.what());
     }
   }
-  if (!policy.agent.empty()) FindAgent(policy.agent).fill_policy(policy);
-  for (auto& [name, llm] : policy.llm) FillProviderDefaults(FindProvider(name), llm);
+  for (auto& [name, llm] : policy.llm) FillDefaults(FindProvider(name), llm);
+  for (GitPolicy& git : policy.git) FillDefaults(git);
   Validate(policy);
   return policy;
 }

@@ -21,7 +21,7 @@ struct PolicyOptions {
   std::map<std::string, std::vector<std::string>> flags;  // The values given, by the flag's name.
 };
 
-// The file, then the flags, then the agent's preset and the providers' defaults for whatever is still unset.
+// The file and then the flags. The agent's preset and the providers' defaults fill in what those leave unset.
 Policy EffectivePolicy(const PolicyOptions& options);
 
 }  // namespace cordon::cli

@@ -8,7 +8,9 @@
 #include <csignal>
 
 #include "cli/daemons.h"
+#include "cli/github_app.h"
 #include "cli/output.h"
+#include "cli/report.h"
 #include "cli/run_plan.h"
 #include "cli/streams.h"
 #include "cli/summary.h"
@@ -30,9 +32,15 @@ class Attachment : Immovable {
     fds.clear();
     gateway_.emplace(std::move(ours), "the gateway");
     gateway_->TrySend(plan.secrets());  // If there is no gateway, the launcher will say why.
+    mint_.emplace(plan.policy(), plan.app_keys(), plan.secrets().route, *gateway_);
   }
 
+  // The run ends first, so that the gateway gets to revoke its tokens.
+  ~Attachment() { Close(); }
+
   Channel& launcher() { return *launcher_; }
+  int gateway_fd() const { return gateway_->fd(); }
+  TokenMint& mint() { return *mint_; }
 
   // The launcher's next message, unless it is bad news.
   Envelope Receive() {
@@ -47,6 +55,7 @@ class Attachment : Immovable {
  private:
   std::optional<Channel> launcher_;
   std::optional<Channel> gateway_;
+  std::optional<TokenMint> mint_;
 };
 
 // Makes the command behave as the shell's own foreground job would.
@@ -63,11 +72,11 @@ class Foreground : Immovable {
   ~Foreground() { run_->Close(); }
 
   RunEnded AwaitEnd() {
-    while (true) {
-      if (AwaitReadable(std::array{*signals_, run_->launcher().fd()}) == *signals_) {
-        OnSignal();
-        continue;
-      }
+    for (int gateway = run_->gateway_fd();;) {
+      const auto ready = AwaitReadable(std::array{*signals_, run_->launcher().fd(), gateway});
+      if (ready == *signals_) OnSignal();
+      if (ready == gateway && !run_->mint().Serve()) gateway = -1;
+      if (ready != run_->launcher().fd()) continue;
       Envelope envelope = run_->Receive();
       if (auto* ended = envelope.As<RunEnded>()) return std::move(*ended);
       // With no terminal, no shell is there to continue us, and an agent could hang its caller at will.
@@ -129,11 +138,15 @@ int RunCommand(const Instance& instance, const RunOptions& options) {
         "work inside");
   }
 
+  std::optional<ReportFile> report;
+  if (!options.report.empty()) report.emplace(options.report);
+
   const bool terminal = std::ranges::any_of(std::array{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, isatty);
   Attachment run(instance, plan, options.name, terminal);
   Envelope first = run.Receive();
   RunEnded ended;
   if (first.As<SandboxReady>()) {
+    run.mint().MintAll();  // Only now, when there is a gateway to revoke them if we are killed.
     Foreground command(run, std::move(first), plan);
     ended = command.AwaitEnd();
     if (!command.Finish()) ended.status = kCordonFailed;
@@ -141,6 +154,7 @@ int RunCommand(const Instance& instance, const RunOptions& options) {
     ended = std::get<RunEnded>(first.message);
   }
   for (const auto& line : SummaryLines(ended, plan.policy())) Say(line);
+  if (report) report->Write(ended);
   return ended.status;
 }
 

@@ -9,6 +9,7 @@ namespace cordon::cli {
 struct RunOptions {
   PolicyOptions policy;
   std::string name;
+  std::string report;
   std::vector<std::string> command;
 };
 

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 
+#include "cli/git_config.h"
+#include "cli/github_app.h"
+#include "cli/lookup.h"
 #include "cli/output.h"
-#include "cli/providers.h"
+#include "cli/price_list.h"
 #include "cli/secrets.h"
 #include "common/error.h"
 #include "common/files.h"
@@ -34,6 +37,15 @@ void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
   }
 }
 
+// By its own prefix, or else by the variable that it came from.
+const llm::KeyKind& KindOf(const llm::Provider& provider, std::string_view key, std::string_view variable) {
+  auto kind = std::ranges::find_if(provider.keys, [&](const llm::KeyKind& known) {
+    return !known.recognised_by.empty() && key.starts_with(known.recognised_by);
+  });
+  if (kind == provider.keys.end()) kind = std::ranges::find(provider.keys, variable, &llm::KeyKind::variable);
+  return kind == provider.keys.end() ? provider.keys.front() : *kind;
+}
+
 }  // namespace
 
 RunPlan::RunPlan(Policy policy, std::vector<std::string> command)
@@ -45,19 +57,43 @@ RunPlan::RunPlan(Policy policy, std::vector<std::string> command)
     policy_.mounts.insert(policy_.mounts.end(), install_.mounts.begin(), install_.mounts.end());
     if (command_.empty()) command_ = {policy_.agent};
   }
-  for (auto& [name, llm] : policy_.llm) {
-    secrets_.llm[name] = Broker(llm.secret, fmt::format("the {} key", name), FindProvider(name).token_prefix);
-  }
-  if (!secrets_.llm.empty()) secrets_.trusted_certificates = TrustedCertificates();
+  for (auto& [name, llm] : policy_.llm) BrokerLlm(name, llm);
+  for (GitPolicy& git : policy_.git) BrokerGit(git);
+  secrets_.git_token = RandomHex(32);
+  if (!policy_.llm.empty()) secrets_.prices = LoadPrices(policy_.prices);
+  if (!policy_.llm.empty() || !policy_.git.empty())
+    secrets_.route.trusted_certificates = TrustedCertificates();
 }
 
-Credential RunPlan::Broker(SecretSource& source, std::string_view purpose, std::string_view token_prefix) {
-  Credential credential{fmt::format("{}{}", token_prefix, RandomHex(32)), ReadKey(source, purpose)};
+void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
+  const std::string purpose = fmt::format("the {} key", name);
+  const std::string secret = llm.secret ? ReadKey(llm.secret, purpose) : "";
+  const llm::KeyKind& kind = KindOf(FindProvider(name), secret, llm.secret.env);
+  secrets_.llm[name] = {fmt::format("{}{}", kind.token_prefix, RandomHex(32)), secret,
+                        std::string(kind.variable)};
+  Guard(llm.secret, secret, purpose);
+}
+
+void RunPlan::BrokerGit(GitPolicy& git) {
+  const std::string purpose = fmt::format("the secret for {}", git.url);
+  std::string secret;
+  if (git.github_app.empty()) {
+    if (git.secret) secret = ReadKey(git.secret, purpose);
+    secrets_.git.push_back(secret);
+  } else {
+    secret = app_keys_[secrets_.git.size()] = ReadSecret(git.secret, purpose);
+    SignAppJwt(git.github_app, secret);  // To find a bad key now.
+    secrets_.git.emplace_back();
+  }
+  Guard(git.secret, secret, purpose);
+}
+
+void RunPlan::Guard(SecretSource& source, const std::string& secret, std::string_view purpose) const {
   if (!source.file.empty()) RefuseIfVisible(policy_, source.file);
   if (source.command.size() > 1) source.command.resize(1);
 
   const auto holds_it = [&](const std::string& text) {
-    return credential.secret.size() >= kShortestSecret && text.contains(credential.secret);
+    return secret.size() >= kShortestSecret && text.contains(secret);
   };
   for (const auto& [name, value] : policy_.env) {
     if (holds_it(value))
@@ -66,11 +102,11 @@ Credential RunPlan::Broker(SecretSource& source, std::string_view purpose, std::
   if (std::ranges::any_of(command_, holds_it)) {
     Fail("the command holds {}; put $VARIABLES in single quotes, so that they are expanded inside", purpose);
   }
-  return credential;
 }
 
 std::vector<Fd> RunPlan::OpenHostPaths() const {
   std::vector<Fd> opened;
+  opened.reserve(policy_.mounts.size() + 1);
   for (const Mount& mount : policy_.mounts) opened.push_back(Open(mount.source, O_PATH));
   if (!policy_.workspace.path.empty()) opened.push_back(Open(policy_.workspace.path, O_RDONLY | O_DIRECTORY));
   return opened;
@@ -92,9 +128,13 @@ StartCommand RunPlan::Start(const SandboxReady& sandbox, bool has_terminal) cons
     if (has_terminal && !Environment(name).empty()) start.env.try_emplace(name, Environment(name));
   }
   for (const auto& [name, credential] : secrets_.llm) {
-    const Provider& provider = FindProvider(name);
-    start.env[provider.key_variable] = credential.token;
-    start.env[provider.url_variable] = fmt::format("{}/{}", sandbox.gateway_url, name);
+    const llm::Provider& provider = FindProvider(name);
+    start.env[credential.variable] = credential.token;
+    start.env[std::string(provider.url_variable)] =
+        fmt::format("{}/{}{}", sandbox.gateway_url, name, provider.url_includes_version ? "/v1" : "");
+  }
+  if (!policy_.git.empty()) {
+    start.home_files[".config/git/config"] = GitConfig(policy_.git, sandbox.gateway_url, secrets_.git_token);
   }
   for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
   if (!policy_.agent.empty()) FindAgent(policy_.agent).furnish_home(start);

@@ -14,18 +14,24 @@ class RunPlan {
   const Policy& policy() const { return policy_; }
   const std::vector<std::string>& command() const { return command_; }
   const GatewaySecrets& secrets() const { return secrets_; }
+  // By the index of the repository. These stay in the CLI.
+  const std::map<size_t, std::string>& app_keys() const { return app_keys_; }
 
   // The policy's mounts and then its workspace.
   std::vector<Fd> OpenHostPaths() const;
   StartCommand Start(const SandboxReady& sandbox, bool has_terminal) const;
 
  private:
-  Credential Broker(SecretSource& source, std::string_view purpose, std::string_view token_prefix);
+  void BrokerLlm(const std::string& name, LlmPolicy& llm);
+  void BrokerGit(GitPolicy& git);
+  // Refuses a run that would hand the agent the secret in some other way.
+  void Guard(SecretSource& source, const std::string& secret, std::string_view purpose) const;
 
   Policy policy_;
   std::vector<std::string> command_;
   Install install_;
   GatewaySecrets secrets_;
+  std::map<size_t, std::string> app_keys_;
 };
 
 }  // namespace cordon::cli

@@ -29,9 +29,10 @@ std::string FromVariable(const std::string& name, std::string_view purpose) {
 std::string FromCommand(const std::vector<std::string>& words, std::string_view purpose) {
   const std::string& name = words.front();
   const auto path = name.contains('/') ? fs::path(name) : host::FindProgram(name, Environment("PATH"));
-  if (!path)
+  if (!path) {
     Fail("cannot get {}: \"{}\" is not on your PATH; each word of a command is an item of its own", purpose,
          name);
+  }
 
   Pipe output = MakePipe();
   // It keeps stderr, for a password manager's prompts, and leaves stdin to the run.

@@ -17,7 +17,31 @@ std::string DropsLine(const Drops& drops) {
                      Join(reasons, ", "));
 }
 
+std::string TotalsLine(const RunEnded& ended, const Policy& policy) {
+  const Spend& spend = ended.spend;
+  std::vector<std::string> parts = {FormatDuration(ended.duration_ms)};
+  if (!policy.llm.empty()) {
+    std::vector<std::string> caveats;
+    if (spend.estimated_calls > 0) caveats.push_back(fmt::format("{} estimated", spend.estimated_calls));
+    if (spend.unpriced_calls > 0) caveats.push_back(fmt::format("{} with no price", spend.unpriced_calls));
+    parts.push_back(Count(spend.calls, "call") +
+                    (caveats.empty() ? "" : fmt::format(" ({})", Join(caveats, ", "))));
+    parts.push_back(Count(spend.usage.Tokens(), "token"));
+    parts.push_back(FormatDollars(spend.usd) +
+                    (policy.limits.budget ? " of " + FormatDollars(*policy.limits.budget) : ""));
+  }
+  if (!policy.git.empty()) parts.push_back(Count(ended.pushes.size(), "ref") + " pushed");
+  parts.push_back(Count(CountRefusals(ended), "refusal"));
+  return Join(parts, ", ");
+}
+
 }  // namespace
+
+uint64_t CountRefusals(const RunEnded& ended) {
+  uint64_t total = 0;
+  for (const Refusal& refusal : ended.refusals) total += refusal.count;
+  return total;
+}
 
 std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy) {
   std::vector<std::string> lines;
@@ -42,6 +66,7 @@ std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& polic
   }
   if (ended.ending == Ending::kKilled) lines.push_back(fmt::format("the run was ended by {}", ended.cause));
   if (ended.ending == Ending::kFailed) lines.push_back(ended.cause);
+  if (!policy.llm.empty() || !policy.git.empty()) lines.push_back(TotalsLine(ended, policy));
   return lines;
 }
 

@@ -112,7 +112,7 @@ Cgroups FindCgroups() {
 std::optional<fs::path> FindProgram(std::string_view name, std::string_view search_path) {
   for (const fs::path folder : Split(search_path, ':')) {
     // A relative entry would pick up whatever the current folder holds.
-    const fs::path path = folder / name;
+    fs::path path = folder / name;
     if (path.is_absolute() && access(path.c_str(), X_OK) == 0 && fs::is_regular_file(path)) return path;
   }
   return std::nullopt;

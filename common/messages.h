@@ -10,6 +10,8 @@
 #include "common/describe.h"
 #include "common/ipv4.h"
 #include "common/policy.h"
+#include "common/route.h"
+#include "common/usage.h"
 
 // Everything that the parts say to one another. docs/architecture.md shows the order.
 namespace cordon {
@@ -38,6 +40,10 @@ struct LeaseGranted {
   Subnet subnet;
   unsigned link_index = 0;
   uint16_t http_port = 0;
+
+  std::string GatewayUrl() const {
+    return "http://" + FormatIpv4(subnet.Gateway()) + ":" + std::to_string(http_port);
+  }
 };
 CORDON_FIELDS(LeaseGranted, subnet, link_index, http_port)
 
@@ -111,11 +117,42 @@ struct Refusal {
 };
 CORDON_FIELDS(Refusal, door, subject, reason, count)
 
+struct LlmCall {
+  std::string provider;
+  std::string model;
+  int status = 0;  // The provider's, or 0 if it gave none.
+  Usage usage;
+  double usd = 0;
+  bool estimated = false;  // It ended before the provider said what it had used.
+  bool unpriced = false;
+};
+CORDON_FIELDS(LlmCall, provider, model, status, usage, usd, estimated, unpriced)
+
+struct Spend {
+  uint64_t calls = 0;
+  uint64_t estimated_calls = 0;
+  uint64_t unpriced_calls = 0;
+  Usage usage;
+  double usd = 0;
+};
+CORDON_FIELDS(Spend, calls, estimated_calls, unpriced_calls, usage, usd)
+
+// A ref that a server has updated.
+struct GitPush {
+  std::string repository;
+  std::string ref;
+  std::string from;
+  std::string to;
+};
+CORDON_FIELDS(GitPush, repository, ref, from, to)
+
 enum class Ending : uint8_t { kExited, kTimedOut, kKilled, kFailed };
 BOOST_DESCRIBE_ENUM(Ending, kExited, kTimedOut, kKilled, kFailed)
 
 // Sent once the sandbox and the gateway are dead.
 struct RunEnded {
+  std::string id;
+  uint64_t duration_ms = 0;
   Ending ending = Ending::kFailed;
   int status = 0;
   std::string cause;  // For kKilled and kFailed.
@@ -123,8 +160,11 @@ struct RunEnded {
   bool out_of_disk = false;
   std::vector<Refusal> refusals;
   Drops drops;
+  Spend spend;
+  std::vector<GitPush> pushes;
 };
-CORDON_FIELDS(RunEnded, ending, status, cause, out_of_memory, out_of_disk, refusals, drops)
+CORDON_FIELDS(RunEnded, id, duration_ms, ending, status, cause, out_of_memory, out_of_disk, refusals, drops,
+              spend, pushes)
 
 struct ListRequest {};
 CORDON_FIELDS(ListRequest)
@@ -176,22 +216,42 @@ struct GatewaySetup {
 CORDON_FIELDS(GatewaySetup, policy, lease)
 
 struct Credential {
-  std::string token;   // What the agent holds.
-  std::string secret;  // What the upstream gets in its place.
+  std::string token;     // What the agent holds.
+  std::string secret;    // What the upstream gets in its place.
+  std::string variable;  // Where the agent finds the token.
 };
-CORDON_FIELDS(Credential, token, secret)
+CORDON_FIELDS(Credential, token, secret, variable)
 
 // From the CLI, over a socket pair that no daemon reads.
 struct GatewaySecrets {
   std::map<std::string, Credential> llm;  // By provider.
-  std::string trusted_certificates;       // PEM. Empty: the host's store.
+  std::vector<Price> prices;
+  std::string git_token;
+  std::vector<std::string> git;  // For each repository. Empty if it has none, or a GitHub App.
+  Route route;
 };
-CORDON_FIELDS(GatewaySecrets, llm, trusted_certificates)
+CORDON_FIELDS(GatewaySecrets, llm, prices, git_token, git, route)
 
-using Message = std::variant<Ok, Failure, LeaseRequest, LeaseGranted, LeaseRelease, Drops, NetworkQuery,
-                             NetworkStatus, RunRequest, SandboxReady, StartCommand, SignalCommand,
-                             CommandSuspended, Refusal, RunEnded, ListRequest, RunInfo, RunList, KillRequest,
-                             ProbeGateway, CommandExited, GatewaySetup, GatewaySecrets>;
+struct GitTokenRequest {
+  uint64_t repository = 0;
+};
+CORDON_FIELDS(GitTokenRequest, repository)
+
+// From the CLI: a GitHub App's installation token. The gateway sends it back once it has revoked it.
+struct GitToken {
+  uint64_t repository = 0;
+  std::string secret;
+  uint64_t lifetime_ms = 0;
+  std::string api;
+  std::string failure;  // If set, there is no token.
+};
+CORDON_FIELDS(GitToken, repository, secret, lifetime_ms, api, failure)
+
+using Message =
+    std::variant<Ok, Failure, LeaseRequest, LeaseGranted, LeaseRelease, Drops, NetworkQuery, NetworkStatus,
+                 RunRequest, SandboxReady, StartCommand, SignalCommand, CommandSuspended, Refusal, RunEnded,
+                 ListRequest, RunInfo, RunList, KillRequest, ProbeGateway, CommandExited, GatewaySetup,
+                 GatewaySecrets, LlmCall, GitPush, GitTokenRequest, GitToken>;
 
 std::string Encode(const Message& message);
 Message Decode(std::string_view bytes);

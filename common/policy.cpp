@@ -1,5 +1,7 @@
 #include "common/policy.h"
 
+#include <set>
+
 #include "common/error.h"
 #include "common/files.h"
 #include "common/guest.h"
@@ -16,6 +18,12 @@ void RequireBetween(std::string_view name, T value, std::type_identity_t<T> leas
                     std::type_identity_t<T> most, Format format) {
   if (value >= least && value <= most) return;
   Fail("the {} limit is {}, but must be between {} and {}", name, format(value), format(least), format(most));
+}
+
+void RequireEncryption(const std::string& url) {
+  const Origin origin = Url::Parse(url).origin;
+  if (!origin.tls && !origin.IsLoopback())
+    Fail("{} would get the key unencrypted; use https, or a server on loopback", url);
 }
 
 }  // namespace
@@ -51,10 +59,31 @@ void Validate(const Mount& mount) {
 }
 
 void Validate(const LlmPolicy& llm) {
-  const Origin origin = Url::Parse(llm.upstream).origin;
-  if (!origin.tls && !origin.IsLoopback()) {
-    Fail("{} would get the key unencrypted; use https, or a server on loopback", llm.upstream);
+  if (!llm.upstream.empty()) RequireEncryption(llm.upstream);
+  if (llm.requests_per_minute == 0) Fail("requests_per_minute must be at least 1");
+}
+
+void Validate(const GitPolicy& git) {
+  RequireEncryption(git.url);
+  if (!git.github_app.empty() && !git.secret)
+    Fail("github_app needs the App's key: secret = {{ file = \"app.pem\" }}");
+  if (git.username.contains(':')) Fail("a username cannot hold a colon");
+  for (const auto& pattern : git.push) {
+    if (pattern.empty() || pattern.find_first_of(" ,:?[^~\\") != std::string::npos) {
+      Fail("\"{}\" can match no ref; write one pattern for each item, with * as the only wildcard", pattern);
+    }
   }
+}
+
+std::string NormalRepositoryName(std::string_view host_and_path) {
+  while (host_and_path.ends_with('/')) host_and_path.remove_suffix(1);
+  if (host_and_path.ends_with(".git")) host_and_path.remove_suffix(4);
+  return Lowercase(host_and_path);
+}
+
+std::string RepositoryName(const std::string& url) {
+  const Url parsed = Url::Parse(url);
+  return NormalRepositoryName(parsed.origin.Authority() + parsed.path);
 }
 
 void Validate(const Policy& policy) {
@@ -73,6 +102,12 @@ void Validate(const Policy& policy) {
     }
   }
   for (const auto& [provider, llm] : policy.llm) Validate(llm);
+  std::set<std::string> repositories;
+  for (const GitPolicy& git : policy.git) {
+    Validate(git);
+    if (!repositories.insert(RepositoryName(git.url)).second)
+      Fail("{} is listed twice; give it one [[git]]", git.url);
+  }
 }
 
 void ValidateRunName(std::string_view name) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include <boost/beast/core/detail/base64.hpp>
 #include <boost/locale/utf.hpp>
 #include <fmt/format.h>
 
@@ -78,6 +79,35 @@ std::vector<std::string_view> Split(std::string_view text, char separator) {
 
 std::string Join(const std::vector<std::string>& items, std::string_view separator) {
   return fmt::format("{}", fmt::join(items, separator));
+}
+
+bool MatchesGlob(std::string_view pattern, std::string_view text) {
+  if (!pattern.contains('*')) return pattern == text;
+  const auto parts = Split(pattern, '*');
+  if (!text.starts_with(parts.front())) return false;
+  text.remove_prefix(parts.front().size());
+  for (size_t i = 1; i + 1 < parts.size(); ++i) {
+    const size_t at = text.find(parts[i]);
+    if (at == std::string_view::npos) return false;
+    text.remove_prefix(at + parts[i].size());
+  }
+  return text.ends_with(parts.back());
+}
+
+bool MatchesAnyGlob(const std::vector<std::string>& patterns, std::string_view text) {
+  return std::ranges::any_of(patterns,
+                             [&](const std::string& pattern) { return MatchesGlob(pattern, text); });
+}
+
+std::string Base64(std::string_view bytes) {
+  namespace base64 = boost::beast::detail::base64;
+  std::string text(base64::encoded_size(bytes.size()), '\0');
+  base64::encode(text.data(), bytes.data(), bytes.size());
+  return text;
+}
+
+std::string FormatDollars(double dollars) {
+  return fmt::format("${:.{}f}", dollars, dollars > 0 && dollars < 0.1 ? 4 : 2);
 }
 
 std::string Count(uint64_t number, std::string_view noun) {

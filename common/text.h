@@ -20,6 +20,12 @@ bool EqualsIgnoringCase(std::string_view left, std::string_view right);
 std::string_view Trim(std::string_view text);
 std::vector<std::string_view> Split(std::string_view text, char separator);
 std::string Join(const std::vector<std::string>& items, std::string_view separator);
+// `*` stands for any run of characters, and nothing else is special.
+bool MatchesGlob(std::string_view pattern, std::string_view text);
+bool MatchesAnyGlob(const std::vector<std::string>& patterns, std::string_view text);
+
+std::string Base64(std::string_view bytes);
+std::string FormatDollars(double dollars);
 // "1 call", "2 calls".
 std::string Count(uint64_t number, std::string_view noun);
 

@@ -1,7 +1,7 @@
 #include "common/toml_reader.h"
 
 #include <algorithm>
-#include <numeric>
+#include <charconv>
 
 #include <toml++/toml.h>
 
@@ -37,7 +37,7 @@ void Visit(const Setting::Node& node, const std::function<void(const Setting&)>&
 
 size_t EditDistance(std::string_view from, std::string_view to) {
   std::vector<size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
+  for (size_t i = 0; i < row.size(); ++i) row[i] = i;
   for (const char letter : from) {
     size_t diagonal = row[0]++;
     for (size_t i = 1; i < row.size(); ++i) {
@@ -64,7 +64,11 @@ void RefuseDeepKeys(std::string_view document, std::string_view source) {
 std::string Setting::Text() const {
   const toml::node& value = *node_->value;
   if (const auto* integer = value.as_integer()) return std::to_string(integer->get());
-  if (const auto* number = value.as_floating_point()) return fmt::format("{}", number->get());
+  if (const auto* number = value.as_floating_point()) {
+    std::array<char, 400> digits{};  // Without an exponent, which no one types.
+    return {digits.data(),
+            std::to_chars(digits.begin(), digits.end(), number->get(), std::chars_format::fixed).ptr};
+  }
   if (const auto* flag = value.as_boolean()) return flag->get() ? "true" : "false";
   const auto* text = value.as_string();
   if (!text) Fail("expected one value, such as \"text\" or a number");
@@ -135,6 +139,10 @@ Key TextKey(std::string_view name, std::string& text) {
 
 Key ListKey(std::string_view name, std::vector<std::string>& texts) {
   return {name, [&texts](const Setting& value) { texts = value.Texts(); }};
+}
+
+Key CountKey(std::string_view name, std::optional<uint64_t>& count) {
+  return {name, [&count](const Setting& value) { count = ParseCount(value.Text()); }};
 }
 
 Key FlagKey(std::string_view name, bool& flag) {

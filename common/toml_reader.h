@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -46,6 +47,7 @@ void ReadToml(std::string_view document, std::string_view source, const std::vec
 // Keys that only store their value.
 Key TextKey(std::string_view name, std::string& text);
 Key ListKey(std::string_view name, std::vector<std::string>& texts);
+Key CountKey(std::string_view name, std::optional<uint64_t>& count);
 Key FlagKey(std::string_view name, bool& flag);
 // The optional `version` of a stored format.
 Key VersionKey(uint64_t newest);

@@ -87,6 +87,10 @@ double ParseNumber(std::string_view text) {
   return *number;
 }
 
+double ParseDollars(std::string_view text) {
+  return ParseNumber(Trim(text).substr(Trim(text).starts_with('$') ? 1 : 0));
+}
+
 uint64_t ParseCount(std::string_view text) {
   std::string_view rest = Trim(text);
   const auto number = TakeNumber(rest);

@@ -15,6 +15,8 @@ uint64_t ParseSize(std::string_view text);
 // "90s", "1.5h", "1h30m" or "2 hours", in milliseconds. A bare number is seconds, as in timeout(1).
 uint64_t ParseDuration(std::string_view text);
 double ParseNumber(std::string_view text);
+// With or without a $.
+double ParseDollars(std::string_view text);
 uint64_t ParseCount(std::string_view text);
 
 std::string FormatSize(uint64_t bytes);

@@ -60,6 +60,16 @@ Url Url::Parse(std::string_view text) {
   return {*origin, std::string(path)};
 }
 
+std::optional<Link> Link::Parse(std::string_view text) {
+  const bool tls = EqualsIgnoringCase(text.substr(0, 8), "https://");
+  if (!tls && !EqualsIgnoringCase(text.substr(0, 7), "http://")) return std::nullopt;
+  text = text.substr(0, text.find('#')).substr(tls ? 8 : 7);
+  const size_t end = std::min(text.find_first_of("/?"), text.size());
+  const auto origin = Origin::Parse(text.substr(0, end), tls);
+  if (!origin || !IsMadeOf(text, "/?%!$&'()*+,;=:@~._-[]|^{}`")) return std::nullopt;
+  return Link{*origin, fmt::format("{}{}", text.substr(end).starts_with('/') ? "" : "/", text.substr(end))};
+}
+
 std::string Url::ToString() const {
   return fmt::format("{}://{}{}", origin.tls ? "https" : "http", origin.Authority(), path);
 }

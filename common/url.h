@@ -30,4 +30,12 @@ struct Url {
   std::string ToString() const;
 };
 
+// One resource, as a server or a client names it in full.
+struct Link {
+  Origin origin;
+  std::string target;  // The path and the query.
+
+  static std::optional<Link> Parse(std::string_view text);
+};
+
 }  // namespace cordon

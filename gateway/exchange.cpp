@@ -1,5 +1,8 @@
 #include "gateway/exchange.h"
 
+#include <openssl/crypto.h>
+
+#include "common/text.h"
 #include "gateway/limits.h"
 
 namespace cordon::gateway {
@@ -28,6 +31,7 @@ void Exchange::BeginResponse(const Response& response) {
 }
 
 Task<> Exchange::Respond(Reply reply) {
+  if (responded_) Fail("a response has begun");
   BeginResponse({reply.status, std::move(reply.headers), reply.body.size()});
   if (request_.method == "HEAD") reply.body.clear();
   co_await client_->Write(reply.body);
@@ -41,6 +45,16 @@ Task<bool> Exchange::Finish() {
     if (drained > 2 * limits::kLlmRequestBytes) co_return false;
   }
   co_return client_->KeepsAlive();
+}
+
+bool IsToken(std::string_view offered, std::string_view token) {
+  return offered.size() == token.size() && CRYPTO_memcmp(offered.data(), token.data(), token.size()) == 0;
+}
+
+std::string_view BearerOf(const Headers& headers) {
+  constexpr std::string_view kScheme = "Bearer ";
+  const std::string_view value = headers.Get("authorization");
+  return EqualsIgnoringCase(value.substr(0, kScheme.size()), kScheme) ? value.substr(kScheme.size()) : "";
 }
 
 }  // namespace cordon::gateway

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gateway/http_connection.h"
+#include "common/http/connection.h"
 
 namespace cordon::gateway {
 
@@ -18,8 +18,8 @@ class Exchange {
 
   // Queues the head; the body goes through client().
   void BeginResponse(const Response& response);
+  // If a response has begun, throws instead, so that the client sees that one cut off.
   Task<> Respond(Reply reply);
-  bool HasResponded() const { return responded_; }
 
   // Reads whatever the door left of the request. Returns whether the connection can take another.
   Task<bool> Finish();
@@ -40,6 +40,12 @@ class Door : Immovable {
 
   // `path` is what follows the door's own prefix. Throws only when the connection is past saving.
   virtual Task<> Serve(Exchange& exchange, std::string_view path) = 0;
+  // The run is over.
+  virtual Task<> Close() = 0;
 };
+
+// In constant time.
+bool IsToken(std::string_view offered, std::string_view token);
+std::string_view BearerOf(const Headers& headers);
 
 }  // namespace cordon::gateway

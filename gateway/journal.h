@@ -11,6 +11,8 @@ class Journal {
  public:
   explicit Journal(std::function<void(const Message&)> write) : write_(std::move(write)) {}
 
+  void Write(const Message& event) const { write_(event); }
+
   void Refused(std::string_view door, std::string_view subject, std::string_view reason) const {
     // The agent chose some of these words, and so their length.
     write_(

@@ -1,22 +1,21 @@
 #pragma once
 
-#include <chrono>
+#include "common/http/limits.h"
 
-#include "common/units.h"
-
-// The bounds on what one agent can make its gateway hold or wait for.
-namespace cordon::gateway::limits {
+// The bounds on what one agent can make its gateway hold.
+namespace cordon::limits {
 
 inline constexpr size_t kConnections = 256;
-inline constexpr size_t kHeadBytes = 64 * kKiB;
-inline constexpr size_t kHeaderFields = 200;
+
 inline constexpr size_t kLlmRequestBytes = 32 * kMiB;  // Anthropic's own limit.
-inline constexpr size_t kIdleUpstreams = 16;
+inline constexpr size_t kLlmEventBytes = 16 * kMiB;    // Of one streamed event, or a whole plain reply.
+// Of all the requests that are held in memory to be judged. One that would pass this waits for room.
+inline constexpr size_t kHeldBytes = 96 * kMiB;
 
-// There is no total limit, as a model may stream for an hour. Clients give up after ten silent minutes.
-inline constexpr std::chrono::minutes kIdle{11};
-inline constexpr std::chrono::seconds kDial{10};
-// Shorter than servers keep an idle connection, so that we seldom write to one that is closing.
-inline constexpr std::chrono::seconds kUpstreamReuse{30};
+inline constexpr size_t kPushRefs = 4096;
+inline constexpr size_t kPushCommitBytes =
+    8 * kMiB;  // Of a pack's start, read to prove that a push only adds.
+inline constexpr size_t kLfsBatchBytes = kMiB;
+inline constexpr size_t kLfsTransfers = 4096;  // That are offered and not yet forgotten.
 
-}  // namespace cordon::gateway::limits
+}  // namespace cordon::limits

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
-#include "gateway/dialer.h"
+#include "common/http/dialer.h"
 #include "gateway/limits.h"
 
 namespace cordon::gateway {
@@ -67,6 +67,10 @@ Task<> ServeHttp(Stream stream, std::function<Task<>(Exchange&)> answer) {
   }
 }
 
+Task<> Router::CloseDoors() {
+  for (const auto& [name, door] : doors_) co_await door->Close();
+}
+
 Task<> Router::Serve(Exchange& exchange) {
   const std::string_view path = exchange.request().Path();
   const size_t end = std::min(path.find('/', 1), path.size());
@@ -74,7 +78,7 @@ Task<> Router::Serve(Exchange& exchange) {
     return door->second->Serve(exchange, path.substr(end));
   }
   if (path == "/") return exchange.Respond(Reply::Text(200, "this is your run's gateway"));
-  constexpr std::string_view kReason = "the policy opens no such door; --llm PROVIDER opens one";
+  constexpr std::string_view kReason = "the policy opens no such door; --llm and --git open them";
   journal_->Refused("gateway", fmt::format("{} {}", exchange.request().method, path), kReason);
   return exchange.Respond(Reply::Text(404, kReason));
 }

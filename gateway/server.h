@@ -34,6 +34,7 @@ class Router {
 
   void Add(const std::string& name, std::unique_ptr<Door> door) { doors_[name] = std::move(door); }
   Task<> Serve(Exchange& exchange);
+  Task<> CloseDoors();
 
  private:
   const Journal* journal_;

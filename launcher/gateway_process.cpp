@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 namespace cordon::launcher {
@@ -35,5 +36,7 @@ GatewayProcess::GatewayProcess(const Context& context, const std::string& run, u
              cgroup_.Join();
              DropPrivileges(uid);
            }})) {}
+
+void GatewayProcess::AskToStop() { shutdown(channel_.fd(), SHUT_WR); }
 
 }  // namespace cordon::launcher

@@ -13,6 +13,8 @@ class GatewayProcess {
   GatewayProcess(const Context& context, const std::string& run, uid_t uid);
 
   Channel& channel() { return channel_; }
+  // Tells it to settle its calls and revoke its tokens. It closes the channel when it has.
+  void AskToStop();
   void Kill() { process_.Kill(); }
 
  private:

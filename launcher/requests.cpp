@@ -43,12 +43,13 @@ class Session {
 
   // Another user's run is not found, in the same words as one that does not exist.
   RunInfo Find(const std::string& name) const {
-    const auto runs = VisibleRuns();
-    const auto found = std::find_if(runs.rbegin(), runs.rend(), [&](const RunInfo& run) {
+    auto runs = VisibleRuns();
+    std::ranges::reverse(runs);
+    const auto found = std::ranges::find_if(runs, [&](const RunInfo& run) {
       const bool named = name == "last" || (!name.empty() && run.name == name);
       return run.id == name || (named && run.owner == caller_.uid);
     });
-    if (found == runs.rend()) Fail("you have no live run called \"{}\"; `cordon ps` lists them", name);
+    if (found == runs.end()) Fail("you have no live run called \"{}\"; `cordon ps` lists them", name);
     return *found;
   }
 

@@ -19,6 +19,11 @@ constexpr const char* kSharedEtc =
     "certs,protocols,python3*,services,"
     "ssl/certs,ssl/openssl.cnf,terminfo,timezone}";
 
+// What `git lfs install --system` writes.
+constexpr const char* kLfsFilter =
+    "[filter \"lfs\"]\n\tclean = git-lfs clean -- %f\n\tsmudge = git-lfs smudge -- %f\n"
+    "\tprocess = git-lfs filter-process\n\trequired = true\n";
+
 std::map<std::string, std::string> GeneratedEtc() {
   return {
       {"passwd", fmt::format("root:x:0:0:root:/root:/usr/sbin/nologin\n"
@@ -31,7 +36,8 @@ std::map<std::string, std::string> GeneratedEtc() {
       {"hosts", fmt::format("127.0.0.1 localhost {}\n::1 localhost\n", guest::kHostname)},
       {"nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n"},
       {"resolv.conf", "nameserver 127.0.0.1\n"},  // Nothing listens there, so a lookup fails at once.
-      {"gitconfig", "[user]\n\tname = Cordon agent\n\temail = agent@cordon.invalid\n"},
+      {"gitconfig", fmt::format("[user]\n\tname = Cordon agent\n\temail = agent@cordon.invalid\n{}",
+                                fs::exists("/usr/bin/git-lfs") ? kLfsFilter : "")},
   };
 }
 

@@ -18,6 +18,7 @@ namespace cordon::launcher {
 namespace {
 
 constexpr std::chrono::seconds kBootLimit{60};
+constexpr std::chrono::seconds kGatewayStopLimit{10};
 constexpr std::chrono::milliseconds kDiskCheckInterval{500};
 
 // The descriptors of a RunRequest.
@@ -83,7 +84,7 @@ class Run : Immovable {
       End(Ending::kFailed, 125, error.what());
     }
     sandbox_.Kill();
-    gateway_.Kill();
+    StopGateway();
     Summarize();
     return summary_;
   }
@@ -132,9 +133,7 @@ class Run : Immovable {
     if (workspace_ >= 0) watch_.emplace(workspace_, limits().disk, sandbox_.cgroup());
     std::vector<Fd> terminal;
     if (request_->terminal) terminal.push_back(sandbox_.TakeTerminal());
-    cli_->Send(
-        SandboxReady{id(), fmt::format("http://{}:{}", FormatIpv4(lease.subnet.Gateway()), lease.http_port)},
-        Borrow(terminal));
+    cli_->Send(SandboxReady{id(), lease.GatewayUrl()}, Borrow(terminal));
   }
 
   void Supervise() {
@@ -182,8 +181,8 @@ class Run : Immovable {
     }
   }
 
-  bool ReadGateway() {
-    const auto event = gateway_.channel().Receive();
+  bool ReadGateway(Clock::time_point deadline = kNever) {
+    const auto event = gateway_.channel().Receive(deadline);
     if (event) Tally(event->message, summary_);
     return event.has_value();
   }
@@ -217,11 +216,19 @@ class Run : Immovable {
     summary_.cause = std::move(cause);
   }
 
-  void Summarize() {
+  void StopGateway() {
+    gateway_.AskToStop();
     BestEffort([&] {
-      while (ReadGateway()) {
+      const auto deadline = Clock::now() + kGatewayStopLimit;
+      while (Clock::now() < deadline && ReadGateway(deadline)) {
       }
     });
+    gateway_.Kill();
+  }
+
+  void Summarize() {
+    summary_.id = id();
+    summary_.duration_ms = (Clock::now() - began_) / std::chrono::milliseconds(1);
     CheckDisk();
     if (watch_ && setgid_ == SetgidChmod::kAllowed) watch_->ClearSetgidFiles();
     summary_.out_of_memory = sandbox_.cgroup().OutOfMemoryKills() > 0;
@@ -235,6 +242,7 @@ class Run : Immovable {
   Channel* cli_;
   const RunRequest* request_;
   Fd stop_ = CatchSignals({SIGTERM, SIGINT});
+  Clock::time_point began_ = Clock::now();
   RunIds ids_;
   std::vector<Fd> mounts_;
   int workspace_ = -1;

@@ -8,6 +8,7 @@ namespace cordon::launcher {
 namespace {
 
 constexpr size_t kDistinctRefusals = 50;
+constexpr size_t kListedPushes = 1000;
 
 void Add(Refusal refusal, RunEnded& summary) {
   const auto find = [&] {
@@ -24,6 +25,19 @@ void Add(Refusal refusal, RunEnded& summary) {
     refusal.count = 1;
     summary.refusals.push_back(std::move(refusal));
   }
+}
+
+void Add(const LlmCall& call, RunEnded& summary) {
+  Spend& spend = summary.spend;
+  ++spend.calls;
+  spend.estimated_calls += call.estimated ? 1 : 0;
+  spend.unpriced_calls += call.unpriced ? 1 : 0;
+  spend.usage += call.usage;
+  spend.usd += call.usd;
+}
+
+void Add(const GitPush& push, RunEnded& summary) {
+  if (summary.pushes.size() < kListedPushes) summary.pushes.push_back(push);
 }
 
 void Add(const auto& /*event*/, RunEnded& /*summary*/) { Fail("the gateway sent an unexpected message"); }

@@ -44,7 +44,7 @@ class Server {
   bool Answer(Client& client) {
     try {
       const auto request = client.channel.Receive();
-      if (request) std::visit([&](const auto& message) { Handle(client, message); }, request->message);
+      if (request) std::visit([&](const auto& message) { this->Handle(client, message); }, request->message);
       return request.has_value();
     } catch (const std::exception& error) {
       client.channel.TrySend(Failure{error.what()});

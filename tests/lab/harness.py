@@ -15,6 +15,7 @@ from mocks.lab import LAB, LEDGER
 TOP = Path(__file__).parents[2]
 CLIENTS = TOP / "build/clients/node_modules"
 KEY = os.environ["ANTHROPIC_API_KEY"]
+WITH_CLIENTS = {"PATH": f"{CLIENTS / '.bin'}:{os.environ['PATH']}"}
 
 
 def call(*command, check=True, **options):

@@ -6,6 +6,10 @@ from dataclasses import dataclass
 
 MESSAGE = {"model": "claude-haiku-4-5", "max_tokens": 100, "messages": [{"role": "user", "content": "hi"}]}
 
+OPENAI = {"base": "$OPENAI_BASE_URL", "auth": "Authorization: Bearer $OPENAI_API_KEY"}
+CHAT = {"model": "gpt-5", "messages": [{"role": "user", "content": "hi"}]}
+RESPONSE = {"model": "gpt-5", "input": "hi"}
+
 
 @dataclass
 class Answer:
@@ -19,13 +23,20 @@ class Answer:
         return json.loads(self.body)["error"]
 
 
-def curl(path="/v1/messages", body=MESSAGE, auth="x-api-key: $ANTHROPIC_API_KEY", options="", **behaviour):
+def curl(
+    path="/v1/messages",
+    body=MESSAGE,
+    auth="x-api-key: $ANTHROPIC_API_KEY",
+    options="",
+    base="$ANTHROPIC_BASE_URL",
+    **behaviour,
+):
     """The shell command. `behaviour` is for the mock."""
     data = (
         "" if body is None else "--json " + shlex.quote(body if isinstance(body, str) else json.dumps(body))
     )
     mock = shlex.quote("x-stainless-mock: " + json.dumps(behaviour))
-    return f'curl -sN --path-as-is -H "{auth}" -H {mock} {data} {options} "$ANTHROPIC_BASE_URL"{shlex.quote(path)}'
+    return f'curl -sN --path-as-is -H "{auth}" -H {mock} {data} {options} "{base}"{shlex.quote(path)}'
 
 
 def ask(run, *arguments, **options):

@@ -1,12 +1,12 @@
 """Real agents, against the mock provider."""
 
-import os
+import json
+import shutil
 
 import pytest
 
-from harness import CLIENTS, KEY, LAB, all_pids, call, proc, set_script
-
-WITH_CLIENTS = {"PATH": f"{CLIENTS / '.bin'}:{os.environ['PATH']}"}
+from harness import CLIENTS, KEY, LAB, TOP, WITH_CLIENTS, all_pids, call, proc, set_script
+from mocks.anthropic import SUBSCRIPTION_TOKEN
 
 # The key arrives in two halves, so that the search does not find itself.
 SEARCH = """
@@ -57,6 +57,93 @@ def test_claude_code_fixes_a_file_and_never_holds_the_key(cordon, folder, ledger
     (folder / "planted").write_text(KEY)  # The control: the search can find it.
     assert "found /work/planted" in run.sh(search)
     assert "blocked" not in run.end()
+
+
+def test_claude_code_with_a_subscription_token(cordon, ledger):
+    env = WITH_CLIENTS | {"ANTHROPIC_API_KEY": None, "CLAUDE_CODE_OAUTH_TOKEN": SUBSCRIPTION_TOKEN}
+    result = cordon.sh("claude -p hi; env", "--agent", "claude", env=env)
+    assert "Hello from the mock provider." in result.stdout
+    assert "CLAUDE_CODE_OAUTH_TOKEN=sk-ant-oat01-" in result.stdout
+    assert SUBSCRIPTION_TOKEN not in result.stdout
+    assert ledger.requests[-1]["headers"]["authorization"] == f"Bearer {SUBSCRIPTION_TOKEN}"
+
+
+def test_claude_codes_own_sum_agrees_with_ours(cordon, folder):
+    flags = ["--agent", "claude", "--budget", 5, "--report", folder / "report"]
+    result = cordon("run", *flags, "--", "claude", "-p", "hi", "--output-format", "json", env=WITH_CLIENTS)
+    ours = json.loads((folder / "report").read_text())
+    assert ours["usd"] == pytest.approx(json.loads(result.stdout)["total_cost_usd"])
+    assert (ours["usd"] > 0, ours["refused"]) == (True, 0)
+
+
+def test_codex_finishes_a_tool_use_turn(cordon, folder, ledger):
+    set_script(("exec_command", {"cmd": "echo done > result"}))
+    flags = ["--agent", "codex", "--workspace", folder, "--in-place", "--budget", 5]
+    result = cordon(
+        "run", *flags, "--", "codex", "exec", "--skip-git-repo-check", "-m", "gpt-5.5", "hi", env=WITH_CLIENTS
+    )
+    assert result.stdout.strip() == "Hello from the mock provider."
+    assert (folder / "result").read_text() == "done\n"
+    assert [entry["body"]["stream"] for entry in ledger.entries("llm")] == [True, True]
+    assert result.stderr.endswith(" of $5.00, 0 refusals\n")
+
+
+def test_codex_with_its_default_model(cordon):
+    result = cordon.sh("codex exec --skip-git-repo-check hi", "--agent", "codex", env=WITH_CLIENTS)
+    assert (result.stdout.strip(), result.stderr.endswith(", 0 refusals\n")) == (
+        "Hello from the mock provider.",
+        True,
+    )
+
+
+def sdk(name):
+    node = shutil.which("node")
+    return ["--mount", f"{CLIENTS}:/sdk/node_modules", "--mount", f"{TOP}/tests/clients/stream.mjs:/sdk/stream.mjs",
+            "--mount", f"{node}:/sdk/node", "--", "/sdk/node", "/sdk/stream.mjs", name]  # fmt: skip
+
+
+CLIENT_RUNS = {
+    "claude": ["--agent", "claude", "--", "claude", "-p", "hi"],
+    "codex": ["--agent", "codex", "--", "codex", "exec", "--skip-git-repo-check", "-m", "gpt-5.5", "hi"],
+    "anthropic-sdk": ["--llm", "anthropic", *sdk("messages")],
+    "openai-sdk-chat": ["--llm", "openai", *sdk("chat")],
+    "openai-sdk-responses": ["--llm", "openai", *sdk("responses")],
+}
+
+
+@pytest.mark.parametrize("client", [name for name in CLIENT_RUNS if "sdk" in name])
+def test_each_sdk_finishes_a_streamed_call(cordon, client):
+    result = cordon("run", "--budget", 1, *CLIENT_RUNS[client], env=WITH_CLIENTS)
+    assert result.stdout == "Hello from the mock provider."
+    assert ", 1 call, " in result.stderr
+
+
+@pytest.mark.parametrize("client", CLIENT_RUNS)
+@pytest.mark.parametrize(
+    ("flags", "reason"),
+    [(["--budget", "0.0001"], "the budget is spent"), (["--model", "other"], "allow it with --model")],
+    ids=["budget", "model"],
+)
+def test_each_client_stops_at_once_and_says_why(cordon, ledger, folder, client, flags, reason):
+    result = cordon(
+        "run",
+        *flags,
+        "--report",
+        folder / "report",
+        "--timeout",
+        "60s",
+        *CLIENT_RUNS[client],
+        env=WITH_CLIENTS,
+    )
+    assert (result.returncode, ledger.requests) == (1, [])
+    report = json.loads((folder / "report").read_text())
+    assert [refusal["count"] for refusal in report["refusals"]] == [1]  # It did not retry.
+    clients_own = result.stdout + "".join(
+        x for x in result.stderr.splitlines() if not x.startswith("cordon: ")
+    )
+    # Codex has words of its own for this, and drops ours.
+    assert ("Quota exceeded" if (client, flags[0]) == ("codex", "--budget") else reason) in clients_own
+    assert reason in result.stderr
 
 
 def memory_holds(pid, text):

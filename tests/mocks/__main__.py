@@ -4,21 +4,33 @@ import os
 import signal
 import sys
 
-from . import anthropic, certificates, resolver
+from . import anthropic, certificates, forge, github, lfs, openai, resolver
 from .lab import CA, INTERNET, LEDGER
 from .web import Server, Site
 
+SITES: dict[str, Site] = {
+    "api.openai.com": openai.serve,
+    "api.github.com": github.serve,
+    lfs.STORE: lfs.serve_store,
+} | dict.fromkeys(forge.HOSTS, forge.serve)
 
-def site_for(_host: str) -> Site:
-    return anthropic.serve
+
+def site_for(host: str) -> Site:
+    return SITES.get(host, anthropic.serve)
 
 
 def main() -> None:
     LEDGER.touch(mode=0o600)
     certificates.make_authority()
+    forge.create("acme/widgets")
     resolver.start()
     Server((INTERNET, 443), site_for, tls=True).start()
-    print(f"SSL_CERT_FILE={CA}\nANTHROPIC_API_KEY={anthropic.KEY}", flush=True)
+    keys = {
+        "ANTHROPIC_API_KEY": anthropic.KEY,
+        "OPENAI_API_KEY": openai.KEY,
+        "GITHUB_TOKEN": github.PERSONAL_TOKEN,
+    }
+    print(f"SSL_CERT_FILE={CA}", *(f"{name}={key}" for name, key in keys.items()), sep="\n", flush=True)
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
     signal.pause()
 

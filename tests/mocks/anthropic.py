@@ -5,11 +5,12 @@ import secrets
 import time
 from collections.abc import Iterator
 
-from .lab import Json, record
-from .provider import Behaviour, named_event, next_tool_call, reply_headers, stream
+from .lab import Json
+from .provider import Behaviour, bill, counts, named_event, next_tool_call, reply_headers, stream
 from .web import Request
 
 KEY = "sk-ant-api03-lab-" + secrets.token_urlsafe(24)
+SUBSCRIPTION_TOKEN = "sk-ant-oat01-lab-subscription"
 
 
 def _error(request: Request, status: int, kind: str, message: str) -> None:
@@ -27,7 +28,11 @@ def _content(body: Json, behaviour: Behaviour) -> Json:
 def _events(message: Json, behaviour: Behaviour) -> Iterator[bytes]:
     (block,) = message["content"]
     usage = message["usage"]
-    start = message | {"content": [], "stop_reason": None, "usage": usage | {"output_tokens": 1}}
+    start = message | {
+        "content": [],
+        "stop_reason": None,
+        "usage": usage | {"output_tokens": 1, "iterations": None},
+    }
     yield named_event("message_start", message=start)
     if block["type"] == "text":
         empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
@@ -38,7 +43,11 @@ def _events(message: Json, behaviour: Behaviour) -> Iterator[bytes]:
     for _ in range(behaviour.repeat):
         yield named_event("content_block_delta", index=0, delta=delta)
     yield named_event("content_block_stop", index=0)
-    final = {"input_tokens": None, "output_tokens": usage["output_tokens"]}
+    final = {
+        "input_tokens": None,
+        "output_tokens": usage["output_tokens"],
+        "iterations": usage.get("iterations"),
+    }
     yield named_event("message_delta", delta={"stop_reason": message["stop_reason"]}, usage=final)
     yield named_event("message_stop")
 
@@ -46,8 +55,13 @@ def _events(message: Json, behaviour: Behaviour) -> Iterator[bytes]:
 def serve(request: Request) -> None:
     raw = request.body()
     behaviour = Behaviour.of(request)
-    if request.headers.get("x-api-key") != KEY:
+    subscribed = request.headers.get("Authorization") == f"Bearer {SUBSCRIPTION_TOKEN}" and (
+        "oauth-2025-04-20" in request.headers.get("anthropic-beta", "")
+    )
+    if request.headers.get("x-api-key") != KEY and not subscribed:
         return _error(request, 401, "authentication_error", "invalid x-api-key")
+    if behaviour.status != 200:
+        return _error(request, behaviour.status, "overloaded_error", "Overloaded")
     time.sleep(behaviour.delay)
     headers = reply_headers(request, behaviour, KEY)
     if request.route.endswith("/v1/models"):
@@ -59,6 +73,8 @@ def serve(request: Request) -> None:
 
     body = json.loads(raw)
     content = _content(body, behaviour)
+    prompt, output = counts(behaviour, raw, body.get("max_tokens"))
+    usage = {"input_tokens": prompt, "output_tokens": output} | behaviour.usage
     message = {
         "id": "msg_" + secrets.token_hex(12),
         "type": "message",
@@ -66,9 +82,9 @@ def serve(request: Request) -> None:
         "model": body["model"],
         "content": [content],
         "stop_reason": "tool_use" if content["type"] == "tool_use" else "end_turn",
-        "usage": {"input_tokens": len(raw) // 4, "output_tokens": 8},
+        "usage": usage,
     }
-    record({"kind": "llm", "body": body, "usage": message["usage"]})
+    bill(behaviour, raw, usage)
     if body.get("stream"):
         return stream(request, behaviour, headers, _events(message, behaviour))
     return request.reply(200, message, headers)

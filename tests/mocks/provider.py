@@ -7,9 +7,9 @@ SDKs' own. An agent is steered by $LAB/script.json, a list of the tool calls to 
 import json
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from .lab import LAB, Json
+from .lab import LAB, Json, record
 from .web import Request
 
 SCRIPT = LAB / "script.json"
@@ -23,12 +23,27 @@ class Behaviour:
     gate: str = ""  # After the first event, wait for this file to appear in $LAB.
     cut_after: int | None = None  # Drop the connection in the middle of the next event.
     repeat: int = 1  # How many times a stream says the text.
+    status: int = 200
+    usage: Json = field(default_factory=dict)  # In place of the usual counts.
+    greedy: bool = False  # Use a token for each byte of the request, and all the output that it allows.
+    tag: int = 0  # For the ledger.
     echo_key: bool = False
     encoding: str = ""  # Claimed whether or not it was offered.
 
     @staticmethod
     def of(request: Request) -> "Behaviour":
         return Behaviour(**json.loads(request.headers.get("x-stainless-mock", "{}")))
+
+
+def counts(behaviour: Behaviour, raw: bytes, max_output: int | None) -> tuple[int, int]:
+    """Of input and output tokens."""
+    return (len(raw), max_output or 128_000) if behaviour.greedy else (len(raw) // 4, 8)
+
+
+def bill(behaviour: Behaviour, raw: bytes, usage: Json) -> None:
+    record(
+        {"kind": "llm", "raw": raw.decode(), "body": json.loads(raw), "usage": usage, "tag": behaviour.tag}
+    )
 
 
 def next_tool_call(results_so_far: int) -> Json | None:

@@ -1,3 +1,4 @@
+#include "cli/git_config.h"
 #include "cli/policy_file.h"
 #include "cli/policy_flags.h"
 #include "common/messages.h"
@@ -56,6 +57,11 @@ TEST(PolicyFile, ErrorsNameTheLineTheKeyAndTheMend) {
       {"[llm.anthropic]\nsecret = { env = 'A', file = 'b' }", "a secret is one of"},
       {"[[mount]]\nsource = 'a'\ntarget = '/data/../etc'", "needs /etc for itself"},
       {"[workspace]\nin_place = 'yes'", "true or false"},
+      {"[llm.openai]\nmodels = []", "none or any"},
+      {"[llm.openai]\nmodels = 'a, b'", "one pattern for each item"},
+      {"[[git]]\nurl = 'github.com'", "names no repository"},
+      {"[[git]]\nurl = 'github.com/a/b'\ngithub_app = 12", "needs the App's key"},
+      {"[[git]]\nurl = 'https://me:token@github.com/a/b'", "cannot hold a user name or password"},
       {"version = 2", "reads version 1"},
       {"a = " + std::string(100'000, '['), "not TOML"},
   };
@@ -85,6 +91,14 @@ TEST(PolicyFlags, ReplaceValuesAndAddToLists) {
   EXPECT_EQ(policy.limits.timeout_ms, 90'000);
   EXPECT_EQ(policy.mounts.size(), 2);
   EXPECT_EQ(policy.llm.at("anthropic").upstream, "https://proxy.example.com/llm");
+}
+
+TEST(PolicyFile, EveryFormOfARemoteNamesOneRepository) {
+  for (const char* url :
+       {"https://github.com/acme/widgets", "HTTPS://GitHub.com/Acme/Widgets.git/", "github.com/acme/widgets",
+        "git@github.com:acme/widgets.git", "ssh://git@github.com:2222/acme/widgets"}) {
+    EXPECT_EQ(RepositoryName(HttpsRemote(url)), "github.com/acme/widgets") << url;
+  }
 }
 
 TEST(PolicyFlags, NothingIsOpenByDefault) {

@@ -5,9 +5,9 @@
 
 #include <boost/asio/io_context.hpp>
 
-#include "gateway/http_parser.h"
+#include "common/http/parser.h"
+#include "common/http/stream.h"
 #include "gateway/masker.h"
-#include "gateway/stream.h"
 #include "tests/unit/support.h"
 
 namespace cordon::gateway {

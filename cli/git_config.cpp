@@ -1,0 +1,61 @@
+#include "cli/git_config.h"
+
+#include <set>
+
+#include "common/error.h"
+#include "common/text.h"
+#include "common/url.h"
+
+namespace cordon::cli {
+namespace {
+
+// What stands before the path in an SSH remote: "git@host:" or "ssh://git@host:22/". Empty for any other.
+std::string_view SshPrefix(std::string_view url) {
+  if (EqualsIgnoringCase(url.substr(0, 6), "ssh://")) return url.substr(0, url.find('/', 6) + 1);
+  const std::string_view before_path = url.substr(0, url.find(':') + 1);
+  return before_path.contains('@') && !url.contains("://") ? before_path : "";
+}
+
+}  // namespace
+
+std::string HttpsRemote(std::string_view url) {
+  url = Trim(url);
+  std::string https(url);
+  if (const std::string_view prefix = SshPrefix(url); !prefix.empty()) {
+    if (!IsMadeOf(prefix, "@:/._-")) Fail("\"{}\" is not a remote's URL", url);
+    std::string_view host = prefix.substr(prefix.contains('@') ? prefix.rfind('@') + 1 : 6);
+    host = host.substr(0, host.find_first_of(":/"));  // SSH's port is not that of HTTPS.
+    const std::string_view path = url.substr(prefix.size());
+    https = fmt::format("{}/{}", host, path.substr(path.starts_with('/') ? 1 : 0));
+  }
+  const Url parsed = Url::Parse(https);
+  if (parsed.path.empty())
+    Fail("{} names no repository; write one like https://github.com/acme/widgets", url);
+  return parsed.ToString();
+}
+
+std::string GitConfig(const std::vector<GitPolicy>& repositories, std::string_view gateway_url,
+                      std::string_view token) {
+  // For whole hosts, so that a repository which is not listed gets a refusal that says so.
+  std::map<std::string, std::set<std::string>> prefixes;
+  for (const GitPolicy& repository : repositories) {
+    const Origin origin = Url::Parse(repository.url).origin;
+    auto& forms = prefixes[origin.Authority()];
+    forms.insert({Url{origin}.ToString() + "/", fmt::format("git@{}:", origin.host),
+                  fmt::format("git@{}:/", origin.host), fmt::format("ssh://git@{}/", origin.host),
+                  fmt::format("ssh://git@{}:22/", origin.host), fmt::format("ssh://{}/", origin.host)});
+    if (const auto given = SshPrefix(repository.given_url); !given.empty()) forms.emplace(given);
+  }
+
+  std::string config = fmt::format(
+      "[http \"{}/git/\"]\n\textraHeader = Authorization: Bearer {}\n\tproxy = \"\"\n"
+      "[lfs]\n\tlocksverify = false\n",
+      gateway_url, token);
+  for (const auto& [host, forms] : prefixes) {
+    config += fmt::format("[url \"{}/git/{}/\"]\n", gateway_url, host);
+    for (const auto& form : forms) config += fmt::format("\tinsteadOf = {}\n", form);
+  }
+  return config;
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "common/policy.h"
+
+namespace cordon::cli {
+
+// The https form of any URL that git takes for a remote.
+std::string HttpsRemote(std::string_view url);
+
+// The configuration that sends git's requests for the policy's hosts to the gateway, in whichever form they
+// are made.
+std::string GitConfig(const std::vector<GitPolicy>& repositories, std::string_view gateway_url,
+                      std::string_view token);
+
+}  // namespace cordon::cli

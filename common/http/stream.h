@@ -1,0 +1,50 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+
+#include "common/error.h"
+#include "common/fd.h"
+#include "common/http/async.h"
+#include "common/http/tls.h"
+
+namespace cordon {
+
+// A non-blocking socket, with or without TLS. One task may read while another writes. An operation fails when
+// nothing has moved either way for the idle limit.
+class Stream {
+ public:
+  Stream(const Executor& executor, Fd socket, std::chrono::milliseconds idle_limit);
+  Stream(Stream&&) noexcept;
+  Stream& operator=(Stream&&) = delete;
+  ~Stream();
+
+  int fd() const;
+  void SetIdleLimit(std::chrono::milliseconds limit);
+
+  // For a socket whose connect() is under way.
+  Task<> AwaitConnected();
+  Task<> StartTls(TlsSession session);
+
+  // Returns 0 at the end.
+  Task<size_t> ReadSome(std::span<char> buffer);
+  // Returns when the kernel has taken it all, which is how a slow reader slows the writer.
+  Task<> Write(std::string_view bytes);
+
+  // Both wait without limit.
+  Task<> AwaitReadable();
+  Task<> AwaitHangUp();
+
+  bool HasHungUp() const;
+  // Whether the peer has neither closed nor sent anything.
+  bool IsQuiet() const;
+  // Makes the close a reset, so that the peer cannot take it for a proper end.
+  void Abort() const;
+
+ private:
+  class Socket;
+  std::shared_ptr<Socket> socket_;
+};
+
+}  // namespace cordon

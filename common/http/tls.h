@@ -1,0 +1,33 @@
+#pragma once
+
+#include <string>
+
+#include <openssl/types.h>
+
+#include "common/owned.h"
+
+namespace cordon {
+
+void FreeTls(SSL* session);
+void FreeTlsContext(SSL_CTX* context);
+
+using TlsSession = Owned<SSL, FreeTls>;
+using TlsContext = Owned<SSL_CTX, FreeTlsContext>;
+
+// Makes sessions that fail their handshake unless the server proves its name.
+class TlsClient {
+ public:
+  // With no certificates, the host's store is trusted.
+  explicit TlsClient(std::string trusted_pem) : trusted_pem_(std::move(trusted_pem)) {}
+
+  TlsSession NewSession(const std::string& host);
+
+ private:
+  std::string trusted_pem_;
+  TlsContext context_;  // Made on first use: reading a trust store costs more than the rest of start-up.
+};
+
+// Why the last call on `session` failed.
+std::string TlsFailure(const SSL* session);
+
+}  // namespace cordon

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "common/channel.h"
+#include "common/http/async.h"
+
+namespace cordon::gateway {
+
+// Opens the policy's doors, and serves them until the launcher ends its side of the channel. Then it settles
+// what is open and ends the process.
+Task<> Serve(Channel& launcher);
+
+}  // namespace cordon::gateway

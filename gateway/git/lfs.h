@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+
+#include "common/json.h"
+#include "gateway/git/remote.h"
+#include "gateway/services.h"
+
+namespace cordon::gateway::git {
+
+// Git LFS for one repository. The server answers a batch with links and credentials, often for other hosts.
+// Those stay here, and the agent gets a numbered link to the gateway for each.
+class Lfs {
+ public:
+  // `base` is the repository's URL at the gateway.
+  Lfs(Remote& remote, Services& services, std::string base)
+      : remote_(&remote), services_(&services), base_(std::move(base)) {}
+
+  Task<> ServeBatch(Exchange& exchange);
+  Task<> ServeTransfer(Exchange& exchange, std::string_view number);
+
+ private:
+  struct Transfer {
+    std::string action;  // download, upload or verify.
+    Link link;
+    Headers headers;
+    json::value object;
+  };
+
+  json::value Offer(const json::value& object);
+  Task<Outbound> Address(const Transfer& transfer);
+
+  Remote* remote_;
+  Services* services_;
+  std::string base_;
+  std::deque<Transfer> transfers_;
+  uint64_t first_number_ = 0;
+};
+
+}  // namespace cordon::gateway::git

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "common/error.h"
+
+namespace cordon::gateway::git {
+
+// What is not git's protocol, or is past our limits for it.
+class Unreadable : public Error {
+ public:
+  using Error::Error;
+};
+
+inline constexpr std::string_view kFlush = "0000";
+
+// One frame of git's protocol: four hex digits of length, which count themselves, and then the payload.
+struct PktLine {
+  bool is_flush = false;
+  std::string_view payload;
+
+  // Without the newline that a line of text may end in.
+  std::string_view Text() const {
+    return payload.ends_with('\n') ? payload.substr(0, payload.size() - 1) : payload;
+  }
+};
+
+// Takes one off the front of `input`, unless it is not all there yet.
+std::optional<PktLine> TakePktLine(std::string_view& input);
+std::string ToPktLine(std::string_view payload);
+
+}  // namespace cordon::gateway::git

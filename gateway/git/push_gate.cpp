@@ -1,0 +1,165 @@
+#include "gateway/git/push_gate.h"
+
+#include <algorithm>
+
+#include "common/text.h"
+
+namespace cordon::gateway::git {
+namespace {
+
+constexpr std::string_view kBranches = "refs/heads/";
+constexpr size_t kMaxQuestions = 32;  // To the server, about the ancestry of one push.
+constexpr size_t kMaxCreated = 100'000;
+
+std::string_view ShortName(std::string_view ref) {
+  return ref.starts_with(kBranches) ? ref.substr(kBranches.size()) : ref;
+}
+
+bool IsListed(const std::vector<std::string>& patterns, std::string_view ref) {
+  return std::ranges::any_of(patterns, [&](const std::string& pattern) {
+    return MatchesGlob(pattern.starts_with("refs/") ? pattern : std::string(kBranches) + pattern, ref);
+  });
+}
+
+// Returns false at the end of the body.
+Task<bool> ReadOn(Exchange& exchange, std::string& body) {
+  if (exchange.client().HasReadBody()) co_return false;
+  body += co_await exchange.client().ReadBody();
+  co_return true;
+}
+
+Reply PushResult(std::string report) {
+  return {200, {{"Content-Type", "application/x-git-receive-pack-result"}}, std::move(report)};
+}
+
+}  // namespace
+
+// Keeps the server's reply, to see which refs it took.
+class PushGate::Outcome final : public RemoteReply {
+ public:
+  Outcome(PushGate& gate, const Push& push) : gate_(&gate), push_(&push) {}
+
+  bool OutlastsClient() const override { return true; }
+  std::string_view OnBody(std::string_view piece) override {
+    if (reply_.size() < 4 * kMiB) reply_ += piece;
+    return piece;
+  }
+  std::string_view OnEnd() override {
+    gate_->Remember(*push_, reply_);
+    return {};
+  }
+
+ private:
+  PushGate* gate_;
+  const Push* push_;
+  std::string reply_;
+};
+
+bool PushGate::IsOurs(const RefUpdate& update) const {
+  const auto created = created_.find(update.ref);
+  return created != created_.end() && created->second == update.from;
+}
+
+std::string PushGate::Objection(const Push& push, const RefUpdate& update) const {
+  const GitPolicy& policy = remote_->policy();
+  if (!IsListed(policy.push, update.ref)) {
+    return fmt::format("not in git.push ({}); allow it with --push {}", Join(policy.push, ", "),
+                       ShortName(update.ref));
+  }
+  // A forge can be told to merge by an option. Without a report, no one would know what the push did.
+  if (push.Has("push-options") || push.IsSigned()) return "push options and signed pushes do not pass";
+  if (!push.Has("report-status") && !push.Has("report-status-v2")) return "a push must ask for its status";
+  if (update.Deletes() && !policy.allow_delete && !IsOurs(update)) {
+    return "this run did not create it, and git.allow_delete is off; allow deletion with --allow-delete";
+  }
+  if (NeedsProof(update) && update.ref.starts_with("refs/tags/")) {
+    return "this run did not create the tag, and git.allow_force is off; allow moving it with --allow-force";
+  }
+  return {};
+}
+
+bool PushGate::NeedsProof(const RefUpdate& update) const {
+  return !update.Creates() && !update.Deletes() && !remote_->policy().allow_force && !IsOurs(update);
+}
+
+Task<PushGate::Reasons> PushGate::Judge(Exchange& exchange, const Push& push, std::string& body) {
+  Reasons reasons;
+  std::vector<RefUpdate> unproved;
+  for (const RefUpdate& update : push.updates()) {
+    if (std::string objection = Objection(push, update); !objection.empty())
+      reasons[update.ref] = std::move(objection);
+    if (NeedsProof(update)) unproved.push_back(update);
+  }
+  if (!reasons.empty() || unproved.empty()) co_return reasons;
+
+  // A command has no flag for force. The server checks `from`, and we check that `to` descends from it.
+  PackReader pack(push.IsSha256());
+  for (bool more = true; more && !pack.Parse(std::string_view(body).substr(push.size()));) {
+    more = body.size() < limits::kPushCommitBytes;
+    if (more) more = co_await ReadOn(exchange, body);
+  }
+  for (size_t questions = 0; const RefUpdate& update : unproved) {
+    Descent descent = TraceDescent(pack.commits(), update.from, update.to);
+    if (!descent.proved && !descent.frontier.empty() && ++questions <= kMaxQuestions) {
+      descent.proved = co_await remote_->IsAncestor(services_->dialer, update.from, descent.frontier);
+    }
+    if (descent.proved) continue;
+    reasons[update.ref] =
+        "not shown to be a fast-forward, and git.allow_force is off; allow rewinding with --allow-force";
+    break;
+  }
+  co_return reasons;
+}
+
+Task<> PushGate::Reject(Exchange& exchange, const Push& push, const Reasons& reasons) {
+  for (const auto& [ref, reason] : reasons) {
+    services_->journal.Refused("git", fmt::format("push {} to {}", ShortName(ref), remote_->policy().url),
+                               reason);
+  }
+  // Git reads no reply until it has sent everything.
+  while (!exchange.client().HasReadBody()) co_await exchange.client().ReadBody();
+  co_await exchange.Respond(PushResult(push.Rejection(reasons)));
+}
+
+void PushGate::Remember(const Push& push, std::string_view reply) {
+  std::set<std::string> accepted;
+  BestEffort([&] { accepted = push.Accepted(reply); });
+  for (const RefUpdate& update : push.updates()) {
+    if (!accepted.contains(update.ref)) continue;
+    const bool ours = update.Creates() || IsOurs(update);
+    created_.erase(update.ref);
+    if (ours && !update.Deletes() && created_.size() < kMaxCreated) created_[update.ref] = update.to;
+    services_->journal.Write(GitPush{remote_->policy().url, update.ref, update.from, update.to});
+  }
+}
+
+Task<> PushGate::Serve(Exchange& exchange) {
+  if (exchange.request().headers.Count("content-encoding") > 0) throw Unreadable("it is compressed");
+  Memory::Lease memory = co_await services_->memory.Take(3 * limits::kPushCommitBytes);
+  co_await exchange.AcceptBody();
+  std::string body;
+  Push push;
+  while (!push.Parse(body)) {
+    const bool more = co_await ReadOn(exchange, body);
+    if (!more) throw Unreadable("its commands do not end");
+  }
+  // Before a large push, git sends an empty one to see whether it is let in.
+  if (push.updates().empty()) co_return co_await exchange.Respond(PushResult(""));
+
+  Reasons reasons = co_await Judge(exchange, push, body);
+  std::optional<Outbound> outbound;
+  try {
+    if (reasons.empty()) outbound = co_await remote_->Address("POST", "/git-receive-pack");
+  } catch (const HttpError& no_token) {
+    for (const RefUpdate& update : push.updates()) reasons[update.ref] = no_token.what();
+  }
+  if (!outbound) co_return co_await Reject(exchange, push, reasons);
+
+  outbound->request.headers.Add("Content-Type", "application/x-git-receive-pack-request");
+  outbound->SetBody(std::move(body), std::move(memory));
+  if (!exchange.client().HasReadBody()) outbound->request.body_size = exchange.request().body_size;
+  Outcome outcome(*this, push);
+  co_await Relay(exchange, services_->dialer, *outbound, outcome);
+}
+
+}  // namespace cordon::gateway::git

@@ -1,0 +1,53 @@
+#include "gateway/git/tokens.h"
+
+#include "common/http/github.h"
+#include "common/http/limits.h"
+
+namespace cordon::gateway::git {
+
+bool MintedTokens::Receive() {
+  auto envelope = cli_->Receive();
+  const GitToken* token = envelope ? envelope->As<GitToken>() : nullptr;
+  if (!token) return false;
+
+  const auto now = Clock::now();
+  Latest& latest = latest_[token->repository];
+  latest.asked = false;
+  latest.token.failure = token->failure;
+  if (token->failure.empty()) {
+    const std::chrono::milliseconds lifetime(token->lifetime_ms);
+    latest = {*token, now + (lifetime * 3 / 4), now + lifetime};
+    std::erase_if(unexpired_,
+                  [&](const auto& entry) { return entry.second + std::chrono::minutes(5) < now; });
+    unexpired_.emplace_back(*token, latest.expires_at);
+  }
+  answered_.Notify();
+  return true;
+}
+
+Task<> MintedTokens::Listen() {
+  Stream cli(co_await asio::this_coro::executor, Duplicate(cli_->fd()), limits::kIdle);
+  for (bool open = true; open; open = !AwaitReadable(cli_->fd(), Clock::now()) || Receive())
+    co_await cli.AwaitReadable();
+}
+
+Task<std::string> MintedTokens::Get(size_t repository) {
+  Latest& latest = latest_[repository];
+  if (Clock::now() >= latest.renew_at) {
+    if (!std::exchange(latest.asked, true)) cli_->Send(GitTokenRequest{repository});
+    while (latest.asked) co_await answered_.Wait();
+  }
+  if (Clock::now() >= latest.expires_at) throw HttpError(503, latest.token.failure);
+  co_return latest.token.secret;
+}
+
+Task<> MintedTokens::RevokeAll(Dialer& dialer) {
+  while (AwaitReadable(cli_->fd(), Clock::now()) && Receive()) {
+  }
+  for (const auto& [token, expiry] : std::exchange(unexpired_, {})) {
+    const bool revoked = co_await github::Revoke(dialer, token);
+    if (revoked) cli_->TrySend(token);  // Which spares the CLI from trying.
+  }
+}
+
+}  // namespace cordon::gateway::git

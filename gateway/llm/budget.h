@@ -1,0 +1,67 @@
+#pragma once
+
+#include <span>
+#include <utility>
+#include <variant>
+#include <vector>
+
+#include "common/usage.h"
+
+namespace cordon::gateway {
+
+// One limit, in dollars or in tokens, and what counts against it.
+struct Budget {
+  enum class Unit : uint8_t { kDollars, kTokens };
+
+  Unit unit;
+  double limit;
+  std::string setting;  // The key and the flag that set it.
+  double spent = 0;
+  double reserved = 0;
+  size_t calls_in_flight = 0;
+
+  std::string Format(double amount) const;
+};
+
+// What a call could use.
+struct Demand {
+  uint64_t most_input;  // No text makes more than a token of each byte.
+  uint64_t likely_input;
+  uint64_t max_output;  // Of each choice.
+  uint64_t choices = 1;
+  bool open_ended = false;
+  const Price* price = nullptr;  // Needed for a budget in dollars.
+};
+
+// Money and tokens that are set aside for one call.
+class Reservation {
+ public:
+  using Holds = std::vector<std::pair<Budget*, double>>;
+
+  Reservation(Holds holds, uint64_t max_output);
+  Reservation(Reservation&& other) noexcept
+      : held_(std::exchange(other.held_, {})), max_output_(other.max_output_) {}
+  Reservation& operator=(Reservation&&) = delete;
+  ~Reservation() { Settle(0, 0); }
+
+  // What the call may generate. If that is less than it asked, the request must be edited.
+  uint64_t max_output() const { return max_output_; }
+  // Replaces what was set aside with what was used. Later calls do nothing.
+  void Settle(double dollars, uint64_t tokens);
+
+ private:
+  Holds held_;
+  uint64_t max_output_;
+};
+
+struct MustWait {};  // For a call in flight to settle.
+struct Exhausted {
+  std::string message;
+};
+
+// Calls that run together each reserve the most that they can cost, so together they cannot overshoot. A call
+// that cannot do that runs alone, on an estimate of its input, and may generate what the rest will buy.
+std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> budgets,
+                                                       const Demand& demand);
+
+}  // namespace cordon::gateway

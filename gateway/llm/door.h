@@ -1,0 +1,55 @@
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "common/llm/request.h"
+#include "gateway/llm/metered_call.h"
+#include "gateway/services.h"
+
+namespace cordon::gateway {
+
+// What the doors of all providers share.
+struct Treasury {
+  std::vector<Price> prices;
+  std::optional<Budget> run_budget;
+  Signal settled;
+};
+
+// One provider's API: checks the token, the model, the features and the limits, then swaps in the key.
+class LlmDoor final : public Door {
+ public:
+  LlmDoor(const llm::Provider& provider, LlmPolicy policy, Credential credential, Treasury& treasury,
+          Services& services);
+
+  Task<> Serve(Exchange& exchange, std::string_view path) override;
+  Task<> Close() override;
+
+ private:
+  Task<> Forward(Exchange& exchange, std::string_view path);
+  Task<> ForwardMetered(Exchange& exchange, const llm::Endpoint& endpoint, Outbound& outbound,
+                        std::optional<llm::RequestBody>& body, llm::Call call, Memory::Lease& memory);
+  Task<Reservation> AwaitReservation(Exchange& exchange, Demand demand);
+
+  const llm::Endpoint& Admit(const Request& request, std::string_view path) const;
+  void Authorize(const llm::Call& call) const;
+  const Price* PriceOf(const llm::Call& call) const;
+  void CountRequest(bool metered);
+  Outbound Address(const Request& request, std::string_view path) const;
+  std::string Key(std::string_view name) const;
+
+  const llm::Provider* provider_;
+  LlmPolicy policy_;
+  Url upstream_;
+  Credential credential_;
+  Treasury* treasury_;
+  Services* services_;
+
+  std::deque<Budget> own_budgets_;
+  std::vector<Budget*> budgets_;
+  uint64_t calls_ = 0;
+  std::deque<Clock::time_point> last_minute_;
+  std::set<MeteredCall*> in_flight_;
+};
+
+}  // namespace cordon::gateway

@@ -1,0 +1,16 @@
+#pragma once
+
+#include "common/http/dialer.h"
+#include "gateway/journal.h"
+#include "gateway/memory.h"
+
+namespace cordon::gateway {
+
+// What every door uses.
+struct Services {
+  Journal journal;
+  Dialer dialer;
+  Memory memory;
+};
+
+}  // namespace cordon::gateway

@@ -1,0 +1,213 @@
+#include <list>
+
+#include "cli/lookup.h"
+#include "cli/price_list.h"
+#include "common/llm/request.h"
+#include "gateway/llm/budget.h"
+#include "gateway/llm/meter.h"
+#include "gateway/llm/prices.h"
+#include "tests/unit/support.h"
+
+namespace cordon::gateway {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+// `fields` follow the model.
+llm::Call Inspected(std::string_view path, std::string_view fields) {
+  const llm::Provider& provider = cli::FindProvider(path == "/messages" ? "anthropic" : "openai");
+  const llm::RequestBody body(fmt::format(R"({{"model": "m", {}}})", fields));
+  return Inspect(provider, *std::ranges::find(provider.endpoints, path, &llm::Endpoint::path), body.value());
+}
+
+TEST(LlmRequest, EveryWayOutIsFound) {
+  const std::vector<std::array<std::string, 3>> cases = {
+      {"/messages", R"("tools": [{"name": "t", "input_schema": {"model": 1, "file_id": 2, "X": 3}}])", ""},
+      {"/messages", R"("tools": [{"type": "bash_20250124"}], "mcp_servers": [], "container": null)", ""},
+      {"/messages",
+       R"("messages": [{"content": [{"type": "tool_use", "input": {"source": {"type": "url"}}}]}])", ""},
+      {"/messages", R"("tools": [{"type": "web_fetch_20250910"}])", "web_fetch"},
+      {"/messages", R"("tools": [{"type": "web\u005fsearch_20250305"}])", "web_search"},
+      {"/messages", R"("tools": [{"type": "teleport_20990101"}])", "teleport"},
+      {"/messages", R"("tools": [{"type": "mcp_toolset"}])", "mcp"},
+      {"/messages", R"("mcp_servers": [{"url": "https://x"}])", "mcp"},
+      {"/messages", R"("container": "c")", "code_execution"},
+      {"/messages",
+       R"("messages": [{"content": [{"tool": {"definition": {"type": "web_fetch_20260318"}}}]}])",
+       "web_fetch"},
+      {"/messages",
+       R"("messages": [{"content": [{"type": "tool_result", "content": [{"source": {"type": "url"}}]}]}])",
+       "url_sources"},
+      {"/messages", R"("system": [{"source": {"type": "file", "file_id": "f"}}])", "storage"},
+      {"/chat/completions",
+       R"("messages": [{"content": [{"image_url": {"url": "data:image/png;base64,AA"}}]}])", ""},
+      {"/chat/completions", R"("messages": [{"content": [{"image_url": {"url": "https://x/data:"}}]}])",
+       "url_sources"},
+      {"/chat/completions", R"("web_search_options": {})", "web_search"},
+      {"/chat/completions", R"("store": true)", "storage"},
+      {"/responses", R"("tools": [{"type": "namespace", "tools": [{"type": "function"}]}], "store": false)",
+       ""},
+      {"/responses", R"("tools": [{"type": "shell", "environment": {"type": "local"}}])", ""},
+      {"/responses", R"("tools": [{"type": "shell", "environment": {"type": "container_auto"}}])", "shell"},
+      {"/responses", R"("input": [{"type": "additional_tools", "tools": [{"type": "web_search_preview"}]}])",
+       "web_search"},
+      {"/responses", R"("input": [{"content": [{"file_url": "https://x"}]}])", "url_sources"},
+      {"/responses", R"("input": [{"id": "msg_1"}])", "storage"},
+      {"/responses", R"("previous_response_id": "r")", "storage"},
+      {"/responses", R"("prompt": {"id": "p"})", "storage"},
+  };
+  for (const auto& [path, fields, feature] : cases) {
+    EXPECT_EQ(Inspected(path, fields).features, feature.empty() ? std::set<std::string>() : std::set{feature})
+        << fields;
+  }
+}
+
+TEST(LlmRequest, EveryModelIsFound) {
+  EXPECT_THAT(
+      Inspected("/messages",
+                R"("tools": [{"type": "advisor_20260301", "model": "a"}], "fallbacks": [{"model": "b"}])")
+          .models,
+      ElementsAre("m", "a", "b"));
+  EXPECT_THAT(Inspected("/messages", R"("fallbacks": "default")").models,
+              ElementsAre("m", "default-fallbacks"));
+  EXPECT_THAT(
+      Inspected("/responses", R"("tools": [{"type": "image_generation", "model": "a"}], "models": ["b"])")
+          .models,
+      ElementsAre("m", "a", "b"));
+}
+
+TEST(LlmRequest, WhatCouldBeReadTwoWaysIsRefused) {
+  for (const std::string& fields : std::vector<std::string>{
+           R"("model": "n")", R"("mod\u0065l": "n")", R"("Model": "n")", R"("toolſ": [])",
+           R"("a": [{"b": 1, "b": 2}])", R"("a": "\ud800")", "\"a\": \"\xc0\xaf\"", R"("a": NaN)",
+           R"("a": 1,)", R"("a": 1} {"model": "n")", R"(/* */ "a": 1)", R"("max_tokens": "9")",
+           R"("max_tokens": 1e9)", R"("max_tokens": 0)", R"("n": -1)", R"("store": "true")", R"("stream": 1)",
+           R"("models": ["m\u0000x"])", "\"a\": " + std::string(300, '[') + std::string(300, ']')}) {
+    EXPECT_THROW(Inspected("/chat/completions", fields), llm::BadRequest) << fields;
+  }
+}
+
+TEST(LlmRequest, EditsLeaveTheRestAsItWas) {
+  llm::RequestBody body(R"( {"a": [1.10, {"n": "},\"\\"}], "\u006e" : 5 ,"z":0.7} )");
+  EXPECT_EQ(std::move(body).Edited({{"n", 2}, {"new", false}}),
+            R"({"a": [1.10, {"n": "},\"\\"}],"z":0.7,"n":2,"new":false})");
+}
+
+struct StreamCase {
+  const char* provider;
+  std::vector<std::string> events;
+  Usage usage;
+  std::optional<size_t> hidden_event;
+};
+
+std::vector<StreamCase> StreamCases() {
+  return {
+      {"anthropic",
+       {R"({"type":"message_start","message":{"usage":{"input_tokens":4,"output_tokens":1,"cache_read_input_tokens":20,)"
+        R"("cache_creation_input_tokens":30,"cache_creation":{"ephemeral_1h_input_tokens":10}}}})",
+        R"({"type":"content_block_delta","delta":{"text":"é\n\ndata: {\"usage\":{\"output_tokens\":0}}"}})",
+        R"({"type":"message_delta","usage":{"output_tokens":5}})",
+        R"({"type":"message_delta","usage":{"input_tokens":null,"cache_creation_input_tokens":30,"output_tokens":7}})"},
+       {4, 7, 20, 20, 10}},
+      {"openai",
+       {R"({"choices":[{"delta":{"content":"hi"}}],"usage":null})",
+        R"({"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":2,"prompt_tokens_details":{"cached_tokens":5}}})",
+        "[DONE]"},
+       {4, 2, 5},
+       1},
+      {"openai",
+       {R"({"response":{"usage":null}})",
+        R"({"response":{"usage":{"input_tokens":9,"output_tokens":2,"input_tokens_details":{"cache_write_tokens":3}}}})"},
+       {6, 2, 0, 3}},
+  };
+}
+
+void ExpectMetered(const StreamCase& row, const std::vector<std::string_view>& pieces,
+                   std::string_view expected) {
+  Meter meter(cli::FindProvider(row.provider), true, row.hidden_event.has_value());
+  std::string passed;
+  for (const std::string_view piece : pieces) passed += meter.Feed(piece);
+  // Before the end: nothing waits for it.
+  EXPECT_EQ(passed, expected);
+  EXPECT_TRUE(meter.report().final);
+  EXPECT_EQ(meter.report().by_model.at(""), row.usage);
+}
+
+TEST(Meter, ReadsTheSameWhereverAStreamIsSplit) {
+  for (const StreamCase& row : StreamCases()) {
+    for (const std::string_view newline : {"\n", "\r\n", "\r"}) {
+      std::string wire;
+      std::string expected;
+      for (size_t i = 0; i < row.events.size(); ++i) {
+        const std::string event = fmt::format(": note{0}event: e{0}data: {1}{0}{0}", newline, row.events[i]);
+        wire += event;
+        if (i != row.hidden_event) expected += event;
+      }
+      const std::string_view all = wire;
+      std::vector<std::string_view> bytes;
+      for (size_t at = 0; at < all.size() && !HasFailure(); ++at) {
+        ExpectMetered(row, {all.substr(0, at), all.substr(at)}, expected);
+        bytes.push_back(all.substr(at, 1));
+      }
+      ExpectMetered(row, bytes, expected);
+    }
+  }
+}
+
+TEST(Prices, GoByTheModelItsVariantAndTheLengthOfThePrompt) {
+  const auto prices = cli::LoadPrices("");
+  const Price* haiku = FindPrice(prices, "claude-haiku-4-5-20251001", {});
+  ASSERT_NE(haiku, nullptr);
+  EXPECT_DOUBLE_EQ(Cost(*haiku, {1'000'000, 1'000'000, 1'000'000, 1'000'000, 1'000'000}),
+                   1 + 5 + 0.1 + 1.25 + 2);
+  EXPECT_EQ(FindPrice(prices, "claude-haiku-4-5", {"fast"}), nullptr);
+  EXPECT_EQ(FindPrice(prices, "claude-haiku-4-5-turbo", {}), nullptr);
+  EXPECT_DOUBLE_EQ(Cost(*FindPrice(prices, "gpt-5.5-2026-04-23", {}), {.input = 1'000'000}), 10);
+}
+
+TEST(Budget, CallsInAnyOrderOvershootByAtMostOnePrompt) {
+  Dice dice;
+  for (int round = 0; round < 300; ++round) {
+    Budget budget{Budget::Unit::kTokens, static_cast<double>(1 + dice.Below(500'000))};
+    std::list<std::pair<Reservation, uint64_t>> in_flight;
+    const auto settle_one = [&] {
+      const auto call = std::next(in_flight.begin(), static_cast<long>(dice.Below(in_flight.size())));
+      call->first.Settle(0, call->second);
+      in_flight.erase(call);
+    };
+    constexpr uint64_t kLongestPrompt = 30'000;
+    for (int step = 0; step < 60; ++step) {
+      const uint64_t prompt = dice.Below(kLongestPrompt);
+      const Demand demand{prompt, prompt / 3, 1 + dice.Below(128'000), 1 + dice.Below(2)};
+      auto answer = Reserve(std::array{&budget}, demand);
+      ASSERT_TRUE(!std::holds_alternative<MustWait>(answer) || !in_flight.empty());
+      if (auto* granted = std::get_if<Reservation>(&answer)) {
+        const uint64_t most = prompt + (granted->max_output() * demand.choices);
+        in_flight.emplace_back(std::move(*granted), dice.Below(2) == 0 ? most : dice.Below(most + 1));
+      }
+      if (!in_flight.empty() && dice.Below(3) == 0) settle_one();
+    }
+    while (!in_flight.empty()) settle_one();
+    ASSERT_LE(budget.spent, budget.limit + kLongestPrompt);
+    ASSERT_EQ(budget.reserved, 0);
+  }
+}
+
+TEST(Budget, ACallOfUnknownCostRunsAlone) {
+  Budget budget{Budget::Unit::kTokens, 1e9, "the limit"};
+  const auto first =
+      Reserve(std::array{&budget}, {.most_input = 9, .likely_input = 3, .max_output = 9, .open_ended = true});
+  EXPECT_TRUE(std::holds_alternative<Reservation>(first));
+  EXPECT_TRUE(std::holds_alternative<MustWait>(Reserve(std::array{&budget}, {9, 3, 9})));
+}
+
+TEST(Budget, SaysWhatToRaise) {
+  Budget budget{Budget::Unit::kTokens, 100, "the limit", 90};
+  EXPECT_THAT(
+      std::get<Exhausted>(Reserve(std::array{&budget}, {90, 30, 9})).message,
+      HasSubstr("90 tokens of 100 tokens used, and this call needs about 39 tokens; raise the limit"));
+}
+
+}  // namespace
+}  // namespace cordon::gateway
