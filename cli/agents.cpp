@@ -22,13 +22,14 @@ void FurnishForClaude(StartCommand& command) {
   const std::string token = command.env.contains("ANTHROPIC_API_KEY") ? command.env["ANTHROPIC_API_KEY"] : "";
   command.home_files[".claude.json"] = boost::json::serialize(object{
       {"hasCompletedOnboarding", true},
+      {"hasSeenAutoDefaultNudge", true},
       {"customApiKeyResponses",
        object{{"approved", array{token.substr(std::max<size_t>(token.size(), 20) - 20)}}}},
       {"projects", object{{guest::kWork, object{{"hasTrustDialogAccepted", true}}}}},
   });
   command.home_files[".claude/settings.json"] = boost::json::serialize(object{
       // The sandbox is the boundary, and no one may be there to answer a prompt.
-      {"permissions", object{{"defaultMode", "bypassPermissions"}}},
+      {"permissions", object{{"defaultMode", "bypassPermissions"}, {"disableAutoMode", "disable"}}},
       {"skipDangerousModePermissionPrompt", true},
       {"skipWebFetchPreflight", true},  // It would call Anthropic directly.
   });

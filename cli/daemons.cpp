@@ -7,12 +7,19 @@
 
 #include "common/daemon.h"
 #include "common/process.h"
+#include "common/text.h"
 
 namespace cordon::cli {
 namespace {
 
+// sudo has a PATH of its own.
+std::string Sudo(std::string_view command) {
+  const fs::path self = SiblingProgram("cordon");
+  return fmt::format("sudo {} {}", IsWithin(self, "/usr") ? "cordon" : ShellWords({self}), command);
+}
+
 void RequireRoot(std::string_view command) {
-  if (geteuid() != 0) Fail("only root can start or stop the daemons: sudo cordon {}", command);
+  if (geteuid() != 0) Fail("only root can start or stop the daemons: {}", Sudo(command));
 }
 
 // Held while starting or stopping, since many first runs may come at once.
@@ -52,7 +59,7 @@ void Stop(const Instance& instance, std::string_view name) {
 std::string HowToJoin() {
   std::string join = fmt::format("sudo usermod -aG {} $USER, and log in again", kGroup);
   if (getgrnam(kGroup)) return join;
-  return fmt::format("sudo groupadd --system {} && sudo cordon down && sudo cordon up && {}", kGroup, join);
+  return fmt::format("sudo groupadd --system {} && {} && {} && {}", kGroup, Sudo("down"), Sudo("up"), join);
 }
 
 }  // namespace
@@ -81,7 +88,7 @@ Channel ConnectToLauncher(const Instance& instance, StartDaemons start) {
   Fd socket = Connect(instance.Socket(kLauncher));
   if (!socket && errno == EACCES)
     Fail("only members of the group {} may use Cordon; join it: {}", kGroup, HowToJoin());
-  if (!socket) Fail("the daemons are not running; start them: sudo cordon up");
+  if (!socket) Fail("the daemons are not running; start them: {}", Sudo("up"));
   return {std::move(socket), "the launcher"};
 }
 

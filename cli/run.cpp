@@ -78,7 +78,11 @@ class Foreground : Immovable {
       if (ready == gateway && !run_->mint().Serve()) gateway = -1;
       if (ready != run_->launcher().fd()) continue;
       Envelope envelope = run_->Receive();
-      if (auto* ended = envelope.As<RunEnded>()) return std::move(*ended);
+      if (auto* ended = envelope.As<RunEnded>()) {
+        if (terminal_ && (ended->ending != Ending::kExited || ended->status == 128 + SIGKILL))
+          terminal_->ResetModesAtEnd();
+        return std::move(*ended);
+      }
       // With no terminal, no shell is there to continue us, and an agent could hang its caller at will.
       if (envelope.As<CommandSuspended>() && terminal_) Suspend();
     }
@@ -107,6 +111,7 @@ class Foreground : Immovable {
       terminal_->CopySize();
     }
     if (signal == SIGWINCH) return;
+    if (signal == SIGHUP && terminal_) terminal_->HangUpIfGone();
     run_->launcher().TrySend(SignalCommand{signal, info.ssi_code == SI_KERNEL || signal == SIGCONT});
     if (signal == SIGTSTP && !terminal_) Suspend();
   }

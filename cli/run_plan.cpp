@@ -37,6 +37,17 @@ void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
   }
 }
 
+void WarnOfBareKeys(const Policy& policy) {
+  for (const llm::Provider& provider : llm::Providers()) {
+    for (const llm::KeyKind& kind : provider.keys) {
+      if (!policy.env.contains(std::string(kind.variable)) || policy.llm.contains(std::string(provider.name)))
+        continue;
+      Say(fmt::format("the agent gets {} as it is; with --llm {} it would get a token instead", kind.variable,
+                      provider.name));
+    }
+  }
+}
+
 // By its own prefix, or else by the variable that it came from.
 const llm::KeyKind& KindOf(const llm::Provider& provider, std::string_view key, std::string_view variable) {
   auto kind = std::ranges::find_if(provider.keys, [&](const llm::KeyKind& known) {
@@ -57,6 +68,10 @@ RunPlan::RunPlan(Policy policy, std::vector<std::string> command)
     policy_.mounts.insert(policy_.mounts.end(), install_.mounts.begin(), install_.mounts.end());
     if (command_.empty()) command_ = {policy_.agent};
   }
+  if (!policy_.agent.empty() && command_.front().starts_with('-')) {
+    Fail("the command starts with the program's name: -- {} {}", policy_.agent, ShellWords(command_));
+  }
+  WarnOfBareKeys(policy_);
   for (auto& [name, llm] : policy_.llm) BrokerLlm(name, llm);
   for (GitPolicy& git : policy_.git) BrokerGit(git);
   secrets_.git_token = RandomHex(32);

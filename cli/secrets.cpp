@@ -17,13 +17,12 @@ constexpr size_t kMaxSecret = 64 * kKiB;
 
 std::string FromVariable(const std::string& name, std::string_view purpose) {
   std::string value = Environment(name);
-  if (value.empty()) {
-    Fail(
-        "{0} is missing: set {1}. Note that sudo drops variables; keep it with: sudo --preserve-env={1} "
-        "cordon …",
-        purpose, name);
-  }
-  return value;
+  if (!value.empty()) return value;
+  if (geteuid() != 0) Fail("{} is missing: set {}", purpose, name);
+  Fail(
+      "{0} is missing: set {1}. Note that sudo drops variables; keep it with: sudo --preserve-env={1} cordon "
+      "…",
+      purpose, name);
 }
 
 std::string FromCommand(const std::vector<std::string>& words, std::string_view purpose) {

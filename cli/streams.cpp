@@ -4,6 +4,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "cli/output.h"
 #include "common/error.h"
 #include "common/files.h"
@@ -87,9 +89,9 @@ bool IsSameFile(int left, int right) {
 
 }  // namespace
 
-bool Pump(int from, int to) {
+bool Pump(int from, int to, int stop) {
   Buffer buffer;
-  while (AwaitReadable(from)) {
+  while (AwaitReadable(std::array{stop, from}) == from) {
     const ssize_t size = read(from, buffer.data(), buffer.size());
     if (size < 0 && errno == EAGAIN) continue;
     if (size <= 0) break;

@@ -12,7 +12,7 @@ namespace cordon::cli {
 
 // Copies a command's output until it ends or no one reads it. Returns false if some was lost for another
 // reason.
-bool Pump(int from, int to);
+bool Pump(int from, int to, int stop = -1);
 
 // Joins the caller's standard streams, those that are not a terminal, to pipes that the sandbox gets. The
 // sandbox never holds the caller's own descriptors: gVisor would change their flags and ignore their offsets.

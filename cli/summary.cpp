@@ -64,7 +64,8 @@ std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& polic
     lines.push_back(
         fmt::format("ran out of time after {}; raise it with --timeout", FormatDuration(limits.timeout_ms)));
   }
-  if (ended.ending == Ending::kKilled) lines.push_back(fmt::format("the run was ended by {}", ended.cause));
+  if (ended.ending == Ending::kKilled && !ended.cause.ends_with(" limit"))
+    lines.push_back(fmt::format("the run was ended by {}", ended.cause));
   if (ended.ending == Ending::kFailed) lines.push_back(ended.cause);
   if (!policy.llm.empty() || !policy.git.empty()) lines.push_back(TotalsLine(ended, policy));
   return lines;

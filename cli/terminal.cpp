@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 
 #include "cli/streams.h"
@@ -43,7 +44,7 @@ Terminal::Terminal(Fd master)
   Check(fcntl(*master_, F_SETFL, O_NONBLOCK), "unblock the sandbox's terminal");
   CopySize();
   Resume();
-  output_ = std::jthread([this] { Pump(*master_, outer_); });
+  output_ = std::jthread([this] { Pump(*master_, outer_, *hang_up_.read); });
   if (isatty(STDIN_FILENO) != 0) input_ = std::jthread([this] { BestEffort([this] { ForwardInput(); }); });
 }
 
@@ -51,7 +52,21 @@ Terminal::~Terminal() {
   stop_.write = {};
   input_ = {};
   output_ = {};
+  // The main screen, a cursor, no reports of the mouse, focus or pastes, plain keys and plain text. Saving
+  // the cursor first keeps it in place if this was the main screen all along.
+  constexpr std::string_view kUsualModes =
+      "\0337\033[?1047l\0338\033[?25h\033[?1000;1002;1003;1004;1006;2004l\033[<u\033[m";
+  if (resets_modes_ && exclusive_) BestEffort([&] { WriteAll(outer_, kUsualModes, "to the terminal"); });
   Yield();
+}
+
+void Terminal::HangUpIfGone() {
+  if (isatty(outer_) != 0) return;
+  stop_.write = {};
+  hang_up_.write = {};
+  input_ = {};
+  output_ = {};
+  master_ = {};
 }
 
 void Terminal::CopySize() const {

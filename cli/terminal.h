@@ -22,6 +22,10 @@ class Terminal : Immovable {
   ~Terminal();
 
   void CopySize() const;
+  // If the caller's terminal has closed, closes the sandbox's, so that reading it fails as it would outside.
+  void HangUpIfGone();
+  // For when the command was killed, and so could not undo a full-screen program's modes itself.
+  void ResetModesAtEnd() { resets_modes_ = true; }
   // Around a stop: give the terminal back to the shell, and take it again if we are in the foreground.
   void Yield();
   void Resume();
@@ -32,7 +36,9 @@ class Terminal : Immovable {
   Fd master_;
   int outer_;
   bool exclusive_;
+  bool resets_modes_ = false;
   Pipe stop_ = MakePipe();
+  Pipe hang_up_ = MakePipe();
   std::mutex mutex_;
   std::optional<termios> saved_;  // While the caller's terminal is raw.
   std::jthread input_;

@@ -129,7 +129,11 @@ void ReadToml(std::string_view document, std::string_view source, const std::vec
     const Setting::Node node{&top, source, ""};
     Setting(node).Read(keys);
   } catch (const toml::parse_error& error) {
-    Fail("{}:{}: not TOML in UTF-8: {}", source, error.source().begin.line, error.description());
+    const std::string_view cause = error.description();
+    const std::string_view mend = cause.contains("utf-8")
+                                      ? "save the file as UTF-8"
+                                      : "text goes in straight quotes, as in key = \"value\"";
+    Fail("{}:{}: not TOML ({}); {}", source, error.source().begin.line, cause, mend);
   }
 }
 

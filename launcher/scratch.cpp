@@ -61,7 +61,9 @@ Scratch::Scratch(const Context& context, uint64_t size, const RunIds& ids) {
 bool Scratch::IsFull() const {
   struct statvfs space{};
   Check(fstatvfs(*mount_, &space), "measure the scratch disk");
-  return space.f_bavail * space.f_frsize < 256 * kKiB || space.f_favail == 0;
+  // A write that does not fit may leave its whole size free.
+  return space.f_bavail * space.f_frsize < std::min(2 * kMiB, space.f_blocks * space.f_frsize / 8) ||
+         space.f_favail == 0;
 }
 
 }  // namespace cordon::launcher

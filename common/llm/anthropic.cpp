@@ -85,7 +85,7 @@ void ReadUsage(const json::value& event, Report& report) {
   }
 }
 
-ErrorShape Refuse(Denial denial, const std::string& message) {
+ErrorShape Refuse(Denial denial, const std::string& message, std::string_view user_agent) {
   static const std::map<Denial, std::pair<int, const char*>> kShapes = {
       {Denial::kBadToken, {401, "authentication_error"}},
       {Denial::kMalformed, {400, "invalid_request_error"}},
@@ -96,7 +96,9 @@ ErrorShape Refuse(Denial denial, const std::string& message) {
       {Denial::kUpstream, {502, "api_error"}},
   };
   const auto& [status, type] = kShapes.at(denial);
-  return {status, {{"type", "error"}, {"error", {{"type", type}, {"message", message}}}}};
+  // On a 400 or a 403, Claude Code would quietly go on with an older model.
+  const bool falls_back = user_agent.starts_with("claude-cli/") && (status == 400 || status == 403);
+  return {falls_back ? 429 : status, {{"type", "error"}, {"error", {{"type", type}, {"message", message}}}}};
 }
 
 const bool kRegistered = Register({

@@ -102,7 +102,7 @@ void ReadUsage(const json::value& event, Report& report) {
   report.final = !more_to_come;
 }
 
-ErrorShape Refuse(Denial denial, const std::string& message) {
+ErrorShape Refuse(Denial denial, const std::string& message, std::string_view /*user_agent*/) {
   // Forbidden is 400, the one status that Codex neither retries nor hides the message of.
   static const std::map<Denial, std::tuple<int, const char*, const char*>> kShapes = {
       {Denial::kBadToken, {401, "invalid_request_error", "invalid_api_key"}},

@@ -85,7 +85,7 @@ struct Provider {
   // Takes a plain reply, or one event of a stream.
   void (*read_usage)(const json::value& event, Report& report);
   // In the form that makes its clients stop and show the message.
-  ErrorShape (*error)(Denial denial, const std::string& message);
+  ErrorShape (*error)(Denial denial, const std::string& message, std::string_view user_agent);
 };
 
 const std::vector<Provider>& Providers();

@@ -19,8 +19,8 @@ class Denied : public Error {
   Denied(Denial denial, const std::string& message, std::chrono::seconds retry_after = {})
       : Error(message), denial_(denial), retry_after_(retry_after) {}
 
-  Reply ReplyFrom(const llm::Provider& provider) const {
-    const llm::ErrorShape shape = provider.error(denial_, "cordon: " + Printable(what()));
+  Reply ReplyFrom(const llm::Provider& provider, std::string_view user_agent) const {
+    const llm::ErrorShape shape = provider.error(denial_, "cordon: " + Printable(what()), user_agent);
     Reply reply{shape.status, {{"Content-Type", "application/json"}}, ToJson(shape.body)};
     if (denial_ == Denial::kRate) {
       reply.headers.Add("Retry-After", std::to_string(retry_after_.count()));
@@ -259,7 +259,7 @@ Task<> LlmDoor::Serve(Exchange& exchange, std::string_view path) {
     denied.emplace(Denial::kUpstream, error.what());
   }
   services_->journal.Refused(provider_->name, fmt::format("{} {}", request.method, path), denied->what());
-  co_await exchange.Respond(denied->ReplyFrom(*provider_));
+  co_await exchange.Respond(denied->ReplyFrom(*provider_, request.headers.Get("user-agent")));
 }
 
 Task<> LlmDoor::Close() {

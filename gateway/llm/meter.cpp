@@ -40,7 +40,7 @@ std::string_view Meter::Feed(std::string_view piece) {
     const char byte = piece[at];
     if (std::exchange(after_return_, byte == '\r') && byte == '\n') {
       // The rest of a line's ending. If that line ended an event, this must not wait for the next.
-      if (event_.empty() && start == at) passed_ += piece[start++];
+      if (event_.empty() && start == at) passed_ += piece.substr(start++, hid_last_event_ ? 0 : 1);
     } else if (const bool ends_line = byte == '\r' || byte == '\n';
                std::exchange(at_line_start_, ends_line) && ends_line) {
       Hold(piece.substr(start, at + 1 - start));
@@ -69,8 +69,8 @@ void Meter::Hold(std::string_view bytes) {
 }
 
 void Meter::EndEvent() {
-  const bool only_usage = ReadEvent(is_stream_ ? DataOf(event_) : event_);
-  if (hides_usage_event_ && !only_usage) passed_ += event_;
+  hid_last_event_ = ReadEvent(is_stream_ ? DataOf(event_) : event_);
+  if (hides_usage_event_ && !hid_last_event_) passed_ += event_;
   event_.clear();
   overflowed_ = false;
 }

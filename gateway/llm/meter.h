@@ -32,6 +32,7 @@ class Meter {
   std::string event_;  // As it arrived, so far.
   std::string passed_;
   bool overflowed_ = false;
+  bool hid_last_event_ = false;
   bool at_line_start_ = true;
   bool after_return_ = false;
 };

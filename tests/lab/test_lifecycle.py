@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import TOP, Live, all_pids, call, eventually, proc, status_of
+from harness import LAB, TOP, Live, all_pids, call, eventually, proc, status_of
 
 
 def inventory(host):
@@ -121,7 +121,7 @@ def test_down_ends_the_runs_and_removes_the_rules(host):
     assert host.host("nft", "list", "ruleset").stdout == ""
     assert not (host.dir / "bpf/cordon").exists()
     assert host.ps() == []
-    assert "sudo cordon up" in host.as_user(2001).sh("true").stderr
+    assert f"sudo {LAB}/bin/cordon up" in host.as_user(2001).sh("true").stderr
 
 
 def test_a_control_that_cannot_be_set_up_stops_the_run(host):

@@ -124,4 +124,10 @@ def test_interactive_claude_starts_with_no_questions(screen):
     screen.enter(f"PATH={CLIENTS}/.bin:$PATH cordon run --agent claude")
     screen.shows("bypass permissions on")
     screen.enter("hello")
-    screen.shows("Hello from the mock provider")
+    assert "auto mode" not in screen.shows("Hello from the mock provider").string
+
+
+def test_a_killed_full_screen_program_leaves_the_terminal_usable(screen):
+    screen.enter(r"""cordon run --timeout 1s -- sh -c "printf '\\33[?1049h\\33[?25l\\33[?1000h'; sleep 9" """)
+    screen.shows("ran out of time")
+    assert screen.tmux("display", "-p", "#{alternate_on}#{cursor_flag}#{mouse_any_flag}") == "010\n"
