@@ -7,11 +7,16 @@
 #include <linux/ip.h>
 #include <linux/pkt_cls.h>
 #include <linux/tcp.h>
+#include <linux/udp.h>
 
 #include <bpf/bpf_endian.h>
 #include <bpf/bpf_helpers.h>
 
 #define MAX_LEASES 65536
+#define SAMPLES_PER_SECOND 10
+#define DNS_PORT 53
+#define FAMILY_IPV4 2
+#define TRANSPORT (ETH_HLEN + sizeof(struct iphdr))
 #define IP_FRAGMENT_BITS 0x3fff  // "More fragments" and the offset.
 
 struct {
@@ -30,6 +35,19 @@ struct {
   __type(value, __u64);
 } drops SEC(".maps");
 
+struct {
+  __uint(type, BPF_MAP_TYPE_LPM_TRIE);
+  __uint(map_flags, BPF_F_NO_PREALLOC);
+  __uint(max_entries, 16 * MAX_LEASES);
+  __type(key, struct direct_key);
+  __type(value, __u8);
+} direct SEC(".maps");
+
+struct {
+  __uint(type, BPF_MAP_TYPE_RINGBUF);
+  __uint(max_entries, 1 << 18);
+} samples SEC(".maps");
+
 struct arp_for_ipv4 {
   __be16 hardware;
   __be16 protocol;
@@ -47,6 +65,7 @@ struct headers {
   struct ethhdr ethernet;
   struct iphdr ip;
   struct tcphdr tcp;
+  struct udphdr udp;
 };
 
 #define LOAD(skb, offset, header) (bpf_skb_load_bytes(skb, offset, header, sizeof *(header)) == 0)
@@ -68,6 +87,60 @@ static __always_inline enum drop_reason judge_arp(struct __sk_buff* skb, const s
   return bpf_ntohl(arp.target) == lease->gateway ? PASS : DROP_ARP;
 }
 
+// Port 53 may be a host service's, so the gateway's resolver listens elsewhere and the sandbox is not told.
+static __always_inline void rewrite_udp_port(struct __sk_buff* skb, __u32 field, __u16 from, __u16 to) {
+  const __be16 port = bpf_htons(to);
+  bpf_l4_csum_replace(skb, TRANSPORT + __builtin_offsetof(struct udphdr, check), bpf_htons(from), port,
+                      BPF_F_MARK_MANGLED_0 | sizeof port);
+  bpf_skb_store_bytes(skb, TRANSPORT + field, &port, sizeof port, 0);
+}
+
+// Gives the packet to the gateway, so that no host service on 0.0.0.0 can get it.
+static __always_inline enum drop_reason steer(struct __sk_buff* skb, const struct lease* lease,
+                                              const struct headers* packet) {
+  struct bpf_sock_tuple tuple = {
+      .ipv4 = {packet->ip.saddr, packet->ip.daddr, packet->tcp.source, packet->tcp.dest}};
+  struct bpf_sock* socket =
+      packet->tcp.syn ? NULL : bpf_skc_lookup_tcp(skb, &tuple, sizeof tuple.ipv4, BPF_F_CURRENT_NETNS, 0);
+  if (socket) {
+    const int connected = socket->state != BPF_TCP_LISTEN;
+    bpf_sk_release(socket);
+    if (connected) return PASS;
+  }
+  const struct bpf_sock_tuple listener = {
+      .ipv4 = {.daddr = bpf_htonl(lease->gateway), .dport = bpf_htons(lease->steered_port)}};
+  tuple = listener;
+  socket = bpf_skc_lookup_tcp(skb, &tuple, sizeof tuple.ipv4, BPF_F_CURRENT_NETNS, 0);
+  if (!socket) return DROP_DESTINATION;
+  const int assigned = socket->src_ip4 == listener.ipv4.daddr && bpf_sk_assign(skb, socket, 0) == 0;
+  bpf_sk_release(socket);
+  return assigned ? PASS : DROP_DESTINATION;
+}
+
+static __always_inline enum drop_reason judge_for_gateway(struct __sk_buff* skb, const struct lease* lease,
+                                                          const struct headers* packet) {
+  // The port too, or every host service that is bound to 0.0.0.0 would answer.
+  if (packet->tcp.doff && bpf_ntohs(packet->tcp.dest) == lease->http_port) return PASS;
+  if (bpf_ntohs(packet->tcp.dest) == DNS_PORT) return steer(skb, lease, packet);
+  if (bpf_ntohs(packet->udp.dest) != DNS_PORT) return DROP_HOST_PORT;
+  rewrite_udp_port(skb, __builtin_offsetof(struct udphdr, dest), DNS_PORT, lease->dns_port);
+  return PASS;
+}
+
+static __always_inline int is_direct(struct __sk_buff* skb, const struct headers* packet) {
+  const struct direct_key key = {96, skb->ifindex, packet->ip.protocol,
+                                 bpf_ntohs(packet->tcp.dest | packet->udp.dest), packet->ip.daddr};
+  if (!bpf_map_lookup_elem(&direct, &key)) return 0;
+  // The host may have taken an address in the range since the rule was made.
+  struct bpf_fib_lookup route;
+  __builtin_memset(&route, 0, sizeof route);
+  route.family = FAMILY_IPV4;
+  route.ifindex = skb->ifindex;
+  route.ipv4_src = packet->ip.saddr;
+  route.ipv4_dst = packet->ip.daddr;
+  return bpf_fib_lookup(skb, &route, sizeof route, 0) != BPF_FIB_LKUP_RET_NOT_FWDED;
+}
+
 static __always_inline enum drop_reason judge_ipv4(struct __sk_buff* skb, const struct lease* lease,
                                                    struct headers* packet) {
   const struct iphdr* ip = &packet->ip;
@@ -79,18 +152,21 @@ static __always_inline enum drop_reason judge_ipv4(struct __sk_buff* skb, const 
   const __u32 length = bpf_ntohs(ip->tot_len);
   if (length < sizeof *ip || ETH_HLEN + length > skb->len) return DROP_TRUNCATED;
   if (ip->protocol == IPPROTO_TCP) {
-    if (!LOAD(skb, ETH_HLEN + sizeof *ip, &packet->tcp)) return DROP_TRUNCATED;
+    if (!LOAD(skb, TRANSPORT, &packet->tcp)) return DROP_TRUNCATED;
     if (packet->tcp.doff < 5 || sizeof *ip + (packet->tcp.doff * 4UL) > length) return DROP_TRUNCATED;
+  } else if (ip->protocol == IPPROTO_UDP) {
+    if (sizeof *ip + sizeof packet->udp > length || !LOAD(skb, TRANSPORT, &packet->udp))
+      return DROP_TRUNCATED;
   }
 
   const __u32 destination = bpf_ntohl(ip->daddr);
-  if (destination == lease->gateway) {
-    // The port too, or every host service that is bound to 0.0.0.0 would answer.
-    return ip->protocol == IPPROTO_TCP && bpf_ntohs(packet->tcp.dest) == lease->http_port ? PASS
-                                                                                          : DROP_HOST_PORT;
+  if (destination == lease->gateway) return judge_for_gateway(skb, lease, packet);
+  if (destination >> 8 == lease->sandbox >> 8) {
+    const int is_steered = ip->protocol == IPPROTO_TCP && (destination & 0x80);
+    return is_steered ? steer(skb, lease, packet) : DROP_DESTINATION;
   }
-  const int own_subnet = destination >> 8 == lease->sandbox >> 8;
-  return !own_subnet && (destination & lease->pool_mask) == lease->pool ? DROP_SIBLING : DROP_DESTINATION;
+  if ((destination & lease->pool_mask) == lease->pool) return DROP_SIBLING;
+  return is_direct(skb, packet) ? PASS : DROP_DESTINATION;
 }
 
 static __always_inline enum drop_reason judge(struct __sk_buff* skb, const struct lease* lease,
@@ -159,15 +235,48 @@ static __always_inline void count_drop(const struct lease* lease, enum drop_reas
   if (count) __sync_fetch_and_add(count, 1);
 }
 
+static __always_inline void sample_drop(struct __sk_buff* skb, struct lease* lease, enum drop_reason reason,
+                                        const struct headers* packet) {
+  const __u32 second = bpf_ktime_get_ns() / 1000000000;
+  if (lease->second != second) lease->samples = 0;
+  lease->second = second;
+  if (lease->samples >= SAMPLES_PER_SECOND) return;
+  ++lease->samples;
+  struct drop_sample* sample = bpf_ringbuf_reserve(&samples, sizeof *sample, 0);
+  if (!sample) return;
+  *sample = (struct drop_sample){skb->ifindex, reason, bpf_ntohl(packet->ip.daddr),
+                                 bpf_ntohs(packet->tcp.dest | packet->udp.dest), packet->ip.protocol};
+  bpf_ringbuf_submit(sample, 0);
+}
+
 SEC("tc")
 int cordon_fence(struct __sk_buff* skb) {
   const __u32 link = skb->ifindex;
-  const struct lease* lease = bpf_map_lookup_elem(&leases, &link);
+  struct lease* lease = bpf_map_lookup_elem(&leases, &link);
   struct headers packet = {};
   const enum drop_reason reason = lease ? judge(skb, lease, &packet) : DROP_NO_LEASE;
   if (reason == PASS) return TC_ACT_OK;
 
   count_drop(lease, reason);
+  if (lease) sample_drop(skb, lease, reason, &packet);
   if (reason != DROP_TRUNCATED && packet.tcp.syn && !packet.tcp.ack) send_reset(skb, &packet);
   return TC_ACT_SHOT;
 }
+
+// Runs at tc egress, and undoes the rewriting of the resolver's port.
+SEC("tc")
+int cordon_replies(struct __sk_buff* skb) {
+  struct headers packet;
+  if (skb->protocol != bpf_htons(ETH_P_IP) || !LOAD(skb, ETH_HLEN, &packet.ip)) return TC_ACT_OK;
+  if (packet.ip.protocol != IPPROTO_UDP || !LOAD(skb, TRANSPORT, &packet.udp)) return TC_ACT_OK;
+  const __u32 link = skb->ifindex;
+  const struct lease* lease = bpf_map_lookup_elem(&leases, &link);
+  if (lease && bpf_ntohl(packet.ip.saddr) == lease->gateway &&
+      bpf_ntohs(packet.udp.source) == lease->dns_port) {
+    rewrite_udp_port(skb, __builtin_offsetof(struct udphdr, source), lease->dns_port, DNS_PORT);
+  }
+  return TC_ACT_OK;
+}
+
+// The kernel keeps its routing helpers for programs under such a licence.
+char licence[] SEC("license") = "Dual MIT/GPL";

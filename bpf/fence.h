@@ -34,6 +34,28 @@ struct lease {
   __u32 pool_mask;
   __u8 sandbox_mac[6];
   __u16 http_port;
+  __u16 steered_port;  // Of the listener that takes connections to the subnet's upper half.
+  __u16 dns_port;      // Of the UDP socket that the sandbox sees as port 53.
+  __u32 second;        // In which `samples` drops were sent to the ring buffer.
+  __u32 samples;
+};
+
+// An entry of the ring buffer `samples`.
+struct drop_sample {
+  __u32 link_index;
+  enum drop_reason reason;
+  __u32 address;
+  __u16 port;
+  __u8 protocol;
+};
+
+// The key of `direct`, a longest-prefix map. A key is there if such packets may leave the host.
+struct direct_key {
+  __u32 prefix;  // Of the fields below, in bits.
+  __u32 link_index;
+  __u16 protocol;
+  __u16 port;
+  __u32 address;  // In network byte order.
 };
 
 // The key of `drops`, whose value counts packets. For DROP_NO_LEASE the link is empty.

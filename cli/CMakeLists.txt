@@ -1,8 +1,4 @@
-add_library(cli STATIC
-  agents.cpp daemons.cpp doctor.cpp git_config.cpp github_app.cpp install.cpp json_output.cpp output.cpp
-  policy_file.cpp policy_flags.cpp price_list.cpp report.cpp run.cpp run_plan.cpp runs.cpp secrets.cpp streams.cpp
-  summary.cpp terminal.cpp)
-target_link_libraries(cli PUBLIC http)
+cordon_library(cli . PUBLIC http PkgConfig::re2)
 
 file(READ prices.toml prices)
 file(CONFIGURE OUTPUT prices.toml.inc CONTENT "R\"toml(@prices@)toml\"" @ONLY)

@@ -7,6 +7,7 @@
 #include "cli/output.h"
 #include "cli/run.h"
 #include "common/host.h"
+#include "common/json.h"
 #include "common/text.h"
 
 namespace cordon::cli {
@@ -32,6 +33,12 @@ std::string CheckRoutes(const Instance& instance) {
 std::string CheckFirewall(const Instance& instance) {
   const RunEnded trial = TrialRun(instance);
   if (trial.status != 0) throw Error(trial.cause.empty() ? "a trial run of `true` failed" : trial.cause);
+  const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
+  if (!network.forward_mend.empty())
+    Fail(
+        "the host drops what it forwards, as Docker makes it, so direct rules cannot work; let them through: "
+        "{}",
+        network.forward_mend);
   return "a trial sandbox reached its gateway";
 }
 

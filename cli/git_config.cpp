@@ -1,8 +1,10 @@
 #include "cli/git_config.h"
 
+#include <algorithm>
 #include <set>
 
 #include "common/error.h"
+#include "common/reach.h"
 #include "common/text.h"
 #include "common/url.h"
 
@@ -29,22 +31,33 @@ std::string HttpsRemote(std::string_view url) {
     https = fmt::format("{}/{}", host, path.substr(path.starts_with('/') ? 1 : 0));
   }
   const Url parsed = Url::Parse(https);
-  if (parsed.path.empty())
+  const bool lacks_host = !url.contains(':') && !parsed.origin.host.contains('.');
+  const bool is_web_page = parsed.path.contains("/-/") ||
+                           (parsed.origin.host == "github.com" && std::ranges::count(parsed.path, '/') > 2);
+  if (parsed.path.empty() || lacks_host || is_web_page)
     Fail("{} names no repository; write one like https://github.com/acme/widgets", url);
   return parsed.ToString();
 }
 
-std::string GitConfig(const std::vector<GitPolicy>& repositories, std::string_view gateway_url,
-                      std::string_view token) {
-  // For whole hosts, so that a repository which is not listed gets a refusal that says so.
+std::string GitConfig(const Policy& policy, std::string_view gateway_url, std::string_view token) {
   std::map<std::string, std::set<std::string>> prefixes;
-  for (const GitPolicy& repository : repositories) {
-    const Origin origin = Url::Parse(repository.url).origin;
-    auto& forms = prefixes[origin.Authority()];
-    forms.insert({Url{origin}.ToString() + "/", fmt::format("git@{}:", origin.host),
-                  fmt::format("git@{}:/", origin.host), fmt::format("ssh://git@{}/", origin.host),
-                  fmt::format("ssh://git@{}:22/", origin.host), fmt::format("ssh://{}/", origin.host)});
-    if (const auto given = SshPrefix(repository.given_url); !given.empty()) forms.emplace(given);
+  for (const GitPolicy& repository : policy.git) {
+    const Url url = Url::Parse(repository.url);
+    const Origin& origin = url.origin;
+    // For whole hosts, so that a repository which is not listed gets a refusal that says so, unless another
+    // rule lets git reach those by itself.
+    const bool is_open = std::ranges::any_of(
+        policy.allow, [&](const AllowRule& rule) { return Covers(rule, {origin.host, origin.port}); });
+    const std::string path =
+        is_open ? url.path.substr(1, url.path.size() - (url.path.ends_with(".git") ? 5 : 1)) : "";
+    std::vector<std::string> forms = {Url{origin}.ToString() + "/",
+                                      fmt::format("git@{}:", origin.host),
+                                      fmt::format("git@{}:/", origin.host),
+                                      fmt::format("ssh://git@{}/", origin.host),
+                                      fmt::format("ssh://git@{}:22/", origin.host),
+                                      fmt::format("ssh://{}/", origin.host)};
+    if (const auto given = SshPrefix(repository.given_url); !given.empty()) forms.emplace_back(given);
+    for (const auto& form : forms) prefixes[origin.Authority() + "/" + path].insert(form + path);
   }
 
   std::string config = fmt::format(
@@ -52,7 +65,7 @@ std::string GitConfig(const std::vector<GitPolicy>& repositories, std::string_vi
       "[lfs]\n\tlocksverify = false\n",
       gateway_url, token);
   for (const auto& [host, forms] : prefixes) {
-    config += fmt::format("[url \"{}/git/{}/\"]\n", gateway_url, host);
+    config += fmt::format("[url \"{}/git/{}\"]\n", gateway_url, host);
     for (const auto& form : forms) config += fmt::format("\tinsteadOf = {}\n", form);
   }
   return config;

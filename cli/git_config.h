@@ -9,7 +9,6 @@ std::string HttpsRemote(std::string_view url);
 
 // The configuration that sends git's requests for the policy's hosts to the gateway, in whichever form they
 // are made.
-std::string GitConfig(const std::vector<GitPolicy>& repositories, std::string_view gateway_url,
-                      std::string_view token);
+std::string GitConfig(const Policy& policy, std::string_view gateway_url, std::string_view token);
 
 }  // namespace cordon::cli

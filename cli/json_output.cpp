@@ -4,10 +4,30 @@
 #include <boost/locale/utf.hpp>
 #include <fmt/chrono.h>
 
+#include "common/error.h"
+#include "common/json.h"
+#include "common/text.h"
+
 namespace cordon::cli {
 
+namespace {
+
+// Boost would write 0.26 as 2.6E-1.
+std::string Serialize(const json::value& value) {
+  if (value.is_double()) return fmt::format("{:.10g}", value.get_double());
+  std::vector<std::string> parts;
+  for (const json::value& item : ItemsOf(value)) parts.push_back(Serialize(item));
+  if (value.is_array()) return fmt::format("[{}]", Join(parts, ","));
+  if (!value.is_object()) return ToJson(value);
+  for (const auto& field : value.get_object())
+    parts.push_back(json::serialize(field.key()) + ":" + Serialize(field.value()));
+  return fmt::format("{{{}}}", Join(parts, ","));
+}
+
+}  // namespace
+
 std::string JsonLine(const boost::json::value& value) {
-  const std::string raw = boost::json::serialize(value);
+  const std::string raw = Serialize(value);
   std::string line;
   for (auto next = raw.begin(); next != raw.end();) {
     const auto start = next;
@@ -22,10 +42,6 @@ std::string JsonLine(const boost::json::value& value) {
     }
   }
   return line + "\n";
-}
-
-std::string FormatTime(int64_t milliseconds_since_epoch) {
-  return fmt::format("{:%FT%TZ}", fmt::gmtime(milliseconds_since_epoch / 1000));
 }
 
 }  // namespace cordon::cli

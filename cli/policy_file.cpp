@@ -4,8 +4,10 @@
 
 #include "cli/agents.h"
 #include "cli/git_config.h"
+#include "cli/host_rules.h"
 #include "cli/lookup.h"
 #include "cli/output.h"
+#include "cli/packages.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "common/toml_reader.h"
@@ -32,6 +34,17 @@ class PolicyReader {
                  {"llm", [&](const Setting& table) { ReadProviders(table); }},
                  PathKey("prices", policy_.prices),
                  TablesKey("git", &PolicyReader::ReadGit),
+                 TablesKey("allow", &PolicyReader::ReadAllow),
+                 TablesKey("deny", &PolicyReader::ReadDeny),
+                 TablesKey("direct", &PolicyReader::ReadDirect),
+                 {"packages",
+                  [&](const Setting& list) {
+                    for (const auto& names : list.Texts()) AddPackages(policy_, names);
+                  }},
+                 {"publish",
+                  [&](const Setting& list) {
+                    for (const auto& port : list.Texts()) policy_.publish.push_back(ParsePublished(port));
+                  }},
              });
     return std::move(policy_);
   }
@@ -131,6 +144,67 @@ class PolicyReader {
     Validate(git);
   }
 
+  static std::vector<std::string> Listed(const Setting& list) {
+    if (list.Texts().empty()) Fail("an empty list could mean none or any; name some, or leave the key out");
+    return list.Texts();
+  }
+
+  // The host is read last, as a port in it and `ports` must not both be given.
+  template <class Rule>
+  static void ReadRule(const Setting& table, Rule& rule, std::vector<Key> keys) {
+    std::string host = table.IsTable() ? "" : table.Text();
+    bool has_ports = false;
+    keys.push_back(TextKey("host", host));
+    keys.push_back({"ports", [&](const Setting& list) {
+                      rule.ports = ParsePorts(Listed(list));
+                      has_ports = true;
+                    }});
+    if (table.IsTable()) table.Read(keys);
+    if (host.empty()) Fail("a rule needs a host");
+    if (has_ports && HostSpec::Parse(host).port) Fail("give the port in `host` or in `ports`, not both");
+    SetHost(rule, host);
+    rule.origin = table.Place();
+  }
+
+  void ReadAllow(const Setting& table) {
+    AllowRule& rule = policy_.allow.emplace_back();
+    ReadRule(
+        table, rule,
+        {
+            FlagKey("private", rule.is_private),
+            {"methods",
+             [&](const Setting& list) {
+               for (const auto& method : Listed(list)) rule.methods.push_back(ParseMethod(method));
+             }},
+            {"paths", [&](const Setting& list) { rule.paths = Listed(list); }},
+            SecretKey(rule.secret),
+            TextKey("placeholder", rule.placeholder),
+            TextKey("header", rule.header),
+            FlagKey("ask", rule.ask),
+            {"ask_timeout", [&](const Setting& time) { rule.ask_timeout_ms = ParseDuration(time.Text()); }},
+            CountKey("uses", rule.uses),
+            {"from", [&](const Setting& time) { rule.from_ms = ParseMoment(time.Text()); }},
+            {"until", [&](const Setting& time) { rule.until_ms = ParseMoment(time.Text()); }},
+        });
+    if (rule.placeholder.empty()) rule.placeholder = rule.secret.env;
+    if (!rule.placeholder.empty() && !IsVariableName(rule.placeholder))
+      Fail("`placeholder` takes a variable's name");
+    Validate(rule);
+  }
+
+  void ReadDeny(const Setting& table) { ReadRule(table, policy_.deny.emplace_back(), {}); }
+
+  void ReadDirect(const Setting& table) {
+    DirectRule& rule = policy_.direct.emplace_back();
+    std::string range;
+    table.Read({TextKey("range", range),
+                {"ports", [&](const Setting& list) { rule.ports = ParsePorts(list.Texts()); }},
+                {"protocol", [&](const Setting& name) { rule.udp = ParseProtocol(name.Text()); }}});
+    if (range.empty()) Fail("a direct rule needs a range");
+    rule.range = Ipv4Range::Parse(range);
+    Validate(rule);
+  }
+
   fs::path folder_;
   Policy policy_;
 };
@@ -161,6 +235,14 @@ const std::vector<LimitKey>& LimitKeys() {
        [](Limits& to, Text text) { to.timeout_ms = ParseDuration(text); }},
       {"budget", "USD", "Dollars that the run may spend on models (no limit)",
        [](Limits& to, Text text) { to.budget = ParseDollars(text); }},
+      {"connections", "N", "Connections open at once (256)",
+       [](Limits& to, Text text) { to.connections = ParseCount(text); }},
+      {"connections_per_second", "N", "New connections in a second (1000)",
+       [](Limits& to, Text text) { to.connections_per_second = ParseCount(text); }},
+      {"upload", "SIZE", "Bytes that the gateway may send out (no limit)",
+       [](Limits& to, Text text) { to.upload = ParseSize(text); }},
+      {"output", "SIZE", "Bytes of stdout and stderr (no limit)",
+       [](Limits& to, Text text) { to.output = ParseSize(text); }},
   };
   return kKeys;
 }
@@ -193,6 +275,12 @@ void AddFeature(LlmPolicy& llm, std::string_view name) {
   std::ranges::replace(feature, '-', '_');
   if (!IsMadeOf(feature, "_."))
     Fail("\"{}\" is no feature's name; write one for each item, such as web_search", name);
+  // Providers add tools, so only what looks like a slip of a known name is refused.
+  for (const std::string known :
+       {"web_search", "web_fetch", "code_execution", "url_sources", "storage", "mcp"}) {
+    if (feature != known && Replaced(feature, "_", "") == Replaced(known, "_", ""))
+      Fail("did you mean {}?", known);
+  }
   llm.features.push_back(std::move(feature));
 }
 

@@ -5,9 +5,12 @@
 
 #include "cli/agents.h"
 #include "cli/git_config.h"
+#include "cli/host_rules.h"
 #include "cli/lookup.h"
 #include "cli/output.h"
+#include "cli/packages.h"
 #include "cli/policy_file.h"
+#include "common/address.h"
 #include "common/error.h"
 #include "common/toml_reader.h"
 #include "common/url.h"
@@ -55,6 +58,18 @@ void ApplyGit(Policy& policy, Text url) {
   if (std::ranges::none_of(policy.git, is_same)) policy.git.push_back(git);
 }
 
+void ApplyAllow(Policy& policy, Text host, bool is_private) {
+  AllowRule rule{.is_private = is_private, .origin = is_private ? "--allow-private" : "--allow"};
+  SetHost(rule, host);
+  Validate(rule);
+  // No lookup comes before a connection to an address, so the gateway could not be given it.
+  if (const auto address = Address::Parse(rule.host); address && address->AsIpv4()) {
+    policy.direct.push_back({{*address->AsIpv4(), 32}, rule.ports});
+  } else {
+    policy.allow.push_back(std::move(rule));
+  }
+}
+
 auto ForEachProvider(void (*apply)(LlmPolicy&, Text)) {
   return [apply](Policy& policy, Text value) {
     if (policy.llm.empty()) Fail("there is no provider for it to apply to; add --llm or --agent");
@@ -73,7 +88,7 @@ auto ForEachRepository(void (*apply)(GitPolicy&, Text)) {
 std::vector<PolicyFlag> AllFlags() {
   std::vector<PolicyFlag> flags = {
       {"agent", "NAME", "Set up for an agent, with your own install of it: claude or codex", ApplyAgent},
-      {"workspace", "DIR", "The folder to work in, seen as /work (an empty one)",
+      {"workspace", "DIR", "The folder to work in, seen as /work (an empty, disposable one)",
        [](Policy& policy, Text dir) { policy.workspace.path = HostPath(dir, fs::current_path()); }},
       {"in-place", "", "Let the run change the workspace directly",
        [](Policy& policy, Text /*none*/) { policy.workspace.in_place = true; }},
@@ -81,13 +96,27 @@ std::vector<PolicyFlag> AllFlags() {
       {"env", "K=V", "Set a variable; K alone copies yours", ApplyEnv},
       {"llm", "PROVIDER[=URL]",
        "Open a provider's API, with a token in place of your key: anthropic or openai", ApplyLlm},
-      {"model", "GLOB", "Allow only such models (any)", ForEachProvider(AddModel)},
+      {"model", "GLOB", "Refuse calls to other models (any); the client still chooses",
+       ForEachProvider(AddModel)},
       {"feature", "NAME", "Allow a hosted tool such as web_search, or url_sources or storage",
        ForEachProvider(AddFeature)},
       {"prices", "FILE", "Prices to use before the built-in ones",
        [](Policy& policy, Text file) { policy.prices = HostPath(file, fs::current_path()); }},
+      {"allow", "HOST[:PORT]", "Let programs reach a host, or *.domain (ports 80 and 443)",
+       [](Policy& policy, Text host) { ApplyAllow(policy, host, false); }},
+      {"allow-private", "HOST[:PORT]", "The same, for a host with a private address",
+       [](Policy& policy, Text host) { ApplyAllow(policy, host, true); }},
+      {"deny", "HOST[:PORT]", "Refuse a host or a range, whatever allows it",
+       [](Policy& policy, Text host) {
+         SetHost(policy.deny.emplace_back(DenyRule{.origin = "--deny"}), host);
+       }},
+      {"packages", "LIST", "Let npm, pip, cargo or go read from your registries", AddPackages},
+      {"direct", "RANGE:PORTS[/udp]", "Let packets pass to addresses, if the administrator permits",
+       [](Policy& policy, Text rule) { policy.direct.push_back(ParseDirect(rule)); }},
+      {"publish", "[OUTSIDE:]PORT", "Bring a port of the sandbox to this host's loopback",
+       [](Policy& policy, Text port) { policy.publish.push_back(ParsePublished(port)); }},
       {"git", "URL", "Let git fetch a repository", ApplyGit},
-      {"push", "GLOB", "Let git push such branches",
+      {"push", "GLOB", "Let git push such branches, to every repository",
        ForEachRepository([](GitPolicy& git, Text glob) { git.push.emplace_back(glob); })},
       {"allow-force", "", "Let a push rewind a ref that the run did not create",
        ForEachRepository([](GitPolicy& git, Text /*none*/) { git.allow_force = true; })},
@@ -95,7 +124,8 @@ std::vector<PolicyFlag> AllFlags() {
        ForEachRepository([](GitPolicy& git, Text /*none*/) { git.allow_delete = true; })},
   };
   for (const LimitKey& key : LimitKeys()) {
-    flags.push_back({std::string(key.name), std::string(key.value_name), std::string(key.help),
+    flags.push_back({Replaced(std::string(key.name), "_", "-"), std::string(key.value_name),
+                     std::string(key.help),
                      [&key](Policy& policy, Text text) { key.Set(policy.limits, text); }});
   }
   return flags;

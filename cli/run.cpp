@@ -10,6 +10,7 @@
 #include "cli/daemons.h"
 #include "cli/github_app.h"
 #include "cli/output.h"
+#include "cli/publisher.h"
 #include "cli/report.h"
 #include "cli/run_plan.h"
 #include "cli/streams.h"
@@ -147,12 +148,16 @@ int RunCommand(const Instance& instance, const RunOptions& options) {
   if (!options.report.empty()) report.emplace(options.report);
 
   const bool terminal = std::ranges::any_of(std::array{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, isatty);
+  Publisher publisher(plan.policy().publish);
   Attachment run(instance, plan, options.name, terminal);
   Envelope first = run.Receive();
   RunEnded ended;
   if (first.As<SandboxReady>()) {
     run.mint().MintAll();  // Only now, when there is a gateway to revoke them if we are killed.
     Foreground command(run, std::move(first), plan);
+    publisher.Start([fd = run.launcher().fd()](uint16_t port, int socket) {
+      Channel(Duplicate(fd), "").TrySend(Splice{"", port}, {socket});
+    });
     ended = command.AwaitEnd();
     if (!command.Finish()) ended.status = kCordonFailed;
   } else {

@@ -8,6 +8,7 @@
 #include "cli/output.h"
 #include "cli/price_list.h"
 #include "cli/secrets.h"
+#include "cli/trust.h"
 #include "common/error.h"
 #include "common/files.h"
 #include "common/guest.h"
@@ -15,15 +16,6 @@
 
 namespace cordon::cli {
 namespace {
-
-std::string TrustedCertificates() {
-  const std::string file = Environment("SSL_CERT_FILE");
-  if (file.empty()) return {};
-  std::string pem = fs::exists(file) ? ReadFile(file, 8 * kMiB) : "";
-  if (!pem.contains("-----BEGIN CERTIFICATE-----"))
-    Fail("SSL_CERT_FILE names {}, which holds no PEM certificate", file);
-  return pem;
-}
 
 void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
   std::vector<std::string> shown = {"/usr", policy.workspace.path};
@@ -74,10 +66,11 @@ RunPlan::RunPlan(Policy policy, std::vector<std::string> command)
   WarnOfBareKeys(policy_);
   for (auto& [name, llm] : policy_.llm) BrokerLlm(name, llm);
   for (GitPolicy& git : policy_.git) BrokerGit(git);
+  packages_ = AllowRegistries(policy_);
+  for (AllowRule& rule : policy_.allow) BrokerApi(rule);
   secrets_.git_token = RandomHex(32);
   if (!policy_.llm.empty()) secrets_.prices = LoadPrices(policy_.prices);
-  if (!policy_.llm.empty() || !policy_.git.empty())
-    secrets_.route.trusted_certificates = TrustedCertificates();
+  secrets_.route = CallersRoute();
 }
 
 void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
@@ -103,9 +96,20 @@ void RunPlan::BrokerGit(GitPolicy& git) {
   Guard(git.secret, secret, purpose);
 }
 
+void RunPlan::BrokerApi(AllowRule& rule) {
+  Credential& credential = secrets_.allow.emplace_back();
+  if (!rule.secret) return;
+  const std::string purpose = fmt::format("the secret for {}", rule.host);
+  credential = {"cordon_" + RandomHex(24), ReadKey(rule.secret, purpose), rule.placeholder};
+  // One variable may stand for a secret at several hosts.
+  credential.token = std::ranges::find(secrets_.allow, rule.placeholder, &Credential::variable)->token;
+  Guard(rule.secret, credential.secret, purpose);
+}
+
 void RunPlan::Guard(SecretSource& source, const std::string& secret, std::string_view purpose) const {
   if (!source.file.empty()) RefuseIfVisible(policy_, source.file);
   if (source.command.size() > 1) source.command.resize(1);
+  if (!std::exchange(source.value, {}).empty()) source.file = "the package manager's configuration";
 
   const auto holds_it = [&](const std::string& text) {
     return secret.size() >= kShortestSecret && text.contains(secret);
@@ -149,8 +153,20 @@ StartCommand RunPlan::Start(const SandboxReady& sandbox, bool has_terminal) cons
         fmt::format("{}/{}{}", sandbox.gateway_url, name, provider.url_includes_version ? "/v1" : "");
   }
   if (!policy_.git.empty()) {
-    start.home_files[".config/git/config"] = GitConfig(policy_.git, sandbox.gateway_url, secrets_.git_token);
+    start.home_files[".config/git/config"] = GitConfig(policy_, sandbox.gateway_url, secrets_.git_token);
   }
+  PackageSettings packages = packages_;
+  for (const Credential& credential : secrets_.allow) {
+    if (credential.variable.empty()) continue;
+    start.env[credential.variable] = credential.token;
+    for (auto* texts : {&packages.env, &packages.home_files}) {
+      for (auto& [name, text] : *texts)
+        text = Replaced(text, fmt::format("${{{}}}", credential.variable), credential.token);
+    }
+  }
+  start.env.merge(packages.env);
+  start.home_files.merge(packages.home_files);
+  if (!policy_.allow.empty()) FurnishTrust(start, secrets_.route, sandbox.authority);
   for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
   if (!policy_.agent.empty()) FindAgent(policy_.agent).furnish_home(start);
   return start;

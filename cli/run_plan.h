@@ -1,6 +1,7 @@
 #pragma once
 
 #include "cli/install.h"
+#include "cli/packages.h"
 #include "common/fd.h"
 
 namespace cordon::cli {
@@ -24,12 +25,14 @@ class RunPlan {
  private:
   void BrokerLlm(const std::string& name, LlmPolicy& llm);
   void BrokerGit(GitPolicy& git);
+  void BrokerApi(AllowRule& rule);
   // Refuses a run that would hand the agent the secret in some other way.
   void Guard(SecretSource& source, const std::string& secret, std::string_view purpose) const;
 
   Policy policy_;
   std::vector<std::string> command_;
   Install install_;
+  PackageSettings packages_;
   GatewaySecrets secrets_;
   std::map<size_t, std::string> app_keys_;
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cli/output.h"
+#include "cli/tools.h"
 #include "common/error.h"
 #include "common/host.h"
 #include "common/process.h"
@@ -25,29 +26,12 @@ std::string FromVariable(const std::string& name, std::string_view purpose) {
       purpose, name);
 }
 
-std::string FromCommand(const std::vector<std::string>& words, std::string_view purpose) {
-  const std::string& name = words.front();
-  const auto path = name.contains('/') ? fs::path(name) : host::FindProgram(name, Environment("PATH"));
-  if (!path) {
-    Fail("cannot get {}: \"{}\" is not on your PATH; each word of a command is an item of its own", purpose,
-         name);
-  }
-
-  Pipe output = MakePipe();
-  // It keeps stderr, for a password manager's prompts, and leaves stdin to the run.
-  Program program{*path, {words.begin() + 1, words.end()}, {}, {kDevNull, *output.write, STDERR_FILENO}};
-  for (char** variable = environ; *variable; ++variable) program.environment.emplace_back(*variable);
-  Process command = Spawn(program);
-  output.write = {};
-  std::string secret = ReadAll(*output.read, purpose, kMaxSecret);
-  if (const int status = command.Wait())
-    Fail("cannot get {}: {} ended with status {}", purpose, name, status);
-  return secret;
-}
-
 std::string ReadRaw(const SecretSource& source, std::string_view purpose) {
   if (!source.env.empty()) return FromVariable(source.env, purpose);
-  if (!source.command.empty()) return FromCommand(source.command, purpose);
+  if (!source.value.empty()) return source.value;
+  if (const auto& words = source.command; !words.empty())
+    return RunAsCaller(words.front(), {words.begin() + 1, words.end()},
+                       {.purpose = fmt::format("get {}", purpose), .limit = kMaxSecret});
   try {
     return ReadFile(source.file, kMaxSecret);
   } catch (const Error& error) {

@@ -13,8 +13,9 @@ std::string DropsLine(const Drops& drops) {
     total += count;
     reasons.push_back(fmt::format("{}: {}", reason, count));
   }
-  return fmt::format("blocked {} ({}): a run reaches nothing but its own gateway", Count(total, "packet"),
-                     Join(reasons, ", "));
+  return fmt::format(
+      "blocked {} ({}): a run reaches hosts by name, with --allow HOST, and addresses with --direct",
+      Count(total, "packet"), Join(reasons, ", "));
 }
 
 std::string TotalsLine(const RunEnded& ended, const Policy& policy) {

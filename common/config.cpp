@@ -21,6 +21,10 @@ Config Config::Load(const fs::path& path) {
            {
                VersionKey(1),
                {"pool", [&](const Setting& pool) { config.pool = ParsePool(pool.Text()); }},
+               {"direct",
+                [&](const Setting& ranges) {
+                  for (const auto& range : ranges.Texts()) config.direct.push_back(Ipv4Range::Parse(range));
+                }},
                {"runsc", [&](const Setting& runsc) { config.runsc = path.parent_path() / runsc.Text(); }},
            });
   return config;

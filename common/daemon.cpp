@@ -95,4 +95,11 @@ Fd Connect(const fs::path& path) {
 
 Fd Accept(int listener) { return Fd(accept4(listener, nullptr, nullptr, SOCK_CLOEXEC)); }
 
+ucred PeerCredentials(int socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  Check(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size), "identify the caller");
+  return peer;
+}
+
 }  // namespace cordon

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <functional>
 #include <optional>
 #include <span>
@@ -32,5 +34,6 @@ Fd Listen(const fs::path& path, std::optional<gid_t> group = std::nullopt);
 // Both leave errno set and return no descriptor on failure.
 Fd Connect(const fs::path& path);
 Fd Accept(int listener);
+ucred PeerCredentials(int socket);
 
 }  // namespace cordon

@@ -14,6 +14,11 @@ namespace cordon {
 using Clock = std::chrono::steady_clock;
 inline constexpr Clock::time_point kNever = Clock::time_point::max();
 
+// The time of day, in milliseconds since the epoch.
+inline int64_t NowMs() {
+  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+}
+
 // Owns a file descriptor.
 class Fd {
  public:

@@ -27,6 +27,12 @@ void WriteFile(const fs::path& path, std::string_view content, mode_t mode) {
   WriteAll(*Open(path, O_WRONLY | O_CREAT | O_TRUNC, mode), content, path.native());
 }
 
+void ReplaceFile(const fs::path& path, std::string_view content, mode_t mode) {
+  const fs::path draft = path.native() + ".new";
+  WriteFile(draft, content, mode);
+  fs::rename(draft, path);
+}
+
 void WriteSetting(const fs::path& path, std::string_view value) {
   WriteAll(*Open(path, O_WRONLY), value, path.native());
 }

@@ -19,6 +19,8 @@ struct stat StatusOf(int fd);
 std::string ReadFile(const fs::path& path, size_t limit = std::numeric_limits<size_t>::max());
 // Creates or replaces a file.
 void WriteFile(const fs::path& path, std::string_view content, mode_t mode = 0644);
+// A reader sees the old content or the new, and never a part.
+void ReplaceFile(const fs::path& path, std::string_view content, mode_t mode = 0600);
 // Writes to a file that the kernel provides, such as a cgroup's.
 void WriteSetting(const fs::path& path, std::string_view value);
 

@@ -2,6 +2,7 @@
 
 #include <arpa/inet.h>
 
+#include <algorithm>
 #include <charconv>
 
 #include "common/error.h"
@@ -31,5 +32,16 @@ Ipv4Range Ipv4Range::Parse(std::string_view text) {
 }
 
 std::string Ipv4Range::ToString() const { return fmt::format("{}/{}", FormatIpv4(first), prefix); }
+
+std::vector<Ipv4Range> Subtract(const Ipv4Range& range, const std::vector<Ipv4Range>& holes) {
+  const auto hole =
+      std::ranges::find_if(holes, [&](const Ipv4Range& other) { return other.Overlaps(range); });
+  if (hole == holes.end()) return {range};
+  if (hole->prefix <= range.prefix) return {};
+  auto left = Subtract({range.first, range.prefix + 1}, holes);
+  std::ranges::copy(Subtract({range.first + (1U << (31 - range.prefix)), range.prefix + 1}, holes),
+                    std::back_inserter(left));
+  return left;
+}
 
 }  // namespace cordon

@@ -3,6 +3,9 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
+
+#include "common/describe.h"
 
 namespace cordon {
 
@@ -24,6 +27,11 @@ struct Ipv4Range {
   std::string ToString() const;
 };
 
+CORDON_FIELDS(Ipv4Range, first, prefix)
+
+// What is left of `range` without `holes`.
+std::vector<Ipv4Range> Subtract(const Ipv4Range& range, const std::vector<Ipv4Range>& holes);
+
 // One run's /24.
 struct Subnet {
   static constexpr unsigned kPrefix = 24;
@@ -33,6 +41,8 @@ struct Subnet {
   Ipv4Range Range() const { return {first, kPrefix}; }
   Ipv4 Gateway() const { return first + 1; }
   Ipv4 Sandbox() const { return first + 2; }
+  // The addresses that stand for names. Connections to them end at the gateway.
+  Ipv4Range Steered() const { return {first + 128, kPrefix + 1}; }
 };
 
 }  // namespace cordon

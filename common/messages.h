@@ -35,9 +35,11 @@ CORDON_FIELDS(LeaseRequest, run)
 
 CORDON_FIELDS(Subnet, first)
 
-// Carries the network namespace and the gateway's listener. Lasts as long as the connection.
+// Carries the network namespace, then the gateway's sockets: for HTTP, for steered connections and for DNS.
+// Lasts as long as the process that asked.
 struct LeaseGranted {
   Subnet subnet;
+  Ipv4Range pool;
   unsigned link_index = 0;
   uint16_t http_port = 0;
 
@@ -45,11 +47,57 @@ struct LeaseGranted {
     return "http://" + FormatIpv4(subnet.Gateway()) + ":" + std::to_string(http_port);
   }
 };
-CORDON_FIELDS(LeaseGranted, subnet, link_index, http_port)
+CORDON_FIELDS(LeaseGranted, subnet, pool, link_index, http_port)
 
-// Answered with Drops, once the link is gone.
-struct LeaseRelease {};
-CORDON_FIELDS(LeaseRelease)
+// All that the filters know about one run. The netplane stores it for the next netplane.
+struct Wiring {
+  std::string link;
+  unsigned link_index = 0;
+  Ipv4Range pool;
+  Subnet subnet;
+  uint16_t http_port = 0;
+  uint16_t steered_port = 0;
+  uint16_t dns_port = 0;
+  std::vector<DirectRule> direct;
+  uint32_t tripwire_uid = 0;
+  int owner = 0;
+  uint64_t owner_birth = 0;  // Tells it from a later process with that pid.
+};
+CORDON_FIELDS(Wiring, link, link_index, pool, subnet, http_port, steered_port, dns_port, direct, tripwire_uid,
+              owner, owner_birth)
+
+// Answered with Ok.
+struct OpenDirect {
+  std::vector<DirectRule> rules;
+  std::vector<DenyRule> deny;
+};
+CORDON_FIELDS(OpenDirect, rules, deny)
+
+// Ties a new connection to its process's lease, after the netplane has restarted. Answered with Ok.
+struct LeaseResume {};
+CORDON_FIELDS(LeaseResume)
+
+// From now on, a process of this uid is killed if it executes a program. Answered with Ok.
+struct ArmTripwire {
+  uint32_t uid = 0;
+};
+CORDON_FIELDS(ArmTripwire, uid)
+
+// This and PacketDropped come unasked.
+struct Tripped {};
+CORDON_FIELDS(Tripped)
+
+// A sample: Drops has the exact counts.
+struct PacketDropped {
+  std::string reason;
+  std::string protocol;
+  std::string address;
+  uint16_t port = 0;
+};
+CORDON_FIELDS(PacketDropped, reason, protocol, address, port)
+
+struct DropsQuery {};
+CORDON_FIELDS(DropsQuery)
 
 struct Drops {
   std::map<std::string, uint64_t> by_reason;
@@ -62,10 +110,14 @@ CORDON_FIELDS(NetworkQuery)
 struct NetworkStatus {
   std::string pool;
   uint64_t free_subnets = 0;
+  uint64_t leases = 0;
+  uint64_t repairs = 0;  // Of filters that someone else removed.
   std::vector<std::string> overlapping_routes;
   std::string firewall_mend;  // What to run if the gateway's traffic does not arrive.
+  std::string forward_mend;   // Set if direct rules are permitted, and the host drops what it would forward.
 };
-CORDON_FIELDS(NetworkStatus, pool, free_subnets, overlapping_routes, firewall_mend)
+CORDON_FIELDS(NetworkStatus, pool, free_subnets, leases, repairs, overlapping_routes, firewall_mend,
+              forward_mend)
 
 // ---- CLI and launcher ----
 
@@ -83,8 +135,9 @@ CORDON_FIELDS(RunRequest, name, command, policy, terminal)
 struct SandboxReady {
   std::string id;
   std::string gateway_url;
+  std::string authority;  // The certificate of the run's CA, if it has one.
 };
-CORDON_FIELDS(SandboxReady, id, gateway_url)
+CORDON_FIELDS(SandboxReady, id, gateway_url, authority)
 
 // The launcher passes this on to the init. Carries the pipes.
 struct StartCommand {
@@ -114,8 +167,29 @@ struct Refusal {
   std::string subject;
   std::string reason;  // Names the deciding rule and what would allow it.
   uint64_t count = 1;
+  std::map<std::string, std::string> needs;  // What a policy would have to name, such as a host and a port.
 };
-CORDON_FIELDS(Refusal, door, subject, reason, count)
+CORDON_FIELDS(Refusal, door, subject, reason, count, needs)
+
+// A name that the gateway resolved, a connection that it made, a request that it judged, or one that it holds
+// for the user's word.
+struct Access {
+  std::string kind;  // name, connection, request or ask.
+  std::string host;
+  uint16_t port = 0;
+  std::string address;
+  std::string method;
+  std::string path;
+  std::string rule;
+};
+CORDON_FIELDS(Access, kind, host, port, address, method, path, rule)
+
+// Carries a socket, which the init joins to a port on the sandbox's loopback. The gateway names another run.
+struct Splice {
+  std::string run;
+  uint16_t port = 0;
+};
+CORDON_FIELDS(Splice, run, port)
 
 struct LlmCall {
   std::string provider;
@@ -191,6 +265,20 @@ struct KillRequest {
 };
 CORDON_FIELDS(KillRequest, run, signal)
 
+// More reach for a live run, from the CLI by way of the launcher. The gateway is sent it again, as `revoked`,
+// when it ends, and answers both with Ok.
+struct Grant {
+  std::string run;
+  uint64_t number = 0;
+  std::vector<AllowRule> allow;
+  std::vector<std::string> push;
+  double dollars = 0;
+  bool once = false;
+  std::optional<int64_t> until_ms;
+  bool revoked = false;
+};
+CORDON_FIELDS(Grant, run, number, allow, push, dollars, once, until_ms, revoked)
+
 // ---- Launcher and init ----
 
 // Answered with Ok if the gateway can be reached.
@@ -207,13 +295,17 @@ CORDON_FIELDS(CommandExited, status)
 
 // ---- To the gateway ----
 
-// From the launcher. Carries the listener and the channel to the CLI. Answered with Ok when the doors are
-// open.
+// From the launcher. Carries the lease's sockets and the channel to the CLI.
 struct GatewaySetup {
   Policy policy;
   LeaseGranted lease;
 };
 CORDON_FIELDS(GatewaySetup, policy, lease)
+
+struct GatewayReady {
+  std::string authority;
+};
+CORDON_FIELDS(GatewayReady, authority)
 
 struct Credential {
   std::string token;     // What the agent holds.
@@ -227,10 +319,11 @@ struct GatewaySecrets {
   std::map<std::string, Credential> llm;  // By provider.
   std::vector<Price> prices;
   std::string git_token;
-  std::vector<std::string> git;  // For each repository. Empty if it has none, or a GitHub App.
+  std::vector<std::string> git;   // For each repository. Empty if it has none, or a GitHub App.
+  std::vector<Credential> allow;  // For each rule.
   Route route;
 };
-CORDON_FIELDS(GatewaySecrets, llm, prices, git_token, git, route)
+CORDON_FIELDS(GatewaySecrets, llm, prices, git_token, git, allow, route)
 
 struct GitTokenRequest {
   uint64_t repository = 0;
@@ -248,10 +341,11 @@ struct GitToken {
 CORDON_FIELDS(GitToken, repository, secret, lifetime_ms, api, failure)
 
 using Message =
-    std::variant<Ok, Failure, LeaseRequest, LeaseGranted, LeaseRelease, Drops, NetworkQuery, NetworkStatus,
-                 RunRequest, SandboxReady, StartCommand, SignalCommand, CommandSuspended, Refusal, RunEnded,
-                 ListRequest, RunInfo, RunList, KillRequest, ProbeGateway, CommandExited, GatewaySetup,
-                 GatewaySecrets, LlmCall, GitPush, GitTokenRequest, GitToken>;
+    std::variant<Ok, Failure, LeaseRequest, LeaseGranted, LeaseResume, ArmTripwire, Tripped, PacketDropped,
+                 DropsQuery, Drops, Wiring, NetworkQuery, NetworkStatus, RunRequest, SandboxReady,
+                 StartCommand, SignalCommand, CommandSuspended, Refusal, RunEnded, ListRequest, RunInfo,
+                 RunList, KillRequest, ProbeGateway, CommandExited, GatewaySetup, GatewaySecrets, LlmCall,
+                 GitPush, GitTokenRequest, GitToken, OpenDirect, Access, Splice, GatewayReady, Grant>;
 
 std::string Encode(const Message& message);
 Message Decode(std::string_view bytes);

@@ -2,9 +2,11 @@
 
 #include <set>
 
+#include "common/address.h"
 #include "common/error.h"
 #include "common/files.h"
 #include "common/guest.h"
+#include "common/reach.h"
 #include "common/text.h"
 #include "common/url.h"
 
@@ -12,6 +14,8 @@ namespace cordon {
 namespace {
 
 constexpr size_t kMaxMounts = 64;
+constexpr size_t kMaxRules = 10'000;
+constexpr size_t kMaxDirect = 64;  // Rules, and ports in each.
 
 template <class T, class Format>
 void RequireBetween(std::string_view name, T value, std::type_identity_t<T> least,
@@ -36,6 +40,8 @@ void Validate(const Limits& limits) {
   RequireBetween("descriptors", limits.descriptors, 32, 1'048'576, plain);
   RequireBetween("disk", limits.disk, 8 * kMiB, 8192 * kGiB, FormatSize);
   RequireBetween("timeout", limits.timeout_ms, 1, uint64_t{365} * 86'400'000, FormatDuration);
+  RequireBetween("connections", limits.connections, 2, 2048, plain);
+  RequireBetween("connections_per_second", limits.connections_per_second, 2, 1'000'000, plain);
 }
 
 void Validate(const Mount& mount) {
@@ -69,10 +75,42 @@ void Validate(const GitPolicy& git) {
     Fail("github_app needs the App's key: secret = {{ file = \"app.pem\" }}");
   if (git.username.contains(':')) Fail("a username cannot hold a colon");
   for (const auto& pattern : git.push) {
-    if (pattern.empty() || pattern.find_first_of(" ,:?[^~\\") != std::string::npos) {
+    if (pattern.empty() || pattern.ends_with('/') ||
+        pattern.find_first_of(" ,:?[^~\\") != std::string::npos) {
       Fail("\"{}\" can match no ref; write one pattern for each item, with * as the only wildcard", pattern);
     }
   }
+}
+
+void Validate(const AllowRule& rule) {
+  if (rule.ports.empty()) Fail("`ports` is empty; name some, or leave the key out for 80 and 443");
+  if (rule.secret && rule.placeholder.empty())
+    Fail("a secret needs a `placeholder`: the variable that the agent will find it in");
+  if (!rule.secret && !rule.placeholder.empty()) Fail("a placeholder needs a `secret` to stand for");
+  if (rule.secret && rule.host == "*") Fail("a secret cannot be for every host; name its own");
+  if (rule.header.empty() || !IsMadeOf(rule.header, "-_")) Fail("\"{}\" cannot name a header", rule.header);
+  if (rule.from_ms && rule.until_ms && *rule.from_ms >= *rule.until_ms)
+    Fail("`from` must come before `until`");
+  if (rule.uses == 0) Fail("`uses` must be at least 1");
+  if (rule.ask_timeout_ms > 600'000) Fail("ask_timeout can be at most 10m, as clients wait no longer");
+  if (const auto address = Address::Parse(rule.host); address && ScopeOf(*address) == Scope::kForbidden) {
+    Fail("{} is link-local or reserved, and can never be allowed", rule.host);
+  }
+  if (IsInternal(rule.host) && rule.host != kHostService && !PeerOf(rule.host)) {
+    Fail("the names under cordon.internal are {} and NAME.run.cordon.internal", kHostService);
+  }
+  for (const auto& path : rule.paths) {
+    if (!path.starts_with('/') || path.find_first_of("?# ") != std::string::npos) {
+      Fail("\"{}\" can match no path; write one like /api/**, with no host or query", path);
+    }
+  }
+}
+
+void Validate(const DirectRule& rule) {
+  if (rule.range.prefix > 32 || (rule.range.first & ~rule.range.Mask()) != 0)
+    Fail("a direct rule's range is malformed");
+  if (rule.ports.empty() || rule.ports.size() > kMaxDirect)
+    Fail("a direct rule needs from 1 to {} `ports`", kMaxDirect);
 }
 
 std::string NormalRepositoryName(std::string_view host_and_path) {
@@ -102,6 +140,11 @@ void Validate(const Policy& policy) {
     }
   }
   for (const auto& [provider, llm] : policy.llm) Validate(llm);
+  if (policy.allow.size() + policy.deny.size() > kMaxRules)
+    Fail("a policy can have at most {}", Count(kMaxRules, "rule"));
+  if (policy.direct.size() > kMaxDirect) Fail("a policy can have at most {} direct rules", kMaxDirect);
+  for (const AllowRule& rule : policy.allow) Validate(rule);
+  for (const DirectRule& rule : policy.direct) Validate(rule);
   std::set<std::string> repositories;
   for (const GitPolicy& git : policy.git) {
     Validate(git);

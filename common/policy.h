@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/describe.h"
+#include "common/ipv4.h"
 #include "common/units.h"
 
 namespace cordon {
@@ -19,8 +20,13 @@ struct Limits {
   uint64_t disk = 10 * kGiB;
   uint64_t timeout_ms = uint64_t{4} * 3'600'000;
   std::optional<double> budget;  // In dollars, for all providers together.
+  uint64_t connections = 256;
+  uint64_t connections_per_second = 1000;
+  std::optional<uint64_t> upload;  // Bytes sent out, through all doors together.
+  std::optional<uint64_t> output;  // Bytes of stdout and stderr.
 };
-CORDON_FIELDS(Limits, memory, cpus, pids, descriptors, disk, timeout_ms, budget)
+CORDON_FIELDS(Limits, memory, cpus, pids, descriptors, disk, timeout_ms, budget, connections,
+              connections_per_second, upload, output)
 
 struct Workspace {
   std::string path;  // Empty: /work is an empty, disposable folder.
@@ -44,7 +50,11 @@ struct SecretSource {
   std::string file;
   std::vector<std::string> command;
 
-  explicit operator bool() const { return !env.empty() || !file.empty() || !command.empty(); }
+  std::string value;  // From a package manager's configuration. Not among the fields that are sent.
+
+  explicit operator bool() const {
+    return !env.empty() || !file.empty() || !command.empty() || !value.empty();
+  }
 };
 CORDON_FIELDS(SecretSource, env, file, command)
 
@@ -77,6 +87,49 @@ CORDON_FIELDS(GitPolicy, url, given_url, push, allow_force, allow_delete, secret
 std::string RepositoryName(const std::string& url);
 std::string NormalRepositoryName(std::string_view host_and_path);
 
+struct AllowRule {
+  std::string host;  // A name, *.suffix, * or an address.
+  std::vector<uint16_t> ports = {80, 443};
+  bool is_private = false;
+  std::vector<std::string> methods;  // Empty: any.
+  std::vector<std::string> paths;    // Globs. Empty: any.
+  SecretSource secret;
+  std::string placeholder;  // The agent's variable. Set if there is a secret.
+  std::string header = "Authorization";
+  bool ask = false;
+  uint64_t ask_timeout_ms = 60'000;
+  std::optional<uint64_t> uses;
+  std::optional<int64_t> from_ms;  // Since the epoch.
+  std::optional<int64_t> until_ms;
+  std::string origin;  // The file and line, or the flag.
+
+  bool IsNarrow() const { return !methods.empty() || !paths.empty(); }
+  bool Intercepts() const { return IsNarrow() || !placeholder.empty(); }
+};
+CORDON_FIELDS(AllowRule, host, ports, is_private, methods, paths, secret, placeholder, header, ask,
+              ask_timeout_ms, uses, from_ms, until_ms, origin)
+
+struct DenyRule {
+  std::string host;             // As in an AllowRule, or a range of addresses.
+  std::vector<uint16_t> ports;  // Empty: all.
+  std::string origin;
+};
+CORDON_FIELDS(DenyRule, host, ports, origin)
+
+// Packets that pass the gateway by.
+struct DirectRule {
+  Ipv4Range range;
+  std::vector<uint16_t> ports;
+  bool udp = false;
+};
+CORDON_FIELDS(DirectRule, range, ports, udp)
+
+struct PublishedPort {
+  uint16_t outside = 0;  // On the host's loopback.
+  uint16_t inside = 0;
+};
+CORDON_FIELDS(PublishedPort, outside, inside)
+
 // All that a run may do. Whatever is not named here is refused.
 struct Policy {
   std::string agent;
@@ -87,8 +140,14 @@ struct Policy {
   std::map<std::string, LlmPolicy> llm;  // By provider.
   std::string prices;                    // A file of them.
   std::vector<GitPolicy> git;
+  std::vector<AllowRule> allow;
+  std::vector<DenyRule> deny;
+  std::vector<DirectRule> direct;
+  std::vector<std::string> packages;
+  std::vector<PublishedPort> publish;
 };
-CORDON_FIELDS(Policy, agent, limits, workspace, mounts, env, llm, prices, git)
+CORDON_FIELDS(Policy, agent, limits, workspace, mounts, env, llm, prices, git, allow, deny, direct, packages,
+              publish)
 
 // Each throws if a run cannot have this. The CLI calls them to explain, and the launcher because it trusts no
 // CLI.
@@ -96,6 +155,8 @@ void Validate(const Limits& limits);
 void Validate(const Mount& mount);
 void Validate(const LlmPolicy& llm);
 void Validate(const GitPolicy& git);
+void Validate(const AllowRule& rule);
+void Validate(const DirectRule& rule);
 void Validate(const Policy& policy);
 void ValidateRunName(std::string_view name);
 

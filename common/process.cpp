@@ -7,9 +7,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <csignal>
 
 #include "common/error.h"
+#include "common/text.h"
 
 namespace cordon {
 namespace {
@@ -110,6 +112,15 @@ int ShellStatus(int wait_status) {
 
 Fd OpenPidfd(pid_t pid) {
   return Fd(static_cast<int>(Check(syscall(SYS_pidfd_open, pid, 0), "open process {}", pid)));
+}
+
+uint64_t BirthOf(pid_t pid) {
+  std::array<char, 1024> status{};
+  const Fd file(open(fmt::format("/proc/{}/stat", pid).c_str(), O_RDONLY | O_CLOEXEC));
+  if (read(*file, status.data(), status.size() - 1) <= 0) return 0;
+  const auto fields =
+      Split(std::strrchr(status.data(), ')') + 2, ' ');  // Past the name, which may hold anything.
+  return fields.at(0) == "Z" ? 0 : std::strtoull(std::string(fields.at(19)).c_str(), nullptr, 10);
 }
 
 void SendSignal(int pidfd, int signal) { syscall(SYS_pidfd_send_signal, pidfd, signal, nullptr, 0); }

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <functional>
 #include <string>
 #include <vector>
@@ -60,6 +61,8 @@ std::string OutputOf(Program program);
 
 int ShellStatus(int wait_status);
 Fd OpenPidfd(pid_t pid);
+// When it started, in ticks since boot. 0 if it has ended.
+uint64_t BirthOf(pid_t pid);
 void SendSignal(int pidfd, int signal);
 // Undoes what exec keeps: blocked and ignored signals.
 void ResetSignals();

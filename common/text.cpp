@@ -3,10 +3,12 @@
 #include <sys/random.h>
 
 #include <algorithm>
+#include <charconv>
 
 #include <boost/beast/core/detail/base64.hpp>
 #include <boost/locale/utf.hpp>
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "common/error.h"
 
@@ -106,6 +108,36 @@ std::string Base64(std::string_view bytes) {
   return text;
 }
 
+std::string FromBase64(std::string_view text) {
+  namespace base64 = boost::beast::detail::base64;
+  std::string bytes(base64::decoded_size(text.size()) + 3, '\0');
+  bytes.resize(base64::decode(bytes.data(), text.data(), text.size()).first);
+  return bytes;
+}
+
+std::string Hex(std::span<const unsigned char> bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
+
+std::string PercentDecoded(std::string_view text, std::optional<std::string_view> only) {
+  std::string decoded;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const std::string_view digits = text.substr(at + 1, 2);
+    uint8_t byte = 0;
+    const bool is_escape =
+        text[at] == '%' && std::from_chars(digits.begin(), digits.end(), byte, 16).ptr - digits.begin() == 2;
+    const char letter = static_cast<char>(byte);
+    const bool decodes = is_escape && (!only || IsMadeOf({&letter, 1}, *only));
+    decoded += decodes ? letter : text[at];
+    at += decodes ? 2 : 0;
+  }
+  return decoded;
+}
+
+std::string Replaced(std::string text, std::string_view old, std::string_view with) {
+  for (size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += with.size())
+    text.replace(at, old.size(), with);
+  return text;
+}
+
 std::string FormatDollars(double dollars) {
   return fmt::format("${:.{}f}", dollars, dollars > 0 && dollars < 0.1 ? 4 : 2);
 }
@@ -118,7 +150,7 @@ std::string Count(uint64_t number, std::string_view noun) {
 std::string RandomHex(size_t bytes) {
   std::vector<unsigned char> random(bytes);
   Check(getentropy(random.data(), random.size()), "get random bytes");
-  return fmt::format("{:02x}", fmt::join(random, ""));
+  return Hex(random);
 }
 
 }  // namespace cordon

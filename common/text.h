@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,6 +27,12 @@ bool MatchesGlob(std::string_view pattern, std::string_view text);
 bool MatchesAnyGlob(const std::vector<std::string>& patterns, std::string_view text);
 
 std::string Base64(std::string_view bytes);
+// Stops at the first character that is not base64.
+std::string FromBase64(std::string_view text);
+std::string Hex(std::span<const unsigned char> bytes);
+// If `only` is given, it decodes nothing but letters, digits and those characters.
+std::string PercentDecoded(std::string_view text, std::optional<std::string_view> only = std::nullopt);
+std::string Replaced(std::string text, std::string_view old, std::string_view with);
 std::string FormatDollars(double dollars);
 // "1 call", "2 calls".
 std::string Count(uint64_t number, std::string_view noun);

@@ -1,7 +1,11 @@
 #include "common/toml_reader.h"
 
+#include <unistd.h>
+
 #include <algorithm>
+#include <array>
 #include <charconv>
+#include <sstream>
 
 #include <toml++/toml.h>
 
@@ -70,6 +74,7 @@ std::string Setting::Text() const {
             std::to_chars(digits.begin(), digits.end(), number->get(), std::chars_format::fixed).ptr};
   }
   if (const auto* flag = value.as_boolean()) return flag->get() ? "true" : "false";
+  if (const auto* time = value.as_date_time()) return (std::ostringstream() << time->get()).str();
   const auto* text = value.as_string();
   if (!text) Fail("expected one value, such as \"text\" or a number");
   if (text->get().contains('\0')) Fail("a value cannot hold a NUL character");
@@ -86,6 +91,10 @@ bool Setting::Flag() const {
   const auto* flag = node_->value->as_boolean();
   if (!flag) Fail("expected true or false, without quotes");
   return flag->get();
+}
+
+std::string Setting::Place() const {
+  return fmt::format("{}:{}", node_->source, node_->value->source().begin.line);
 }
 
 bool Setting::IsTable() const { return node_->value->is_table(); }
@@ -123,11 +132,16 @@ void Setting::Read(const std::vector<Key>& keys) const {
 }
 
 void ReadToml(std::string_view document, std::string_view source, const std::vector<Key>& keys) {
+  ReadToml(document, source, [&](const Setting& top) { top.Read(keys); });
+}
+
+void ReadToml(std::string_view document, std::string_view source,
+              const std::function<void(const Setting&)>& read) {
   RefuseDeepKeys(document, source);
   try {
     const toml::table top = toml::parse(document);
     const Setting::Node node{&top, source, ""};
-    Setting(node).Read(keys);
+    read(Setting(node));
   } catch (const toml::parse_error& error) {
     const std::string_view cause = error.description();
     const std::string_view mend = cause.contains("utf-8")

@@ -32,6 +32,8 @@ class Setting {
   std::vector<std::string> Texts() const;
   bool Flag() const;
   bool IsTable() const;
+  // "FILE:LINE".
+  std::string Place() const;
 
   void ForEachItem(const std::function<void(const Setting&)>& read) const;
   void ForEachEntry(const std::function<void(const std::string& key, const Setting&)>& read) const;
@@ -43,6 +45,10 @@ class Setting {
 };
 
 void ReadToml(std::string_view document, std::string_view source, const std::vector<Key>& keys);
+
+// For a document that is not ours, whose keys we do not all know.
+void ReadToml(std::string_view document, std::string_view source,
+              const std::function<void(const Setting&)>& read);
 
 // Keys that only store their value.
 Key TextKey(std::string_view name, std::string& text);

@@ -7,7 +7,10 @@
 #include <optional>
 #include <span>
 
+#include <fmt/chrono.h>
+
 #include "common/error.h"
+#include "common/fd.h"
 #include "common/text.h"
 
 namespace cordon {
@@ -114,6 +117,32 @@ std::string FormatDuration(uint64_t milliseconds) {
     return number > 0 ? fmt::format("{}{}", number, unit) : "";
   };
   return part(seconds / 3600, 'h') + part(seconds / 60 % 60, 'm') + part(seconds % 60, 's');
+}
+
+uint16_t ParsePort(std::string_view text) {
+  const bool is_number =
+      !Trim(text).empty() && Trim(text).find_first_not_of("0123456789") == std::string_view::npos;
+  if (!is_number || ParseCount(text) == 0 || ParseCount(text) > 65535)
+    Fail("\"{}\" is not a port; write one number from 1 to 65535", text);
+  return static_cast<uint16_t>(ParseCount(text));
+}
+
+int64_t ParseMoment(std::string_view text) {
+  if (!text.contains(':') && !text.contains('-')) return NowMs() + static_cast<int64_t>(ParseDuration(text));
+  tm parts{};
+  const std::string spelled = Replaced(std::string(Trim(text)), " ", "T");
+  const char* end = strptime(spelled.c_str(), "%FT%T%z", &parts);
+  if (!end || *end != '\0')
+    Fail(
+        "\"{}\" is not a time with its zone; write one like 2027-01-31T17:00:00Z, or a duration from the "
+        "start",
+        text);
+  const int64_t offset = parts.tm_gmtoff;
+  return (timegm(&parts) - offset) * 1000;
+}
+
+std::string FormatTime(int64_t milliseconds_since_epoch) {
+  return fmt::format("{:%FT%TZ}", fmt::gmtime(milliseconds_since_epoch / 1000));
 }
 
 }  // namespace cordon

@@ -19,6 +19,11 @@ double ParseNumber(std::string_view text);
 double ParseDollars(std::string_view text);
 uint64_t ParseCount(std::string_view text);
 
+uint16_t ParsePort(std::string_view text);
+// "2027-01-31T17:00:00Z" or with an offset, or a duration from now. In milliseconds since the epoch.
+int64_t ParseMoment(std::string_view text);
+// In UTC, as RFC 3339 has it.
+std::string FormatTime(int64_t milliseconds_since_epoch);
 std::string FormatSize(uint64_t bytes);
 std::string FormatDuration(uint64_t milliseconds);
 

@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include <cstdint>
+
 #include "common/error.h"
 #include "common/files.h"
 #include "common/seccomp.h"
@@ -51,6 +53,8 @@ void RestrictSystemCalls() {
       // Connections. No Unix sockets: Landlock would not keep us from the host's.
       .Allow("socket", {ArgumentBits(0, kInt, AF_INET)})
       .Allow("socket", {ArgumentBits(0, kInt, AF_INET6)})
+      .Allow("socketpair",
+             {ArgumentBits(1, 0xf, SOCK_STREAM)})  // Connected for good, unlike a datagram pair.
       .Allow("accept4 connect getpeername getsockname getsockopt setsockopt shutdown")
       .Allow("recvfrom recvmsg sendto sendmsg sendmmsg")
       // The resolver runs in a thread, reads its files, and asks the kernel which addresses the host has.

@@ -37,8 +37,13 @@ Task<> Exchange::Respond(Reply reply) {
   co_await client_->Write(reply.body);
 }
 
+Stream Exchange::TakeOver() {
+  responded_ = taken_over_ = true;
+  return client_->stream();
+}
+
 Task<bool> Exchange::Finish() {
-  if (IsAwaitingContinue()) co_return false;
+  if (taken_over_ || IsAwaitingContinue()) co_return false;
   // Closing on unread bytes would reset the connection, and the client could lose the answer with it.
   for (size_t drained = 0; !client_->HasReadBody();) {
     drained += (co_await client_->ReadBody()).size();

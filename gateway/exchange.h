@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/http/connection.h"
+#include "gateway/gateway.h"
 
 namespace cordon::gateway {
 
@@ -10,6 +11,7 @@ class Exchange {
   Exchange(HttpConnection& client, Request request) : client_(&client), request_(std::move(request)) {}
 
   const Request& request() const { return request_; }
+  Request& request() { return request_; }
   HttpConnection& client() { return *client_; }
 
   // Call before reading the body: a client may be waiting to be told to send it.
@@ -21,6 +23,9 @@ class Exchange {
   // If a response has begun, throws instead, so that the client sees that one cut off.
   Task<> Respond(Reply reply);
 
+  // The connection no longer speaks HTTP, and ends when the door returns.
+  Stream TakeOver();
+
   // Reads whatever the door left of the request. Returns whether the connection can take another.
   Task<bool> Finish();
 
@@ -31,6 +36,7 @@ class Exchange {
   Request request_;
   bool continued_ = false;
   bool responded_ = false;
+  bool taken_over_ = false;
 };
 
 // A way out of the sandbox, with the rules for it.

@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include "gateway/dial_guard.h"
+#include "gateway/egress/door.h"
 #include "gateway/git/door.h"
 #include "gateway/llm/door.h"
 #include "gateway/server.h"
@@ -14,14 +16,16 @@ class Gateway : Immovable {
   Gateway(const Executor& executor, Channel& launcher)
       : launcher_(&launcher),
         setup_(launcher.Expect<GatewaySetup>(&fds_)),
-        cli_(std::move(fds_.at(1)), "the CLI"),
+        cli_(std::move(fds_.at(3)), "the CLI"),
         secrets_(cli_.Expect<GatewaySecrets>()),
-        services_{Journal([this](const Message& event) { Report(event); }), Dialer(secrets_.route),
-                  Memory(executor)},
+        journal_([this](const Message& event) { Report(event); }),
+        guard_(setup_, journal_, launcher),
+        services_{journal_, Dialer(secrets_.route, &guard_), Memory(executor)},
         treasury_{std::move(secrets_.prices), std::nullopt, Signal(executor)},
         tokens_(executor, cli_),
         router_(services_.journal),
-        acceptor_(setup_.lease.link_index) {
+        egress_(executor, setup_, secrets_, services_),
+        acceptor_(setup_.lease.link_index, setup_.policy.limits, journal_) {
     const Policy& policy = setup_.policy;
     if (policy.limits.budget)
       treasury_.run_budget = {Budget::Unit::kDollars, *policy.limits.budget, "limits.budget with --budget"};
@@ -38,17 +42,49 @@ class Gateway : Immovable {
   Task<> Run() {
     const Executor executor = co_await asio::this_coro::executor;
     Detach(executor, tokens_.Listen());
-    Stream launcher(executor, Duplicate(launcher_->fd()), limits::kIdle);
-    launcher_->Send(Ok());
-    co_await Race(launcher.AwaitReadable(), AcceptHttp());
+    Detach(executor, egress_.resolver().ServeDatagrams(std::move(fds_.at(2))));
+    Detach(executor, acceptor_.Run(std::move(fds_.at(1)), [this](Stream stream) {
+      return egress_.ServeSteered(std::move(stream));
+    }));
+    launcher_->Send(GatewayReady{egress_.AuthorityPem()});
+    co_await Race(ObeyLauncher(), AcceptHttp());
     co_await router_.CloseDoors();
   }
 
  private:
   Task<> AcceptHttp() {
     return acceptor_.Run(std::move(fds_.at(0)), [this](Stream stream) {
-      return ServeHttp(std::move(stream), [this](Exchange& exchange) { return router_.Serve(exchange); });
+      return ServeHttp(std::move(stream), [this](Exchange& exchange) { return Dispatch(exchange); });
     });
+  }
+
+  Task<> Dispatch(Exchange& exchange) {
+    // A client that has the gateway as its proxy addresses the other doors so too.
+    std::string& target = exchange.request().target;
+    if (const std::string own = setup_.lease.GatewayUrl(); target.starts_with(own + "/"))
+      target.erase(0, own.size());
+    return target.starts_with('/') ? router_.Serve(exchange) : egress_.ServeProxy(exchange);
+  }
+
+  // Returns when the run is over.
+  Task<> ObeyLauncher() {
+    Stream launcher(co_await asio::this_coro::executor, Duplicate(launcher_->fd()), limits::kIdle);
+    while (true) {
+      co_await launcher.AwaitReadable();
+      if (!AwaitReadable(launcher_->fd(), Clock::now())) continue;
+      auto order = launcher_->Receive();
+      if (!order) co_return;
+      Apply(std::get<Grant>(order->message));
+    }
+  }
+
+  void Apply(const Grant& grant) {
+    if (grant.revoked) egress_.passes().Revoke(grant.number);
+    for (const AllowRule& rule : grant.revoked ? std::vector<AllowRule>() : grant.allow)
+      egress_.passes().Add(grant.number, rule);
+    services_.push_grants.Apply(grant);
+    if (treasury_.run_budget) treasury_.run_budget->limit += grant.revoked ? -grant.dollars : grant.dollars;
+    launcher_->Send(Ok());
   }
 
   void Report(const Message& event) {
@@ -60,10 +96,13 @@ class Gateway : Immovable {
   GatewaySetup setup_;
   Channel cli_;
   GatewaySecrets secrets_;
+  Journal journal_;
+  DialGuard guard_;
   Services services_;
   Treasury treasury_;
   git::MintedTokens tokens_;
   Router router_;
+  EgressDoor egress_;
   Acceptor acceptor_;
 };
 

@@ -5,7 +5,8 @@
 // The bounds on what one agent can make its gateway hold.
 namespace cordon::limits {
 
-inline constexpr size_t kConnections = 256;
+inline constexpr size_t kHelloBytes = 32 * kKiB;
+inline constexpr size_t kCertificates = 256;  // That are kept for intercepted hosts.
 
 inline constexpr size_t kLlmRequestBytes = 32 * kMiB;  // Anthropic's own limit.
 inline constexpr size_t kLlmEventBytes = 16 * kMiB;    // Of one streamed event, or a whole plain reply.

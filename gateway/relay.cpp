@@ -1,6 +1,9 @@
 #include "gateway/relay.h"
 
+#include "common/http/tunnel.h"
 #include "common/text.h"
+#include "gateway/frame_masker.h"
+#include "gateway/inflater.h"
 #include "gateway/masker.h"
 
 namespace cordon::gateway {
@@ -10,16 +13,23 @@ class Relaying {
  public:
   Relaying(Exchange& exchange, Outbound& outbound, ReplyFilter& filter)
       : exchange_(&exchange), outbound_(&outbound), filter_(&filter), masker_(outbound.secrets) {
-    outbound.request.headers.Set("Host", outbound.origin.Authority());
-    outbound.request.headers.Set("Accept-Encoding", "identity");  // What cannot be read cannot be masked.
+    Headers& headers = outbound.request.headers;
+    if (headers.Count("host") == 0) headers.Add("Host", outbound.origin.Authority());
+    if (IsVerbatim()) return;
+    // What cannot be read whole cannot be masked.
+    headers.Set("Accept-Encoding", "identity");
+    if (!outbound.is_agents_own) return;
+    for (const char* name : {"range", "if-range", "request-range", "sec-websocket-extensions"})
+      headers.Erase(name);
   }
 
   Task<> Run(Dialer& dialer) {
-    upstream_ = co_await FromUpstream(origin(), dialer.Take(origin()));
+    upstream_ = co_await FromUpstream(origin(), dialer.Take(origin(), outbound_->nearest));
     filter_->OnSending();
     // At once, because a server may answer before it has read the whole request.
     co_await Race(Upload(), Download());
-    if (uploaded_) dialer.Return(origin(), std::move(upstream_));
+    if (switched_) co_return co_await RelayWebSocket();
+    if (uploaded_) dialer.Return(origin(), std::move(upstream_), outbound_->nearest);
     if (client_gone_) Fail("the client hung up");
   }
 
@@ -57,19 +67,48 @@ class Relaying {
     if (filter_->OutlastsClient()) co_await Sleep(limits::kIdle);
   }
 
-  Response Masked(const Response& reply) const {
-    const std::string_view coding = reply.headers.Get("content-encoding");
-    if (reply.headers.Count("content-encoding") > 1 || reply.status == 101 ||
-        (!coding.empty() && !EqualsIgnoringCase(coding, "identity"))) {
+  bool IsVerbatim() const { return outbound_->is_agents_own && outbound_->secrets.empty(); }
+
+  // Also gets ready for the body that it announces.
+  Response ForClient(const Response& reply) {
+    switched_ = reply.status == 101;
+    const std::string coding = IsVerbatim() ? "" : Lowercase(reply.headers.Get("content-encoding"));
+    const bool inflates =
+        outbound_->is_agents_own && (coding == "gzip" || coding == "x-gzip" || coding == "deflate");
+    const bool is_readable = (coding.empty() || coding == "identity" || inflates) &&
+                             reply.headers.Count("content-encoding") < 2 &&
+                             reply.headers.Count("sec-websocket-extensions") == 0;
+    if ((!is_readable && !IsVerbatim()) || (switched_ && outbound_->request.headers.Count("upgrade") == 0)) {
       throw UpstreamError(origin(), "replied in an encoding that was not offered");
     }
-    Response masked{reply.status, {}, reply.body_size};
-    for (const auto& [name, value] : reply.headers.EndToEnd()) {
-      // A session cookie is a credential too.
-      if (!EqualsIgnoringCase(name, "set-cookie"))
-        masked.headers.Add(masker_.MaskWhole(name), masker_.MaskWhole(value));
-    }
+    if (inflates) inflater_.emplace();
+
+    Response masked{reply.status, {}, inflates ? std::nullopt : reply.body_size};
+    for (const auto& [name, value] : reply.headers.EndToEnd())
+      masked.headers.Add(masker_.MaskWhole(name), masker_.MaskWhole(value));
+    if (!IsVerbatim()) masked.headers.Erase("set-cookie");  // A session is a credential too.
+    if (inflates) masked.headers.Erase("content-encoding");
+    if (switched_) masked.headers.AskForWebSocket();
     return masked;
+  }
+
+  Task<> RelayWebSocket() {
+    FrameMasker frames(outbound_->secrets);
+    const PieceFilter mask = [&](std::string_view piece) {
+      return IsVerbatim() ? piece : frames.Feed(piece);
+    };
+    Stream client = exchange_->TakeOver();
+    const std::string from_server = upstream_->TakeUnreadBytes();
+    const std::string from_client = exchange_->client().TakeUnreadBytes();
+    co_await client.Write(mask(from_server));
+    co_await upstream_->stream().Write(from_client);
+    const PieceFilter none;
+    co_await Tunnel(client, upstream_->stream(), none, mask);
+  }
+
+  Task<> InflateToClient(std::string_view piece) {
+    for (std::string_view plain; !(plain = inflater_->Next(piece)).empty();)
+      co_await ToClient(masker_.Feed(plain));
   }
 
   Task<> ToClient(std::string_view body) {
@@ -84,12 +123,16 @@ class Relaying {
     Response head =
         co_await FromUpstream(origin(), upstream_->ReadResponse(outbound_->request.method == "HEAD"));
     filter_->OnHead(head);
-    exchange_->BeginResponse(Masked(head));
+    exchange_->BeginResponse(ForClient(head));
     // The first event may be minutes away.
     if (!upstream_->HasUnreadBytes() && !upstream_->HasReadBody()) co_await ToClient("");
     std::string last;
     while (!upstream_->HasReadBody()) {
       const std::string_view piece = co_await FromUpstream(origin(), upstream_->ReadBody());
+      if (inflater_) {
+        co_await InflateToClient(piece);
+        continue;
+      }
       const std::string_view passed = masker_.Feed(filter_->OnBody(piece));
       if (upstream_->HasReadBody()) {
         last = passed;  // So that the door knows the outcome before the client does.
@@ -108,6 +151,8 @@ class Relaying {
   ReplyFilter* filter_;
   Masker masker_;
   std::unique_ptr<HttpConnection> upstream_;
+  std::optional<Inflater> inflater_;
+  bool switched_ = false;
   bool uploaded_ = false;
   bool client_gone_ = false;
 };

@@ -16,6 +16,9 @@ struct Outbound {
   // the rest is streamed from the client.
   std::string body;
   Memory::Lease memory;
+  Scope nearest = Scope::kPrivate;
+  // The agent chose the server, so what needs no masking passes as it is: cookies, encodings and WebSockets.
+  bool is_agents_own = false;
 
   void SetBody(std::string whole, Memory::Lease lease) {
     request.body_size = whole.size();

@@ -3,7 +3,10 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "common/http/dialer.h"
+#include "common/text.h"
 #include "gateway/limits.h"
 
 namespace cordon::gateway {
@@ -32,7 +35,7 @@ Task<bool> ServeOne(HttpConnection& client, const std::function<Task<>(Exchange&
 
 Task<> Acceptor::Run(Fd listener, Handler handler) {
   const Executor executor = co_await asio::this_coro::executor;
-  Check(fcntl(*listener, F_SETFL, O_NONBLOCK), "unblock a listener");
+
   Stream arrivals(executor, std::move(listener), limits::kIdle);
   while (true) {
     co_await arrivals.AwaitReadable();
@@ -43,13 +46,26 @@ Task<> Acceptor::Run(Fd listener, Handler handler) {
       continue;
     SendAtOnce(*socket);
     Stream stream(executor, std::move(socket), limits::kIdle);
-    if (open_ == limits::kConnections) {
+    if (const std::string reason = Objection(); !reason.empty()) {
+      journal_->Refused("gateway", "a connection", reason);
       stream.Abort();
     } else {
       ++open_;
       Detach(executor, Hold(handler(std::move(stream))));
     }
   }
+}
+
+std::string Acceptor::Objection() {
+  if (const auto now = Clock::now(); now - second_ >= std::chrono::seconds(1)) {
+    second_ = now;
+    this_second_ = 0;
+  }
+  if (open_ >= limits_->connections)
+    return fmt::format("{} are open; raise the limit with --connections", Count(open_, "connection"));
+  if (++this_second_ <= limits_->connections_per_second) return {};
+  return fmt::format("more than {} in a second; raise the limit with --connections-per-second",
+                     Count(limits_->connections_per_second, "connection"));
 }
 
 Task<> Acceptor::Hold(Task<> connection) {

@@ -8,20 +8,27 @@
 
 namespace cordon::gateway {
 
-// Accepts the agent's connections, and holds their number to the limit.
+// Accepts the agent's connections, and holds their number and their rate to the limits.
 class Acceptor : Immovable {
  public:
   using Handler = std::function<Task<>(Stream)>;
 
-  explicit Acceptor(unsigned link_index) : link_index_(link_index) {}
+  Acceptor(unsigned link_index, const Limits& limits, const Journal& journal)
+      : link_index_(link_index), limits_(&limits), journal_(&journal) {}
 
   Task<> Run(Fd listener, Handler handler);
 
  private:
+  // Why there is no room for one more. Empty if there is.
+  std::string Objection();
   Task<> Hold(Task<> connection);
 
   unsigned link_index_;
+  const Limits* limits_;
+  const Journal* journal_;
   size_t open_ = 0;
+  Clock::time_point second_;
+  size_t this_second_ = 0;
 };
 
 // Answers requests on one connection until it ends.

@@ -3,6 +3,7 @@
 #include "common/http/dialer.h"
 #include "gateway/journal.h"
 #include "gateway/memory.h"
+#include "gateway/push_grants.h"
 
 namespace cordon::gateway {
 
@@ -11,6 +12,7 @@ struct Services {
   Journal journal;
   Dialer dialer;
   Memory memory;
+  PushGrants push_grants;
 };
 
 }  // namespace cordon::gateway

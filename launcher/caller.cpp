@@ -2,16 +2,14 @@
 
 #include <sys/socket.h>
 
+#include "common/daemon.h"
 #include "common/error.h"
 
 namespace cordon::launcher {
 
 Caller Caller::Of(int socket) {
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  Check(getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size), "identify the caller");
-
-  size = 0;
+  const ucred peer = PeerCredentials(socket);
+  socklen_t size = 0;
   getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, nullptr, &size);  // Fails, and says how much room it needs.
   std::vector<gid_t> groups(size / sizeof(gid_t));
   Check(getsockopt(socket, SOL_SOCKET, SO_PEERGROUPS, groups.data(), &size), "read the caller's groups");

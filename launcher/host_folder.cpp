@@ -41,11 +41,11 @@ std::string Entry(uid_t on_disk, uid_t in_run) { return fmt::format("{} {} 1\n",
 
 }  // namespace
 
-Fd MountForRun(int opened, int callers_mount_namespace, std::string_view what, Access access,
+Fd MountForRun(int opened, int callers_mount_namespace, std::string_view what, Writes writes,
                const Caller& caller, const RunIds& ids) {
   const struct stat status = StatusOf(opened);
-  if (!S_ISDIR(status.st_mode) && !(S_ISREG(status.st_mode) && access == Access::kReadOnly)) {
-    Fail("{} is not a folder{}", what, access == Access::kReadOnly ? " or a regular file" : "");
+  if (!S_ISDIR(status.st_mode) && !(S_ISREG(status.st_mode) && writes == Writes::kRefused)) {
+    Fail("{} is not a folder{}", what, writes == Writes::kRefused ? " or a regular file" : "");
   }
 
   // The Sentry creates a file as itself and then hands it over, so its own ids must have a place too.
@@ -60,7 +60,7 @@ Fd MountForRun(int opened, int callers_mount_namespace, std::string_view what, A
   if (second_group != first_group) gids += Entry(second_group, ids.shared_group);
 
   Fd mount = CloneInNamespace(opened, callers_mount_namespace, what);
-  const uint64_t attributes = kInert | (access == Access::kReadOnly ? MOUNT_ATTR_RDONLY : 0);
+  const uint64_t attributes = kInert | (writes == Writes::kRefused ? MOUNT_ATTR_RDONLY : 0);
   if (const int error = TryRestrictMount(*mount, attributes, *IdTable(uids, gids))) {
     Fail(
         "cannot share {} ({}): it, or something mounted below it, is on a file system without idmapped "

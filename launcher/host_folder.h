@@ -6,14 +6,14 @@
 
 namespace cordon::launcher {
 
-enum class Access : uint8_t { kReadOnly, kReadWrite };
+enum class Writes : uint8_t { kRefused, kAllowed };
 
 // Turns a file or folder that the caller opened into a mount for the sandbox.
 //
 // A descriptor is not permission: anyone can open /etc. So the mount shows the caller's own files as the
 // agent's, and everyone else's as belonging to no one in the sandbox, which the kernel lets it read if the
 // world may, and never write. For root, the folder's owner stands in for the caller.
-Fd MountForRun(int opened, int callers_mount_namespace, std::string_view what, Access access,
+Fd MountForRun(int opened, int callers_mount_namespace, std::string_view what, Writes writes,
                const Caller& caller, const RunIds& ids);
 
 }  // namespace cordon::launcher

@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "common/daemon.h"
@@ -62,7 +63,8 @@ RunInfo Describe(const Caller& caller, const RunRequest& request) {
 class Run : Immovable {
  public:
   Run(const Context& context, const Caller& caller, Channel& cli, const RunRequest& request, Offered offered)
-      : cli_(&cli),
+      : instance_(&context.instance),
+        cli_(&cli),
         request_(&request),
         ids_(getpid()),
         registration_(context, Describe(caller, request)),
@@ -70,9 +72,12 @@ class Run : Immovable {
         gateway_(context, id(), ids_.gateway),
         scratch_(context, limits().disk, ids_),
         sandbox_(context, Parts(caller, offered)) {
+    if (!request.policy.direct.empty())
+      network_.netplane.Ask<Ok>(OpenDirect{request.policy.direct, request.policy.deny});
     registration_.SetAddress(FormatIpv4(network_.lease.subnet.Sandbox()));
-    gateway_.channel().Send(GatewaySetup{request.policy, network_.lease},
-                            {*network_.fds.at(1), *offered.secrets});
+    gateway_.channel().Send(
+        GatewaySetup{request.policy, network_.lease},
+        {*network_.fds.at(1), *network_.fds.at(2), *network_.fds.at(3), *offered.secrets});
   }
 
   // Returns when the sandbox and the gateway are dead.
@@ -98,18 +103,18 @@ class Run : Immovable {
 
   SandboxParts Parts(const Caller& caller, const Offered& offered) {
     const Policy& policy = request_->policy;
-    const auto mount = [&](const Fd& opened, std::string_view what, Access access) {
+    const auto mount = [&](const Fd& opened, std::string_view what, Writes writes) {
       return *mounts_.emplace_back(
-          MountForRun(*opened, *offered.mount_namespace, what, access, caller, ids_));
+          MountForRun(*opened, *offered.mount_namespace, what, writes, caller, ids_));
     };
     SandboxParts parts{id(), limits(), ids_, *network_.fds.at(0), scratch_.mount(),
-                       -1,   {},       {},   request_->terminal};
+                       -1,   {},       {},   request_->terminal,  network_.lease.subnet.Gateway()};
     for (size_t i = 0; i < policy.mounts.size(); ++i) {
       parts.shown.emplace_back(policy.mounts[i].target,
-                               mount(offered.mounts[i], policy.mounts[i].source, Access::kReadOnly));
+                               mount(offered.mounts[i], policy.mounts[i].source, Writes::kRefused));
     }
     if (offered.workspace) {
-      workspace_ = parts.workspace = mount(offered.workspace, policy.workspace.path, Access::kReadWrite);
+      workspace_ = parts.workspace = mount(offered.workspace, policy.workspace.path, Writes::kAllowed);
       if ((StatusOf(workspace_).st_mode & S_ISGID) != 0) setgid_ = parts.setgid = SetgidChmod::kAllowed;
     }
     return parts;
@@ -118,7 +123,7 @@ class Run : Immovable {
   void Boot() {
     const auto deadline = Clock::now() + kBootLimit;
     const LeaseGranted& lease = network_.lease;
-    gateway_.channel().Expect<Ok>(nullptr, deadline);
+    const auto gateway = gateway_.channel().Expect<GatewayReady>(nullptr, deadline);
 
     sandbox_.init().TrySend(ProbeGateway{lease.subnet.Gateway(), lease.http_port});
     auto probe = sandbox_.init().Receive(deadline);
@@ -133,7 +138,7 @@ class Run : Immovable {
     if (workspace_ >= 0) watch_.emplace(workspace_, limits().disk, sandbox_.cgroup());
     std::vector<Fd> terminal;
     if (request_->terminal) terminal.push_back(sandbox_.TakeTerminal());
-    cli_->Send(SandboxReady{id(), lease.GatewayUrl()}, Borrow(terminal));
+    cli_->Send(SandboxReady{id(), lease.GatewayUrl(), gateway.authority}, Borrow(terminal));
   }
 
   void Supervise() {
@@ -145,7 +150,7 @@ class Run : Immovable {
       const auto ready = AwaitReadable(fds, std::min(deadline, next_check));
       if (ready == *stop_) End(Ending::kKilled, 128 + SIGKILL, "a signal to its launcher");
       if (ready == registration_.listener()) OnControl();
-      if (ready == network_.netplane.fd()) Fail("the netplane has stopped");
+      if (ready == network_.netplane.fd() && !network_.netplane.Receive()) Fail("the netplane has stopped");
       if (ready == cli_->fd()) OnCli();
       if (ready == sandbox_.init().fd()) OnInit();
       if (ready == gateway_.channel().fd() && !ReadGateway()) Fail("the gateway has stopped");
@@ -161,7 +166,7 @@ class Run : Immovable {
     auto envelope = cli_->Receive();
     if (!envelope) Fail("the CLI has gone");
     const bool starts = envelope->As<StartCommand>() != nullptr;
-    if (starts ? std::exchange(started_, true) : !envelope->As<SignalCommand>())
+    if (starts ? std::exchange(started_, true) : !envelope->As<SignalCommand>() && !envelope->As<Splice>())
       Fail("the CLI spoke out of turn");
     sandbox_.init().TrySend(envelope->message,
                             Borrow(envelope->fds));  // If it has gone, OnInit will say why.
@@ -183,7 +188,7 @@ class Run : Immovable {
 
   bool ReadGateway(Clock::time_point deadline = kNever) {
     const auto event = gateway_.channel().Receive(deadline);
-    if (event) Tally(event->message, summary_);
+    if (event && !std::holds_alternative<Access>(event->message)) Tally(event->message, summary_);
     return event.has_value();
   }
 
@@ -236,9 +241,10 @@ class Run : Immovable {
       ended_ = false;  // It was the Sentry that the kernel chose.
       End(Ending::kKilled, 128 + SIGKILL, "the memory limit");
     }
-    BestEffort([&] { summary_.drops = network_.netplane.Ask<Drops>(LeaseRelease{}); });
+    BestEffort([&] { summary_.drops = ConnectToNetplane(*instance_).Ask<Drops>(DropsQuery{}); });
   }
 
+  const Instance* instance_;
   Channel* cli_;
   const RunRequest* request_;
   Fd stop_ = CatchSignals({SIGTERM, SIGINT});

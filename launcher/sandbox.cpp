@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "common/daemon.h"
@@ -94,6 +95,7 @@ void Prepare(const Context& context, const SandboxParts& parts, int stage) {
   const fs::path early = "/proc/fs";
   AttachMount(stage, early);
   BuildRootfs(early / "root", context.init);
+  WriteFile(early / "root/etc/resolv.conf", "nameserver " + FormatIpv4(parts.resolver) + "\n");
   BuildSys(early / "sys", NarrowProcessors(parts.limits.cpus, parts.ids.sentry / 4));
   // The gofer makes mount points as itself.
   for (const char* folder : {"root", "root/home", "root/run", "root/var"}) {

@@ -20,6 +20,7 @@ struct SandboxParts {
   std::vector<std::pair<std::string, int>> shown;  // Target, and read-only mount.
   SetgidChmod setgid;
   bool terminal;
+  Ipv4 resolver;
 };
 
 // A gVisor sandbox with cordon-init running in it.

@@ -3,6 +3,7 @@
 #include "common/files.h"
 #include "common/messages.h"
 #include "common/owned.h"
+#include "netplane/bpf_objects.h"
 #include "netplane/wiring.h"
 
 struct fence_bpf;
@@ -13,23 +14,25 @@ namespace cordon::netplane {
 class Fence : Immovable {
  public:
   Fence();
-  ~Fence();
 
-  // Pins the program and the maps under `bpf_mount`/cordon, mounting a BPF file system there if need be.
-  void Pin(const fs::path& bpf_mount);
+  // Takes over the drop counts of the fence that was pinned there.
+  void PinIn(const fs::path& folder);
   void Attach(unsigned link_index);
-
+  bool IsAttached(unsigned link_index) const;
   void Admit(const Wiring& wiring);
-  // Removes a run's entries, and returns what was dropped.
-  Drops Forget(const Wiring& wiring);
+  void Forget(const Wiring& wiring);
+  Drops DropsOf(const Wiring& wiring) const;
 
+  // Readable when there are samples to take. Each comes with its link's index.
+  int samples_fd() const { return samples_.fd(); }
+  std::vector<std::pair<unsigned, PacketDropped>> TakeSamples();
   int program_fd() const;
 
  private:
   static void Destroy(fence_bpf* skeleton);
 
   Owned<fence_bpf, Destroy> skeleton_;
-  fs::path pins_;
+  Ring samples_;
 };
 
 }  // namespace cordon::netplane

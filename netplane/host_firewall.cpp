@@ -1,6 +1,7 @@
 #include "netplane/host_firewall.h"
 
 #include <algorithm>
+#include <set>
 
 #include <libnftnl/chain.h>
 
@@ -15,22 +16,26 @@
 namespace cordon::netplane {
 namespace {
 
-std::string IptablesMend() { return fmt::format("sudo iptables -I INPUT -i {}+ -j ACCEPT", kLinkPrefix); }
+struct HostChain {
+  uint32_t family;
+  std::string table;
+  std::string name;
+  std::optional<uint32_t> filtered_hook;
+  bool drops_by_default;
 
-std::string MendFor(uint32_t family, const std::string& table, const std::string& chain) {
-  if (table == "firewalld")
-    return fmt::format("sudo firewall-cmd --zone=trusted --add-interface={}+", kLinkPrefix);
-  if (family == NFPROTO_IPV4 && table == "filter" && chain == "INPUT") return IptablesMend();
-  return ShellWords({"sudo", "nft",
-                     fmt::format("insert rule {} {} {} iifname \"{}*\" accept",
-                                 family == NFPROTO_INET ? "inet" : "ip", table, chain, kLinkPrefix)});
-}
+  bool IsOfIptables() const {
+    return family == NFPROTO_IPV4 && table == "filter" && (name == "INPUT" || name == "FORWARD");
+  }
+  std::string Accept(std::string_view match) const {
+    return ShellWords({"sudo", "nft",
+                       fmt::format("insert rule {} {} {} {} \"{}*\" accept",
+                                   family == NFPROTO_INET ? "inet" : "ip", table, name, match, kLinkPrefix)});
+  }
+};
 
-}  // namespace
-
-std::string HostFirewallMend() {
-  std::vector<std::string> mends;
-  bool has_ufw = false;
+// Those for IPv4 that are not ours.
+std::vector<HostChain> HostChains() {
+  std::vector<HostChain> chains;
   alignas(nlmsghdr) std::array<char, 64> buffer{};
   const nlmsghdr* request =
       nftnl_nlmsg_build_hdr(buffer.data(), NFT_MSG_GETCHAIN, NFPROTO_UNSPEC, NLM_F_DUMP, 0);
@@ -40,21 +45,56 @@ std::string HostFirewallMend() {
     const auto text = [&](uint16_t attribute) {
       return std::string(nftnl_chain_get_str(chain.get(), attribute));
     };
-    const uint32_t family = nftnl_chain_get_u32(chain.get(), NFTNL_CHAIN_FAMILY);
-    has_ufw = has_ufw || text(NFTNL_CHAIN_NAME) == "ufw-user-input";
-
-    const bool filters_input = nftnl_chain_is_set(chain.get(), NFTNL_CHAIN_HOOKNUM) &&
-                               nftnl_chain_get_u32(chain.get(), NFTNL_CHAIN_HOOKNUM) == NF_INET_LOCAL_IN &&
-                               text(NFTNL_CHAIN_TYPE) == "filter";
-    if (filters_input && (family == NFPROTO_INET || family == NFPROTO_IPV4) &&
-        text(NFTNL_CHAIN_TABLE) != nft::kTable) {
-      std::string mend = MendFor(family, text(NFTNL_CHAIN_TABLE), text(NFTNL_CHAIN_NAME));
-      if (std::ranges::count(mends, mend) == 0) mends.push_back(std::move(mend));
-    }
+    const auto number = [&](uint16_t attribute) { return nftnl_chain_get_u32(chain.get(), attribute); };
+    const bool filters =
+        nftnl_chain_is_set(chain.get(), NFTNL_CHAIN_HOOKNUM) && text(NFTNL_CHAIN_TYPE) == "filter";
+    const uint32_t family = number(NFTNL_CHAIN_FAMILY);
+    if ((family != NFPROTO_INET && family != NFPROTO_IPV4) || text(NFTNL_CHAIN_TABLE) == nft::kTable) return;
+    chains.push_back({family, text(NFTNL_CHAIN_TABLE), text(NFTNL_CHAIN_NAME),
+                      filters ? std::optional(number(NFTNL_CHAIN_HOOKNUM)) : std::nullopt,
+                      filters && number(NFTNL_CHAIN_POLICY) == NF_DROP});
   });
-  if (has_ufw)
-    std::ranges::replace(mends, IptablesMend(), fmt::format("sudo ufw allow in on {}+", kLinkPrefix));
-  return mends.empty() ? IptablesMend() : Join(mends, " && ");  // Legacy iptables does not show in nftables.
+  return chains;
+}
+
+bool HasChain(const std::vector<HostChain>& chains, std::string_view name) {
+  return std::ranges::count(chains, name, &HostChain::name) > 0;
+}
+
+}  // namespace
+
+std::string HostFirewallMend() {
+  const auto chains = HostChains();
+  const std::string iptables = HasChain(chains, "ufw-user-input")
+                                   ? fmt::format("sudo ufw allow in on {}+", kLinkPrefix)
+                                   : fmt::format("sudo iptables -I INPUT -i {}+ -j ACCEPT", kLinkPrefix);
+  std::set<std::string> mends;
+  for (const HostChain& chain : chains) {
+    if (chain.filtered_hook != NF_INET_LOCAL_IN) continue;
+    if (chain.table == "firewalld") {
+      mends.insert(fmt::format("sudo firewall-cmd --zone=trusted --add-interface={}+", kLinkPrefix));
+    } else {
+      mends.insert(chain.IsOfIptables() ? iptables : chain.Accept("iifname"));
+    }
+  }
+  return mends.empty()
+             ? iptables
+             : Join({mends.begin(), mends.end()}, " && ");  // Legacy iptables does not show in nftables.
+}
+
+std::string HostForwardingMend() {
+  const auto chains = HostChains();
+  std::vector<std::string> mends;
+  for (const HostChain& chain : chains) {
+    if (chain.filtered_hook != NF_INET_FORWARD || !chain.drops_by_default) continue;
+    for (const std::string_view way : {"i", "o"}) {
+      const std::string_view own = HasChain(chains, "DOCKER-USER") ? "DOCKER-USER" : "FORWARD";
+      mends.push_back(chain.IsOfIptables()
+                          ? fmt::format("sudo iptables -I {} -{} {}+ -j ACCEPT", own, way, kLinkPrefix)
+                          : chain.Accept(fmt::format("{}ifname", way)));
+    }
+  }
+  return Join(mends, " && ");
 }
 
 }  // namespace cordon::netplane

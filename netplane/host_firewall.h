@@ -8,4 +8,7 @@ namespace cordon::netplane {
 // An accept in Cordon's table cannot overrule a drop in another.
 std::string HostFirewallMend();
 
+// The same for direct rules, if a forward chain drops by default, as Docker makes it. Empty if none does.
+std::string HostForwardingMend();
+
 }  // namespace cordon::netplane

@@ -117,7 +117,9 @@ void Links::SkipIpv6Address(unsigned link) {
 
 void Links::AddAddress(unsigned link, Ipv4 address) {
   Request request(RTM_NEWADDR, kCreate,
-                  ifaddrmsg{.ifa_family = AF_INET, .ifa_prefixlen = Subnet::kPrefix, .ifa_index = link});
+                  ifaddrmsg{.ifa_family = AF_INET,
+                            .ifa_prefixlen = Subnet::kPrefix + 1,  // The upper half lies behind the gateway.
+                            .ifa_index = link});
   request.Put(IFA_LOCAL, htonl(address));
   request.Put(IFA_ADDRESS, htonl(address));
   netlink_.Exchange(request.get(), "add the address " + FormatIpv4(address));
@@ -140,13 +142,40 @@ void Links::AddDefaultRoute(unsigned link, Ipv4 gateway) {
   netlink_.Exchange(request.get(), "add a default route");
 }
 
-std::vector<Ipv4Range> Links::Routes() {
-  std::vector<Ipv4Range> routes;
+void Links::AddLocalRoute(unsigned link, const Ipv4Range& range) {
+  Request request(RTM_NEWROUTE, kCreate,
+                  rtmsg{.rtm_family = AF_INET,
+                        .rtm_dst_len = static_cast<uint8_t>(range.prefix),
+                        .rtm_table = RT_TABLE_LOCAL,
+                        .rtm_protocol = RTPROT_STATIC,
+                        .rtm_scope = RT_SCOPE_HOST,
+                        .rtm_type = RTN_LOCAL});
+  request.Put(RTA_DST, htonl(range.first));
+  request.Put(RTA_OIF, link);
+  netlink_.Exchange(request.get(), "add a local route for " + range.ToString());
+}
+
+void Links::AddNeighbour(unsigned link, Ipv4 address) {
+  Request request(
+      RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_REPLACE,
+      ndmsg{.ndm_family = AF_INET, .ndm_ifindex = static_cast<int>(link), .ndm_state = NUD_PERMANENT});
+  request.Put(NDA_DST, htonl(address));
+  request.Put(NDA_LLADDR, MacFor(address));
+  netlink_.Exchange(request.get(), "add the neighbour " + FormatIpv4(address));
+}
+
+std::vector<HostRoute> Links::Routes() {
+  std::vector<HostRoute> routes;
   const Request request(RTM_GETROUTE, NLM_F_DUMP, rtmsg{.rtm_family = AF_INET});
   netlink_.Exchange(request.get(), "list routes", [&](const nlmsghdr& route) {
-    const auto* destination = FindAttribute(route, sizeof(rtmsg), RTA_DST);
-    routes.push_back(
-        {destination ? ntohl(mnl_attr_get_u32(destination)) : 0, HeaderOf<rtmsg>(route).rtm_dst_len});
+    const auto number = [&](uint16_t type) {
+      const auto* attribute = FindAttribute(route, sizeof(rtmsg), type);
+      return attribute ? mnl_attr_get_u32(attribute) : 0;
+    };
+    const auto& header = HeaderOf<rtmsg>(route);
+    routes.push_back({{ntohl(number(RTA_DST)), header.rtm_dst_len},
+                      header.rtm_type == RTN_LOCAL || header.rtm_type == RTN_BROADCAST,
+                      number(RTA_OIF)});
   });
   return routes;
 }

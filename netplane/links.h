@@ -9,6 +9,12 @@
 
 namespace cordon::netplane {
 
+struct HostRoute {
+  Ipv4Range destination;
+  bool is_local = false;  // It ends at this host.
+  unsigned link = 0;
+};
+
 // The links, addresses and routes of one network namespace.
 class Links {
  public:
@@ -25,8 +31,12 @@ class Links {
   void AddAddress(unsigned link, Ipv4 address);
   void SetUp(unsigned link);
   void AddDefaultRoute(unsigned link, Ipv4 gateway);
-  // The destinations of the routes in every table.
-  std::vector<Ipv4Range> Routes();
+  // Makes the host take packets for the range as its own.
+  void AddLocalRoute(unsigned link, const Ipv4Range& range);
+  // So that the host never asks for it by ARP.
+  void AddNeighbour(unsigned link, Ipv4 address);
+  // Of every table.
+  std::vector<HostRoute> Routes();
 
  private:
   Netlink netlink_;

@@ -1,6 +1,9 @@
 #include "netplane/netlink.h"
 
+#include <sys/socket.h>
+
 #include <array>
+#include <cstdint>
 
 #include "common/error.h"
 
@@ -8,6 +11,8 @@ namespace cordon::netplane {
 
 Netlink::Netlink(int family) : socket_(mnl_socket_open2(family, SOCK_CLOEXEC)) {
   Check(socket_ ? mnl_socket_bind(socket_.get(), 0, MNL_SOCKET_AUTOPID) : -1, "open a netlink socket");
+  const int room = 256 << 20;  // A limit, not an allocation. A transaction must fit in one write.
+  setsockopt(mnl_socket_get_fd(socket_.get()), SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof room);
 }
 
 int Netlink::TryExchange(std::span<const char> messages,

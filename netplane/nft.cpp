@@ -2,8 +2,10 @@
 
 #include <arpa/inet.h>
 #include <linux/netfilter.h>
+#include <linux/netfilter/nfnetlink.h>
 
 #include <array>
+#include <bit>
 
 #include <libnftnl/chain.h>
 #include <libnftnl/set.h>
@@ -11,11 +13,14 @@
 #include <libnftnl/udata.h>
 
 #include "common/error.h"
+#include "common/json.h"
 
 namespace cordon::netplane::nft {
 namespace {
 
 constexpr uint32_t kIpv4AddressType = 7;  // nft's own numbering, which it needs to print a set.
+constexpr uint32_t kPortType = 13;
+constexpr uint32_t kEstablishedOrRelated = 0b110;
 
 void SetBytes(nftnl_expr* expression, uint16_t attribute, const Bytes& bytes) {
   nftnl_expr_set(expression, attribute, bytes.data(), static_cast<uint32_t>(bytes.size()));
@@ -39,8 +44,10 @@ Owned<nftnl_set, nftnl_set_free> NamedSet(const char* name) {
 
 Bytes Be16(uint16_t value) { return {static_cast<uint8_t>(value >> 8), static_cast<uint8_t>(value)}; }
 
-Bytes Be32(uint32_t value) {
-  const auto bytes = std::bit_cast<std::array<uint8_t, 4>>(htonl(value));
+Bytes Be32(uint32_t value) { return Native(htonl(value)); }
+
+Bytes Native(uint32_t value) {
+  const auto bytes = std::bit_cast<std::array<uint8_t, 4>>(value);
   return {bytes.begin(), bytes.end()};
 }
 
@@ -94,11 +101,35 @@ Rule&& Rule::Is(const Bytes& value, nft_cmp_ops comparison) && {
   return std::move(*this);
 }
 
-Rule&& Rule::LookUp(const char* set, uint32_t flags) && {
+nftnl_expr* Rule::LookUp(const char* set) {
   nftnl_expr* lookup = Add("lookup");
   nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SREG, NFT_REG_1);
   nftnl_expr_set_str(lookup, NFTNL_EXPR_LOOKUP_SET, set);
-  nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_FLAGS, flags);
+  return lookup;
+}
+
+Rule&& Rule::IsIn(const char* set) && {
+  LookUp(set);
+  return std::move(*this);
+}
+
+Rule&& Rule::IsEstablished() && {
+  nftnl_expr* state = Add("ct");
+  nftnl_expr_set_u32(state, NFTNL_EXPR_CT_KEY, NFT_CT_STATE);
+  nftnl_expr_set_u32(state, NFTNL_EXPR_CT_DREG, NFT_REG_1);
+  return std::move(*this).Mask(Native(kEstablishedOrRelated)).IsNot(Native(0));
+}
+
+Rule&& Rule::SteerBy(const char* map) && {
+  nftnl_expr_set_u32(LookUp(map), NFTNL_EXPR_LOOKUP_DREG, NFT_REG_1);
+  nftnl_expr* proxy = Add("tproxy");
+  nftnl_expr_set_u32(proxy, NFTNL_EXPR_TPROXY_FAMILY, NFPROTO_IPV4);
+  nftnl_expr_set_u32(proxy, NFTNL_EXPR_TPROXY_REG_PORT, NFT_REG_1);
+  return std::move(*this);
+}
+
+Rule&& Rule::Masquerade() && {
+  Add("masq");
   return std::move(*this);
 }
 
@@ -147,13 +178,14 @@ void Transaction::DeleteTable(uint16_t family) {
 
 void Transaction::AddChain(const Chain& chain, std::span<const Rule> rules) {
   const auto object = NamedChain(chain.name);
-  nftnl_chain_set_str(object.get(), NFTNL_CHAIN_TYPE, "filter");
+  nftnl_chain_set_str(object.get(), NFTNL_CHAIN_TYPE, chain.type);
   nftnl_chain_set_u32(object.get(), NFTNL_CHAIN_HOOKNUM, chain.hook);
   nftnl_chain_set_s32(object.get(), NFTNL_CHAIN_PRIO, chain.priority);
   nftnl_chain_set_u32(object.get(), NFTNL_CHAIN_POLICY, chain.policy);
   if (!chain.device.empty()) nftnl_chain_set_str(object.get(), NFTNL_CHAIN_DEV, chain.device.c_str());
   Append(NFT_MSG_NEWCHAIN, chain.family, NLM_F_CREATE | NLM_F_EXCL, object.get(),
          nftnl_chain_nlmsg_build_payload);
+  rules_ += rules.size();
   for (const Rule& rule : rules) {
     nftnl_rule_set_str(rule.get(), NFTNL_RULE_CHAIN, chain.name.c_str());
     Append(NFT_MSG_NEWRULE, chain.family, NLM_F_CREATE | NLM_F_APPEND, rule.get(),
@@ -165,28 +197,35 @@ void Transaction::DeleteChain(uint16_t family, const std::string& name) {
   Append(NFT_MSG_DELCHAIN, family, 0, NamedChain(name).get(), nftnl_chain_nlmsg_build_payload);
 }
 
-void Transaction::AddAddressSet(uint16_t family, const char* name) {
+void Transaction::AddSet(uint16_t family, const char* name, bool is_map) {
   const auto set = NamedSet(name);
   nftnl_set_set_u32(set.get(), NFTNL_SET_ID, static_cast<uint32_t>(messages_.size()));  // Any unique number.
   nftnl_set_set_u32(set.get(), NFTNL_SET_KEY_TYPE, kIpv4AddressType);
   nftnl_set_set_u32(set.get(), NFTNL_SET_KEY_LEN, sizeof(Ipv4));
+  if (is_map) {
+    nftnl_set_set_u32(set.get(), NFTNL_SET_FLAGS, NFT_SET_MAP);
+    nftnl_set_set_u32(set.get(), NFTNL_SET_DATA_TYPE, kPortType);
+    nftnl_set_set_u32(set.get(), NFTNL_SET_DATA_LEN, sizeof(uint16_t));
+  }
   Append(NFT_MSG_NEWSET, family, NLM_F_CREATE, set.get(), nftnl_set_nlmsg_build_payload);
 }
 
-void Transaction::AppendElement(uint16_t type, uint16_t family, const char* set, Ipv4 address) {
+void Transaction::AppendElement(uint16_t type, uint16_t family, const char* set, Ipv4 address,
+                                std::optional<uint16_t> port) {
   const auto object = NamedSet(set);
   nftnl_set_elem* element = nftnl_set_elem_alloc();
   nftnl_set_elem_add(object.get(), element);
   nftnl_set_elem_set(element, NFTNL_SET_ELEM_KEY, Be32(address).data(), sizeof address);
+  if (port) nftnl_set_elem_set(element, NFTNL_SET_ELEM_DATA, Be16(*port).data(), sizeof *port);
   Append(type, family, 0, object.get(), nftnl_set_elems_nlmsg_build_payload);
 }
 
-void Transaction::AddElement(uint16_t family, const char* set, Ipv4 address) {
-  AppendElement(NFT_MSG_NEWSETELEM, family, set, address);
+void Transaction::AddElement(uint16_t family, const char* set, Ipv4 address, std::optional<uint16_t> port) {
+  AppendElement(NFT_MSG_NEWSETELEM, family, set, address, port);
 }
 
 void Transaction::DeleteElement(uint16_t family, const char* set, Ipv4 address) {
-  AppendElement(NFT_MSG_DELSETELEM, family, set, address);
+  AppendElement(NFT_MSG_DELSETELEM, family, set, address, std::nullopt);
 }
 
 int Transaction::TryCommit(Netlink& netfilter) {
@@ -196,6 +235,29 @@ int Transaction::TryCommit(Netlink& netfilter) {
 
 void Transaction::Commit(Netlink& netfilter, std::string_view step) {
   if (const int error = TryCommit(netfilter)) Fail("{}: {}", step, std::strerror(error));
+}
+
+uint32_t Generation(Netlink& netfilter) {
+  alignas(nlmsghdr) std::array<char, 64> buffer{};
+  uint32_t generation = 0;
+  netfilter.Exchange(nftnl_nlmsg_build_hdr(buffer.data(), NFT_MSG_GETGEN, NFPROTO_UNSPEC, 0, 0),
+                     "read the nftables generation", [&](const nlmsghdr& reply) {
+                       if (const auto* id = FindAttribute(reply, sizeof(nfgenmsg), NFTA_GEN_ID))
+                         generation = mnl_attr_get_u32(id);
+                     });
+  return generation;
+}
+
+size_t CountRules(Netlink& netfilter) {
+  alignas(nlmsghdr) std::array<char, 128> buffer{};
+  size_t count = 0;
+  for (const int family : {NFPROTO_NETDEV, NFPROTO_INET, NFPROTO_IPV4}) {
+    nlmsghdr* request =
+        nftnl_nlmsg_build_hdr(buffer.data(), NFT_MSG_GETRULE, static_cast<uint16_t>(family), NLM_F_DUMP, 0);
+    mnl_attr_put_strz(request, NFTA_RULE_TABLE, kTable);
+    netfilter.Exchange(request, "list nftables rules", [&](const nlmsghdr& /*rule*/) { ++count; });
+  }
+  return count;
 }
 
 }  // namespace cordon::netplane::nft

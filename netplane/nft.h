@@ -9,6 +9,7 @@
 #include <libnftnl/expr.h>
 #include <libnftnl/rule.h>
 
+#include "common/daemon.h"
 #include "common/ipv4.h"
 #include "netplane/netlink.h"
 
@@ -24,6 +25,8 @@ using Bytes = std::vector<uint8_t>;
 Bytes Be16(uint16_t value);
 Bytes Be32(uint32_t value);
 Bytes Text(std::string_view text);
+// In host byte order, as the kernel holds what it knows about a packet.
+Bytes Native(uint32_t value);
 
 struct Field {
   nft_payload_bases header;
@@ -42,9 +45,13 @@ class Rule {
   // Fewer bytes than were loaded match a prefix.
   Rule&& Is(const Bytes& value, nft_cmp_ops comparison = NFT_CMP_EQ) &&;
   Rule&& IsNot(const Bytes& value) && { return std::move(*this).Is(value, NFT_CMP_NEQ); }
-  Rule&& IsIn(const char* set) && { return std::move(*this).LookUp(set, 0); }
-  Rule&& IsNotIn(const char* set) && { return std::move(*this).LookUp(set, NFT_LOOKUP_F_INV); }
+  Rule&& IsIn(const char* set) &&;
 
+  // Whether the packet's connection has been seen both ways, or is an error about such a one.
+  Rule&& IsEstablished() &&;
+  // Gives the packet to the transparent listener on the port that `map` has for the loaded value.
+  Rule&& SteerBy(const char* map) &&;
+  Rule&& Masquerade() &&;
   // Both count the packet.
   Rule&& Accept() &&;
   Rule&& Drop() &&;
@@ -52,7 +59,7 @@ class Rule {
   nftnl_rule* get() const { return rule_.get(); }
 
  private:
-  Rule&& LookUp(const char* set, uint32_t flags) &&;
+  nftnl_expr* LookUp(const char* set);
   Rule&& Decide(uint32_t verdict) &&;
   nftnl_expr* Add(const char* kind);
 
@@ -66,6 +73,7 @@ struct Chain {
   int priority = 0;
   uint32_t policy = 0;
   std::string device;  // For the netdev family.
+  const char* type = "filter";
 };
 
 // Changes that the kernel makes all at once, or not at all.
@@ -78,9 +86,13 @@ class Transaction {
   void DeleteTable(uint16_t family);
   void AddChain(const Chain& chain, std::span<const Rule> rules);
   void DeleteChain(uint16_t family, const std::string& name);
-  void AddAddressSet(uint16_t family, const char* name);
-  void AddElement(uint16_t family, const char* set, Ipv4 address);
+  // Of addresses. As a map, it gives a port for each.
+  void AddSet(uint16_t family, const char* name, bool is_map = false);
+  void AddElement(uint16_t family, const char* set, Ipv4 address,
+                  std::optional<uint16_t> port = std::nullopt);
   void DeleteElement(uint16_t family, const char* set, Ipv4 address);
+
+  size_t rules() const { return rules_; }
 
   // Returns the kernel's errno, or 0.
   int TryCommit(Netlink& netfilter);
@@ -91,9 +103,16 @@ class Transaction {
   template <class Object>
   void Append(uint16_t type, uint16_t family, uint16_t flags, Object* object, auto build_payload);
   void AppendTable(uint16_t type, uint16_t family);
-  void AppendElement(uint16_t type, uint16_t family, const char* set, Ipv4 address);
+  void AppendElement(uint16_t type, uint16_t family, const char* set, Ipv4 address,
+                     std::optional<uint16_t> port);
 
   std::vector<char> messages_;
+  size_t rules_ = 0;
 };
+
+// Changes whenever anyone changes any table.
+uint32_t Generation(Netlink& netfilter);
+// In all of our tables.
+size_t CountRules(Netlink& netfilter);
 
 }  // namespace cordon::netplane::nft

@@ -1,45 +1,86 @@
 #include "netplane/server.h"
 
-#include <unistd.h>
-
 #include <algorithm>
-#include <map>
 
 #include "common/channel.h"
-#include "netplane/host_firewall.h"
-#include "netplane/lease.h"
-#include "netplane/pool.h"
+#include "common/process.h"
+#include "netplane/leases.h"
 
 namespace cordon::netplane {
 namespace {
 
-struct Client {
-  Channel channel;
-  std::unique_ptr<Lease> lease;
-};
+constexpr std::chrono::seconds kRepairInterval{1};
 
 class Server {
  public:
-  explicit Server(const Daemon& daemon) : daemon_(&daemon), pool_(daemon.config.pool) {
-    host_.fence.Pin(daemon.instance.BpfMount());
+  explicit Server(const Daemon& daemon) : daemon_(&daemon), leases_(daemon.instance, daemon.config) {
+    for (const auto& [owner, wiring] : leases_.all()) BestEffort([&] { owners_[owner] = OpenPidfd(owner); });
   }
 
   void Run(int listener) {
-    while (true) {
-      std::vector<int> fds = {*daemon_->stop, listener};
+    for (auto next_repair = Clock::now();;) {
+      // A new lease comes before clearing away an old one, which is slow.
+      std::vector<int> fds = {*daemon_->stop, leases_.tripwire().fd()};
       for (const auto& [fd, client] : clients_) fds.push_back(fd);
-      const int ready = AwaitReadable(fds).value_or(*daemon_->stop);
-      if (ready == *daemon_->stop) return;
-      if (ready != listener) {
-        if (!Answer(clients_.at(ready))) clients_.erase(ready);
-      } else if (Fd socket = Accept(listener)) {
-        const int fd = *socket;
-        clients_.emplace(fd, Client{{std::move(socket), "a launcher", 64 * kKiB}});
-      }
+      fds.insert(fds.end(), {listener, leases_.fence().samples_fd()});
+      for (const auto& [owner, fd] : owners_) fds.push_back(*fd);
+
+      const int ready = AwaitReadable(fds, next_repair).value_or(-1);
+      if (ready == *daemon_->stop) break;
+      BestEffort([&] { Attend(ready, listener); });
+      if (Clock::now() < next_repair) continue;
+      BestEffort([this] { ReleaseOrphans(); });
+      BestEffort([this] { leases_.Repair(); });
+      next_repair = Clock::now() + kRepairInterval;
     }
+    ReleaseOrphans();
   }
 
  private:
+  struct Client {
+    Channel channel;
+    pid_t pid;
+    bool hears_events = false;
+  };
+
+  void Attend(int ready, int listener) {
+    const auto owner = std::ranges::find(owners_, ready, [](const auto& entry) { return *entry.second; });
+    if (owner != owners_.end()) {
+      leases_.Release(owners_.extract(owner).key());
+    } else if (clients_.contains(ready)) {
+      if (!Answer(clients_.at(ready))) clients_.erase(ready);
+    } else if (ready == leases_.tripwire().fd()) {
+      for (const uid_t uid : leases_.tripwire().TakeTrips()) Tell(&Wiring::tripwire_uid, uid, Tripped{});
+    } else if (ready == leases_.fence().samples_fd()) {
+      PassOnSamples();
+    } else if (Fd socket = ready == listener ? Accept(listener) : Fd()) {
+      const int fd = *socket;
+      clients_.emplace(fd, Client{{std::move(socket), "a launcher", kMiB}, PeerCredentials(fd).pid});
+    }
+  }
+
+  void ReleaseOrphans() {
+    for (const auto& [owner, wiring] : std::map(leases_.all())) {
+      if (owners_.contains(owner) && !AwaitReadable(*owners_[owner], Clock::now())) continue;
+      owners_.erase(owner);
+      leases_.Release(owner);
+    }
+  }
+
+  void PassOnSamples() {
+    for (const auto& [link, sample] : leases_.fence().TakeSamples()) Tell(&Wiring::link_index, link, sample);
+  }
+
+  // One launcher that does not listen must not hold up the rest.
+  void Tell(uint32_t Wiring::* field, uint32_t value, const Message& event) {
+    for (auto& [fd, client] : clients_) {
+      const auto lease = leases_.all().find(client.pid);
+      const bool is_its_own =
+          client.hears_events && lease != leases_.all().end() && lease->second.*field == value;
+      if (is_its_own && AwaitWritable(fd, Clock::now())) client.channel.TrySend(event);
+    }
+  }
+
   // Returns whether the client stays.
   bool Answer(Client& client) {
     try {
@@ -53,63 +94,42 @@ class Server {
   }
 
   // These are all that the netplane will do.
-
   void Handle(Client& client, const LeaseRequest& request) {
-    if (client.lease) Fail("a connection holds one lease");
-    if (request.run.size() != 8 || request.run.find_first_not_of("0123456789abcdef") != std::string::npos) {
-      Fail("a run's id is eight hex digits");
-    }
-    // A leased subnet has a route too, so the kernel's table is the only list.
-    const auto free = FreeSubnets(pool_, host_.links.Routes());
-    if (free.empty()) {
-      Fail(
-          "every /24 of {} is in use by a run or a host route; set another `pool` in {} and restart the "
-          "daemons",
-          pool_.ToString(), daemon_->instance.ConfigFile().native());
-    }
-    client.lease = std::make_unique<Lease>(host_, request.run, pool_, free.front());
-    const Wiring& wiring = client.lease->wiring();
-    client.channel.Send(LeaseGranted{wiring.subnet, wiring.link_index, wiring.http_port},
-                        client.lease->Descriptors());
+    Fd owner = OpenPidfd(client.pid);
+    const std::vector<Fd> fds = leases_.Grant(client.pid, request.run);
+    owners_[client.pid] = std::move(owner);
+    const Wiring& wiring = leases_.Of(client.pid);
+    client.channel.Send(LeaseGranted{wiring.subnet, wiring.pool, wiring.link_index, wiring.http_port},
+                        Borrow(fds));
+    client.hears_events = true;
   }
-
-  static void Handle(Client& client, const LeaseRelease& /*request*/) {
-    if (!client.lease) Fail("there is no lease to release");
-    client.channel.Send(std::exchange(client.lease, nullptr)->Release());
+  void Handle(Client& client, const LeaseResume& /*request*/) {
+    leases_.Of(client.pid);
+    client.channel.Send(Ok{});
+    client.hears_events = true;
   }
-
-  void Handle(Client& client, const NetworkQuery& /*request*/) {
-    const auto routes = host_.links.Routes();
-    NetworkStatus status{pool_.ToString(), FreeSubnets(pool_, routes).size(), {}, HostFirewallMend()};
-    for (const Ipv4Range& route : routes) {
-      if (Competes(route, pool_) && !IsLeased(route)) status.overlapping_routes.push_back(route.ToString());
-    }
-    client.channel.Send(status);
+  void Handle(Client& client, const OpenDirect& request) {
+    leases_.Open(client.pid, request);
+    client.channel.Send(Ok{});
   }
-
+  void Handle(Client& client, const ArmTripwire& request) {
+    leases_.Arm(client.pid, request.uid);
+    client.channel.Send(Ok{});
+  }
+  void Handle(Client& client, const DropsQuery& /*request*/) {
+    PassOnSamples();
+    client.channel.Send(leases_.fence().DropsOf(leases_.Of(client.pid)));
+  }
+  void Handle(Client& client, const NetworkQuery& /*request*/) { client.channel.Send(leases_.Status()); }
   static void Handle(Client& /*client*/, const auto& /*request*/) {
     Fail("that is no request for the netplane");
   }
 
-  bool IsLeased(const Ipv4Range& route) const {
-    return std::ranges::any_of(clients_, [&](const auto& entry) {
-      return entry.second.lease && entry.second.lease->wiring().subnet.Range().Contains(route.first);
-    });
-  }
-
   const Daemon* daemon_;
-  Ipv4Range pool_;
-  Host host_;
+  Leases leases_;
   std::map<int, Client> clients_;
+  std::map<pid_t, Fd> owners_;  // Each is readable once its process has ended.
 };
-
-// Before their filters are replaced. Their runs ended when the netplane that leased them did.
-void DeleteStaleLinks() {
-  Links links;
-  for (const auto& name : links.Names()) {
-    if (name.starts_with(kLinkPrefix)) links.Delete(name);
-  }
-}
 
 // Two netplanes in one network namespace would delete each other's links and rules. The lock is in /run,
 // where every instance can see it and no other user can take it.
@@ -128,7 +148,6 @@ Fd ClaimNetwork() {
 
 void Serve(Daemon& daemon) {
   const Fd claim = ClaimNetwork();
-  DeleteStaleLinks();
   Server server(daemon);
   const Fd listener = Listen(daemon.instance.Socket(kNetplane));
   Daemon::AnnounceReady();

@@ -4,6 +4,8 @@
 #include <string>
 
 #include "common/ipv4.h"
+#include "common/messages.h"
+#include "common/policy.h"
 
 namespace cordon::netplane {
 
@@ -17,14 +19,5 @@ inline Mac MacFor(Ipv4 address) {
   const auto byte = [&](int shift) { return static_cast<uint8_t>(address >> shift); };
   return {0x02, 0xc0, byte(24), byte(16), byte(8), byte(0)};
 }
-
-// What both filters need to know about one run.
-struct Wiring {
-  std::string link;
-  unsigned link_index = 0;
-  Ipv4Range pool;
-  Subnet subnet;
-  uint16_t http_port = 0;
-};
 
 }  // namespace cordon::netplane

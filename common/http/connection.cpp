@@ -80,10 +80,22 @@ void HttpConnection::QueueHeaders(const Headers& headers, bool has_size, BodySiz
   queued_ += "\r\n";
 }
 
+std::string HttpConnection::TakeUnreadBytes() {
+  const auto bytes = std::exchange(unread_, unread_.first(0));
+  return {bytes.begin(), bytes.end()};
+}
+
+void HttpConnection::AddressToProxy(std::string prefix, Headers headers) {
+  target_prefix_ = std::move(prefix);
+  proxy_headers_ = std::move(headers);
+}
+
 void HttpConnection::Begin(const Request& request) {
-  queued_ += fmt::format("{} {} HTTP/1.1\r\n", request.method, request.target);
+  queued_ += fmt::format("{} {}{} HTTP/1.1\r\n", request.method, target_prefix_, request.target);
+  for (const auto& [name, value] : proxy_headers_) queued_ += fmt::format("{}: {}\r\n", name, value);
   writes_chunks_ = !request.body_size;
-  const bool bodiless = request.body_size == 0 && (request.method == "GET" || request.method == "HEAD");
+  const bool bodiless = request.body_size == 0 &&
+                        (request.method == "GET" || request.method == "HEAD" || request.method == "CONNECT");
   QueueHeaders(request.headers, !bodiless, request.body_size);
 }
 

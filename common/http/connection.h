@@ -26,6 +26,11 @@ class HttpConnection {
   bool KeepsAlive() const { return parser_ && parser_->HasHead() && parser_->KeepsAlive(); }
   bool HasUnreadBytes() const { return !unread_.empty(); }
 
+  // After a change of protocol.
+  std::string TakeUnreadBytes();
+  // For a connection to a proxy: what goes before each request's target, and headers to add.
+  void AddressToProxy(std::string prefix, Headers headers);
+
   // These three only queue.
   void Begin(const Request& request);
   void Begin(const Response& response, bool answers_head_request);
@@ -43,6 +48,8 @@ class HttpConnection {
   std::span<char> unread_;
   std::unique_ptr<HttpParser> parser_;
   std::string queued_;
+  std::string target_prefix_;
+  Headers proxy_headers_;
   bool writes_chunks_ = false;
 };
 

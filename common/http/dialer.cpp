@@ -1,17 +1,24 @@
 #include "common/http/dialer.h"
 
+#include <sys/socket.h>
+
+#include <algorithm>
+
 #include <boost/asio/ip/tcp.hpp>
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
+#include "common/files.h"
 #include "common/http/limits.h"
+#include "common/reach.h"
+#include "common/text.h"
 
 namespace cordon {
 namespace {
 
 using asio::ip::tcp;
 
-Task<Stream> ConnectTo(tcp::endpoint endpoint) {
+Task<Stream> ConnectTo(tcp::endpoint endpoint, std::chrono::seconds patience) {
   Fd socket(
       Check(::socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
   SendAtOnce(*socket);
@@ -19,28 +26,67 @@ Task<Stream> ConnectTo(tcp::endpoint endpoint) {
       errno != EINPROGRESS) {
     Fail("{}", std::strerror(errno));
   }
-  Stream stream(co_await asio::this_coro::executor, std::move(socket), limits::kDial);
+  Stream stream(co_await asio::this_coro::executor, std::move(socket), patience);
   co_await stream.AwaitConnected();
+  stream.SetIdleLimit(limits::kDial);
   co_return stream;
 }
 
-Task<Stream> Connect(const Origin& origin) {
+Task<std::vector<tcp::endpoint>> Resolve(const Origin& origin) {
   tcp::resolver resolver(co_await asio::this_coro::executor);
   boost::system::error_code error;
-  const auto addresses = co_await resolver.async_resolve(origin.host, std::to_string(origin.port),
-                                                         tcp::resolver::numeric_service,
-                                                         asio::redirect_error(asio::use_awaitable, error));
-  std::string failure = fmt::format("cannot resolve the name: {}", error.message());
-  for (const auto& address : addresses) {
-    // A key goes unencrypted only to loopback, whatever the resolver says that "localhost" is.
-    if (origin.IsLoopback() && !address.endpoint().address().is_loopback()) continue;
+  const auto found = co_await resolver.async_resolve(origin.host, std::to_string(origin.port),
+                                                     tcp::resolver::numeric_service,
+                                                     asio::redirect_error(asio::use_awaitable, error));
+  std::vector<tcp::endpoint> endpoints(found.begin(), found.end());
+  // A key goes unencrypted only to loopback, whatever the resolver says that "localhost" is.
+  std::erase_if(endpoints, [&](const tcp::endpoint& endpoint) {
+    return origin.IsLoopback() && !endpoint.address().is_loopback();
+  });
+  co_return endpoints;
+}
+
+Task<Stream> ConnectToAny(std::vector<tcp::endpoint> endpoints) {
+  std::string failure = "the name does not resolve";
+  for (const auto& endpoint : endpoints) {
     try {
-      co_return co_await ConnectTo(address.endpoint());
+      co_return co_await ConnectTo(endpoint,
+                                   &endpoint == &endpoints.back() ? limits::kDial : limits::kDial / 4);
     } catch (const Error& cause) {
       failure = cause.what();
     }
   }
   throw Error(failure);
+}
+
+Headers LoginTo(const ParentProxy& proxy) {
+  Headers headers;
+  if (!proxy.login.empty()) headers.Add("Proxy-Authorization", "Basic " + Base64(proxy.login));
+  return headers;
+}
+
+// Reads no further than the proxy's reply, as the server may be the first to speak.
+Task<> AskForTunnel(Stream& stream, const ParentProxy& proxy, const Origin& origin) {
+  Request request;
+  request.method = "CONNECT";
+  request.target = Destination{origin.host, origin.port}.ToString();
+  request.headers = LoginTo(proxy);
+  request.headers.Add("Host", request.target);
+  HttpConnection connection(stream);
+  connection.Begin(request);
+  co_await connection.Write();
+
+  std::string head;
+  for (char byte = 0; !head.ends_with("\r\n\r\n"); head += byte) {
+    const size_t size = co_await stream.ReadSome({&byte, 1});
+    if (size == 0 || head.size() > limits::kHeadBytes)
+      Fail("the proxy {} did not answer", proxy.origin.Authority());
+  }
+  Response reply;
+  std::span<char> unread = head;
+  HttpParser::ForResponse(reply, true)->Parse(unread);
+  if (reply.status / 100 != 2)
+    Fail("the proxy {} answered {}; see HTTPS_PROXY and NO_PROXY", proxy.origin.Authority(), reply.status);
 }
 
 }  // namespace
@@ -50,19 +96,54 @@ void SendAtOnce(int socket) {
   setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
 }
 
-Task<std::unique_ptr<HttpConnection>> Dialer::Take(const Origin& origin) {
+// Connects to the origin, or to the proxy that will. A name that only the proxy can resolve is left to it.
+Task<Stream> Dialer::Reach(const Origin& origin, Scope nearest, const std::optional<ParentProxy>& proxy) {
+  auto endpoints = co_await Resolve(origin);
+  for (const auto& endpoint : endpoints) {
+    const std::string address = endpoint.address().to_string();
+    if (rules_) rules_->Check(origin, Address::Parse(address.substr(0, address.find('%'))).value(), nearest);
+  }
+  if (proxy) endpoints = co_await Resolve(proxy->origin);
+  try {
+    Stream stream = co_await ConnectToAny(std::move(endpoints));
+    if (rules_) stream.SetToll([this](size_t bytes) { return rules_->Spend(bytes); });
+    co_return stream;
+  } catch (const Error& error) {
+    if (!proxy) throw;
+    Fail("the proxy {}: {}", proxy->origin.Authority(), error.what());
+  }
+}
+
+Task<Stream> Dialer::Open(Origin origin, Scope nearest) {
+  const Executor executor = co_await asio::this_coro::executor;
+  if (Fd detour = rules_ ? rules_->Detour(origin) : Fd())
+    co_return Stream(executor, std::move(detour), limits::kDial);
+  origin.tls = true;
+  const auto proxy = ParentProxy::For(route_, origin);
+  Stream stream = co_await Reach(origin, nearest, proxy);
+  if (proxy) co_await AskForTunnel(stream, *proxy, origin);
+  co_return stream;
+}
+
+Task<std::unique_ptr<HttpConnection>> Dialer::Take(const Origin& origin, Scope nearest) {
   std::erase_if(idle_, [](const Idle& idle) { return Clock::now() - idle.since > limits::kUpstreamReuse; });
+  const std::pair key(origin, nearest);
   for (auto idle = idle_.begin();
-       (idle = std::ranges::find(idle, idle_.end(), origin, &Idle::origin)) != idle_.end();) {
+       (idle = std::ranges::find(idle, idle_.end(), key, &Idle::key)) != idle_.end();) {
     auto connection = std::move(idle->connection);
     idle = idle_.erase(idle);
     if (connection->stream().IsQuiet()) co_return connection;
   }
-
-  Stream stream = co_await Connect(origin);
+  // Proxies open no tunnel to port 80, so plain HTTP is addressed to them.
+  const bool is_plain = !origin.tls && !IsInternal(origin.host);
+  const auto proxy = is_plain ? ParentProxy::For(route_, origin) : std::nullopt;
+  auto dial = is_plain ? Reach(origin, nearest, proxy) : Open(origin, nearest);
+  Stream stream = co_await std::move(dial);
   if (origin.tls) co_await stream.StartTls(tls_.NewSession(origin.host));
   stream.SetIdleLimit(limits::kIdle);
-  co_return std::make_unique<HttpConnection>(std::move(stream));
+  auto connection = std::make_unique<HttpConnection>(std::move(stream));
+  if (proxy) connection->AddressToProxy(Url{origin}.ToString(), LoginTo(*proxy));
+  co_return connection;
 }
 
 Task<Answer> Dialer::Send(const Origin& origin, Request request, std::string_view body) {
@@ -84,9 +165,9 @@ Task<Reply> Dialer::Fetch(const Origin& origin, Request request, std::string bod
   co_return reply;
 }
 
-void Dialer::Return(const Origin& origin, std::unique_ptr<HttpConnection> connection) {
+void Dialer::Return(const Origin& origin, std::unique_ptr<HttpConnection> connection, Scope nearest) {
   if (!connection->HasReadBody() || !connection->KeepsAlive() || connection->HasUnreadBytes()) return;
-  idle_.push_front({origin, std::move(connection), Clock::now()});
+  idle_.push_front({{origin, nearest}, std::move(connection), Clock::now()});
   if (idle_.size() > limits::kIdleUpstreams) idle_.pop_back();
 }
 

@@ -54,6 +54,11 @@ void Headers::Set(std::string_view name, std::string_view value) {
 
 void Headers::Erase(std::string_view name) { std::erase_if(fields_, Named(name)); }
 
+void Headers::AskForWebSocket() {
+  Set("Connection", "Upgrade");
+  Set("Upgrade", "websocket");
+}
+
 Headers Headers::Only(const std::vector<std::string_view>& names) const {
   Headers kept;
   std::ranges::copy_if(fields_, std::back_inserter(kept.fields_),

@@ -40,6 +40,8 @@ class Headers {
   void Add(std::string_view name, std::string_view value);
   void Set(std::string_view name, std::string_view value);
   void Erase(std::string_view name);
+  // The two fields that a request and its reply both need for that.
+  void AskForWebSocket();
 
   // Those whose names are listed; a name that ends in `-` is a prefix.
   Headers Only(const std::vector<std::string_view>& names) const;

@@ -3,6 +3,8 @@
 #include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
@@ -10,6 +12,7 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "common/http/github.h"
 #include "common/units.h"
 
 namespace cordon {
@@ -85,6 +88,8 @@ class Stream::Socket : public std::enable_shared_from_this<Socket> {
     return Secure(tls(), [&](size_t* size) { return SSL_write_ex(tls(), bytes.data(), bytes.size(), size); });
   }
 
+  std::function<bool(size_t)> toll;
+
   // Notes progress. Returns true now and then, so that a stream which never blocks still lets others run.
   bool Progressed() {
     last_progress_ = Clock::now();
@@ -135,9 +140,6 @@ Stream::Stream(const Executor& executor, Fd socket, std::chrono::milliseconds id
   SetIdleLimit(idle_limit);
 }
 
-Stream::Stream(Stream&&) noexcept = default;
-Stream::~Stream() = default;
-
 int Stream::fd() const { return socket_->fd(); }
 void Stream::SetIdleLimit(std::chrono::milliseconds limit) { socket_->SetIdleLimit(limit); }
 
@@ -168,7 +170,21 @@ Task<size_t> Stream::ReadSome(std::span<char> buffer) {
   co_return attempt.bytes;
 }
 
+std::string Stream::Peek(size_t most) const {
+  std::string bytes(most, '\0');
+  bytes.resize(std::max<ssize_t>(recv(fd(), bytes.data(), most, MSG_PEEK), 0));
+  return bytes;
+}
+
+void Stream::EndWriting() {
+  if (socket_->tls()) SSL_shutdown(socket_->tls());
+  shutdown(fd(), SHUT_WR);
+}
+
+void Stream::SetToll(std::function<bool(size_t)> toll) { socket_->toll = std::move(toll); }
+
 Task<> Stream::Write(std::string_view bytes) {
+  if (socket_->toll && !bytes.empty() && !socket_->toll(bytes.size())) shutdown(fd(), SHUT_RDWR);
   while (!bytes.empty()) {
     const Attempt attempt = socket_->TryWrite(bytes);
     bytes.remove_prefix(attempt.bytes);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <span>
 #include <string_view>
@@ -12,13 +13,10 @@
 namespace cordon {
 
 // A non-blocking socket, with or without TLS. One task may read while another writes. An operation fails when
-// nothing has moved either way for the idle limit.
+// nothing has moved either way for the idle limit. A copy is another handle to the same socket.
 class Stream {
  public:
   Stream(const Executor& executor, Fd socket, std::chrono::milliseconds idle_limit);
-  Stream(Stream&&) noexcept;
-  Stream& operator=(Stream&&) = delete;
-  ~Stream();
 
   int fd() const;
   void SetIdleLimit(std::chrono::milliseconds limit);
@@ -31,6 +29,13 @@ class Stream {
   Task<size_t> ReadSome(std::span<char> buffer);
   // Returns when the kernel has taken it all, which is how a slow reader slows the writer.
   Task<> Write(std::string_view bytes);
+
+  // What has arrived and is not yet read, without TLS.
+  std::string Peek(size_t most) const;
+  // Tells the peer that nothing more will come.
+  void EndWriting();
+  // Is told the size of each write before it is made. If it returns false, the connection is cut.
+  void SetToll(std::function<bool(size_t)> toll);
 
   // Both wait without limit.
   Task<> AwaitReadable();

@@ -1,11 +1,22 @@
 #include "gateway/git/door.h"
 
+#include <algorithm>
+
 #include "common/text.h"
+#include "gateway/egress/passes.h"
 
 namespace cordon::gateway {
 namespace {
 
 constexpr std::string_view kTransfers = "/info/lfs/transfers/";
+
+std::string CredentialMend(const GitPolicy& policy) {
+  if (!policy.secret)
+    return "the server wants a credential; set GITHUB_TOKEN or GITLAB_TOKEN for those forges, or `secret` in "
+           "the policy's [[git]]";
+  return fmt::format("the server refused the credential; check {}",
+                     policy.secret.env.empty() ? "`secret` in the policy's [[git]]" : policy.secret.env);
+}
 
 // Where the repository's name ends and git's own part begins.
 size_t ActionStart(std::string_view path) {
@@ -37,9 +48,9 @@ GitDoor::Repository& GitDoor::Find(std::string_view name) {
   for (Repository& repository : repositories_) {
     if (RepositoryName(repository.remote.policy().url) == wanted) return repository;
   }
-  throw HttpError(
-      403,
-      fmt::format("the repository is not in the policy's [[git]]; allow it with --git https://{}", wanted));
+  throw Forbidden(
+      fmt::format("the repository is not in the policy's [[git]]; allow it with --git https://{}", wanted),
+      {{"repository", "https://" + wanted}});
 }
 
 // The upstream's path is always the policy's own, and never the agent's.
@@ -75,10 +86,11 @@ Task<> GitDoor::Route(Exchange& exchange, std::string_view name, std::string_vie
   Repository& repository = Find(name);
   const std::string asked =
       fmt::format("{} {}{}", request.method, action, request.target.substr(request.Path().size()));
-  if (asked.ends_with("git-receive-pack") && repository.remote.policy().push.empty()) {
-    throw HttpError(
-        403,
-        "the repository has no git.push, so it is for fetching only; allow pushes with --push 'agent/*'");
+  if (asked.ends_with("git-receive-pack") && repository.remote.policy().push.empty() &&
+      services_->push_grants.Patterns().empty()) {
+    throw Forbidden(
+        "the repository has no git.push, so it is for fetching only; allow pushes with --push 'agent/*'",
+        {{"repository", repository.remote.policy().url}, {"flag", "push"}});
   }
 
   if (asked == "GET /info/refs?service=git-upload-pack" ||
@@ -98,8 +110,14 @@ Task<> GitDoor::Serve(Exchange& exchange, std::string_view path) {
   const std::string_view name = path.substr(0, ActionStart(path));
   const std::string_view action = path.substr(name.size());
   std::optional<HttpError> failure;
+  Needs needs;
   try {
     co_return co_await Route(exchange, name, action);
+  } catch (const Forbidden& error) {
+    failure = error;
+    needs = error.needs();
+  } catch (const git::RemoteReply::Unauthorized&) {
+    failure.emplace(403, CredentialMend(Find(name).remote.policy()));
   } catch (const HttpError& error) {
     failure = error;
   } catch (const git::Unreadable& error) {
@@ -107,7 +125,7 @@ Task<> GitDoor::Serve(Exchange& exchange, std::string_view path) {
   } catch (const UpstreamError& error) {
     failure.emplace(502, error.what());
   }
-  services_->journal.Refused("git", name, failure->what());
+  services_->journal.Refused("git", name, failure->what(), needs);
 
   Reply reply = Reply::Text(failure->status(), failure->what());
   if (action.starts_with("/info/lfs/")) {  // Its client shows only this form.

@@ -1,11 +1,14 @@
 #include "gateway/git/pack.h"
 
+#include <algorithm>
+#include <array>
+
 #include <fmt/format.h>
 #include <openssl/evp.h>
-#define ZLIB_CONST
 #include <zlib.h>
 
 #include "common/owned.h"
+#include "common/text.h"
 #include "gateway/limits.h"
 
 namespace cordon::gateway::git {
@@ -67,8 +70,6 @@ class Cursor {
   std::string_view rest_;
   bool ran_out_ = false;
 };
-
-std::string Hex(std::span<const unsigned char> bytes) { return fmt::format("{:02x}", fmt::join(bytes, "")); }
 
 std::string ApplyDelta(std::string_view base, std::string_view delta) {
   Cursor cursor(delta);

@@ -62,7 +62,7 @@ bool PushGate::IsOurs(const RefUpdate& update) const {
 
 std::string PushGate::Objection(const Push& push, const RefUpdate& update) const {
   const GitPolicy& policy = remote_->policy();
-  if (!IsListed(policy.push, update.ref)) {
+  if (!IsListed(policy.push, update.ref) && !IsListed(services_->push_grants.Patterns(), update.ref)) {
     return fmt::format("not in git.push ({}); allow it with --push {}", Join(policy.push, ", "),
                        ShortName(update.ref));
   }
@@ -113,8 +113,11 @@ Task<PushGate::Reasons> PushGate::Judge(Exchange& exchange, const Push& push, st
 
 Task<> PushGate::Reject(Exchange& exchange, const Push& push, const Reasons& reasons) {
   for (const auto& [ref, reason] : reasons) {
-    services_->journal.Refused("git", fmt::format("push {} to {}", ShortName(ref), remote_->policy().url),
-                               reason);
+    services_->journal.Refused(
+        "git", fmt::format("push {} to {}", ShortName(ref), remote_->policy().url), reason,
+        {{"repository", remote_->policy().url},
+         {"ref", ref},
+         {"flag", reason.contains("--allow-") ? reason.substr(reason.rfind("--") + 2) : ""}});
   }
   // Git reads no reply until it has sent everything.
   while (!exchange.client().HasReadBody()) co_await exchange.client().ReadBody();
@@ -155,6 +158,11 @@ Task<> PushGate::Serve(Exchange& exchange) {
   }
   if (!outbound) co_return co_await Reject(exchange, push, reasons);
 
+  services_->push_grants.Use([&](const std::vector<std::string>& patterns) {
+    return std::ranges::any_of(push.updates(), [&](const RefUpdate& update) {
+      return IsListed(patterns, update.ref) && !IsListed(remote_->policy().push, update.ref);
+    });
+  });
   outbound->request.headers.Add("Content-Type", "application/x-git-receive-pack-request");
   outbound->SetBody(std::move(body), std::move(memory));
   if (!exchange.client().HasReadBody()) outbound->request.body_size = exchange.request().body_size;

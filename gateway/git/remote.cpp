@@ -1,5 +1,7 @@
 #include "gateway/git/remote.h"
 
+#include <algorithm>
+
 #include "common/text.h"
 
 namespace cordon::gateway::git {
@@ -78,11 +80,7 @@ RemoteReply::Moved::Moved(std::string_view location)
 
 void RemoteReply::OnHead(Response& head) {
   if (head.status / 100 == 3) throw Moved(head.headers.Get("location"));
-  // Git would ask the agent for a password.
-  if (head.status == 401) {
-    throw HttpError(
-        403, "the server wants a credential, or refused this one; check `secret` in the policy's [[git]]");
-  }
+  if (head.status == 401) throw Unauthorized();
 }
 
 }  // namespace cordon::gateway::git

@@ -48,6 +48,12 @@ class RemoteReply : public ReplyFilter {
     std::string location_;
   };
 
+  // A 401, on which git would ask the agent for a password.
+  class Unauthorized : public HttpError {
+   public:
+    Unauthorized() : HttpError(403, "the server refused the credential") {}
+  };
+
   void OnHead(Response& head) override;
 };
 

@@ -80,10 +80,11 @@ std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> 
   for (Budget* budget : budgets) {
     output = std::min(output, AffordableOutput(*budget, demand, false));
     if (const uint64_t least = std::min(demand.max_output, kLeastOutput); output < least) {
-      return Exhausted{
-          fmt::format("the budget is spent: {} of {} used, and this call needs about {}; raise {}",
-                      budget->Format(budget->spent), budget->Format(budget->limit),
-                      budget->Format(Tariff(*budget, demand, false).For(least)), budget->setting)};
+      return Exhausted{fmt::format("the budget is {}: {} of {} used, and this call needs about {}; raise {}",
+                                   budget->spent > 0 ? "spent" : "too small", budget->Format(budget->spent),
+                                   budget->Format(budget->limit),
+                                   budget->Format(Tariff(*budget, demand, false).For(least)),
+                                   budget->setting)};
     }
     holds.emplace_back(budget, Available(*budget));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "common/toml_reader.h"
 #include "gateway/limits.h"
 #include "gateway/llm/prices.h"
 
@@ -19,6 +20,11 @@ class Denied : public Error {
   Denied(Denial denial, const std::string& message, std::chrono::seconds retry_after = {})
       : Error(message), denial_(denial), retry_after_(retry_after) {}
 
+  Denied(const std::string& message, Needs needs)
+      : Error(message), denial_(Denial::kForbidden), needs_(std::move(needs)) {}
+
+  const Needs& needs() const { return needs_; }
+
   Reply ReplyFrom(const llm::Provider& provider, std::string_view user_agent) const {
     const llm::ErrorShape shape = provider.error(denial_, "cordon: " + Printable(what()), user_agent);
     Reply reply{shape.status, {{"Content-Type", "application/json"}}, ToJson(shape.body)};
@@ -32,7 +38,8 @@ class Denied : public Error {
 
  private:
   Denial denial_;
-  std::chrono::seconds retry_after_;
+  std::chrono::seconds retry_after_{};
+  Needs needs_;
 };
 
 bool Serves(const llm::Endpoint& endpoint, std::string_view method, std::string_view path) {
@@ -115,16 +122,17 @@ const llm::Endpoint& LlmDoor::Admit(const Request& request, std::string_view pat
 void LlmDoor::Authorize(const llm::Call& call) const {
   for (const std::string& model : call.models) {
     if (policy_.models.empty() || MatchesAnyGlob(policy_.models, model)) continue;
-    throw Denied(Denial::kForbidden,
-                 fmt::format("the model {0} is not in {1} ({2}); allow it with --model {0}", model,
-                             Key("models"), Join(policy_.models, ", ")));
+    throw Denied(fmt::format("the model {0} is not in {1} ({2}); have the client choose one that is, or "
+                             "allow it with --model {0}",
+                             model, Key("models"), Join(policy_.models, ", ")),
+                 {{"model", model}});
   }
   for (const std::string& feature : call.features) {
     if (std::ranges::count(policy_.features, feature) > 0) continue;
-    throw Denied(Denial::kForbidden,
-                 fmt::format("{0} is a way out of the sandbox, and is not in {1}; allow it with "
-                             "--feature {0}",
-                             feature, Key("features")));
+    throw Denied(
+        fmt::format("{0} is a way out of the sandbox, and is not in {1}; allow it with --feature {0}",
+                    feature, Key("features")),
+        {{"feature", feature}});
   }
 }
 
@@ -253,12 +261,15 @@ Task<> LlmDoor::Serve(Exchange& exchange, std::string_view path) {
     denied = error;
   } catch (const llm::BadRequest& error) {
     denied.emplace(Denial::kMalformed, error.what());
+  } catch (const AddressRefused& error) {
+    denied.emplace(Denial::kForbidden, error.what());
   } catch (const HttpError& error) {
     denied.emplace(error.status() == 413 ? Denial::kTooLarge : Denial::kMalformed, error.what());
   } catch (const UpstreamError& error) {
     denied.emplace(Denial::kUpstream, error.what());
   }
-  services_->journal.Refused(provider_->name, fmt::format("{} {}", request.method, path), denied->what());
+  services_->journal.Refused(provider_->name, fmt::format("{} {}", request.method, path), denied->what(),
+                             denied->needs());
   co_await exchange.Respond(denied->ReplyFrom(*provider_, request.headers.Get("user-agent")));
 }
 

@@ -1,11 +1,16 @@
 // PID 1 of a sandbox. It starts the command, passes signals to it, reaps orphans and reports the exit.
+#include <arpa/inet.h>
 #include <netinet/in.h>
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
+#include <list>
 
 #include "common/channel.h"
 #include "common/files.h"
@@ -13,6 +18,7 @@
 #include "common/process.h"
 #include "common/seccomp.h"
 #include "launcher/init/command.h"
+#include "launcher/init/splice.h"
 
 namespace cordon::init {
 namespace {
@@ -62,7 +68,10 @@ class Init {
       std::vector<pollfd> fds = {{launcher_->fd(), POLLIN, 0}, {*children_, POLLIN, 0}};
       const std::span<OutputRelay> relays = command_ ? command_->relays() : std::span<OutputRelay>();
       for (const OutputRelay& relay : relays) fds.push_back(relay.Awaited());
+      for (const Splicer& splicer : splicers_) std::ranges::copy(splicer.Awaited(), std::back_inserter(fds));
       TEMP_FAILURE_RETRY(poll(fds.data(), fds.size(), -1));
+      for (Splicer& splicer : splicers_) splicer.Step();
+      splicers_.remove_if([](const Splicer& splicer) { return splicer.IsDone(); });
 
       for (size_t i = 0; i < relays.size(); ++i) {
         if (fds[2 + i].revents != 0) relays[i].Step();
@@ -82,6 +91,8 @@ class Init {
     if (!envelope) return false;
     if (const auto* gateway = envelope->As<ProbeGateway>()) {
       launcher_->Send(Probe(*gateway));
+    } else if (const auto* splice = envelope->As<Splice>()) {
+      splicers_.emplace_back(std::move(envelope->fds.at(0)), splice->port);
     } else if (const auto* start = envelope->As<StartCommand>()) {
       command_.emplace(*start, std::move(envelope->fds));
     } else if (const auto* signal = envelope->As<SignalCommand>(); signal && command_) {
@@ -109,6 +120,7 @@ class Init {
   Channel* launcher_;
   Fd children_ = CatchSignals({SIGCHLD});
   std::optional<Command> command_;
+  std::list<Splicer> splicers_;
 };
 
 }  // namespace

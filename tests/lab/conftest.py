@@ -1,6 +1,7 @@
 import os
 import secrets
 import shutil
+import textwrap
 
 import pytest
 
@@ -50,3 +51,23 @@ def folder():
 def ledger():
     yield Ledger()
     (LAB / "script.json").unlink(missing_ok=True)
+
+
+@pytest.fixture
+def policy(folder):
+    """Writes a policy file, and gives the flags that use it."""
+
+    def write(text):
+        path = folder / f"policy-{secrets.token_hex(2)}.toml"
+        path.write_text(textwrap.dedent(text))
+        return "--policy", path
+
+    return write
+
+
+@pytest.fixture
+def resolve():
+    """Sets what the lab's resolver says of a name."""
+    yield lambda name, address: (LAB / f"address-of-{name}").write_text(address)
+    for path in LAB.glob("address-of-*"):
+        path.unlink()

@@ -5,6 +5,7 @@ import json
 import os
 import select
 import shlex
+import shutil
 import subprocess
 import time
 from dataclasses import dataclass, field
@@ -181,3 +182,22 @@ class Ledger:
 
 def set_script(*calls):
     (LAB / "script.json").write_text(json.dumps([{"name": name, "input": given} for name, given in calls]))
+
+
+def daemon_pid(host, name):
+    """The oldest, since each launcher has its fork server's command line."""
+    return min(pid for pid in all_pids() if f"cordon-{name}\0--dir\0{host.dir}\0" in proc(pid, "cmdline"))
+
+
+def show_program(name):
+    """The flags that put one of the host's programs at /opt/NAME, wherever it is installed."""
+    return "--mount", f"{Path(shutil.which(name)).resolve()}:/opt/{name}"
+
+
+def show_npm():
+    """The flags that put node and npm on the PATH inside."""
+    package = Path(shutil.which("npm")).resolve().parents[1]
+    return *show_program("node"), "--mount", f"{package}:/opt/npm", "--env", "PATH=/usr/bin:/bin:/opt"
+
+
+NPM = "/opt/node /opt/npm/bin/npm-cli.js"

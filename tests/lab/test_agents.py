@@ -121,7 +121,7 @@ def test_each_sdk_finishes_a_streamed_call(cordon, client):
 @pytest.mark.parametrize("client", CLIENT_RUNS)
 @pytest.mark.parametrize(
     ("flags", "reason"),
-    [(["--budget", "0.0001"], "the budget is spent"), (["--model", "other"], "allow it with --model")],
+    [(["--budget", "0.0001"], "the budget is too small"), (["--model", "other"], "allow it with --model")],
     ids=["budget", "model"],
 )
 def test_each_client_stops_at_once_and_says_why(cordon, ledger, folder, client, flags, reason):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LAB, TOP, Live, all_pids, call, eventually, proc, status_of
+from harness import LAB, TOP, Live, all_pids, call, daemon_pid, eventually, proc, status_of
 
 
 def inventory(host):
@@ -88,11 +88,6 @@ def test_twenty_runs_at_once_some_killed_leave_nothing(host):
         end(host, run)
     assert [run.process.wait(60) for run in runs] == [status for _, status in endings[:20]]
     assert_returns_to(before, host)
-
-
-def daemon_pid(host, name):
-    """The oldest, since each launcher has its fork server's command line."""
-    return min(pid for pid in all_pids() if f"cordon-{name}\0--dir\0{host.dir}\0" in proc(pid, "cmdline"))
 
 
 def test_a_dead_netplane_ends_its_runs_and_the_next_one_clears_up(host):

@@ -1,14 +1,16 @@
 """P2 and P3: a run reaches its own gateway and nothing else."""
 
 import json
+import os
 import re
+import signal
 import socket
 import struct
 import subprocess
 
 import pytest
 
-from harness import TOP, call, eventually, read_line
+from harness import TOP, call, daemon_pid, eventually, read_line
 from llm import MESSAGE, curl
 
 HOST_PORT = 7000
@@ -32,12 +34,23 @@ print(*ThreadPoolExecutor(9).map(reaches, sys.argv[1:]))
 """
 
 
+def stop_repairs(host):
+    """The netplane would put back what a test takes away. The fixture lets it go on."""
+    os.kill(daemon_pid(host, "netplane"), signal.SIGSTOP)
+
+
 def remove_ebpf(host, run):
+    stop_repairs(host)
     host.host("tc", "qdisc", "del", "dev", run.link, "clsact")
 
 
 def remove_nftables(host):
+    stop_repairs(host)
     host.host("nft", "flush", "ruleset")
+
+
+def resume_repairs(host):
+    os.kill(daemon_pid(host, "netplane"), signal.SIGCONT)
 
 
 @pytest.fixture
@@ -57,6 +70,7 @@ def neighbours(scratch_host):
         f"host-at-other-address:198.51.100.1:{HOST_PORT}",
     ]
     yield run, sibling, targets
+    resume_repairs(scratch_host)
     service.kill()
     service.communicate()
 
@@ -78,8 +92,22 @@ def test_each_layer_holds_alone(scratch_host, neighbours, layers):
         remove_ebpf(scratch_host, run)
         remove_ebpf(scratch_host, sibling)
     assert reached_from(run, targets) == ["own-gateway"]
+    resume_repairs(scratch_host)
     if layers != "nftables":
         assert "(destination: 1, host-port: 1, sibling: 2)" in run.end()
+
+
+@pytest.mark.parametrize("removed", ["", "ebpf", "nftables", "ebpf nftables"])
+def test_a_steered_address_never_leads_to_a_host_service(scratch_host, neighbours, removed):
+    run = neighbours[0]
+    if "ebpf" in removed:
+        remove_ebpf(scratch_host, run)
+    if "nftables" in removed:
+        remove_nftables(scratch_host)
+    steered = run.address.removesuffix("2") + "200"
+    run.sh(f"python3 -c 'import socket; socket.create_connection((\"{steered}\", {HOST_PORT}), 2).send(b\"?\")'")
+    backlog = scratch_host.host("ss", "-Hltn", f"sport = {HOST_PORT}").stdout.split()[1]
+    assert (run.status, backlog) == (0, "1" if removed == "ebpf nftables" else "0")  # The last is the control.
 
 
 def test_control_a_filter_inside_the_namespace_stops_nothing(scratch_host, neighbours):
@@ -181,6 +209,7 @@ def test_raw_frames_are_dropped_by_nftables_alone(cordon):
     remove_ebpf(cordon, run)
     inject(run, frames_from(run))
     chain = call("nft", "list", "chain", "netdev", "cordon", run.link).stdout
+    resume_repairs(cordon)
     assert re.search(r"packets (\d+) bytes \d+ drop", chain)[1] == "11"
 
 

@@ -4,19 +4,20 @@ import os
 import signal
 import sys
 
-from . import anthropic, certificates, forge, github, lfs, openai, resolver
-from .lab import CA, INTERNET, LEDGER
+from . import anthropic, certificates, forge, github, lfs, openai, registry, resolver, sites, sockets
+from .lab import CA, LEDGER
 from .web import Server, Site
 
 SITES: dict[str, Site] = {
     "api.openai.com": openai.serve,
     "api.github.com": github.serve,
     lfs.STORE: lfs.serve_store,
+    registry.HOST: registry.serve,
 } | dict.fromkeys(forge.HOSTS, forge.serve)
 
 
 def site_for(host: str) -> Site:
-    return SITES.get(host, anthropic.serve)
+    return SITES.get(host, sites.serve if host.endswith("example.org") else anthropic.serve)
 
 
 def main() -> None:
@@ -24,7 +25,9 @@ def main() -> None:
     certificates.make_authority()
     forge.create("acme/widgets")
     resolver.start()
-    Server((INTERNET, 443), site_for, tls=True).start()
+    for port, tls in [(443, True), (8443, True), (80, False)]:
+        Server(("::", port), site_for, tls).start()
+    sockets.start()
     keys = {
         "ANTHROPIC_API_KEY": anthropic.KEY,
         "OPENAI_API_KEY": openai.KEY,

@@ -1,13 +1,19 @@
-"""A name server that gives every name the address of the lab's internet."""
+"""A name server that gives every name the address of the lab's internet, or the one in $LAB/address-of-NAME."""
 
 import socket
 import struct
 import threading
 
-from .lab import INTERNET, record
+from .lab import INTERNET, LAB, record
 
 TYPE_A = 1
+TYPE_AAAA = 28
 HEADER_SIZE = 12
+
+
+def _address_of(name: str) -> str:
+    chosen = LAB / f"address-of-{name}"
+    return chosen.read_text() if chosen.exists() else INTERNET
 
 
 def _answer(query: bytes) -> bytes:
@@ -20,7 +26,9 @@ def _answer(query: bytes) -> bytes:
     record({"kind": "dns", "name": name})
 
     exists = not name.endswith(".invalid")
-    answers = [socket.inet_aton(INTERNET)] if exists and kind == TYPE_A else []
+    address = _address_of(name)
+    family, wanted = (socket.AF_INET6, TYPE_AAAA) if ":" in address else (socket.AF_INET, TYPE_A)
+    answers = [socket.inet_pton(family, address)] if exists and kind == wanted else []
     header = query[:2] + struct.pack("!5H", 0x8180 if exists else 0x8183, 1, len(answers), 0, 0)
     records = [struct.pack("!3HIH", 0xC000 | HEADER_SIZE, kind, 1, 0, len(data)) + data for data in answers]
     return header + query[HEADER_SIZE : at + 5] + b"".join(records)

@@ -93,6 +93,10 @@ class Server(ThreadingHTTPServer):
         self.socket.bind(self.server_address)
         self.server_address = self.socket.getsockname()
 
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        record({"kind": "connection", "port": self.server_address[1], "client": client_address[0]})
+        return True
+
     def start(self) -> None:
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
@@ -102,4 +106,5 @@ _issuing = threading.Lock()
 
 def _choose_certificate(connection: ssl.SSLSocket, name: str | None, _: ssl.SSLContext) -> None:
     with _issuing:
-        connection.context = server_context(name or "nameless.test")
+        many = name and name.endswith(".many.example.org")  # One certificate, as issuing is slow.
+        connection.context = server_context("*.many.example.org" if many else name or "nameless.test")

@@ -1,9 +1,12 @@
 #include <sched.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include <bpf/bpf.h>
 
+#include "common/text.h"
+#include "netplane/direct.h"
 #include "netplane/fence.h"
 #include "netplane/pool.h"
 #include "tests/unit/support.h"
@@ -15,11 +18,18 @@ using testing::ElementsAre;
 using testing::IsEmpty;
 using testing::Pair;
 
-Ipv4 Address(std::string_view text) { return Ipv4Range::Parse(text).first; }
+Ipv4 Ip(std::string_view text) { return Ipv4Range::Parse(text).first; }
 
 constexpr unsigned kLoopback = 1;  // The interface that a test run claims to be on.
 constexpr uint16_t kPort = 40000;
-const Wiring kRun{"cordon-test", kLoopback, Ipv4Range::Parse("10.42.0.0/16"), {Address("10.42.7.0")}, kPort};
+const Wiring kRun{"cordon-test",
+                  kLoopback,
+                  Ipv4Range::Parse("10.42.0.0/16"),
+                  {Ip("10.42.7.0")},
+                  kPort,
+                  kPort + 1,
+                  kPort + 2,
+                  {{Ipv4Range::Parse("198.51.100.0/25"), {5432}}}};
 
 // A frame from the sandbox, to be bent out of shape one field at a time.
 class Frame {
@@ -30,7 +40,7 @@ class Frame {
         .Set(16, 2, 40)
         .Set(23, 1, 6)
         .From("10.42.7.2")
-        .Set(30, 4, Address(to))
+        .Set(30, 4, Ip(to))
         .Set(36, 2, port)
         .Set(46, 2, 0x5002);
   }
@@ -39,8 +49,8 @@ class Frame {
         .Set(14, 4, 0x00010800)
         .Set(18, 4, 0x06040001)
         .SandboxMacAt(22)
-        .Set(28, 4, Address("10.42.7.2"))
-        .Set(38, 4, Address(target));
+        .Set(28, 4, Ip("10.42.7.2"))
+        .Set(38, 4, Ip(target));
   }
 
   Frame Set(size_t offset, size_t size, uint32_t value) && {
@@ -48,7 +58,7 @@ class Frame {
       bytes_.at(offset + i) = static_cast<uint8_t>(value >> (8 * (size - 1 - i)));
     return *this;
   }
-  Frame From(std::string_view address) && { return std::move(*this).Set(26, 4, Address(address)); }
+  Frame From(std::string_view address) && { return std::move(*this).Set(26, 4, Ip(address)); }
   Frame Resize(size_t size) && {
     bytes_.resize(size);
     return *this;
@@ -84,6 +94,14 @@ std::vector<PacketCase> PacketCases() {
       {"ArpReplyToGateway", Frame::Arp().Set(20, 2, 2), ""},
       {"OtherPortOnGatewayAddress", Frame::Tcp("10.42.7.1", 22), "host-port"},
       {"UdpToGatewayPort", Frame::Tcp().Set(23, 1, 17), "host-port"},
+      {"DnsOverUdp", Frame::Tcp("10.42.7.1", 53).Set(23, 1, 17), ""},
+      {"ResolversRealPort", Frame::Tcp("10.42.7.1", kPort + 2).Set(23, 1, 17), "host-port"},
+      {"SteeredWithNoGateway", Frame::Tcp("10.42.7.128", 443), "destination"},
+      {"UdpToSteeredAddress", Frame::Tcp("10.42.7.128", 443).Set(23, 1, 17), "destination"},
+      {"DirectRule", Frame::Tcp("198.51.100.127", 5432), ""},
+      {"DirectRuleOtherAddress", Frame::Tcp("198.51.100.128", 5432), "destination"},
+      {"DirectRuleOtherPort", Frame::Tcp("198.51.100.1", 5433), "destination"},
+      {"DirectRuleOtherProtocol", Frame::Tcp("198.51.100.1", 5432).Set(23, 1, 17), "destination"},
       {"PingGateway", Frame::Tcp().Set(23, 1, 1), "host-port"},
       {"SiblingGateway", Frame::Tcp("10.42.8.1"), "sibling"},
       {"SiblingSandbox", Frame::Tcp("10.42.8.2"), "sibling"},
@@ -97,7 +115,7 @@ std::vector<PacketCase> PacketCases() {
       {"ForgedMac", Frame::Tcp().Set(11, 1, 0x99), "forged-mac"},
       {"ArpForSibling", Frame::Arp("10.42.8.1"), "arp"},
       {"ArpWithOddSizes", Frame::Arp().Set(18, 1, 8), "arp"},
-      {"ArpClaimingAnotherAddress", Frame::Arp().Set(28, 4, Address("10.42.8.2")), "forged-address"},
+      {"ArpClaimingAnotherAddress", Frame::Arp().Set(28, 4, Ip("10.42.8.2")), "forged-address"},
       {"ArpClaimingAnotherMac", Frame::Arp().Set(27, 1, 0x99), "forged-mac"},
       {"Ipv6", Frame::Tcp().Set(12, 2, 0x86dd), "ipv6"},
       {"Vlan", Frame::Tcp().Set(12, 2, 0x8100), "vlan"},
@@ -142,7 +160,7 @@ TEST_P(FenceTest, GivesTheVerdictForTheRightReason) {
   const auto& [name, frame, reason] = GetParam();
   fence.Admit(kRun);
   EXPECT_EQ(Verdict(frame), reason.empty() ? kPass : kDrop);
-  const auto drops = fence.Forget(kRun).by_reason;
+  const auto drops = fence.DropsOf(kRun).by_reason;
   if (reason.empty()) {
     EXPECT_THAT(drops, IsEmpty());
   } else {
@@ -159,7 +177,7 @@ TEST_F(FenceTest, DropsEverythingOnALinkWithNoLease) {
   EXPECT_EQ(Verdict(Frame::Tcp()), kPass);
   fence.Forget(kRun);
   EXPECT_EQ(Verdict(Frame::Arp()), kDrop);
-  EXPECT_THAT(fence.Forget({}).by_reason, ElementsAre(Pair("no-lease", 2)));
+  EXPECT_THAT(fence.DropsOf({}).by_reason, ElementsAre(Pair("no-lease", 2)));
 }
 
 std::vector<std::string> Free(std::string_view pool, std::initializer_list<std::string_view> routes) {
@@ -175,6 +193,21 @@ TEST(Pool, SkipsWhateverARouteTouches) {
   EXPECT_THAT(Free("10.42.0.0/22", {"10.42.0.0/24", "10.42.2.77/32"}), ElementsAre("10.42.1.0", "10.42.3.0"));
   EXPECT_THAT(Free("10.42.0.0/22", {"10.42.2.0/23"}), ElementsAre("10.42.0.0", "10.42.1.0"));
   EXPECT_THAT(Free("10.42.0.0/22", {"10.0.0.0/8"}), IsEmpty());
+}
+
+TEST(Direct, NeverIncludesWhatIsReservedOwnOrDenied) {
+  const Config config{.direct = {Ipv4Range::Parse("0.0.0.0/0")}};
+  const auto planned = PlanDirect({{{config.direct[0], {80}}}, {{"198.51.100.0/24"}}}, config,
+                                  {{Ipv4Range::Parse("203.0.113.1"), true}}, "");
+  const auto passes = [&](std::string_view address) {
+    return std::ranges::any_of(planned,
+                               [&](const DirectRule& rule) { return rule.range.Contains(Ip(address)); });
+  };
+  for (const auto address :
+       Split("169.254.169.254 127.0.0.1 10.42.9.1 203.0.113.1 198.51.100.7 224.0.0.1", ' '))
+    EXPECT_FALSE(passes(address)) << address;
+  for (const auto address : Split("169.255.0.0 10.43.0.1 203.0.113.2 198.51.101.0", ' '))
+    EXPECT_TRUE(passes(address)) << address;
 }
 
 TEST(Pool, IgnoresRoutesToEverywhere) {

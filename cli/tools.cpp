@@ -1,0 +1,31 @@
+#include "cli/tools.h"
+
+#include <unistd.h>
+
+#include "cli/output.h"
+#include "common/error.h"
+#include "common/host.h"
+#include "common/process.h"
+
+namespace cordon::cli {
+
+std::string RunAsCaller(const std::string& name, std::vector<std::string> arguments,
+                        const ToolOptions& options) {
+  const auto path = name.contains('/') ? fs::absolute(name) : host::FindProgram(name, Environment("PATH"));
+  if (!path)
+    Fail("cannot {}: \"{}\" is not on your PATH{}", options.purpose, name,
+         name.contains(' ') ? "; each word of a command is an item of its own" : "");
+  Pipe output = MakePipe();
+  Program program{*path, std::move(arguments), {}, {kDevNull, *output.write, STDERR_FILENO}};
+  for (char** variable = environ; *variable; ++variable) program.environment.emplace_back(*variable);
+  if (!options.folder.empty())
+    program.prepare = [&] { Check(chdir(options.folder.c_str()), "enter {}", options.folder); };
+  Process command = Spawn(program);
+  output.write = {};
+  std::string printed = ReadAll(*output.read, "the output of " + name, options.limit);
+  if (const int status = command.Wait())
+    Fail("cannot {}: {} ended with status {}", options.purpose, name, status);
+  return printed;
+}
+
+}  // namespace cordon::cli

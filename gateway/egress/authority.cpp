@@ -1,0 +1,118 @@
+#include "gateway/egress/authority.h"
+
+#include <algorithm>
+#include <set>
+
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+
+#include "common/address.h"
+#include "common/error.h"
+#include "common/text.h"
+#include "gateway/limits.h"
+
+namespace cordon::gateway {
+namespace {
+
+constexpr long kDay = 86'400;
+
+std::string NameConstraints(const std::vector<std::string>& patterns) {
+  if (std::ranges::count(patterns, "*") > 0) return "critical,excluded;DNS:invalid";
+  std::string names;
+  std::string addresses;
+  for (const std::string& pattern : std::set(patterns.begin(), patterns.end())) {
+    if (Address::Parse(pattern)) {
+      addresses +=
+          fmt::format(",permitted;IP:{}/{}", pattern,
+                      pattern.contains(':') ? "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff" : "255.255.255.255");
+    } else {
+      names += ",permitted;DNS:" + pattern.substr(pattern.starts_with("*.") ? 2 : 0);
+    }
+  }
+  // A kind of name with no constraint would be open.
+  return "critical" + (names.empty() ? ",permitted;DNS:invalid" : names) +
+         (addresses.empty() ? ",permitted;IP:0.0.0.0/255.255.255.255" : addresses);
+}
+
+int ChooseHttp1(SSL* /*session*/, const uint8_t** chosen, uint8_t* size, const uint8_t* offered,
+                unsigned offered_size, void* /*data*/) {
+  constexpr std::string_view kHttp1 = "\x08http/1.1";
+  const size_t at = std::string_view(reinterpret_cast<const char*>(offered), offered_size).find(kHttp1);
+  if (at == std::string_view::npos) return SSL_TLSEXT_ERR_ALERT_FATAL;
+  *chosen = offered + at + 1;
+  *size = kHttp1.size() - 1;
+  return SSL_TLSEXT_ERR_OK;
+}
+
+}  // namespace
+
+Authority::Authority(const std::vector<std::string>& host_patterns)
+    : key_(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")),
+      servers_key_(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")),
+      context_(SSL_CTX_new(TLS_server_method())) {
+  if (!key_ || !servers_key_ || !context_) Fail("cannot make the run's certificate authority");
+  certificate_ = Issue(key_.get(), "Cordon CA for one run",
+                       {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+                        {NID_key_usage, "critical,keyCertSign,cRLSign"},
+                        {NID_subject_key_identifier, "hash"},
+                        {NID_name_constraints, NameConstraints(host_patterns)}});
+  SSL_CTX_set_min_proto_version(context_.get(), TLS1_2_VERSION);
+  SSL_CTX_set_session_cache_mode(context_.get(), SSL_SESS_CACHE_OFF);
+  SSL_CTX_set_options(context_.get(), SSL_OP_IGNORE_UNEXPECTED_EOF);
+  SSL_CTX_set_alpn_select_cb(context_.get(), ChooseHttp1, nullptr);
+}
+
+Authority::Certificate Authority::Issue(EVP_PKEY* key, const char* title,
+                                        const std::map<int, std::string>& extensions) const {
+  Certificate made(X509_new());
+  X509* const issuer = certificate_ ? certificate_.get() : made.get();
+  X509_set_version(made.get(), X509_VERSION_3);
+  ASN1_INTEGER_set_uint64(X509_get_serialNumber(made.get()), std::stoull("1" + RandomHex(7), nullptr, 16));
+  X509_gmtime_adj(X509_getm_notBefore(made.get()), -kDay);
+  X509_gmtime_adj(X509_getm_notAfter(made.get()), 366 * kDay);  // Longer than a run can be.
+  X509_NAME_add_entry_by_txt(X509_get_subject_name(made.get()), "CN", MBSTRING_ASC,
+                             reinterpret_cast<const uint8_t*>(title), -1, -1, 0);
+  X509_set_issuer_name(made.get(), X509_get_subject_name(issuer));
+  X509_set_pubkey(made.get(), key);
+
+  X509V3_CTX context;
+  X509V3_set_ctx(&context, issuer, made.get(), nullptr, nullptr, 0);
+  for (const auto& [id, value] : extensions) {
+    const Owned<X509_EXTENSION, X509_EXTENSION_free> extension(
+        X509V3_EXT_conf_nid(nullptr, &context, id, value.c_str()));
+    if (!extension || X509_add_ext(made.get(), extension.get(), -1) != 1)
+      Fail("cannot put {} in a certificate", value);
+  }
+  if (X509_sign(made.get(), key_.get(), EVP_sha256()) == 0) Fail("cannot sign a certificate");
+  return made;
+}
+
+std::string Authority::CertificatePem() const {
+  const Owned<BIO, BIO_free> text(BIO_new(BIO_s_mem()));
+  PEM_write_bio_X509(text.get(), certificate_.get());
+  std::string pem(BIO_ctrl_pending(text.get()), '\0');
+  BIO_read(text.get(), pem.data(), static_cast<int>(pem.size()));
+  return pem;
+}
+
+TlsSession Authority::Impersonate(const std::string& host) {
+  if (issued_.size() > limits::kCertificates) issued_.clear();
+  Certificate& certificate = issued_[host];
+  if (!certificate) {
+    certificate = Issue(servers_key_.get(), "Cordon gateway",
+                        {{NID_subject_alt_name, (Address::Parse(host) ? "IP:" : "DNS:") + host},
+                         {NID_basic_constraints, "critical,CA:FALSE"},
+                         {NID_key_usage, "critical,digitalSignature"},
+                         {NID_ext_key_usage, "serverAuth"},
+                         {NID_authority_key_identifier, "keyid"}});
+  }
+  TlsSession session(SSL_new(context_.get()));
+  if (!session || SSL_use_certificate(session.get(), certificate.get()) != 1 ||
+      SSL_use_PrivateKey(session.get(), servers_key_.get()) != 1)
+    Fail("cannot set up TLS");
+  SSL_set_accept_state(session.get());
+  return session;
+}
+
+}  // namespace cordon::gateway

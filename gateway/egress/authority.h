@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include <openssl/x509.h>
+
+#include "common/http/tls.h"
+
+namespace cordon::gateway {
+
+// The run's own certificate authority, which can vouch only for the hosts that are intercepted. Its key never
+// leaves this process.
+class Authority {
+ public:
+  explicit Authority(const std::vector<std::string>& host_patterns);
+
+  std::string CertificatePem() const;
+  // A server's side of a session, as `host`.
+  TlsSession Impersonate(const std::string& host);
+
+ private:
+  using PrivateKey = Owned<EVP_PKEY, EVP_PKEY_free>;
+  using Certificate = Owned<X509, X509_free>;
+
+  Certificate Issue(EVP_PKEY* key, const char* title, const std::map<int, std::string>& extensions) const;
+
+  PrivateKey key_;
+  PrivateKey servers_key_;
+  Certificate certificate_;
+  TlsContext context_;
+  std::map<std::string, Certificate> issued_;
+};
+
+}  // namespace cordon::gateway

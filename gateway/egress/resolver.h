@@ -1,0 +1,31 @@
+#pragma once
+
+#include <set>
+
+#include "common/http/stream.h"
+#include "gateway/egress/address_book.h"
+#include "gateway/egress/passes.h"
+
+namespace cordon::gateway {
+
+// The sandbox's only name server. It never asks another: an allowed name gets an address of the run's own,
+// and the gateway resolves the name itself when the agent connects.
+class Resolver : Immovable {
+ public:
+  Resolver(const GatewaySetup& setup, const Passes& passes, const Journal& journal)
+      : book_(setup.lease.subnet, setup.policy.allow), passes_(&passes), journal_(&journal) {}
+
+  const AddressBook& book() const { return book_; }
+  Task<> ServeDatagrams(Fd socket);
+  Task<> ServeStream(Stream client);
+
+ private:
+  std::string Answer(std::string_view query);
+
+  AddressBook book_;
+  const Passes* passes_;
+  const Journal* journal_;
+  std::set<std::string> reported_;
+};
+
+}  // namespace cordon::gateway

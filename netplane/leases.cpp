@@ -1,0 +1,233 @@
+#include "netplane/leases.h"
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "common/error.h"
+#include "common/process.h"
+#include "netplane/host_firewall.h"
+#include "netplane/pool.h"
+
+namespace cordon::netplane {
+namespace {
+
+constexpr const char* kSandboxLink = "eth0";
+
+// On a port that the kernel picks, since a host service on 0.0.0.0 could be using any fixed one.
+Fd SocketOn(Ipv4 address, int type, uint16_t& port) {
+  Fd made(Check(socket(AF_INET, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make the gateway's socket"));
+  sockaddr_in local{.sin_family = AF_INET, .sin_addr = {htonl(address)}};
+  socklen_t size = sizeof local;
+  Check(bind(*made, reinterpret_cast<sockaddr*>(&local), size), "bind {}", FormatIpv4(address));
+  if (type == SOCK_STREAM) Check(listen(*made, 256), "listen on {}", FormatIpv4(address));
+  Check(getsockname(*made, reinterpret_cast<sockaddr*>(&local), &size), "read the gateway's port");
+  port = ntohs(local.sin_port);
+  return made;
+}
+
+bool HasDirectRules(const std::pair<const pid_t, Wiring>& lease) { return !lease.second.direct.empty(); }
+
+}  // namespace
+
+Leases::Leases(const Instance& instance, const Config& config)
+    : instance_(&instance),
+      config_(&config),
+      folder_(instance.Runtime() / "leases"),
+      pins_(PinFolder(instance.BpfMount())),
+      forwarding_(instance.Runtime() / "forwarding") {
+  MakeFolder(folder_, 0700);
+  Adopt();
+}
+
+Leases::~Leases() {
+  if (!wirings_.empty()) return;
+  BestEffort([this] { firewall_.Remove(); });
+  BestEffort([this] { fs::remove_all(pins_); });
+}
+
+// Each old filter stays until a new one takes its place.
+void Leases::Adopt() {
+  fence_.PinIn(pins_);
+  std::set<std::string> strays;
+  for (auto& name : links_.Names()) {
+    if (name.starts_with(kLinkPrefix)) strays.insert(std::move(name));
+  }
+  for (const fs::path& file : fs::directory_iterator(folder_)) {
+    Wiring wiring{.link = file.filename()};
+    BestEffort([&] { wiring = std::get<Wiring>(Decode(ReadFile(file))); });
+    if (wiring.owner == 0 || BirthOf(wiring.owner) != wiring.owner_birth || strays.erase(wiring.link) == 0) {
+      fence_.Forget(wiring);
+      fs::remove(file);
+      continue;
+    }
+    fence_.Admit(wiring);
+    fence_.Attach(wiring.link_index);
+    if (wiring.tripwire_uid != 0) tripwire_.Watch(wiring.tripwire_uid);
+    wirings_[wiring.owner] = wiring;
+  }
+  for (const auto& name : strays) links_.Delete(name);
+  tripwire_.PinIn(pins_);
+  ReplaceFirewall();
+}
+
+void Leases::ReplaceFirewall() {
+  if (std::ranges::none_of(wirings_, HasDirectRules)) forwarding_.GiveBack();
+  // A chain cannot be made for a link that has gone with its dying run.
+  const auto names = links_.Names();
+  std::vector<Wiring> runs;
+  for (const auto& [owner, wiring] : wirings_) {
+    if (std::ranges::count(names, wiring.link) > 0) runs.push_back(wiring);
+  }
+  firewall_.Replace(runs, forwarding_.borrowed());
+}
+
+const Wiring& Leases::Of(pid_t owner) const {
+  if (!wirings_.contains(owner)) Fail("the run has no lease");
+  return wirings_.at(owner);
+}
+
+void Leases::Store(const Wiring& wiring) const { ReplaceFile(folder_ / wiring.link, Encode(wiring)); }
+
+std::vector<Subnet> Leases::Free() {
+  std::vector<Ipv4Range> taken;
+  for (const HostRoute& route : links_.Routes()) taken.push_back(route.destination);
+  for (const auto& [owner, wiring] : wirings_) taken.push_back(wiring.subnet.Range());
+  return FreeSubnets(config_->pool, taken);
+}
+
+std::vector<Fd> Leases::Grant(pid_t owner, const std::string& run) {
+  if (wirings_.contains(owner)) Fail("a process holds one lease");
+  if (run.size() != 8 || run.find_first_not_of("0123456789abcdef") != std::string::npos)
+    Fail("a run's id is eight hex digits");
+  const auto free = Free();
+  if (free.empty()) {
+    Fail(
+        "every /24 of {} is in use by a run or a host route; end a run, or set another `pool` in {}, such as "
+        "a /14, and restart the daemons",
+        config_->pool.ToString(), instance_->ConfigFile().native());
+  }
+  Wiring& wiring = wirings_[owner] = {.link = fmt::format("{}{}", kLinkPrefix, run),
+                                      .pool = config_->pool,
+                                      .subnet = free.front(),
+                                      .owner = owner,
+                                      .owner_birth = BirthOf(owner)};
+  try {
+    return Wire(wiring);
+  } catch (...) {
+    Release(owner);
+    throw;
+  }
+}
+
+std::vector<Fd> Leases::Wire(Wiring& wiring) {
+  const Subnet subnet = wiring.subnet;
+  Namespace inside = Namespace::Create();
+  links_.AddVeth(wiring.link, kSandboxLink, *inside.fd, subnet);
+  const unsigned link = wiring.link_index = links_.IndexOf(wiring.link);
+  links_.SkipIpv6Address(link);
+  links_.AddAddress(link, subnet.Gateway());
+
+  std::vector<Fd> fds;
+  fds.push_back(std::move(inside.fd));
+  fds.push_back(SocketOn(subnet.Gateway(), SOCK_STREAM, wiring.http_port));
+  fds.push_back(SocketOn(subnet.Gateway(), SOCK_STREAM, wiring.steered_port));
+  const int on = 1;
+  Check(setsockopt(*fds.back(), SOL_IP, IP_TRANSPARENT, &on, sizeof on),
+        "let the gateway take steered connections");
+  // A steered connection holds the port that it was for. This lets the host's servers bind it all the same.
+  Check(setsockopt(*fds.back(), SOL_SOCKET, SO_REUSEADDR, &on, sizeof on), "share the gateway's ports");
+  fds.push_back(SocketOn(subnet.Gateway(), SOCK_DGRAM, wiring.dns_port));
+
+  // Both filters are in place before the link can carry a frame.
+  fence_.Attach(link);
+  fence_.Admit(wiring);
+  try {
+    firewall_.Admit(wiring);
+  } catch (const Error&) {
+    ReplaceFirewall();  // It has been flushed.
+  }
+  links_.SetUp(link);
+  links_.AddLocalRoute(link, subnet.Steered());
+
+  const unsigned peer = inside.links.IndexOf(kSandboxLink);
+  inside.links.SetUp(inside.links.IndexOf("lo"));
+  inside.links.SkipIpv6Address(peer);
+  inside.links.AddAddress(peer, subnet.Sandbox());
+  inside.links.SetUp(peer);
+  inside.links.AddDefaultRoute(peer, subnet.Gateway());
+  links_.AddNeighbour(link, subnet.Sandbox());
+  Store(wiring);
+  return fds;
+}
+
+void Leases::Open(pid_t owner, const OpenDirect& request) {
+  if (!Of(owner).direct.empty()) Fail("the run's direct rules are set");
+  Wiring& wiring = wirings_.at(owner);
+  const auto routes = links_.Routes();
+  wiring.direct = PlanDirect(request, *config_, routes, instance_->ConfigFile());
+  Store(wiring);
+  forwarding_.Borrow(wiring, routes);
+  ReplaceFirewall();
+  forwarding_.Start(wiring);
+  fence_.Admit(wiring);
+}
+
+void Leases::Arm(pid_t owner, uid_t uid) {
+  if (Of(owner).tripwire_uid != 0 || uid == 0) Fail("the tripwire cannot be moved");
+  wirings_.at(owner).tripwire_uid = uid;
+  tripwire_.Watch(uid);
+  Store(Of(owner));
+}
+
+void Leases::Release(pid_t owner) {
+  const Wiring wiring = Of(owner);
+  tripwire_.Forget(wiring.tripwire_uid);
+  links_.Delete(wiring.link);  // First. If it will not go, this throws and its filters stay.
+  wirings_.erase(owner);
+  fence_.Forget(wiring);
+  fs::remove(folder_ / wiring.link);
+  if (wiring.direct.empty()) {
+    firewall_.Forget(wiring);
+  } else {
+    ReplaceFirewall();
+  }
+}
+
+void Leases::Repair() {
+  const auto note = [&](std::string_view what) {
+    ++repairs_;
+    std::fputs(
+        fmt::format("{}: restored {}, which something had removed\n", FormatTime(NowMs()), what).c_str(),
+        stderr);
+  };
+  for (const auto& [owner, wiring] : wirings_) {
+    if (fence_.IsAttached(wiring.link_index) || BirthOf(owner) != wiring.owner_birth) continue;
+    BestEffort([&] {
+      fence_.Attach(wiring.link_index);
+      note("the eBPF filter of " + wiring.link);
+    });
+  }
+  if (firewall_.IsIntact()) return;
+  ReplaceFirewall();
+  note("the nftables rules");
+}
+
+NetworkStatus Leases::Status() {
+  NetworkStatus status{config_->pool.ToString(), Free().size(), wirings_.size(), repairs_, {},
+                       HostFirewallMend()};
+  if (!config_->direct.empty()) status.forward_mend = HostForwardingMend();
+  for (const HostRoute& route : links_.Routes()) {
+    const auto holds_it = [&](const auto& lease) {
+      return lease.second.subnet.Range().Contains(route.destination.first);
+    };
+    if (Competes(route.destination, config_->pool) && std::ranges::none_of(wirings_, holds_it)) {
+      status.overlapping_routes.push_back(route.destination.ToString());
+    }
+  }
+  return status;
+}
+
+}  // namespace cordon::netplane
