@@ -1,8 +1,10 @@
 cordon_library(cli . PUBLIC http PkgConfig::re2)
 
-file(READ prices.toml prices)
-file(CONFIGURE OUTPUT prices.toml.inc CONTENT "R\"toml(@prices@)toml\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS prices.toml)
+foreach(data prices.toml policy.schema.json)
+  file(READ ${data} text)
+  file(CONFIGURE OUTPUT ${data}.inc CONTENT "R\"data(@text@)data\"" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${data})
+endforeach()
 target_include_directories(cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(cordon main.cpp)

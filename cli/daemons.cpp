@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include "common/daemon.h"
 #include "common/process.h"
@@ -74,7 +75,21 @@ void Up(const Instance& instance) {
 void Down(const Instance& instance) {
   RequireRoot("down");
   const Fd lock = LockDaemons(instance);
+  // Runs outlive the daemons, so a dead one is first brought back to end them.
+  if (std::error_code absent; !fs::is_empty(instance.Runtime() / "runs", absent) && !absent) {
+    for (const auto name : {kNetplane, kLauncher}) Start(instance, name);
+    ConnectToLauncher(instance, StartDaemons::kNever).Ask<Ok>(Shutdown{});
+  }
   Stop(instance, kLauncher);
+  // The netplane takes its filters away only once every launcher has gone.
+  for (const auto deadline = Clock::now() + std::chrono::seconds(20);
+       FindDaemon(instance, kNetplane) && Clock::now() < deadline;) {
+    if (Channel(Connect(instance.Socket(kNetplane)), "the netplane")
+            .Ask<NetworkStatus>(NetworkQuery{})
+            .leases == 0)
+      break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
   Stop(instance, kNetplane);
 }
 
@@ -84,8 +99,14 @@ bool IsLauncherDown(const Instance& instance) {
 }
 
 Channel ConnectToLauncher(const Instance& instance, StartDaemons start) {
-  if (start == StartDaemons::kIfRoot && geteuid() == 0) Up(instance);
+  if (start == StartDaemons::kIfRoot && geteuid() == 0 &&
+      !(FindDaemon(instance, kNetplane) && FindDaemon(instance, kLauncher)))
+    Up(instance);
   Fd socket = Connect(instance.Socket(kLauncher));
+  if (!socket && start == StartDaemons::kIfRoot && geteuid() == 0) {
+    Up(instance);  // Someone else is starting them, and this waits for that.
+    socket = Connect(instance.Socket(kLauncher));
+  }
   if (!socket && errno == EACCES)
     Fail("only members of the group {} may use Cordon; join it: {}", kGroup, HowToJoin());
   if (!socket) Fail("the daemons are not running; start them: {}", Sudo("up"));

@@ -2,8 +2,9 @@
 
 #include <functional>
 
+#include "cli/attachment.h"
 #include "cli/daemons.h"
-#include "cli/json_output.h"
+#include "cli/findings.h"
 #include "cli/output.h"
 #include "cli/run.h"
 #include "common/host.h"
@@ -31,7 +32,7 @@ std::string CheckRoutes(const Instance& instance) {
 }
 
 std::string CheckFirewall(const Instance& instance) {
-  const RunEnded trial = TrialRun(instance);
+  const RunEnded trial = Trial(instance, {}, {"true"}).Finish();
   if (trial.status != 0) throw Error(trial.cause.empty() ? "a trial run of `true` failed" : trial.cause);
   const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
   if (!network.forward_mend.empty())
@@ -45,22 +46,8 @@ std::string CheckFirewall(const Instance& instance) {
 }  // namespace
 
 bool Doctor(const Instance& instance, bool json) {
-  boost::json::array findings;
-  bool healthy = true;
-  const auto check = [&](std::string_view name, const std::function<std::string()>& examine) {
-    bool ok = true;
-    std::string detail;
-    try {
-      detail = examine();
-    } catch (const std::exception& error) {
-      ok = healthy = false;
-      detail = Trim(error.what());
-    }
-    findings.push_back({{"check", name}, {"ok", ok}, {"detail", detail}});
-    if (!json) Print(fmt::format("{:4}  {:8}  {}\n", ok ? "ok" : "FAIL", name, Printable(detail)));
-    return ok;
-  };
-
+  Findings findings(json);
+  const auto check = std::bind_front(&Findings::Try, &findings);
   check("kernel", [] { return "Linux " + host::CheckKernel(); });
   check("runsc", [&] {
     const auto runsc = host::FindRunsc(Config::Load(instance.ConfigFile()));
@@ -69,17 +56,18 @@ bool Doctor(const Instance& instance, bool json) {
   check("cgroups", [] {
     return fmt::format("version {} with memory, pids and cpu", host::FindCgroups().unified ? 2 : 1);
   });
-  check("disk", [] { return "scratch disks are made with " + host::FindMkfs().native(); });
+  check("disk",
+        [] { return "scratch disks are made with " + host::FindTool("mkfs.ext4", "e2fsprogs").native(); });
   // Each of the rest needs all before it.
   const auto daemons = [&] {
     ConnectToLauncher(instance, StartDaemons::kIfRoot);
     return "running";
   };
-  if (healthy && check("daemons", daemons) && check("routes", [&] { return CheckRoutes(instance); })) {
+  if (findings.all_ok() && check("daemons", daemons) &&
+      check("routes", [&] { return CheckRoutes(instance); })) {
     check("firewall", [&] { return CheckFirewall(instance); });
   }
-  if (json) Print(JsonLine(findings));
-  return healthy;
+  return findings.Finish();
 }
 
 }  // namespace cordon::cli

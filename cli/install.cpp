@@ -41,9 +41,9 @@ fs::path PackageOf(const fs::path& program) {
   return program;
 }
 
-void Add(Install& install, const std::string& name, const fs::path& found) {
+void Add(Install& install, const std::string& name, const fs::path& found, bool has_hosts_usr) {
   const fs::path program = fs::canonical(found);
-  if (IsWithin(program, "/usr")) {
+  if (has_hosts_usr && IsWithin(program, "/usr")) {
     install.programs[name] = program;
     return;
   }
@@ -62,18 +62,18 @@ std::string FirstLine(const fs::path& program) {
 
 }  // namespace
 
-Install FindInstall(const Agent& agent) {
+Install FindInstall(const Agent& agent, bool has_hosts_usr) {
   const std::string search_path = SearchPath();
   const auto program = host::FindProgram(agent.name, search_path);
   if (!program) Fail("{} is not on your PATH; install it: {}", agent.name, agent.install_command);
   Install install;
-  Add(install, agent.name, *program);
+  Add(install, agent.name, *program, has_hosts_usr);
 
   if (const std::string line = FirstLine(*program); line.starts_with("#!") && line.contains("node")) {
     const auto node =
         host::FindProgram("node", fmt::format("{}:{}", program->parent_path().native(), search_path));
     if (!node) Fail("{} needs node, which is not on your PATH", program->native());
-    Add(install, "node", *node);
+    Add(install, "node", *node, has_hosts_usr);
   }
   return install;
 }

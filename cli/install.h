@@ -10,6 +10,7 @@ struct Install {
   std::map<std::string, std::string> programs;  // A name for the PATH, and the path inside.
 };
 
-Install FindInstall(const Agent& agent);
+// With an image, the host's /usr is not there.
+Install FindInstall(const Agent& agent, bool has_hosts_usr);
 
 }  // namespace cordon::cli

@@ -1,13 +1,18 @@
 #include "cli/policy_file.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "cli/agents.h"
 #include "cli/git_config.h"
 #include "cli/host_rules.h"
+#include "cli/images.h"
 #include "cli/lookup.h"
 #include "cli/output.h"
+#include "cli/output_filter.h"
 #include "cli/packages.h"
+#include "cli/tiers.h"
 #include "common/error.h"
 #include "common/text.h"
 #include "common/toml_reader.h"
@@ -20,13 +25,19 @@ bool IsVariableName(std::string_view name) { return !name.empty() && IsMadeOf(na
 
 class PolicyReader {
  public:
-  explicit PolicyReader(fs::path folder) : folder_(std::move(folder)) {}
+  PolicyReader(fs::path folder, Policy preset) : folder_(std::move(folder)), policy_(std::move(preset)) {}
 
   Policy Read(std::string_view document, std::string_view source) {
     ReadToml(document, source,
              {
                  VersionKey(1),
                  {"agent", [&](const Setting& name) { policy_.agent = FindAgent(name.Text()).name; }},
+                 {"tier", [&](const Setting& name) { policy_.tier = TierPreset(name.Text()).tier; }},
+                 {"runtime", [&](const Setting& name) { policy_.runtime = Lowercase(name.Text()); }},
+                 {"image", [&](const Setting& image) { policy_.image = NormalImage(image.Text(), folder_); }},
+                 FlagKey("alarms", policy_.alarms),
+                 TablesKey("alarm", &PolicyReader::ReadAlarm),
+                 {"output", [&](const Setting& table) { ReadOutput(table); }},
                  {"limits", [&](const Setting& table) { ReadLimits(table); }},
                  {"workspace", [&](const Setting& table) { ReadWorkspace(table); }},
                  TablesKey("mount", &PolicyReader::ReadMount),
@@ -67,7 +78,49 @@ class PolicyReader {
   }
 
   void ReadWorkspace(const Setting& table) {
-    table.Read({PathKey("path", policy_.workspace.path), FlagKey("in_place", policy_.workspace.in_place)});
+    table.Read({PathKey("path", policy_.workspace.path), FlagKey("in_place", policy_.workspace.in_place),
+                ListKey("hide", policy_.workspace.hide), ListKey("show", policy_.workspace.show)});
+  }
+
+  static std::string OneOf(const Setting& value, const std::vector<std::string>& choices) {
+    std::string word = Lowercase(value.Text());
+    if (std::ranges::count(choices, word) == 0)
+      Fail("\"{}\" is not a choice; {}", word, SuggestChoice(word, choices));
+    return word;
+  }
+
+  void ReadAlarm(const Setting& table) {
+    std::vector<AlarmRule> rules;
+    bool kills = false;
+    std::vector<Key> keys = {
+        {"action", [&](const Setting& action) { kills = OneOf(action, {"record", "kill"}) == "kill"; }}};
+    for (const std::string_view on : {"exec", "open", "call"}) {
+      keys.push_back({on, [&rules, on](const Setting& list) {
+                        for (const auto& pattern : Listed(list))
+                          rules.push_back({std::string(on), AlarmPattern(on, pattern)});
+                      }});
+    }
+    table.Read(keys);
+    if (rules.empty()) Fail("an alarm needs exec, open or call");
+    for (const AlarmRule& rule : rules) policy_.alarm.push_back({rule.on, rule.pattern, kills});
+  }
+
+  static std::string AlarmPattern(std::string_view on, const std::string& pattern) {
+    if (on != "call") return pattern.starts_with('/') || pattern.starts_with('*') ? pattern : "*/" + pattern;
+    const auto calls = Split(kWatchedCalls, ' ');
+    if (std::ranges::none_of(calls, [&](std::string_view call) { return MatchesGlob(pattern, call); }))
+      Fail("{} is not watched; {}", pattern, SuggestChoice(pattern, {calls.begin(), calls.end()}));
+    return pattern;
+  }
+
+  void ReadOutput(const Setting& table) {
+    table.Read({
+        {"live", [&](const Setting& mode) { policy_.output.live = OneOf(mode, {"pass", "mask", "stop"}); }},
+        {"patterns",
+         [&](const Setting& list) {
+           const CredentialShapes checked(policy_.output.patterns = list.Texts());
+         }},
+    });
   }
 
   void ReadMount(const Setting& table) {
@@ -211,8 +264,14 @@ class PolicyReader {
 
 }  // namespace
 
-Policy ParsePolicy(std::string_view document, const fs::path& file) {
-  return PolicyReader(fs::absolute(file).parent_path()).Read(document, file.native());
+Policy ParsePolicy(std::string_view document, const fs::path& file, std::string tier) {
+  const auto read = [&](Policy preset) {
+    return PolicyReader(fs::absolute(file).parent_path(), std::move(preset)).Read(document, file.native());
+  };
+  if (tier.empty()) tier = read({}).tier;
+  Policy policy = read(TierPreset(tier));
+  policy.tier = TierPreset(tier).tier;
+  return policy;
 }
 
 void LimitKey::Set(Limits& limits, std::string_view text) const {

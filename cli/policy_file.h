@@ -5,8 +5,8 @@
 
 namespace cordon::cli {
 
-// Relative paths in it start from the file's folder.
-Policy ParsePolicy(std::string_view document, const fs::path& file);
+// Relative paths in it start from the file's folder. `tier` takes the place of the file's.
+Policy ParsePolicy(std::string_view document, const fs::path& file, std::string tier = {});
 
 // The values that a key and its flag share.
 

@@ -6,10 +6,13 @@
 #include "cli/agents.h"
 #include "cli/git_config.h"
 #include "cli/host_rules.h"
+#include "cli/images.h"
 #include "cli/lookup.h"
 #include "cli/output.h"
 #include "cli/packages.h"
 #include "cli/policy_file.h"
+#include "cli/secret_files.h"
+#include "cli/tiers.h"
 #include "common/address.h"
 #include "common/error.h"
 #include "common/toml_reader.h"
@@ -23,12 +26,6 @@ using Text = std::string_view;
 std::pair<std::string, std::optional<Text>> Cut(Text text, size_t at) {
   if (at == Text::npos) return {std::string(text), std::nullopt};
   return {std::string(text.substr(0, at)), text.substr(at + 1)};
-}
-
-void ApplyEnv(Policy& policy, Text text) {
-  const auto [name, value] = Cut(text, text.find('='));
-  if (!value && !std::getenv(name.c_str())) Fail("{0} is not set; write {0}=VALUE", name);
-  SetVariable(policy, name, value ? std::string(*value) : Environment(name));
 }
 
 void ApplyMount(Policy& policy, Text text) {
@@ -87,11 +84,22 @@ auto ForEachRepository(void (*apply)(GitPolicy&, Text)) {
 // In the order that they are applied.
 std::vector<PolicyFlag> AllFlags() {
   std::vector<PolicyFlag> flags = {
+      {"tier", "NAME", "Start from a preset: untrusted, standard or trusted (standard)",
+       [](Policy& /*policy*/, Text /*it comes before the file*/) {}},
       {"agent", "NAME", "Set up for an agent, with your own install of it: claude or codex", ApplyAgent},
-      {"workspace", "DIR", "The folder to work in, seen as /work (an empty, disposable one)",
+      {"workspace", "DIR", "The folder to work in, seen as /work; changes are kept apart for `cordon apply`",
        [](Policy& policy, Text dir) { policy.workspace.path = HostPath(dir, fs::current_path()); }},
       {"in-place", "", "Let the run change the workspace directly",
        [](Policy& policy, Text /*none*/) { policy.workspace.in_place = true; }},
+      {"hide", "GLOB", "Make such files of the workspace unreadable",
+       [](Policy& policy, Text glob) { policy.workspace.hide.emplace_back(glob); }},
+      {"show", "GLOB", "Do not hide such well-known secret files",
+       [](Policy& policy, Text glob) { policy.workspace.show.emplace_back(glob); }},
+      {"image", "IMAGE",
+       "The root: an archive, an OCI layout, a registry's image or a folder (the host's /usr)",
+       [](Policy& policy, Text image) { policy.image = NormalImage(image, fs::current_path()); }},
+      {"runtime", "NAME", "One that the administrator lists (gvisor)",
+       [](Policy& policy, Text name) { policy.runtime = Lowercase(Trim(name)); }},
       {"mount", "SRC:DST", "Show a host file or folder, read-only", ApplyMount},
       {"env", "K=V", "Set a variable; K alone copies yours", ApplyEnv},
       {"llm", "PROVIDER[=URL]",
@@ -149,6 +157,16 @@ void FillDefaults(const llm::Provider& provider, LlmPolicy& llm) {
   if (!llm.secret && !Url::Parse(llm.upstream).origin.IsLoopback()) llm.secret.env = variables.front();
 }
 
+void SettleWorkspace(Workspace& workspace) {
+  if (workspace.path.empty() && (!workspace.hide.empty() || !workspace.show.empty()))
+    Fail("--hide and --show need --workspace DIR");
+  if (workspace.path.empty()) return;
+  workspace.path = (fs::weakly_canonical(workspace.path) / "").parent_path();
+  for (auto* globs : {&workspace.hide, &workspace.show}) {
+    for (std::string& glob : *globs) glob = NormalGlob(glob, workspace.path);
+  }
+}
+
 // A forge's usual variable, for that forge alone.
 void FillDefaults(GitPolicy& git) {
   if (git.secret || !git.github_app.empty()) return;
@@ -159,14 +177,22 @@ void FillDefaults(GitPolicy& git) {
 
 }  // namespace
 
+void ApplyEnv(Policy& policy, Text text) {
+  const auto [name, value] = Cut(text, text.find('='));
+  if (!value && !std::getenv(name.c_str())) Fail("{0} is not set; write {0}=VALUE", name);
+  SetVariable(policy, name, value ? std::string(*value) : Environment(name));
+}
+
 const std::vector<PolicyFlag>& PolicyFlags() {
   static const auto kFlags = AllFlags();
   return kFlags;
 }
 
 Policy EffectivePolicy(const PolicyOptions& options) {
-  Policy policy =
-      options.file.empty() ? Policy() : ParsePolicy(ReadFile(options.file, kMaxTomlSize), options.file);
+  const auto tier = options.flags.find("tier");
+  Policy policy = ParsePolicy(options.file.empty() ? "" : ReadFile(options.file, kMaxTomlSize),
+                              options.file.empty() ? "." : options.file,
+                              tier == options.flags.end() || tier->second.empty() ? "" : tier->second.back());
   const bool flag_names_agent = options.flags.contains("agent") && !options.flags.at("agent").empty();
   if (!policy.agent.empty() && !flag_names_agent) FindAgent(policy.agent).fill_policy(policy);
   for (const PolicyFlag& flag : PolicyFlags()) {
@@ -179,6 +205,8 @@ Policy EffectivePolicy(const PolicyOptions& options) {
   }
   for (auto& [name, llm] : policy.llm) FillDefaults(FindProvider(name), llm);
   for (GitPolicy& git : policy.git) FillDefaults(git);
+  SettleWorkspace(policy.workspace);
+  RefuseWhatTheTierForbids(policy);
   Validate(policy);
   return policy;
 }

@@ -16,6 +16,9 @@ struct PolicyFlag {
 
 const std::vector<PolicyFlag>& PolicyFlags();
 
+// K=V, or K to copy the caller's.
+void ApplyEnv(Policy& policy, std::string_view text);
+
 struct PolicyOptions {
   std::string file;
   std::map<std::string, std::vector<std::string>> flags;  // The values given, by the flag's name.

@@ -11,12 +11,11 @@ struct RunOptions {
   std::string name;
   std::string report;
   std::vector<std::string> command;
+  bool detach = false;
+  bool json = false;
 };
 
 // `cordon run`. Returns the exit status.
 int RunCommand(const Instance& instance, const RunOptions& options);
-
-// Runs `true` with the default policy and none of the caller's streams.
-RunEnded TrialRun(const Instance& instance);
 
 }  // namespace cordon::cli

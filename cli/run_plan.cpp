@@ -6,7 +6,9 @@
 #include "cli/github_app.h"
 #include "cli/lookup.h"
 #include "cli/output.h"
+#include "cli/policy_review.h"
 #include "cli/price_list.h"
+#include "cli/secret_files.h"
 #include "cli/secrets.h"
 #include "cli/trust.h"
 #include "common/error.h"
@@ -18,7 +20,8 @@ namespace cordon::cli {
 namespace {
 
 void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
-  std::vector<std::string> shown = {"/usr", policy.workspace.path};
+  std::vector<std::string> shown = {"/usr", policy.workspace.path,
+                                    policy.image.starts_with('/') ? policy.image : ""};
   for (const Mount& mount : policy.mounts) shown.push_back(mount.source);
   const fs::path file = fs::weakly_canonical(secret_file);
   for (const auto& path : shown) {
@@ -51,12 +54,16 @@ const llm::KeyKind& KindOf(const llm::Provider& provider, std::string_view key, 
 
 }  // namespace
 
-RunPlan::RunPlan(Policy policy, std::vector<std::string> command)
+RunPlan::RunPlan(Policy policy, std::vector<std::string> command, bool may_idle)
     : policy_(std::move(policy)), command_(std::move(command)) {
+  if (!policy_.image.empty()) image_ = OpenImage(policy_.image);
+  if (!policy_.workspace.path.empty()) linked_ = FindLinkedRepository(policy_.workspace.path);
+  if (command_.empty() && may_idle) command_ = {guest::kInit, "idle"};
+  if (command_.empty() && policy_.agent.empty()) command_ = image_.command;
   if (command_.empty() && policy_.agent.empty())
     Fail("give the command after --, such as: cordon run -- sh -c 'id; env'");
   if (!policy_.agent.empty()) {
-    install_ = FindInstall(FindAgent(policy_.agent));
+    install_ = FindInstall(FindAgent(policy_.agent), policy_.image.empty());
     policy_.mounts.insert(policy_.mounts.end(), install_.mounts.begin(), install_.mounts.end());
     if (command_.empty()) command_ = {policy_.agent};
   }
@@ -64,6 +71,7 @@ RunPlan::RunPlan(Policy policy, std::vector<std::string> command)
     Fail("the command starts with the program's name: -- {} {}", policy_.agent, ShellWords(command_));
   }
   WarnOfBareKeys(policy_);
+  std::ranges::for_each(PolicyWarnings(policy_), Say);
   for (auto& [name, llm] : policy_.llm) BrokerLlm(name, llm);
   for (GitPolicy& git : policy_.git) BrokerGit(git);
   packages_ = AllowRegistries(policy_);
@@ -128,24 +136,29 @@ std::vector<Fd> RunPlan::OpenHostPaths() const {
   opened.reserve(policy_.mounts.size() + 1);
   for (const Mount& mount : policy_.mounts) opened.push_back(Open(mount.source, O_PATH));
   if (!policy_.workspace.path.empty()) opened.push_back(Open(policy_.workspace.path, O_RDONLY | O_DIRECTORY));
+  if (linked_) opened.push_back(Open(linked_->common, O_RDONLY | O_DIRECTORY));
+  if (!policy_.image.empty()) opened.push_back(Open(image_.root, O_RDONLY | O_DIRECTORY));
   return opened;
 }
 
-StartCommand RunPlan::Start(const SandboxReady& sandbox, bool has_terminal) const {
+StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
   StartCommand start{.argv = command_, .env = policy_.env};
   start.env.insert({
-      {"PATH", fmt::format("{}/.local/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
-                           guest::kHome)},
+      {"PATH", fmt::format("{}/.local/bin:{}", guest::kHome,
+                           image_.env.contains("PATH")
+                               ? image_.env.at("PATH")
+                               : "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")},
       {"HOME", guest::kHome},
       {"USER", guest::kUser},
-      {"SHELL", "/bin/bash"},
-      {"LANG", "C.UTF-8"},
+
       {"CORDON_RUN", sandbox.id},
       {"CORDON_GATEWAY", sandbox.gateway_url},
   });
-  for (const char* name : {"TERM", "COLORTERM"}) {
-    if (has_terminal && !Environment(name).empty()) start.env.try_emplace(name, Environment(name));
-  }
+  start.env.insert(image_.env.begin(), image_.env.end());
+  start.env.insert({{"SHELL", policy_.image.empty() ? "/bin/bash" : "/bin/sh"}, {"LANG", "C.UTF-8"}});
+  // `git add .` would fail on a file that it cannot read.
+  if (!policy_.workspace.path.empty())
+    start.home_files[".config/git/ignore"] = HiddenFilesForGit(policy_.workspace);
   for (const auto& [name, credential] : secrets_.llm) {
     const llm::Provider& provider = FindProvider(name);
     start.env[credential.variable] = credential.token;

@@ -1,5 +1,7 @@
 #pragma once
 
+#include "cli/git_files.h"
+#include "cli/images.h"
 #include "cli/install.h"
 #include "cli/packages.h"
 #include "common/fd.h"
@@ -9,7 +11,8 @@ namespace cordon::cli {
 // All that is worked out, as the caller, before a daemon hears of the run.
 class RunPlan {
  public:
-  RunPlan(Policy policy, std::vector<std::string> command);
+  // One that `may_idle` needs no command, and then only waits for `cordon exec`.
+  RunPlan(Policy policy, std::vector<std::string> command, bool may_idle = false);
 
   // With the agent's mounts, and without anything from which a daemon could learn a secret.
   const Policy& policy() const { return policy_; }
@@ -18,9 +21,11 @@ class RunPlan {
   // By the index of the repository. These stay in the CLI.
   const std::map<size_t, std::string>& app_keys() const { return app_keys_; }
 
-  // The policy's mounts and then its workspace.
+  const std::optional<LinkedRepository>& linked() const { return linked_; }
+
+  // As a RunRequest carries them.
   std::vector<Fd> OpenHostPaths() const;
-  StartCommand Start(const SandboxReady& sandbox, bool has_terminal) const;
+  StartCommand Start(const SandboxReady& sandbox) const;
 
  private:
   void BrokerLlm(const std::string& name, LlmPolicy& llm);
@@ -33,6 +38,8 @@ class RunPlan {
   std::vector<std::string> command_;
   Install install_;
   PackageSettings packages_;
+  Image image_;
+  std::optional<LinkedRepository> linked_;
   GatewaySecrets secrets_;
   std::map<size_t, std::string> app_keys_;
 };

@@ -1,21 +1,22 @@
 #include "cli/runs.h"
 
 #include <pwd.h>
+#include <sys/file.h>
+#include <unistd.h>
 
 #include <csignal>
 
+#include "cli/audit.h"
 #include "cli/daemons.h"
-#include "cli/json_output.h"
+#include "cli/host_rules.h"
 #include "cli/output.h"
+#include "cli/run_log.h"
+#include "common/json.h"
+#include "common/record.h"
 #include "common/text.h"
 
 namespace cordon::cli {
 namespace {
-
-std::string UserName(uid_t uid) {
-  const passwd* user = getpwuid(uid);
-  return user ? user->pw_name : std::to_string(uid);
-}
 
 int ParseSignal(std::string_view text) {
   const std::string_view name = EqualsIgnoringCase(text.substr(0, 3), "SIG") ? text.substr(3) : text;
@@ -26,51 +27,86 @@ int ParseSignal(std::string_view text) {
   Fail("there is no signal \"{}\"; give a name such as TERM, or its number", text);
 }
 
-void PrintAsJson(const std::vector<RunInfo>& runs) {
-  boost::json::array list;
-  for (const RunInfo& run : runs) {
-    list.push_back({{"id", run.id},
-                    {"name", run.name},
-                    {"user", UserName(run.owner)},
-                    {"started", FormatTime(run.started_ms)},
-                    {"address", run.address},
-                    {"command", boost::json::array(run.command.begin(), run.command.end())}});
-  }
-  Print(JsonLine(list));
-}
-
-void PrintAsTable(const std::vector<RunInfo>& runs) {
-  const int64_t now = std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
-  std::vector<std::vector<std::string>> rows = {{"ID", "NAME", "USER", "AGE", "ADDRESS", "COMMAND"}};
-  for (const RunInfo& run : runs) {
-    const std::string command = ShellWords(run.command);
-    rows.push_back({run.id, run.name.empty() ? "-" : run.name, UserName(run.owner),
-                    FormatDuration(std::max<int64_t>(now - run.started_ms, 0) / 1000 * 1000), run.address,
-                    command.size() > 60 ? command.substr(0, 59) + "…" : command});
-  }
-  PrintTable(rows);
-}
-
-}  // namespace
-
-void ListRuns(const Instance& instance, bool json) {
-  RunList list;
-  if (!IsLauncherDown(instance))
-    list = ConnectToLauncher(instance, StartDaemons::kNever).Ask<RunList>(ListRequest{});
-  (json ? PrintAsJson : PrintAsTable)(list.runs);
-}
-
-void KillRuns(const Instance& instance, const std::vector<std::string>& runs, std::string_view signal) {
-  const int number = ParseSignal(signal);
+// One that fails does not spare the rest.
+void ForEachRun(const std::vector<std::string>& runs, const std::function<void(const std::string&)>& act) {
   std::vector<std::string> failures;
   for (const auto& run : runs) {
     try {
-      ConnectToLauncher(instance, StartDaemons::kNever).Ask<Ok>(KillRequest{run, number});
+      act(run);
     } catch (const Error& error) {
       failures.emplace_back(error.what());
     }
   }
   if (!failures.empty()) throw Error(Join(failures, "; "));
+}
+
+}  // namespace
+
+void KillRuns(const Instance& instance, const std::vector<std::string>& runs, std::string_view signal) {
+  const int number = ParseSignal(signal);
+  ForEachRun(runs, [&](const std::string& run) {
+    ConnectToLauncher(instance, StartDaemons::kNever).Ask<Ok>(KillRequest{run, number});
+  });
+}
+
+int WaitForRun(const Instance& instance, const std::string& run, bool json) {
+  // Both are locked until their writers have finished.
+  const Fd record = OpenStoredFile(instance, run, OpenStored::Part::kRecord);
+  const Fd log = OpenStoredFile(instance, run, OpenStored::Part::kLog);
+  for (const int file : {*record, *log}) {
+    if (file >= 0) Check(TEMP_FAILURE_RETRY(flock(file, LOCK_SH)), "wait for the run");
+  }
+  for (json::value& line : ParseRecord(ReadAll(*record, "the record"))) {
+    if (TextOf(Field(line, "kind")) != "exit") continue;
+    for (const char* key : {"seq", "time_ms", "kind", "hash"}) line.as_object().erase(key);
+    if (json) Print(JsonLine(line));
+    return static_cast<int>(CountOf(Field(line, "status")).value_or(kCordonFailed));
+  }
+  Fail("the run was cut off by a crash");
+}
+
+void PrintLog(const Instance& instance, const std::string& run, bool follow) {
+  const Fd log = OpenStoredFile(instance, run, OpenStored::Part::kLog);
+  if (!log) Fail("only a run with --detach has a log; this one's output went to its caller");
+  ReplayLog(*log, follow);
+}
+
+void RemoveRuns(const Instance& instance, const std::vector<std::string>& runs) {
+  ForEachRun(runs, [&](const std::string& run) {
+    ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<Ok>(RemoveStored{run});
+  });
+}
+
+void PruneRuns(const Instance& instance, const std::string& age) {
+  const int64_t before = NowMs() - static_cast<int64_t>(ParseDuration(age));
+  std::vector<std::string> ids;
+  uint64_t with_changes = 0;
+  for (const StoredRun& run :
+       ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<StoredRuns>(StoredQuery{}).runs) {
+    if (run.owner != geteuid() || run.started_ms > before ||
+        IsLocked(*OpenStoredFile(instance, run.id, OpenStored::Part::kRecord)))
+      continue;
+    ids.push_back(run.id);
+    with_changes += run.has_changes ? 1 : 0;
+  }
+  RemoveRuns(instance, ids);
+  Say(fmt::format("removed {} older than {}, {} with kept changes; --older-than sets the age",
+                  Count(ids.size(), "run"), age, with_changes));
+}
+
+void GrantOrRevoke(const Instance& instance, const GrantOptions& options, bool revoke) {
+  Grant grant{.run = options.run, .push = options.push, .once = options.once, .revoked = revoke};
+  for (const auto& host : options.allow) SetHost(grant.allow.emplace_back(), host);
+  for (const auto& host : options.allow_private)
+    SetHost(grant.allow.emplace_back(AllowRule{.is_private = true}), host);
+  Validate(GitPolicy{.url = "https://any", .push = grant.push});
+  if (!options.budget.empty()) grant.dollars = ParseDollars(options.budget);
+  if (!options.duration.empty())
+    grant.until_ms = NowMs() + static_cast<int64_t>(ParseDuration(options.duration));
+  if (!revoke && grant.allow.empty() && grant.push.empty() && grant.dollars == 0)
+    Fail("say what to grant: --allow HOST, --push GLOB or --budget USD");
+  if (grant.once && grant.dollars > 0) Fail("--once is for a host or a push; a budget is used up by itself");
+  ConnectToLauncher(instance, StartDaemons::kNever).Ask<Ok>(grant);
 }
 
 }  // namespace cordon::cli

@@ -89,30 +89,13 @@ bool IsSameFile(int left, int right) {
 
 }  // namespace
 
-bool Pump(int from, int to, int stop) {
-  Buffer buffer;
-  while (AwaitReadable(std::array{stop, from}) == from) {
-    const ssize_t size = read(from, buffer.data(), buffer.size());
-    if (size < 0 && errno == EAGAIN) continue;
-    if (size <= 0) break;
-    try {
-      WriteAll(to, {buffer.data(), static_cast<size_t>(size)}, "the command's output");
-    } catch (const Error& error) {
-      if (errno == EPIPE) break;
-      Say(error.what());
-      return false;
-    }
-  }
-  return true;
-}
-
-PipedStreams::PipedStreams() {
+PipedStreams::PipedStreams(OutputPath& output) {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (isatty(stream) != 0) {
       layout_[stream] = StartCommand::kTerminal;
       continue;
     }
-    if (stream == STDERR_FILENO && IsSameFile(STDOUT_FILENO, STDERR_FILENO)) {
+    if (stream == STDERR_FILENO && !output.IsLogged() && IsSameFile(STDOUT_FILENO, STDERR_FILENO)) {
       layout_[stream] = layout_[STDOUT_FILENO];  // Sharing a pipe keeps their order.
       continue;
     }
@@ -129,8 +112,8 @@ PipedStreams::PipedStreams() {
       sandbox_ends_.push_back(std::move(pipe.write));
       // If the caller's side fails, closing ours passes that on as a broken pipe.
       pumps_.emplace_back(
-          [this, stream](Fd own) {
-            if (!Pump(*own, stream)) complete_ = false;
+          [this, stream, &output](Fd own) {
+            if (!output.Pump(*own, stream)) complete_ = false;
           },
           std::move(pipe.read));
     }

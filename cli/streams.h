@@ -5,20 +5,17 @@
 #include <thread>
 #include <vector>
 
+#include "cli/output_path.h"
 #include "common/fd.h"
 #include "common/owned.h"
 
 namespace cordon::cli {
 
-// Copies a command's output until it ends or no one reads it. Returns false if some was lost for another
-// reason.
-bool Pump(int from, int to, int stop = -1);
-
 // Joins the caller's standard streams, those that are not a terminal, to pipes that the sandbox gets. The
 // sandbox never holds the caller's own descriptors: gVisor would change their flags and ignore their offsets.
 class PipedStreams : Immovable {
  public:
-  PipedStreams();
+  explicit PipedStreams(OutputPath& output);
   ~PipedStreams() { Finish(); }
 
   const std::array<int, 3>& layout() const { return layout_; }

@@ -1,6 +1,7 @@
 #include "cli/summary.h"
 
 #include "common/error.h"
+#include "common/report.h"
 #include "common/text.h"
 
 namespace cordon::cli {
@@ -38,13 +39,7 @@ std::string TotalsLine(const RunEnded& ended, const Policy& policy) {
 
 }  // namespace
 
-uint64_t CountRefusals(const RunEnded& ended) {
-  uint64_t total = 0;
-  for (const Refusal& refusal : ended.refusals) total += refusal.count;
-  return total;
-}
-
-std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy) {
+std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy, bool detached) {
   std::vector<std::string> lines;
   for (const Refusal& refusal : ended.refusals) {
     const std::string times = refusal.count > 1 ? fmt::format(" ({} times)", refusal.count) : "";
@@ -69,6 +64,14 @@ std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& polic
     lines.push_back(fmt::format("the run was ended by {}", ended.cause));
   if (ended.ending == Ending::kFailed) lines.push_back(ended.cause);
   if (!policy.llm.empty() || !policy.git.empty()) lines.push_back(TotalsLine(ended, policy));
+  const std::string name = detached ? ended.id : "last";
+  if (ended.alarms > 0)
+    lines.push_back(fmt::format("{}: cordon audit {}", Count(ended.alarms, "alarm"), name));
+  if (ended.changed_files > 0 || ended.changed_git) {
+    lines.push_back(fmt::format("{0}{1} changed: cordon diff {2}, cordon apply {2}",
+                                Count(ended.changed_files, "file"),
+                                ended.changed_git ? " and the git history" : "", name));
+  }
   return lines;
 }
 

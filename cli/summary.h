@@ -5,8 +5,6 @@
 namespace cordon::cli {
 
 // What the user should know about how a run ended, a line each. An uneventful run with no door has none.
-std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy);
-
-uint64_t CountRefusals(const RunEnded& ended);
+std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy, bool detached);
 
 }  // namespace cordon::cli

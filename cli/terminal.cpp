@@ -28,7 +28,7 @@ bool IsInForeground() {
 
 }  // namespace
 
-Terminal::Terminal(Fd master)
+Terminal::Terminal(Fd master, OutputPath& output)
     : master_(std::move(master)),
       outer_(OuterTerminal()),
       exclusive_(isatty(STDIN_FILENO) != 0 && outer_ == STDOUT_FILENO) {
@@ -44,7 +44,7 @@ Terminal::Terminal(Fd master)
   Check(fcntl(*master_, F_SETFL, O_NONBLOCK), "unblock the sandbox's terminal");
   CopySize();
   Resume();
-  output_ = std::jthread([this] { Pump(*master_, outer_, *hang_up_.read); });
+  output_ = std::jthread([this, &output] { output.Pump(*master_, outer_, *hang_up_.read); });
   if (isatty(STDIN_FILENO) != 0) input_ = std::jthread([this] { BestEffort([this] { ForwardInput(); }); });
 }
 

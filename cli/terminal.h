@@ -5,6 +5,7 @@
 #include <mutex>
 #include <thread>
 
+#include "cli/output_path.h"
 #include "common/fd.h"
 #include "common/owned.h"
 
@@ -17,7 +18,7 @@ namespace cordon::cli {
 // and the signals. In a pipeline other programs share it, so it stays as it is and passes whole lines.
 class Terminal : Immovable {
  public:
-  explicit Terminal(Fd master);
+  Terminal(Fd master, OutputPath& output);
   // Waits for the sandbox's side to close.
   ~Terminal();
 

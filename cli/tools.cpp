@@ -9,15 +9,22 @@
 
 namespace cordon::cli {
 
-std::string RunAsCaller(const std::string& name, std::vector<std::string> arguments,
-                        const ToolOptions& options) {
+Program CallersProgram(const std::string& name, std::vector<std::string> arguments,
+                       std::string_view purpose) {
   const auto path = name.contains('/') ? fs::absolute(name) : host::FindProgram(name, Environment("PATH"));
   if (!path)
-    Fail("cannot {}: \"{}\" is not on your PATH{}", options.purpose, name,
-         name.contains(' ') ? "; each word of a command is an item of its own" : "");
-  Pipe output = MakePipe();
-  Program program{*path, std::move(arguments), {}, {kDevNull, *output.write, STDERR_FILENO}};
+    Fail("cannot {}: \"{}\" is not on your PATH; {}", purpose, name,
+         name.contains(' ') ? "each word of a command is an item of its own" : "install it");
+  Program program{*path, std::move(arguments)};
   for (char** variable = environ; *variable; ++variable) program.environment.emplace_back(*variable);
+  return program;
+}
+
+std::string RunAsCaller(const std::string& name, std::vector<std::string> arguments,
+                        const ToolOptions& options) {
+  Pipe output = MakePipe();
+  Program program = CallersProgram(name, std::move(arguments), options.purpose);
+  program.descriptors = {kDevNull, *output.write, options.quiet ? kDevNull : STDERR_FILENO};
   if (!options.folder.empty())
     program.prepare = [&] { Check(chdir(options.folder.c_str()), "enter {}", options.folder); };
   Process command = Spawn(program);

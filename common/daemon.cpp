@@ -21,7 +21,9 @@ int AtAddress(int (*call)(int, const sockaddr*, socklen_t), int socket, const fs
   return call(socket, reinterpret_cast<const sockaddr*>(&address), sizeof address);
 }
 
-Fd UnixSocket() { return Fd(Check(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket")); }
+Fd UnixSocket(int type = SOCK_STREAM) {
+  return Fd(Check(socket(AF_UNIX, type | SOCK_CLOEXEC, 0), "make a socket"));
+}
 
 // A POSIX lock names its holder, and forked children do not inherit it.
 Fd ClaimName(const Instance& instance, std::string_view name) {
@@ -78,8 +80,8 @@ std::optional<pid_t> FindDaemon(const Instance& instance, std::string_view name)
   return holder.l_pid;
 }
 
-Fd Listen(const fs::path& path, std::optional<gid_t> group) {
-  Fd socket = UnixSocket();
+Fd Listen(const fs::path& path, std::optional<gid_t> group, int type) {
+  Fd socket = UnixSocket(type);
   fs::remove(path);
   Check(AtAddress(bind, *socket, path), "bind {}", path.native());
   Check(chown(path.c_str(), 0, group.value_or(0)), "set the group of {}", path.native());

@@ -30,7 +30,7 @@ int DaemonMain(std::string_view name, std::span<char*> arguments, const std::fun
 std::optional<pid_t> FindDaemon(const Instance& instance, std::string_view name);
 
 // For root alone, or for a group's members as well.
-Fd Listen(const fs::path& path, std::optional<gid_t> group = std::nullopt);
+Fd Listen(const fs::path& path, std::optional<gid_t> group = std::nullopt, int type = SOCK_STREAM);
 // Both leave errno set and return no descriptor on failure.
 Fd Connect(const fs::path& path);
 Fd Accept(int listener);

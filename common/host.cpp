@@ -75,9 +75,9 @@ Runsc FindRunsc(const Config& config) {
   return runsc;
 }
 
-fs::path FindMkfs() {
-  const auto path = FindProgram("mkfs.ext4", kSystemPath);
-  if (!path) Fail("mkfs.ext4 is not installed; install it: sudo apt-get install e2fsprogs");
+fs::path FindTool(std::string_view name, std::string_view package) {
+  const auto path = FindProgram(name, kSystemPath);
+  if (!path) Fail("{} is not installed; install it: sudo apt-get install {}", name, package);
   return *path;
 }
 
@@ -89,6 +89,7 @@ Cgroups FindCgroups() {
   while (const mntent* mount = getmntent(mounts.get())) {
     const std::string_view type = mount->mnt_type;
     const fs::path top = mount->mnt_dir;
+    if (type == "cgroup2") found.parents["freezer"] = top / "cordon";
     for (const auto& controller : needed) {
       if (type == "cgroup" && Lists(mount->mnt_opts, ',', controller)) {
         found.parents[controller] = top / OwnGroup(controller);
@@ -106,6 +107,10 @@ Cgroups FindCgroups() {
         "/etc/default/grub, then: sudo update-grub && sudo reboot",
         controller);
   }
+  if (!found.parents.contains("freezer"))
+    Fail(
+        "cgroup version 2 is not mounted, even beside version 1; mount it: sudo mkdir -p /run/cgroup2 && "
+        "sudo mount -t cgroup2 none /run/cgroup2");
   return found;
 }
 

@@ -20,11 +20,13 @@ struct Runsc {
 };
 Runsc FindRunsc(const Config& config);
 
-fs::path FindMkfs();
+// Looks in the system's folders. `package` is the one to install if it is not there.
+fs::path FindTool(std::string_view name, std::string_view package);
 
 struct Cgroups {
   bool unified = false;  // Version 2.
-  // For each of memory, pids and cpu: the folder in which runs' groups are made.
+  // For each of memory, pids, cpu and freezer: the folder in which runs' groups are made. The freezer is
+  // always version 2's.
   std::map<std::string, fs::path> parents;
 };
 Cgroups FindCgroups();

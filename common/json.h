@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -19,5 +20,8 @@ const json::array& ItemsOf(const json::value& value);
 // Null if it is not JSON.
 json::value ParseJson(std::string_view text);
 std::string ToJson(const json::value& value);
+// One line of JSON that is valid whatever bytes its strings hold: those that are not UTF-8 become U+FFFD.
+std::string JsonLine(const json::value& value);
+double NumberOf(const json::value& value);
 
 }  // namespace cordon

@@ -7,6 +7,9 @@
 #include <variant>
 #include <vector>
 
+#include <boost/json/fwd.hpp>
+
+#include "common/changes.h"
 #include "common/describe.h"
 #include "common/ipv4.h"
 #include "common/policy.h"
@@ -122,16 +125,41 @@ CORDON_FIELDS(NetworkStatus, pool, free_subnets, leases, repairs, overlapping_ro
 // ---- CLI and launcher ----
 
 // Carries the gateway's end of the CLI's socket pair, the CLI's mount namespace, each of the policy's mounts,
-// and then the workspace if there is one.
+// and then those that there are of the workspace, its git folder and the image.
 struct RunRequest {
   std::string name;
   std::vector<std::string> command;
   Policy policy;
   bool terminal = false;
+  bool detached = false;
+  std::string git_dir;  // Of a linked worktree or a submodule.
 };
-CORDON_FIELDS(RunRequest, name, command, policy, terminal)
+CORDON_FIELDS(RunRequest, name, command, policy, terminal, detached, git_dir)
 
-// Carries the terminal's master side, if one was asked for.
+// Something mounted over a path of the workspace.
+struct Cover {
+  enum class Kind : uint8_t { kHidden, kReplaced, kReadOnly, kPinned };
+  BOOST_DESCRIBE_NESTED_ENUM(Kind, kHidden, kReplaced, kReadOnly, kPinned)
+
+  std::string path;
+  Kind kind = Kind::kHidden;
+  std::string content;  // For kReplaced.
+};
+CORDON_FIELDS(Cover, path, kind, content)
+
+// The command gets at nothing in the workspace until these have come.
+struct CoverList {
+  std::vector<Cover> covers;
+};
+CORDON_FIELDS(CoverList, covers)
+
+// The CLI has seen a reason to end the run.
+struct StopRun {
+  std::string cause;
+};
+CORDON_FIELDS(StopRun, cause)
+
+// Carries the terminal's master side if one was asked for, or the log for a detached run.
 struct SandboxReady {
   std::string id;
   std::string gateway_url;
@@ -148,8 +176,9 @@ struct StartCommand {
   std::map<std::string, std::string> home_files;                // Path below the home folder, and content.
   std::map<std::string, std::string> home_links;                // Path below the home folder, and target.
   std::array<int, 3> streams{kTerminal, kTerminal, kTerminal};  // Which pipe is stdin, stdout and stderr.
+  std::string folder = "/work";
 };
-CORDON_FIELDS(StartCommand, argv, env, home_files, home_links, streams)
+CORDON_FIELDS(StartCommand, argv, env, home_files, home_links, streams, folder)
 
 struct SignalCommand {
   int signal = 0;
@@ -174,7 +203,7 @@ CORDON_FIELDS(Refusal, door, subject, reason, count, needs)
 // A name that the gateway resolved, a connection that it made, a request that it judged, or one that it holds
 // for the user's word.
 struct Access {
-  std::string kind;  // name, connection, request or ask.
+  std::string kind;  // name, connection, request, ask or repository.
   std::string host;
   uint16_t port = 0;
   std::string address;
@@ -236,12 +265,17 @@ struct RunEnded {
   Drops drops;
   Spend spend;
   std::vector<GitPush> pushes;
+  uint64_t alarms = 0;
+  uint64_t changed_files = 0;
+  bool changed_git = false;
 };
 CORDON_FIELDS(RunEnded, id, duration_ms, ending, status, cause, out_of_memory, out_of_disk, refusals, drops,
-              spend, pushes)
+              spend, pushes, alarms, changed_files, changed_git)
 
-struct ListRequest {};
-CORDON_FIELDS(ListRequest)
+struct ListRequest {
+  bool with_status = false;
+};
+CORDON_FIELDS(ListRequest, with_status)
 
 struct RunInfo {
   std::string id;
@@ -250,13 +284,109 @@ struct RunInfo {
   int64_t started_ms = 0;  // Since the epoch.
   std::string address;
   std::vector<std::string> command;
+  int launcher = 0;
+  bool warm = false;
 };
-CORDON_FIELDS(RunInfo, id, name, owner, started_ms, address, command)
+CORDON_FIELDS(RunInfo, id, name, owner, started_ms, address, command, launcher, warm)
+
+// A live run, at this moment.
+struct RunStatus {
+  RunInfo info;
+  bool parked = false;
+  uint64_t cpu_us = 0;
+  uint64_t memory = 0;
+  uint64_t sent = 0;  // Bytes, from the sandbox.
+  uint64_t received = 0;
+  Spend spend;
+  std::optional<double> budget;
+  uint64_t refused = 0;
+  std::string last_refusal;
+  std::string asking;  // The host of the last request that a rule held, until it is answered.
+  std::vector<std::string> grants;
+};
+CORDON_FIELDS(RunStatus, info, parked, cpu_us, memory, sent, received, spend, budget, refused, last_refusal,
+              asking, grants)
 
 struct RunList {
-  std::vector<RunInfo> runs;
+  std::vector<RunStatus> runs;
 };
 CORDON_FIELDS(RunList, runs)
+
+// Answered with ExecReady.
+struct ExecRequest {
+  std::string run;
+  std::string program;  // For the record.
+  bool terminal = false;
+};
+CORDON_FIELDS(ExecRequest, run, program, terminal)
+
+// Carries a channel to an init, which takes a StartCommand, and then the terminal's master side if one was
+// asked for.
+struct ExecReady {
+  std::map<std::string, std::string> env;
+  OutputPolicy output;
+};
+CORDON_FIELDS(ExecReady, env, output)
+
+// A run that is live or has ended, as its folder's name tells of it.
+struct StoredRun {
+  std::string id;
+  std::string name;
+  uint32_t owner = 0;
+  int64_t started_ms = 0;
+  bool has_changes = false;
+};
+CORDON_FIELDS(StoredRun, id, name, owner, started_ms, has_changes)
+
+// Answered with StoredRuns: the one that is named, or else all.
+struct StoredQuery {
+  std::string run;
+};
+CORDON_FIELDS(StoredQuery, run)
+
+struct StoredRuns {
+  std::vector<StoredRun> runs;
+};
+CORDON_FIELDS(StoredRuns, runs)
+
+// Answered with Ok, which carries the part's files, read-only.
+struct OpenStored {
+  enum class Part : uint8_t { kRecord, kLog, kChanges };
+  BOOST_DESCRIBE_NESTED_ENUM(Part, kRecord, kLog, kChanges)
+
+  std::string run;
+  Part part = Part::kRecord;
+};
+CORDON_FIELDS(OpenStored, run, part)
+
+// The answer to OpenStored if a crash left the changes on their disk. The CLI then sends the folders: its
+// mount namespace, the workspace and perhaps its git folder.
+struct Unsettled {
+  std::string workspace;
+  std::string git_dir;
+  int64_t started_ns = 0;
+  std::vector<std::string> covered;
+};
+CORDON_FIELDS(Unsettled, workspace, git_dir, started_ns, covered)
+
+struct RemoveStored {
+  std::string run;
+};
+CORDON_FIELDS(RemoveStored, run)
+
+// Both are answered with a Document.
+struct KeyQuery {};
+CORDON_FIELDS(KeyQuery)
+struct MetricsQuery {};
+CORDON_FIELDS(MetricsQuery)
+struct Document {
+  std::string text;
+};
+CORDON_FIELDS(Document, text)
+
+// From root: end every run.
+struct Shutdown {};
+CORDON_FIELDS(Shutdown)
 
 // SIGKILL ends the run, and is answered once it is gone. Any other signal goes to the command.
 struct KillRequest {
@@ -287,6 +417,20 @@ struct ProbeGateway {
   uint16_t port = 0;
 };
 CORDON_FIELDS(ProbeGateway, address, port)
+
+struct Placement {
+  std::string source;
+  std::string target;
+};
+CORDON_FIELDS(Placement, source, target)
+
+// Has the init move the folders into place and give up its capabilities. Answered with Ok.
+struct Furnish {
+  std::vector<Placement> placements;
+  bool shares_kernel = false;  // It must then confine itself as gVisor would have.
+  bool allows_setgid = false;
+};
+CORDON_FIELDS(Furnish, placements, shares_kernel, allows_setgid)
 
 struct CommandExited {
   int status = 0;
@@ -345,9 +489,14 @@ using Message =
                  DropsQuery, Drops, Wiring, NetworkQuery, NetworkStatus, RunRequest, SandboxReady,
                  StartCommand, SignalCommand, CommandSuspended, Refusal, RunEnded, ListRequest, RunInfo,
                  RunList, KillRequest, ProbeGateway, CommandExited, GatewaySetup, GatewaySecrets, LlmCall,
-                 GitPush, GitTokenRequest, GitToken, OpenDirect, Access, Splice, GatewayReady, Grant>;
+                 GitPush, GitTokenRequest, GitToken, OpenDirect, Access, Splice, GatewayReady, Grant,
+                 CoverList, StopRun, RunStatus, ExecRequest, ExecReady, StoredQuery, StoredRuns, OpenStored,
+                 Unsettled, RemoveStored, KeyQuery, MetricsQuery, Document, Shutdown, Furnish, Changes>;
 
 std::string Encode(const Message& message);
+boost::json::object FieldsOf(const Message& message);
+// From a record's first line.
+Policy PolicyFrom(const boost::json::value& fields);
 Message Decode(std::string_view bytes);
 
 }  // namespace cordon

@@ -14,6 +14,7 @@ namespace cordon {
 namespace {
 
 constexpr size_t kMaxMounts = 64;
+constexpr size_t kMaxAlarms = 256;
 constexpr size_t kMaxRules = 10'000;
 constexpr size_t kMaxDirect = 64;  // Rules, and ports in each.
 
@@ -127,9 +128,9 @@ std::string RepositoryName(const std::string& url) {
 void Validate(const Policy& policy) {
   Validate(policy.limits);
   if (policy.workspace.in_place && policy.workspace.path.empty()) Fail("--in-place needs --workspace DIR");
-  if (!policy.workspace.in_place && !policy.workspace.path.empty()) {
-    Fail("the run would change the workspace directly; add --in-place to allow that");
-  }
+  if (policy.alarm.size() > kMaxAlarms) Fail("a policy can have at most {} alarms", kMaxAlarms);
+  if (!policy.alarm.empty() && (!policy.alarms || policy.runtime == "crun"))
+    Fail("[[alarm]] needs gVisor, and `alarms` left on");
   if (policy.mounts.size() > kMaxMounts) Fail("a run can have at most {} mounts", kMaxMounts);
   for (const Mount& mount : policy.mounts) {
     Validate(mount);

@@ -31,8 +31,10 @@ CORDON_FIELDS(Limits, memory, cpus, pids, descriptors, disk, timeout_ms, budget,
 struct Workspace {
   std::string path;  // Empty: /work is an empty, disposable folder.
   bool in_place = false;
+  std::vector<std::string> hide;  // Globs, beside the well-known secret files.
+  std::vector<std::string> show;  // Globs of well-known secret files that are not hidden.
 };
-CORDON_FIELDS(Workspace, path, in_place)
+CORDON_FIELDS(Workspace, path, in_place, hide, show)
 
 // A host file or folder, shown read-only.
 struct Mount {
@@ -130,9 +132,32 @@ struct PublishedPort {
 };
 CORDON_FIELDS(PublishedPort, outside, inside)
 
+// The system calls that an alarm can be for: those that ordinary work has no use for.
+inline constexpr std::string_view kWatchedCalls =
+    "bpf chroot finit_module init_module kexec_load keyctl mount open_by_handle_at pivot_root "
+    "process_vm_writev ptrace reboot setns swapon umount2 unshare";
+
+// What a program inside does that is worth knowing of.
+struct AlarmRule {
+  std::string on;       // exec, open or call.
+  std::string pattern;  // A glob of paths, or of the names of system calls.
+  bool kills = false;
+};
+CORDON_FIELDS(AlarmRule, on, pattern, kills)
+
+// What becomes of credential-shaped text in the command's output. Stored logs are always masked.
+struct OutputPolicy {
+  std::string live = "pass";          // Or mask, or stop.
+  std::vector<std::string> patterns;  // In RE2, beside the built-in ones.
+};
+CORDON_FIELDS(OutputPolicy, live, patterns)
+
 // All that a run may do. Whatever is not named here is refused.
 struct Policy {
   std::string agent;
+  std::string tier = "standard";
+  std::string runtime = "gvisor";
+  std::string image;
   Limits limits;
   Workspace workspace;
   std::vector<Mount> mounts;
@@ -145,9 +170,12 @@ struct Policy {
   std::vector<DirectRule> direct;
   std::vector<std::string> packages;
   std::vector<PublishedPort> publish;
+  bool alarms = true;
+  std::vector<AlarmRule> alarm;
+  OutputPolicy output;
 };
-CORDON_FIELDS(Policy, agent, limits, workspace, mounts, env, llm, prices, git, allow, deny, direct, packages,
-              publish)
+CORDON_FIELDS(Policy, agent, tier, runtime, image, limits, workspace, mounts, env, llm, prices, git, allow,
+              deny, direct, packages, publish, alarms, alarm, output)
 
 // Each throws if a run cannot have this. The CLI calls them to explain, and the launcher because it trusts no
 // CLI.

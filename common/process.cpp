@@ -1,12 +1,14 @@
 #include "common/process.h"
 
 #include <fcntl.h>
+#include <linux/sched.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 
@@ -50,8 +52,11 @@ void Become(const Program& program, char* const* argv, char* const* envp, int re
 
 Process::Process(pid_t pid) : pid_(pid), pidfd_(OpenPidfd(pid)) {}
 
-Process Process::Fork(int namespaces, const std::function<void()>& body) {
-  const long pid = namespaces == 0 ? fork() : syscall(SYS_clone, namespaces | SIGCHLD, 0, 0, 0, 0);
+Process Process::Fork(int namespaces, const std::function<void()>& body, int cgroup) {
+  clone_args how{.flags = static_cast<uint64_t>(namespaces) | (cgroup < 0 ? 0 : CLONE_INTO_CGROUP),
+                 .exit_signal = SIGCHLD,
+                 .cgroup = static_cast<uint64_t>(std::max(cgroup, 0))};
+  const long pid = how.flags == 0 ? fork() : syscall(SYS_clone3, &how, sizeof how);
   if (Check(pid, "start a process") > 0) return Process(static_cast<pid_t>(pid));
   BestEffort(body);
   _exit(1);
@@ -82,15 +87,18 @@ Process Spawn(const Program& program) {
   const auto envp = Pointers(program.environment);
 
   Pipe failure = MakePipe();
-  Process child = Process::Fork(program.namespaces, [&] {
-    failure.read = {};
-    const int report = Lift(*failure.write, program.descriptors.size());
-    try {
-      Become(program, argv.data(), envp.data(), report);
-    } catch (const std::exception& error) {
-      WriteAll(report, error.what(), "a child's error");
-    }
-  });
+  Process child = Process::Fork(
+      program.namespaces,
+      [&] {
+        failure.read = {};
+        const int report = Lift(*failure.write, program.descriptors.size());
+        try {
+          Become(program, argv.data(), envp.data(), report);
+        } catch (const std::exception& error) {
+          WriteAll(report, error.what(), "a child's error");
+        }
+      },
+      program.cgroup);
   failure.write = {};
   if (const auto message = ReadAll(*failure.read, "a child's error"); !message.empty()) throw Error(message);
   return child;

@@ -15,7 +15,7 @@ namespace cordon {
 class Process {
  public:
   // Runs `body` in a child that has the given new namespaces (CLONE_NEW…).
-  static Process Fork(int namespaces, const std::function<void()>& body);
+  static Process Fork(int namespaces, const std::function<void()>& body, int cgroup = -1);
 
   Process(Process&&) = default;
   Process& operator=(Process&&) = delete;
@@ -48,6 +48,7 @@ struct Program {
   // The child's descriptors, from 0 up. It inherits no others.
   std::vector<int> descriptors = {kDevNull, kDevNull, kDevNull};
   int namespaces = 0;
+  int cgroup = -1;  // A version 2 group to start in, which is much quicker than moving there.
   bool dies_with_parent = true;
   // Runs in the child. The program is already open, so this may hide it or give up the right to reach it.
   std::function<void()> prepare;

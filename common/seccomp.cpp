@@ -1,5 +1,7 @@
 #include "common/seccomp.h"
 
+#include <sys/stat.h>
+
 #include "common/error.h"
 #include "common/text.h"
 
@@ -27,6 +29,17 @@ SeccompFilter& SeccompFilter::Add(uint32_t action, std::string_view calls,
     if (result < 0) Fail("add {} to a seccomp filter: {}", name, std::strerror(-result));
   }
   return *this;
+}
+
+// A filter cannot tell chmod of a folder from chmod of a file, and work in a setgid folder needs the first.
+SeccompFilter& SeccompFilter::AllowPlainModes(bool setgid_chmod) {
+  constexpr uint64_t kSetId = S_ISUID | S_ISGID;
+  const uint64_t chmod_bits = setgid_chmod ? S_ISUID : kSetId;
+  return Allow("chmod fchmod", {ArgumentBits(1, chmod_bits, 0)})
+      .Allow("fchmodat", {ArgumentBits(2, chmod_bits, 0)})
+      .Allow("creat mknod", {ArgumentBits(1, kSetId, 0)})
+      .Allow("open mknodat", {ArgumentBits(2, kSetId, 0)})
+      .Allow("openat", {ArgumentBits(3, kSetId, 0)});
 }
 
 void SeccompFilter::Load() {

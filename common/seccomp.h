@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <initializer_list>
 #include <string_view>
 
@@ -22,6 +23,9 @@ class SeccompFilter {
 
   SeccompFilter& Allow(std::string_view calls, std::initializer_list<scmp_arg_cmp> when = {});
   SeccompFilter& Refuse(std::string_view calls, int error, std::initializer_list<scmp_arg_cmp> when = {});
+  // Allows the calls that set a file's mode, unless it has a setuid bit or, if so told, a setgid bit.
+  SeccompFilter& AllowPlainModes(bool setgid_chmod);
+
   // Binds this thread and all that it starts, and sets no_new_privs.
   void Load();
 

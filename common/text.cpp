@@ -85,15 +85,16 @@ std::string Join(const std::vector<std::string>& items, std::string_view separat
 
 bool MatchesGlob(std::string_view pattern, std::string_view text) {
   if (!pattern.contains('*')) return pattern == text;
-  const auto parts = Split(pattern, '*');
-  if (!text.starts_with(parts.front())) return false;
-  text.remove_prefix(parts.front().size());
-  for (size_t i = 1; i + 1 < parts.size(); ++i) {
-    const size_t at = text.find(parts[i]);
+  size_t star = pattern.find('*');
+  if (!text.starts_with(pattern.substr(0, star))) return false;
+  for (text.remove_prefix(star);;) {
+    pattern.remove_prefix(star + 1);
+    star = pattern.find('*');
+    if (star == std::string_view::npos) return text.ends_with(pattern);
+    const size_t at = text.find(pattern.substr(0, star));
     if (at == std::string_view::npos) return false;
-    text.remove_prefix(at + parts[i].size());
+    text.remove_prefix(at + star);
   }
-  return text.ends_with(parts.back());
 }
 
 bool MatchesAnyGlob(const std::vector<std::string>& patterns, std::string_view text) {

@@ -36,4 +36,10 @@ Message Decode(std::string_view bytes) {
   return std::move(*message);
 }
 
+json::object FieldsOf(const Message& message) {
+  return std::visit([](const auto& body) { return json::value_from(body).as_object(); }, message);
+}
+
+Policy PolicyFrom(const json::value& fields) { return json::value_to<Policy>(fields); }
+
 }  // namespace cordon

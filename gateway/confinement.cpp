@@ -13,28 +13,20 @@
 
 #include "common/error.h"
 #include "common/files.h"
+#include "common/landlock.h"
 #include "common/seccomp.h"
 
 namespace cordon::gateway {
 namespace {
 
 // Leaves reading what the resolver and OpenSSL read, and no writing at all.
-void RestrictFiles() {
-  const landlock_ruleset_attr everything{.handled_access_fs = (LANDLOCK_ACCESS_FS_MAKE_SYM << 1) - 1};
-  const Fd rules(static_cast<int>(Check(
-      syscall(SYS_landlock_create_ruleset, &everything, sizeof everything, 0), "create a Landlock ruleset")));
-
+void RestrictReading() {
+  constexpr uint64_t kRead = LANDLOCK_ACCESS_FS_READ_FILE;
   std::error_code absent;
-  const fs::path resolver_folder = fs::canonical("/etc/resolv.conf", absent).parent_path();
-  for (const fs::path& path : {fs::path("/etc"), fs::path("/usr"), fs::path("/lib"), resolver_folder}) {
-    const Fd folder(open(path.c_str(), O_PATH | O_CLOEXEC));
-    if (!folder) continue;
-    const landlock_path_beneath_attr rule{.allowed_access = LANDLOCK_ACCESS_FS_READ_FILE,
-                                          .parent_fd = *folder};
-    Check(syscall(SYS_landlock_add_rule, *rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0), "allow {}",
-          path.native());
-  }
-  Check(syscall(SYS_landlock_restrict_self, *rules, 0), "apply Landlock");
+  RestrictFiles({{"/etc", kRead},
+                 {"/usr", kRead},
+                 {"/lib", kRead},
+                 {fs::canonical("/etc/resolv.conf", absent).parent_path(), kRead}});
 }
 
 void RestrictSystemCalls() {
@@ -72,7 +64,7 @@ void RestrictSystemCalls() {
 void Confine() {
   Check(prctl(PR_SET_DUMPABLE, 0), "forbid core dumps and tracing");
   Check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
-  RestrictFiles();
+  RestrictReading();
   RestrictSystemCalls();
 }
 

@@ -4,7 +4,7 @@ add_executable(cordon-launcher main.cpp)
 target_link_libraries(cordon-launcher launcher)
 
 # Static, so that it runs on any root file system. Debian has no static fmt, hence its own build of these few files.
-set(init_common channel.cpp fd.cpp files.cpp process.cpp seccomp.cpp text.cpp)
+set(init_common channel.cpp fd.cpp files.cpp landlock.cpp process.cpp seccomp.cpp text.cpp tree_stream.cpp)
 list(TRANSFORM init_common PREPEND ${PROJECT_SOURCE_DIR}/common/)
 file(GLOB init_sources CONFIGURE_DEPENDS init/*.cpp)
 add_executable(cordon-init ${init_sources} ${init_common})

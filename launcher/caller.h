@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <string_view>
 #include <vector>
 
 namespace cordon::launcher {
@@ -16,6 +17,10 @@ struct Caller {
 
   bool IsRoot() const { return uid == 0; }
   bool MayControl(uid_t owner) const { return IsRoot() || owner == uid; }
+  // Whether `word` stands for the run when this caller says it. A name, and `last`, are for their own runs.
+  bool Means(std::string_view word, std::string_view id, std::string_view name, uid_t owner) const {
+    return word == id ? MayControl(owner) : owner == uid && !word.empty() && (word == name || word == "last");
+  }
 };
 
 }  // namespace cordon::launcher

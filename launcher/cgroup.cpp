@@ -14,12 +14,21 @@ namespace {
 
 constexpr uint64_t kCpuPeriodMicroseconds = 100'000;
 
+// From a file of lines such as "oom_kill 3".
+uint64_t Statistic(std::string_view file, std::string_view name) {
+  for (const auto line : Split(file, '\n')) {
+    if (line.starts_with(name) && line.substr(name.size()).starts_with(' '))
+      return ParseCount(line.substr(name.size()));
+  }
+  return 0;
+}
+
 }  // namespace
 
 void Cgroup::PrepareHost(const host::Cgroups& host) {
-  if (!host.unified) return;
-  const fs::path& parent = host.parents.at("memory");
+  const fs::path& parent = host.parents.at("freezer");
   MakeFolder(parent);
+  if (!host.unified) return;
   for (const fs::path& folder : {parent.parent_path(), parent}) {
     WriteSetting(folder / "cgroup.subtree_control", "+memory +pids +cpu");
   }
@@ -37,6 +46,7 @@ void Cgroup::Remove(const fs::path& folder) {
   const auto deadline = Clock::now() + std::chrono::seconds(5);
   while (rmdir(folder.c_str()) < 0 && errno != ENOENT) {
     if (errno != EBUSY || Clock::now() > deadline) Check(-1, "remove the cgroup {}", folder.native());
+    if (fs::exists(folder / "cgroup.kill")) WriteSetting(folder / "cgroup.kill", "1");
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
@@ -48,6 +58,7 @@ Cgroup::Cgroup(const host::Cgroups& host, std::string name, const CgroupLimits& 
       Check(mkdir(folder.c_str(), 0755), "create the cgroup {}", folder.native());
     }
     Apply(limits);
+    folder_ = Open(File("freezer", ""), O_PATH);
   } catch (...) {
     RemoveAll();
     throw;
@@ -88,18 +99,28 @@ void Cgroup::Apply(const CgroupLimits& limits) const {
 
 void Cgroup::Join() const {
   // Moving one's own thread skips a global lock that takes milliseconds.
-  for (const auto& folder : Folders(*host_, name_))
-    WriteSetting(folder / (host_->unified ? "cgroup.procs" : "tasks"), "0");
+  for (const auto& folder : Folders(*host_, name_)) {
+    if (folder.parent_path() != host_->parents.at("freezer")) WriteSetting(folder / "tasks", "0");
+  }
+}
+
+void Cgroup::Freeze(bool frozen) const { WriteSetting(File("freezer", "cgroup.freeze"), frozen ? "1" : "0"); }
+
+void Cgroup::Kill() const { WriteSetting(File("freezer", "cgroup.kill"), "1"); }
+
+uint64_t Cgroup::CpuMicroseconds() const {
+  return Statistic(ReadFile(File("freezer", "cpu.stat")), "usage_usec");
 }
 
 uint64_t Cgroup::OutOfMemoryKills() const {
-  constexpr std::string_view kCounter = "oom_kill ";
-  const std::string events =
-      ReadFile(File("memory", host_->unified ? "memory.events" : "memory.oom_control"));
-  for (const auto line : Split(events, '\n')) {
-    if (line.starts_with(kCounter)) return ParseCount(line.substr(kCounter.size()));
-  }
-  return 0;
+  return Statistic(ReadFile(File("memory", host_->unified ? "memory.events" : "memory.oom_control")),
+                   "oom_kill");
+}
+
+uint64_t Cgroup::MemoryInUse(const host::Cgroups& host, std::string_view name) {
+  const Fd file(open((host.parents.at("memory") / name / "memory.stat").c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string statistics = file ? ReadAll(*file, "memory.stat") : "";
+  return Statistic(statistics, host.unified ? "anon" : "rss") + Statistic(statistics, "shmem");
 }
 
 std::vector<pid_t> Cgroup::Processes() const {

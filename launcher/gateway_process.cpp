@@ -31,11 +31,13 @@ GatewayProcess::GatewayProcess(const Context& context, const std::string& run, u
                                std::pair<Fd, Fd> channel)
     : cgroup_(context.cgroups, fmt::format("cordon-{}-gateway", run), kLimits),
       channel_(std::move(channel.first), "the gateway", 64 * kKiB),
-      process_(Spawn(
-          {.path = context.gateway, .descriptors = {*channel.second, kDevNull, kDevNull}, .prepare = [&] {
-             cgroup_.Join();
-             DropPrivileges(uid);
-           }})) {}
+      process_(Spawn({.path = context.gateway,
+                      .descriptors = {*channel.second, kDevNull, kDevNull},
+                      .cgroup = cgroup_.fd(),
+                      .prepare = [&] {
+                        cgroup_.Join();
+                        DropPrivileges(uid);
+                      }})) {}
 
 void GatewayProcess::AskToStop() { shutdown(channel_.fd(), SHUT_WR); }
 

@@ -15,7 +15,7 @@ class GatewayProcess {
   Channel& channel() { return channel_; }
   // Tells it to settle its calls and revoke its tokens. It closes the channel when it has.
   void AskToStop();
-  void Kill() { process_.Kill(); }
+  void Kill() { cgroup_.Kill(); }
 
  private:
   GatewayProcess(const Context& context, const std::string& run, uid_t uid, std::pair<Fd, Fd> channel);

@@ -9,7 +9,7 @@
 
 namespace cordon::launcher {
 
-void LoadHostFilter(SetgidChmod setgid) {
+void LoadHostFilter(bool allows_setgid) {
   // An errno, not a kill: the Sentry passes some of the guest's calls on.
   SeccompFilter filter(SCMP_ACT_ERRNO(EPERM));
   filter
@@ -53,13 +53,7 @@ void LoadHostFilter(SetgidChmod setgid) {
   }
 
   // A guest's mode reaches the host's file whether or not the mount is nosuid.
-  constexpr uint64_t kSetId = S_ISUID | S_ISGID;
-  const uint64_t chmod_bits = setgid == SetgidChmod::kAllowed ? S_ISUID : kSetId;
-  filter.Allow("fchmod", {ArgumentBits(1, chmod_bits, 0)})
-      .Allow("fchmodat", {ArgumentBits(2, chmod_bits, 0)})
-      .Allow("open mknodat", {ArgumentBits(2, kSetId, 0)})
-      .Allow("openat", {ArgumentBits(3, kSetId, 0)})
-      .Load();
+  filter.AllowPlainModes(allows_setgid).Load();
 }
 
 }  // namespace cordon::launcher

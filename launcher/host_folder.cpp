@@ -13,10 +13,10 @@
 namespace cordon::launcher {
 namespace {
 
-// A mount can be copied only from within its namespace, and the caller's may not be ours.
+// A mount can be copied only from within its namespace, and the caller's is not ours.
 Fd CloneInNamespace(int opened, int mount_namespace, std::string_view what) {
   const Fd own = Open("/proc/self/ns/mnt", O_RDONLY);
-  if (StatusOf(*own).st_ino == StatusOf(mount_namespace).st_ino) return CloneMount(opened, what);
+
   Check(setns(mount_namespace, CLONE_NEWNS), "enter the caller's mount namespace");
   const OnExit go_back([&] {
     if (setns(*own, CLONE_NEWNS) < 0) std::abort();  // Every path would be the caller's to choose.
@@ -41,8 +41,9 @@ std::string Entry(uid_t on_disk, uid_t in_run) { return fmt::format("{} {} 1\n",
 
 }  // namespace
 
-Fd MountForRun(int opened, int callers_mount_namespace, std::string_view what, Writes writes,
-               const Caller& caller, const RunIds& ids) {
+Fd MountForRun(const Offer& offer, int opened, std::string_view what, Writes writes) {
+  const Caller& caller = *offer.caller;
+  const RunIds& ids = offer.ids;
   const struct stat status = StatusOf(opened);
   if (!S_ISDIR(status.st_mode) && !(S_ISREG(status.st_mode) && writes == Writes::kRefused)) {
     Fail("{} is not a folder{}", what, writes == Writes::kRefused ? " or a regular file" : "");
@@ -59,7 +60,7 @@ Fd MountForRun(int opened, int callers_mount_namespace, std::string_view what, W
   std::string gids = sentry + Entry(first_group, ids.agent);
   if (second_group != first_group) gids += Entry(second_group, ids.shared_group);
 
-  Fd mount = CloneInNamespace(opened, callers_mount_namespace, what);
+  Fd mount = CloneInNamespace(opened, offer.mount_namespace, what);
   const uint64_t attributes = kInert | (writes == Writes::kRefused ? MOUNT_ATTR_RDONLY : 0);
   if (const int error = TryRestrictMount(*mount, attributes, *IdTable(uids, gids))) {
     Fail(

@@ -5,6 +5,8 @@
 
 #include "common/error.h"
 #include "common/guest.h"
+#include "common/text.h"
+#include "launcher/stage.h"
 
 namespace cordon::launcher {
 namespace {
@@ -23,45 +25,69 @@ object MountEntry(std::string_view type, std::string_view source, std::string_vi
   return {{"type", type}, {"source", source}, {"destination", target}, {"options", std::move(options)}};
 }
 
-object ProcessSection(const Bundle& bundle, const Limits& limits) {
+object ProcessSection(const Limits& limits, const array& capabilities, uid_t user = guest::kId) {
   const array none;
   return {
       {"args", array{guest::kInit}},
       {"env", none},
       {"cwd", "/"},
-      {"terminal", bundle.terminal},
-      {"user", {{"uid", guest::kId}, {"gid", guest::kId}}},
+      {"terminal", true},
+      {"user", {{"uid", user}, {"gid", user}}},
       {"noNewPrivileges", true},
-      {"capabilities", object{{"bounding", none},
-                              {"effective", none},
-                              {"inheritable", none},
-                              {"permitted", none},
-                              {"ambient", none}}},
+      {"capabilities", object{{"bounding", capabilities},
+                              {"effective", capabilities},
+                              {"inheritable", capabilities},
+                              {"permitted", capabilities},
+                              {"ambient", capabilities}}},
       {"rlimits", array{Rlimit("RLIMIT_NPROC", limits.pids), Rlimit("RLIMIT_NOFILE", limits.descriptors),
                         Rlimit("RLIMIT_FSIZE", limits.disk), Rlimit("RLIMIT_CORE", 0)}},
   };
 }
 
-array MountsSection(const Bundle& bundle, const Limits& limits) {
+std::string Staged(std::string_view name) { return fmt::format("{}/{}", Stage::kInRuntime, name); }
+
+array MountsSection(const Limits& limits, bool shares_kernel) {
   array mounts;
   mounts.push_back(MountEntry("proc", "proc", "/proc", {"noexec"}));
+  if (shares_kernel) {  // gVisor makes these itself.
+    mounts.push_back({{"type", "tmpfs"},
+                      {"source", "dev"},
+                      {"destination", "/dev"},
+                      {"options", array{"nosuid", "mode=755", "size=64k"}}});
+    mounts.push_back({{"type", "devpts"},
+                      {"source", "pts"},
+                      {"destination", "/dev/pts"},
+                      {"options", array{"nosuid", "newinstance", "ptmxmode=0666", "mode=0620"}}});
+  }
   mounts.push_back(
       MountEntry("tmpfs", "shm", "/dev/shm", {"mode=1777", fmt::format("size={}", limits.memory / 2)}));
-  for (const BindMount& mount : bundle.mounts) {
-    mounts.push_back(MountEntry("bind", mount.source.native(), mount.target.native(),
-                                {"rbind", mount.writable ? "rw" : "ro"}));
-  }
+  mounts.push_back(MountEntry("bind", Staged("sys"), "/sys", {"rbind", "ro"}));
+  mounts.push_back(MountEntry("bind", Staged("init"), guest::kInit, {"rbind", "ro"}));
+  mounts.push_back(MountEntry("bind", Staged("own"), guest::kOwnMounts, {"rbind", "rw", "rslave"}));
+  mounts.push_back(MountEntry("bind", Staged("shared"), guest::kSharedMounts, {"rbind", "rw", "rslave"}));
   return mounts;
 }
 
-object LinuxSection(const RunIds& ids) {
+array ProcPaths(std::string_view names) {
+  array paths;
+  for (const auto name : Split(names, ' ')) paths.emplace_back(fmt::format("/proc/{}", name));
+  return paths;
+}
+
+object LinuxSection(const RunIds& ids, bool shares_kernel) {
   array namespaces;
   for (const char* type : {"pid", "mount", "ipc", "uts", "user"})
     namespaces.push_back(object{{"type", type}});
-  namespaces.push_back(
-      object{{"type", "network"}, {"path", "/proc/self/ns/net"}});  // runsc is started in it.
+  // The runtime is started in the run's network namespace.
+  namespaces.push_back(shares_kernel ? object{{"type", "cgroup"}}
+                                     : object{{"type", "network"}, {"path", "/proc/self/ns/net"}});
   return {
       {"namespaces", std::move(namespaces)},
+      {"rootfsPropagation", "rslave"},
+      {"maskedPaths",
+       ProcPaths("acpi asound bus cmdline config.gz diskstats interrupts iomem ioports irq kallsyms kcore "
+                 "key-users keys modules partitions sched_debug scsi sysrq-trigger timer_list")},
+      {"readonlyPaths", ProcPaths("fs sys")},
       // Without a user namespace, the Sentry and the gofer would be root on the host.
       {"uidMappings", array{IdMapping(0, ids.sentry), IdMapping(guest::kId, ids.agent)}},
       {"gidMappings", array{IdMapping(0, ids.sentry), IdMapping(guest::kId, ids.agent),
@@ -71,15 +97,25 @@ object LinuxSection(const RunIds& ids) {
 
 }  // namespace
 
-std::string OciSpec(const Bundle& bundle, const Limits& limits, const RunIds& ids) {
+std::string OciSpec(const Limits& limits, const RunIds& ids, bool shares_kernel) {
+  // The init gives these up, once it has moved the folders into place, before there is a command.
+  // gVisor gives them only to root.
+  const array capabilities = {"CAP_SYS_ADMIN", "CAP_SETPCAP", "CAP_SETUID", "CAP_SETGID", "CAP_CHOWN"};
+  // Everything else is cached, as nothing outside changes it.
+  const object caching = {{"dev.gvisor.spec.mount.shared.source", Staged("shared")},
+                          {"dev.gvisor.spec.mount.shared.type", "bind"},
+                          {"dev.gvisor.spec.mount.shared.share", "shared"}};
   return boost::json::serialize(object{
       {"ociVersion", "1.0.2"},
       {"hostname", guest::kHostname},
-      {"root", {{"path", bundle.root.native()}, {"readonly", true}}},
-      {"process", ProcessSection(bundle, limits)},
-      {"mounts", MountsSection(bundle, limits)},
-      {"linux", LinuxSection(ids)},
+      {"root", {{"path", Staged("root")}, {"readonly", true}}},
+      {"process", ProcessSection(limits, capabilities, shares_kernel ? guest::kId : 0)},
+      {"mounts", MountsSection(limits, shares_kernel)},
+      {"linux", LinuxSection(ids, shares_kernel)},
+      {"annotations", caching},
   });
 }
+
+std::string OciProcess(const Limits& limits) { return boost::json::serialize(ProcessSection(limits, {})); }
 
 }  // namespace cordon::launcher

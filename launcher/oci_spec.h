@@ -6,19 +6,10 @@
 
 namespace cordon::launcher {
 
-struct BindMount {
-  fs::path source;
-  fs::path target;
-  bool writable = false;
-};
+// The sandbox's config.json. Nothing in it is the caller's but numbers.
+std::string OciSpec(const Limits& limits, const RunIds& ids, bool shares_kernel);
 
-struct Bundle {
-  fs::path root;
-  std::vector<BindMount> mounts;  // In the order that they are made.
-  bool terminal = false;
-};
-
-// The sandbox's config.json. Nothing in it is the caller's but numbers and validated mount targets.
-std::string OciSpec(const Bundle& bundle, const Limits& limits, const RunIds& ids);
+// For a second init in a live sandbox, which needs no capability.
+std::string OciProcess(const Limits& limits);
 
 }  // namespace cordon::launcher

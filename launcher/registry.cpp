@@ -1,6 +1,7 @@
 #include "launcher/registry.h"
 
 #include <sys/file.h>
+#include <unistd.h>
 
 #include <algorithm>
 
@@ -28,7 +29,7 @@ Fd LockRegistry(const Instance& instance) {
 
 bool IsLive(const fs::path& run) {
   const Fd folder(open(run.c_str(), O_RDONLY | O_CLOEXEC));
-  return folder && flock(*folder, LOCK_SH | LOCK_NB) < 0;
+  return folder && IsLocked(*folder);
 }
 
 std::vector<RunInfo> ReadLiveRuns(const Instance& instance) {
@@ -41,68 +42,72 @@ std::vector<RunInfo> ReadLiveRuns(const Instance& instance) {
   return runs;
 }
 
-void RemoveCgroups(const fs::path& run) {
-  if (!fs::exists(run / kCgroups)) return;
-  const std::string prefixes = ReadFile(run / kCgroups);
-  for (const fs::path prefix : Split(prefixes, '\n')) {
-    std::error_code gone;
-    for (const fs::path& group : fs::directory_iterator(prefix.parent_path(), gone)) {
-      if (group.native().starts_with(prefix.native())) Cgroup::Remove(group);
-    }
+void ClearAway(const fs::path& run) {
+  const std::string groups = fs::exists(run / kCgroups) ? ReadFile(run / kCgroups) : "";
+  for (const std::string_view group : Split(groups, '\n')) {
+    if (group.empty()) continue;
+    Cgroup::Remove(group);
+    Cgroup::Remove(fmt::format("{}-gateway", group));
   }
+  fs::remove_all(run);
 }
 
 }  // namespace
 
-Registration::Registration(const Context& context, RunInfo info) : info_(std::move(info)) {
+Registration::Registration(const Context& context)
+    : instance_(&context.instance),
+      id_(RandomHex(4)),
+      folder_(RunsFolder(context.instance) / std::to_string(getpid())) {
   const Fd registry = LockRegistry(context.instance);
-  for (const RunInfo& other : ReadLiveRuns(context.instance)) {
-    if (!info_.name.empty() && other.name == info_.name && other.owner == info_.owner) {
-      Fail("a run named {0} is live; choose another name, or end it: cordon kill {0}", info_.name);
-    }
-  }
-  while (folder_.empty() || !fs::create_directory(folder_)) {
-    info_.id = RandomHex(4);
-    folder_ = RunsFolder(context.instance) / info_.id;
-  }
+  if (fs::exists(folder_)) ClearAway(folder_);
+  MakeFolder(folder_, 0700);
   lock_ = Lock(folder_);
   listener_ = Listen(folder_ / kControl);
-  const auto prefixes = Cgroup::Folders(context.cgroups, "cordon-" + info_.id);
-  WriteFile(folder_ / kCgroups, Join({prefixes.begin(), prefixes.end()}, "\n"));
-  Save();
+  const auto groups = Cgroup::Folders(context.cgroups, "cordon-" + id_);
+  WriteFile(folder_ / kCgroups, Join({groups.rbegin(), groups.rend()}, "\n"));
 }
 
 Registration::~Registration() {
-  BestEffort([this] { fs::remove_all(folder_); });
+  BestEffort([this] { ClearAway(folder_); });
 }
 
-void Registration::SetAddress(std::string address) {
-  info_.address = std::move(address);
-  Save();
+void Registration::Publish(const RunInfo& info, bool checks,
+                           const std::function<void(const std::vector<RunInfo>&)>& admit) {
+  const Fd registry = checks ? LockRegistry(*instance_) : Fd();
+  if (checks) admit(ReadLiveRuns(*instance_));
+  ReplaceFile(folder_ / kInfo, Encode(info));
 }
 
-void Registration::Save() const {
-  WriteFile(folder_ / "info.new", Encode(info_));
-  fs::rename(folder_ / "info.new", folder_ / kInfo);
+void Registration::Withdraw() {
+  fs::remove(folder_ / kInfo);
+  listener_ = {};
 }
 
-std::vector<RunInfo> LiveRuns(const Instance& instance) {
-  const Fd registry = LockRegistry(instance);
-  return ReadLiveRuns(instance);
+std::vector<RunInfo> LiveRuns(const Instance& instance) { return ReadLiveRuns(instance); }
+
+size_t CountSandboxes(const Instance& instance) {
+  const nlink_t links =
+      StatusOf(*Open(RunsFolder(instance), O_PATH)).st_nlink;  // Btrfs does not count folders so.
+  return links >= 2 ? links - 2 : std::distance(fs::directory_iterator(RunsFolder(instance)), {});
 }
 
-Fd ConnectToRun(const Instance& instance, const std::string& id) {
-  return Connect(RunsFolder(instance) / id / kControl);
+RunInfo FindLiveRun(const Instance& instance, const Caller& caller, const std::string& name) {
+  auto runs = LiveRuns(instance);
+  std::ranges::reverse(runs);
+  for (const RunInfo& run : runs) {
+    if (caller.Means(name, run.id, run.name, run.owner)) return run;
+  }
+  Fail("you have no live run called \"{}\"; `cordon ps` lists them", name);
+}
+
+Channel ConnectToRun(const Instance& instance, const RunInfo& run) {
+  return {Connect(RunsFolder(instance) / std::to_string(run.launcher) / kControl), "the run"};
 }
 
 void SweepDeadRuns(const Instance& instance) {
   const Fd registry = LockRegistry(instance);
   for (const fs::path& run : fs::directory_iterator(RunsFolder(instance))) {
-    if (IsLive(run)) continue;
-    BestEffort([&] {
-      RemoveCgroups(run);
-      fs::remove_all(run);
-    });
+    if (!IsLive(run)) BestEffort([&] { ClearAway(run); });
   }
 }
 

@@ -1,10 +1,12 @@
 #include "launcher/requests.h"
 
 #include <algorithm>
-#include <csignal>
 
-#include "launcher/registry.h"
+#include "launcher/ceilings.h"
+#include "launcher/metrics.h"
+#include "launcher/pool.h"
 #include "launcher/run.h"
+#include "launcher/store.h"
 
 namespace cordon::launcher {
 namespace {
@@ -12,51 +14,129 @@ namespace {
 class Session {
  public:
   Session(const Context& context, Channel& cli, std::vector<Fd> fds)
-      : context_(&context), cli_(&cli), caller_(Caller::Of(cli.fd())), fds_(std::move(fds)) {}
+      : context_(&context),
+        cli_(&cli),
+        caller_(Caller::Of(cli.fd())),
+        fds_(std::move(fds)),
+        store_(context) {}
 
   // These are all that the launcher will do for a caller.
+  void operator()(const RunRequest& request) {
+    Validate(request.policy);
+    ValidateRunName(request.name);
+    const std::vector<int> handed = Borrow(fds_);
+    Order order{{Duplicate(cli_->fd()), "the CLI"}, caller_, request, Offered(request, Copies(handed))};
+    const Shape shape = order.SandboxShape();
+    if (shape.IsUsual() && HandOver(context_->instance, *cli_, request, handed)) return;
+    fds_.clear();
+    Runtime::Named(*context_, shape.runtime);
+    if (!caller_.IsRoot()) Admit(*context_, order, LiveRuns(context_->instance));  // Before it costs a boot.
+    Cell cell(*context_, shape, &order);
+    Run(*context_, cell, order, false).Live();
+  }
 
-  void operator()(const RunRequest& request) { Launch(*context_, caller_, *cli_, request, std::move(fds_)); }
-
-  void operator()(const ListRequest& /*request*/) { cli_->Send(RunList{VisibleRuns()}); }
+  void operator()(const ListRequest& request) {
+    RunList list;
+    for (RunInfo& run : LiveRuns(context_->instance)) {
+      if (!caller_.MayControl(run.owner)) continue;
+      RunStatus& status = list.runs.emplace_back(std::move(run));
+      if (!request.with_status) continue;
+      // One that is starting or ending has nothing to add.
+      Channel channel = ConnectToRun(context_->instance, status.info);
+      if (!channel.TrySend(request) ||
+          !AwaitReadable(channel.fd(), Clock::now() + std::chrono::milliseconds(500)))
+        continue;
+      if (auto answer = channel.Receive()) status = std::get<RunStatus>(std::move(answer->message));
+    }
+    cli_->Send(list);
+  }
 
   void operator()(const KillRequest& request) {
     if (request.signal < 1 || request.signal >= NSIG) Fail("there is no signal {}", request.signal);
-    Channel run(ConnectToRun(context_->instance, Find(request.run).id), "the run");
+    const RunInfo info = FindLiveRun(context_->instance, caller_, request.run);
+    Channel run = ConnectToRun(context_->instance, info);
     // A run that ends first, by itself, has done as it was asked.
     if (run.TrySend(request)) run.Receive();
+    cli_->Send(Ok{});
+  }
+
+  void operator()(const ExecRequest& request) { Reach(request.run).Send(request, {cli_->fd()}); }
+  void operator()(const Grant& request) { cli_->Send(Reach(request.run).Ask<Ok>(request)); }
+
+  void operator()(const StoredQuery& request) {
+    cli_->Send(StoredRuns{request.run.empty() ? store_.VisibleTo(caller_)
+                                              : std::vector{store_.Find(caller_, request.run)}});
+  }
+
+  void operator()(const OpenStored& request) {
+    const StoredRun run = store_.Find(caller_, request.run);
+    const fs::path folder = store_.FolderOf(run);
+    std::vector<const char*> names = {request.part == OpenStored::Part::kLog ? stored::kLog
+                                                                             : stored::kRecord};
+    if (request.part == OpenStored::Part::kChanges) {
+      if (IsLocked(*Open(folder / stored::kRecord, O_RDONLY)))
+        Fail("the run is still live; wait for it, or copy files out with `cordon cp`");
+      SettleIfNeeded(run);
+      names = {stored::kChanges, stored::kContents};
+    }
+    std::vector<Fd> files;
+    for (const char* name : fs::exists(folder / names.front()) ? names : decltype(names)())
+      files.push_back(Open(folder / name, O_RDONLY));
+    cli_->Send(Ok{}, Borrow(files));
+  }
+
+  void operator()(const RemoveStored& request) {
+    store_.Remove(store_.Find(caller_, request.run));
     cli_->Send(Ok{});
   }
 
   void operator()(const NetworkQuery& request) {
     cli_->Send(ConnectToNetplane(context_->instance).Ask<NetworkStatus>(request));
   }
+  void operator()(const KeyQuery& /*request*/) { cli_->Send(Document{context_->key.PublicPem()}); }
+  void operator()(const MetricsQuery& /*request*/) { cli_->Send(Document{Metrics(*context_)}); }
+
+  void operator()(const Shutdown& /*request*/) {
+    if (!caller_.IsRoot()) Fail("only root can end every run");
+    std::vector<Channel> runs;
+    for (const RunInfo& run : LiveRuns(context_->instance))
+      runs.emplace_back(ConnectToRun(context_->instance, run)).TrySend(KillRequest{"", SIGKILL});
+    for (Channel& run : runs) {
+      if (run.fd() >= 0) BestEffort([&] { run.Receive(Clock::now() + std::chrono::minutes(1)); });
+    }
+    cli_->Send(Ok{});
+  }
 
   void operator()(const auto& /*request*/) { Fail("that is no request for the launcher"); }
 
  private:
-  std::vector<RunInfo> VisibleRuns() const {
-    auto runs = LiveRuns(context_->instance);
-    std::erase_if(runs, [&](const RunInfo& run) { return !caller_.MayControl(run.owner); });
-    return runs;
+  static std::vector<Fd> Copies(const std::vector<int>& fds) {
+    std::vector<Fd> copies(fds.size());
+    std::ranges::transform(fds, copies.begin(), Duplicate);
+    return copies;
   }
 
-  // Another user's run is not found, in the same words as one that does not exist.
-  RunInfo Find(const std::string& name) const {
-    auto runs = VisibleRuns();
-    std::ranges::reverse(runs);
-    const auto found = std::ranges::find_if(runs, [&](const RunInfo& run) {
-      const bool named = name == "last" || (!name.empty() && run.name == name);
-      return run.id == name || (named && run.owner == caller_.uid);
-    });
-    if (found == runs.end()) Fail("you have no live run called \"{}\"; `cordon ps` lists them", name);
-    return *found;
+  Channel Reach(const std::string& name) const {
+    return ConnectToRun(context_->instance, FindLiveRun(context_->instance, caller_, name));
+  }
+
+  void SettleIfNeeded(const StoredRun& run) {
+    const fs::path folder = store_.FolderOf(run);
+    const Fd turn = Lock(folder);
+    if (!fs::exists(folder / stored::kUnsettled)) return;
+    if (run.owner != caller_.uid) Fail("the run crashed, and only its own user can recover its changes");
+    const auto unsettled = std::get<Unsettled>(Decode(ReadFile(folder / stored::kUnsettled)));
+    cli_->Send(unsettled);
+    std::vector<Fd> fds;
+    cli_->Expect<Ok>(&fds, Clock::now() + std::chrono::seconds(10));
+    Settle(*context_, caller_, folder, unsettled, fds);
   }
 
   const Context* context_;
   Channel* cli_;
   Caller caller_;
   std::vector<Fd> fds_;
+  Store store_;
 };
 
 }  // namespace
@@ -69,15 +149,6 @@ void AnswerCaller(const Context& context, Fd socket) {
   } catch (const std::exception& error) {
     cli.TrySend(Failure{error.what()});
   }
-}
-
-void KillAllRuns(const Instance& instance) {
-  std::vector<Channel> runs;
-  for (const RunInfo& run : LiveRuns(instance)) {
-    if (!runs.emplace_back(ConnectToRun(instance, run.id), "a run").TrySend(KillRequest{"", SIGKILL}))
-      runs.pop_back();
-  }
-  for (Channel& run : runs) BestEffort([&] { run.Receive(Clock::now() + std::chrono::minutes(1)); });
 }
 
 }  // namespace cordon::launcher

@@ -7,7 +7,4 @@ namespace cordon::launcher {
 // Reads a caller's one request, and carries it out. Runs in a process forked for the purpose.
 void AnswerCaller(const Context& context, Fd socket);
 
-// Returns when they are all gone.
-void KillAllRuns(const Instance& instance);
-
 }  // namespace cordon::launcher

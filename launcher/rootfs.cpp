@@ -24,7 +24,7 @@ constexpr const char* kLfsFilter =
     "[filter \"lfs\"]\n\tclean = git-lfs clean -- %f\n\tsmudge = git-lfs smudge -- %f\n"
     "\tprocess = git-lfs filter-process\n\trequired = true\n";
 
-std::map<std::string, std::string> GeneratedEtc() {
+std::map<std::string, std::string> GeneratedEtc(Ipv4 resolver) {
   return {
       {"passwd", fmt::format("root:x:0:0:root:/root:/usr/sbin/nologin\n"
                              "{0}:x:{1}:{1}:Cordon agent:{2}:/bin/bash\n"
@@ -35,7 +35,7 @@ std::map<std::string, std::string> GeneratedEtc() {
       {"hostname", fmt::format("{}\n", guest::kHostname)},
       {"hosts", fmt::format("127.0.0.1 localhost {}\n::1 localhost\n", guest::kHostname)},
       {"nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n"},
-      {"resolv.conf", "nameserver 127.0.0.1\n"},  // Nothing listens there, so a lookup fails at once.
+      {"resolv.conf", fmt::format("nameserver {}\n", FormatIpv4(resolver))},
       {"gitconfig", fmt::format("[user]\n\tname = Cordon agent\n\temail = agent@cordon.invalid\n{}",
                                 fs::exists("/usr/bin/git-lfs") ? kLfsFilter : "")},
   };
@@ -43,11 +43,26 @@ std::map<std::string, std::string> GeneratedEtc() {
 
 }  // namespace
 
-void BuildRootfs(const fs::path& root, const fs::path& init) {
-  for (const char* folder :
-       {"dev", "etc", guest::kHome, "proc", "run", "sys", "tmp", "var/tmp", guest::kWork}) {
-    MakeFolder(root / fs::path(folder).relative_path());
+void MakeMountPoint(const fs::path& root, const fs::path& target, bool is_folder) {
+  for (const char* scratch : {"/tmp", "/var/tmp", guest::kHome}) {
+    if (IsWithin(target.parent_path(), scratch)) return;
   }
+  const fs::path path = root / target.relative_path();
+  fs::create_directories(is_folder ? path : path.parent_path());
+  if (!is_folder) WriteFile(path, "");
+}
+
+void BuildSkeleton(const fs::path& root, Ipv4 resolver) {
+  for (const char* folder : {"/dev", "/etc", "/proc", "/sys", "/tmp", "/var/tmp", guest::kHome, guest::kWork,
+                             guest::kGitDir, guest::kOwnMounts, guest::kSharedMounts}) {
+    MakeMountPoint(root, folder, true);
+  }
+  MakeMountPoint(root, guest::kInit, false);
+  for (const auto& [name, content] : GeneratedEtc(resolver)) WriteFile(root / "etc" / name, content);
+  fs::create_symlink("/proc/self/mounts", root / "etc/mtab");
+}
+
+void BuildRootfs(const fs::path& root) {
   for (const fs::path top : {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}) {
     if (fs::is_symlink(top)) {
       fs::copy_symlink(top, root / top.filename());
@@ -62,9 +77,6 @@ void BuildRootfs(const fs::path& root, const fs::path& init) {
   for (const fs::path path : std::span(shared.gl_pathv, shared.gl_pathc)) {
     if (fs::exists(path)) BindReadOnly(path, root / path.relative_path());
   }
-  for (const auto& [name, content] : GeneratedEtc()) WriteFile(root / "etc" / name, content);
-  fs::create_symlink("/proc/self/mounts", root / "etc/mtab");
-  BindReadOnly(init, root / fs::path(guest::kInit).relative_path());
 }
 
 void BuildSys(const fs::path& sys, int processors) {

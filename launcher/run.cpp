@@ -3,290 +3,324 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 
-#include "common/daemon.h"
-#include "common/text.h"
-#include "launcher/gateway_process.h"
-#include "launcher/host_folder.h"
-#include "launcher/registry.h"
-#include "launcher/sandbox.h"
-#include "launcher/scratch.h"
-#include "launcher/tally.h"
-#include "launcher/workspace_watch.h"
+#include "common/reach.h"
+#include "launcher/alarms.h"
+#include "launcher/ceilings.h"
+#include "launcher/rootfs.h"
+#include "launcher/store.h"
 
 namespace cordon::launcher {
 namespace {
 
-constexpr std::chrono::seconds kBootLimit{60};
+constexpr std::chrono::seconds kSetupLimit{30};
 constexpr std::chrono::seconds kGatewayStopLimit{10};
-constexpr std::chrono::milliseconds kDiskCheckInterval{500};
+// Trace points are read in batches, as waking for each would slow the sandbox.
+constexpr std::chrono::milliseconds kTraceBatch{10};
 
-// The descriptors of a RunRequest.
-struct Offered {
-  Fd secrets;
-  Fd mount_namespace;
-  std::vector<Fd> mounts;
-  Fd workspace;
-
-  Offered(const Policy& policy, std::vector<Fd> fds) {
-    const bool has_workspace = !policy.workspace.path.empty();
-    if (fds.size() != 2 + policy.mounts.size() + (has_workspace ? 1 : 0))
-      Fail("the request's descriptors are amiss");
-    secrets = std::move(fds[0]);
-    mount_namespace = std::move(fds[1]);
-    for (size_t i = 0; i < policy.mounts.size(); ++i) mounts.push_back(std::move(fds[2 + i]));
-    if (has_workspace) workspace = std::move(fds.back());
-  }
-};
-
-// The run's part of the network, for as long as the connection to the netplane is open.
-struct Network {
-  Channel netplane;
-  std::vector<Fd> fds;
-  LeaseGranted lease;
-
-  Network(const Instance& instance, const std::string& run)
-      : netplane(ConnectToNetplane(instance)), lease(netplane.Ask<LeaseGranted>(LeaseRequest{run}, &fds)) {}
-};
-
-RunInfo Describe(const Caller& caller, const RunRequest& request) {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  RunInfo info{.name = request.name, .owner = caller.uid, .started_ms = now / std::chrono::milliseconds(1)};
-  for (size_t room = 4 * kKiB; const std::string& word : request.command) {  // Enough to know it by.
+RunInfo Register(const Context& context, Cell& cell, const Order& order, bool warm) {
+  RunInfo info{cell.registration.id(),
+               order.request.name,
+               order.caller.uid,
+               NowMs(),
+               FormatIpv4(cell.network.lease().subnet.Sandbox()),
+               {},
+               getpid(),
+               warm};
+  for (size_t room = 4 * kKiB; const std::string& word : order.request.command) {  // Enough to know it by.
     if (room == 0) break;
     room -= std::min(room, info.command.emplace_back(word.substr(0, room)).size() + 1);
   }
+  cell.registration.Publish(info, !info.name.empty() || !order.caller.IsRoot(),
+                            [&](const auto& live) { Admit(context, order, live); });
+  ++(warm ? context.counters->warm_starts : context.counters->cold_starts);
   return info;
 }
 
-class Run : Immovable {
- public:
-  Run(const Context& context, const Caller& caller, Channel& cli, const RunRequest& request, Offered offered)
-      : instance_(&context.instance),
-        cli_(&cli),
-        request_(&request),
-        ids_(getpid()),
-        registration_(context, Describe(caller, request)),
-        network_(context.instance, id()),
-        gateway_(context, id(), ids_.gateway),
-        scratch_(context, limits().disk, ids_),
-        sandbox_(context, Parts(caller, offered)) {
-    if (!request.policy.direct.empty())
-      network_.netplane.Ask<Ok>(OpenDirect{request.policy.direct, request.policy.deny});
-    registration_.SetAddress(FormatIpv4(network_.lease.subnet.Sandbox()));
-    gateway_.channel().Send(
-        GatewaySetup{request.policy, network_.lease},
-        {*network_.fds.at(1), *network_.fds.at(2), *network_.fds.at(3), *offered.secrets});
-  }
-
-  // Returns when the sandbox and the gateway are dead.
-  RunEnded Live() {
-    try {
-      Boot();
-      Supervise();
-    } catch (const std::exception& error) {
-      End(Ending::kFailed, 125, error.what());
-    }
-    sandbox_.Kill();
-    StopGateway();
-    Summarize();
-    return summary_;
-  }
-
-  // Those who asked for the kill, and wait to hear that it is done.
-  std::vector<Channel> TakeKillers() { return std::move(killers_); }
-
- private:
-  const std::string& id() const { return registration_.info().id; }
-  const Limits& limits() const { return request_->policy.limits; }
-
-  SandboxParts Parts(const Caller& caller, const Offered& offered) {
-    const Policy& policy = request_->policy;
-    const auto mount = [&](const Fd& opened, std::string_view what, Writes writes) {
-      return *mounts_.emplace_back(
-          MountForRun(*opened, *offered.mount_namespace, what, writes, caller, ids_));
-    };
-    SandboxParts parts{id(), limits(), ids_, *network_.fds.at(0), scratch_.mount(),
-                       -1,   {},       {},   request_->terminal,  network_.lease.subnet.Gateway()};
-    for (size_t i = 0; i < policy.mounts.size(); ++i) {
-      parts.shown.emplace_back(policy.mounts[i].target,
-                               mount(offered.mounts[i], policy.mounts[i].source, Writes::kRefused));
-    }
-    if (offered.workspace) {
-      workspace_ = parts.workspace = mount(offered.workspace, policy.workspace.path, Writes::kAllowed);
-      if ((StatusOf(workspace_).st_mode & S_ISGID) != 0) setgid_ = parts.setgid = SetgidChmod::kAllowed;
-    }
-    return parts;
-  }
-
-  void Boot() {
-    const auto deadline = Clock::now() + kBootLimit;
-    const LeaseGranted& lease = network_.lease;
-    const auto gateway = gateway_.channel().Expect<GatewayReady>(nullptr, deadline);
-
-    sandbox_.init().TrySend(ProbeGateway{lease.subnet.Gateway(), lease.http_port});
-    auto probe = sandbox_.init().Receive(deadline);
-    if (!probe) Fail("the sandbox did not start: {}", sandbox_.LastWords());
-    if (const auto* failure = probe->As<Failure>()) {
-      Fail(
-          "the sandbox cannot reach its gateway ({}), so the host's firewall must be in the way; let it "
-          "through: {}",
-          failure->message, network_.netplane.Ask<NetworkStatus>(NetworkQuery{}).firewall_mend);
-    }
-
-    if (workspace_ >= 0) watch_.emplace(workspace_, limits().disk, sandbox_.cgroup());
-    std::vector<Fd> terminal;
-    if (request_->terminal) terminal.push_back(sandbox_.TakeTerminal());
-    cli_->Send(SandboxReady{id(), lease.GatewayUrl(), gateway.authority}, Borrow(terminal));
-  }
-
-  void Supervise() {
-    const auto deadline = Clock::now() + std::chrono::milliseconds(limits().timeout_ms);
-    // The chatty ones come last, so that they cannot hide the rest.
-    const std::array fds = {*stop_,     registration_.listener(), network_.netplane.fd(),
-                            cli_->fd(), sandbox_.init().fd(),     gateway_.channel().fd()};
-    for (auto next_check = Clock::now(); !ended_;) {
-      const auto ready = AwaitReadable(fds, std::min(deadline, next_check));
-      if (ready == *stop_) End(Ending::kKilled, 128 + SIGKILL, "a signal to its launcher");
-      if (ready == registration_.listener()) OnControl();
-      if (ready == network_.netplane.fd() && !network_.netplane.Receive()) Fail("the netplane has stopped");
-      if (ready == cli_->fd()) OnCli();
-      if (ready == sandbox_.init().fd()) OnInit();
-      if (ready == gateway_.channel().fd() && !ReadGateway()) Fail("the gateway has stopped");
-      if (Clock::now() >= deadline) End(Ending::kTimedOut, 124);
-      if (Clock::now() >= next_check) {
-        CheckDisk();
-        next_check = Clock::now() + kDiskCheckInterval / (watch_ ? 5 : 1);
-      }
-    }
-  }
-
-  void OnCli() {
-    auto envelope = cli_->Receive();
-    if (!envelope) Fail("the CLI has gone");
-    const bool starts = envelope->As<StartCommand>() != nullptr;
-    if (starts ? std::exchange(started_, true) : !envelope->As<SignalCommand>() && !envelope->As<Splice>())
-      Fail("the CLI spoke out of turn");
-    sandbox_.init().TrySend(envelope->message,
-                            Borrow(envelope->fds));  // If it has gone, OnInit will say why.
-  }
-
-  void OnInit() {
-    auto envelope = sandbox_.init().Receive();
-    if (!envelope) Fail("the sandbox died: {}", sandbox_.LastWords());
-    if (const auto* exited = envelope->As<CommandExited>()) {
-      End(Ending::kExited, exited->status & 0xff);
-    } else if (const auto* failure = envelope->As<Failure>()) {
-      Fail("cannot start the command: {}", failure->message);
-    } else if (envelope->As<CommandSuspended>()) {
-      cli_->Send(CommandSuspended{});
-    } else {
-      Fail("the sandbox sent an unexpected message");
-    }
-  }
-
-  bool ReadGateway(Clock::time_point deadline = kNever) {
-    const auto event = gateway_.channel().Receive(deadline);
-    if (event && !std::holds_alternative<Access>(event->message)) Tally(event->message, summary_);
-    return event.has_value();
-  }
-
-  // The other launcher has already checked who is asking.
-  void OnControl() {
-    Channel asker(Accept(registration_.listener()), "another launcher");
-    BestEffort([&] {
-      const auto request = asker.Expect<KillRequest>(nullptr, Clock::now() + std::chrono::seconds(5));
-      if (request.signal == SIGKILL) {
-        End(Ending::kKilled, 128 + SIGKILL, request.run.empty() ? "cordon down" : "cordon kill");
-        killers_.push_back(std::move(asker));
-      } else {
-        sandbox_.init().Send(SignalCommand{request.signal});
-        asker.Send(Ok{});
-      }
-    });
-  }
-
-  void CheckDisk() {
-    const bool workspace_full = watch_ && watch_->IsOverLimit();
-    summary_.out_of_disk = summary_.out_of_disk || workspace_full || scratch_.IsFull();
-    if (workspace_full) End(Ending::kKilled, 128 + SIGKILL, "the disk limit");
-  }
-
-  // The first cause stands.
-  void End(Ending ending, int status, std::string cause = {}) {
-    if (std::exchange(ended_, true)) return;
-    summary_.ending = ending;
-    summary_.status = status;
-    summary_.cause = std::move(cause);
-  }
-
-  void StopGateway() {
-    gateway_.AskToStop();
-    BestEffort([&] {
-      const auto deadline = Clock::now() + kGatewayStopLimit;
-      while (Clock::now() < deadline && ReadGateway(deadline)) {
-      }
-    });
-    gateway_.Kill();
-  }
-
-  void Summarize() {
-    summary_.id = id();
-    summary_.duration_ms = (Clock::now() - began_) / std::chrono::milliseconds(1);
-    CheckDisk();
-    if (watch_ && setgid_ == SetgidChmod::kAllowed) watch_->ClearSetgidFiles();
-    summary_.out_of_memory = sandbox_.cgroup().OutOfMemoryKills() > 0;
-    if (summary_.out_of_memory && summary_.ending == Ending::kFailed) {
-      ended_ = false;  // It was the Sentry that the kernel chose.
-      End(Ending::kKilled, 128 + SIGKILL, "the memory limit");
-    }
-    BestEffort([&] { summary_.drops = ConnectToNetplane(*instance_).Ask<Drops>(DropsQuery{}); });
-  }
-
-  const Instance* instance_;
-  Channel* cli_;
-  const RunRequest* request_;
-  Fd stop_ = CatchSignals({SIGTERM, SIGINT});
-  Clock::time_point began_ = Clock::now();
-  RunIds ids_;
-  std::vector<Fd> mounts_;
-  int workspace_ = -1;
-  SetgidChmod setgid_ = SetgidChmod::kRefused;
-
-  // Made in this order and undone in the reverse, so a sandbox is never without its fence or its limits.
-  Registration registration_;
-  Network network_;
-  GatewayProcess gateway_;
-  Scratch scratch_;
-  Sandbox sandbox_;
-  std::optional<WorkspaceWatch> watch_;
-
-  bool started_ = false;
-  bool ended_ = false;
-  RunEnded summary_;
-  std::vector<Channel> killers_;
-};
-
 }  // namespace
 
-Channel ConnectToNetplane(const Instance& instance) {
-  Fd socket = Connect(instance.Socket(kNetplane));
-  if (!socket) Fail("the netplane is not running; start it: sudo cordon up");
-  return {std::move(socket), "the netplane"};
+Run::Run(const Context& context, Cell& cell, Order& order, bool warm)
+    : context_(&context),
+      cell_(&cell),
+      order_(&order),
+      info_(Register(context, cell, order, warm)),
+      recorder_(context, info_, order.request.policy),
+      parking_(context, cell.sandbox->cgroup(), cell.network.lease().link_index) {}
+
+void Run::Live() {
+  try {
+    Prepare();
+    Supervise();
+  } catch (const std::exception& error) {
+    End(Ending::kFailed, 125, error.what());
+  }
+  Conclude();
+  order_->cli.TrySend(summary());
+  for (Channel& killer : killers_) killer.TrySend(Ok{});
+  recorder_.Flush();
 }
 
-void Launch(const Context& context, const Caller& caller, Channel& cli, const RunRequest& request,
-            std::vector<Fd> fds) {
-  Validate(request.policy);
-  ValidateRunName(request.name);
-  std::optional<Run> run(std::in_place, context, caller, cli, request,
-                         Offered(request.policy, std::move(fds)));
-  const RunEnded summary = run->Live();
-  std::vector<Channel> killers = run->TakeKillers();
-  run.reset();
-  cli.TrySend(summary);
-  for (Channel& killer : killers) killer.TrySend(Ok{});
+void Run::Prepare() {
+  const auto deadline = Clock::now() + kSetupLimit;
+  const Offered& offered = order_->offered;
+  const LeaseGranted& lease = cell_->network.lease();
+  std::vector<int> sockets = cell_->network.GatewaySockets();
+  sockets.push_back(*offered.secrets);
+  cell_->gateway->channel().Send(GatewaySetup{policy(), lease}, sockets);
+  order_->offered.secrets = {};
+  if (!policy().direct.empty()) cell_->network.Ask<Ok>(OpenDirect{policy().direct, policy().deny});
+
+  const Offer offer{&order_->caller, *offered.mount_namespace, cell_->ids};
+  furnish_ = {cell_->placements, sandbox().runtime().SharesKernel(), order_->SandboxShape().allows_setgid};
+  if (offered.workspace) {
+    workspace_.emplace(cell_->stage, *cell_->scratch, offer, order_->request, *offered.workspace,
+                       *offered.git_dir);
+    furnish_.placements.pop_back();  // The empty /work.
+    std::ranges::copy(workspace_->placements(), std::back_inserter(furnish_.placements));
+  }
+  for (size_t i = 0; i < policy().mounts.size(); ++i) {
+    const auto& [source, target] = policy().mounts[i];
+    const Fd mount = MountForRun(offer, *offered.mounts[i], source, Writes::kRefused);
+    if (!offered.image) MakeMountPoint(cell_->stage / "root", target, S_ISDIR(StatusOf(*mount).st_mode));
+    furnish_.placements.push_back({cell_->stage.ShowShared(*mount, std::to_string(i)), target});
+  }
+  sandbox().init().Send(furnish_);
+
+  cell_->scratch->Keep(recorder_.folder() / stored::kDisk);
+  if (workspace_ && !workspace_->IsCopyOnWrite()) {
+    watched_folder_ = Open(workspace_->path(), O_RDONLY);
+    watch_.emplace(*watched_folder_, policy().limits.disk, sandbox().cgroup());
+  }
+  std::vector<Fd> handed;
+  terminal_ = sandbox().console().TakeTerminal();
+  if (order_->request.detached) {
+    handed.push_back(Lock(recorder_.folder() / stored::kLog, O_RDWR | O_CREAT));
+    Check(fchown(*handed.back(), order_->caller.uid, order_->caller.gid),
+          "hand over the log");  // For their quota.
+  } else if (order_->request.terminal) {
+    handed.push_back(std::move(terminal_));
+  }
+
+  const auto gateway = cell_->gateway->channel().Expect<GatewayReady>(nullptr, deadline);
+  sandbox().init().Expect<Ok>(nullptr, deadline);
+  order_->cli.Send(SandboxReady{info_.id, lease.GatewayUrl(), gateway.authority}, Borrow(handed));
+  if (cell_->trace) cell_->trace->Take();  // So far they are the init's own.
+}
+
+void Run::Supervise() {
+  const auto deadline = Clock::now() + std::chrono::milliseconds(policy().limits.timeout_ms);
+  for (auto next_tick = Clock::now() + std::chrono::milliseconds(100); !ended_;) {
+    const bool batching = Clock::now() < next_trace_;
+    // The chatty ones come last, so that they cannot hide the rest. Other launchers wait for the command.
+    std::vector<int> fds = {*stop_,
+                            env_ ? cell_->registration.listener() : -1,
+                            cell_->network.fd(),
+                            parking_.Wakers()[0],
+                            parking_.Wakers()[1],
+                            workspace_ && workspace_->gate() ? workspace_->gate()->fd() : -1};
+    for (const Visit& visit : visits_) fds.push_back(visit.cli.fd());
+    fds.insert(fds.end(), {order_->cli.fd(), cell_->trace && !batching ? cell_->trace->fd() : -1,
+                           sandbox().init().fd(), cell_->gateway->channel().fd()});
+
+    const auto wake = std::min({deadline, watch_ ? next_tick : kNever, parking_.next_step(),
+                                grants_.NextExpiry(), batching ? next_trace_ : kNever});
+    if (const auto ready = AwaitReadable(fds, wake)) Attend(*ready);
+    if (Clock::now() >= deadline) End(Ending::kTimedOut, 124);
+    for (const Grant& grant : grants_.TakeExpired()) Announce(grant, "expiry");
+    if (Clock::now() >= parking_.next_step())
+      parking_.Step(env_ && !order_->request.terminal && visits_.empty() && !serves_others_);
+    if (Clock::now() < next_tick) continue;
+    Tick();
+    next_tick = Clock::now() + std::chrono::milliseconds(watch_ ? 100 : 900);
+  }
+}
+
+void Run::Attend(int ready) {
+  if (ready == *stop_) {
+    Kill("a signal to its launcher");
+  } else if (ready == cell_->registration.listener()) {
+    OnControl();
+  } else if (ready == cell_->network.fd()) {
+    cell_->network.Receive();
+    ReadNetplane();
+  } else if (ready == order_->cli.fd()) {
+    OnCli();
+  } else if (ready == sandbox().init().fd()) {
+    OnInit();
+  } else if (ready == cell_->gateway->channel().fd()) {
+    if (!ReadGateway()) Fail("the gateway has stopped");
+  } else if (cell_->trace && ready == cell_->trace->fd()) {
+    ReadTrace();
+  } else if (workspace_ && workspace_->gate() && ready == workspace_->gate()->fd()) {
+    workspace_->gate()->Answer();
+  } else {
+    visits_.remove_if([&](const Visit& visit) { return visit.cli.fd() == ready; });
+    parking_.Wake();
+  }
+}
+
+void Run::Tick() {
+  cell_->network.Resume();
+  const bool workspace_full = watch_ && watch_->IsOverLimit();
+  summary().out_of_disk = summary().out_of_disk || workspace_full || cell_->scratch->IsFull();
+  if (workspace_full) Kill("the disk limit");
+}
+
+void Run::OnCli() {
+  auto envelope = order_->cli.Receive();
+  if (!envelope) Fail("the CLI has gone");
+  if (parking_.IsParked()) parking_.Wake();
+  if (const auto* covers = envelope->As<CoverList>();
+      covers && workspace_ && !std::exchange(covered_, true)) {
+    workspace_->Apply(*covers);
+    workspace_->NoteIn(recorder_.folder());
+    StartCommandIfCovered();
+  } else if (envelope->As<StartCommand>() && !command_ && !env_) {
+    command_ = std::move(envelope);
+    StartCommandIfCovered();
+  } else if (const auto* stop = envelope->As<StopRun>()) {
+    Kill(stop->cause.substr(0, 200));
+  } else if (envelope->As<SignalCommand>() || envelope->As<Splice>()) {
+    serves_others_ = serves_others_ || envelope->As<Splice>();
+    sandbox().init().TrySend(envelope->message,
+                             Borrow(envelope->fds));  // If it has gone, OnInit will say why.
+  } else {
+    Fail("the CLI spoke out of turn");
+  }
+}
+
+void Run::StartCommandIfCovered() {
+  if (!command_ || (workspace_ && !covered_ && (furnish_.shares_kernel || !workspace_->TryGate()))) return;
+  Envelope command = *std::exchange(command_, std::nullopt);
+  sandbox().init().TrySend(command.message, Borrow(command.fds));
+  const StartCommand& start = *command.As<StartCommand>();
+  env_ = start.env;
+  if (const auto input = static_cast<size_t>(start.streams[0]); input < command.fds.size())
+    parking_.Watch(std::move(command.fds[input]));
+}
+
+void Run::OnInit() {
+  auto envelope = sandbox().init().Receive();
+  if (!envelope) Fail("the sandbox died: {}", sandbox().LastWords());
+  if (const auto* exited = envelope->As<CommandExited>()) {
+    // A command cannot outrun an alarm by exiting.
+    for (int batch = 0; cell_->trace && batch < 16 && AwaitReadable(cell_->trace->fd(), Clock::now());
+         ++batch)
+      ReadTrace();
+    End(Ending::kExited, exited->status & 0xff);
+  } else if (const auto* failure = envelope->As<Failure>()) {
+    Fail("cannot start the command: {}", failure->message);
+  } else if (envelope->As<CommandSuspended>()) {
+    order_->cli.Send(CommandSuspended{});
+  } else {
+    Fail("the sandbox sent an unexpected message");
+  }
+}
+
+bool Run::ReadGateway(Clock::time_point deadline) {
+  auto event = cell_->gateway->channel().Receive(deadline);
+  if (!event) return false;
+  if (const auto* splice = event->As<Splice>()) {
+    SpliceToPeer(*splice, event->fds);
+  } else if (event->As<Ok>() && unanswered_ > 0) {
+    --unanswered_;
+  } else {
+    recorder_.Take(event->message);
+  }
+  if (const auto* access = event->As<Access>(); access && access->kind == "ask") {
+    asking_ = AllowArgument({access->host, access->port});
+    if (AwaitWritable(order_->cli.fd(), Clock::now())) order_->cli.TrySend(*access);
+  }
+  if (const auto* refusal = event->As<Refusal>(); refusal && refusal->reason.contains("no one granted"))
+    asking_.clear();
+  return true;
+}
+
+void Run::ReadNetplane() {
+  for (const Message& news : cell_->network.TakeNews()) {
+    if (std::holds_alternative<PacketDropped>(news)) recorder_.Take(news);
+    if (!std::holds_alternative<Tripped>(news)) continue;
+    ended_ = false;  // This is the cause, whatever was noticed first.
+    Kill("the tripwire: gVisor itself executed a program on the host");
+    ++summary().alarms;
+    ++context_->counters->alarms;
+    recorder_.Write(
+        "alarm",
+        {{"on", "tripwire"}, {"subject", "gVisor executed a program on the host"}, {"action", "kill"}});
+  }
+}
+
+void Run::ReadTrace() {
+  const std::vector<Act> acts = cell_->trace->Take();
+  next_trace_ = Clock::now() + (acts.size() < 200 ? kTraceBatch : std::chrono::milliseconds(0));
+  for (const Act& act : acts) {
+    const std::string subject = act.subject.substr(0, 1024);
+    if (act.on == "exec") recorder_.Write("exec", {{"program", subject}, {"by", act.program}});
+    const AlarmRule* rule = FindAlarm(policy().alarm, act);
+    if (!rule) continue;
+    if (rule->kills) sandbox().cgroup().Kill();
+    if (rule->kills) Kill(fmt::format("an alarm: {} {}", act.on, subject));
+    ++summary().alarms;
+    ++context_->counters->alarms;
+    recorder_.Write("alarm", {{"on", act.on},
+                              {"subject", subject},
+                              {"by", act.program},
+                              {"rule", rule->pattern},
+                              {"action", rule->kills ? "kill" : "record"}});
+  }
+}
+
+// The first cause stands.
+void Run::End(Ending ending, int status, std::string cause) {
+  if (std::exchange(ended_, true)) return;
+  summary().ending = ending;
+  summary().status = status;
+  summary().cause = std::move(cause);
+}
+
+void Run::Conclude() {
+  // A failure here must reach the caller, and must not keep the later steps from being tried.
+  const auto attempt = [this](const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const std::exception& error) {
+      ended_ = summary().ending == Ending::kFailed;
+      End(Ending::kFailed, 125, error.what());
+    }
+  };
+  attempt([this] { sandbox().cgroup().Kill(); });
+  cell_->gateway->AskToStop();
+  attempt([this] { cell_->registration.Withdraw(); });
+  attempt([this] {
+    const OnExit end([this] { BestEffort([this] { cell_->gateway->Kill(); }); });
+    for (const auto deadline = Clock::now() + kGatewayStopLimit;
+         Clock::now() < deadline && ReadGateway(deadline);) {
+    }
+  });
+  BestEffort([this] {
+    summary().drops = cell_->network.Ask<Drops>(DropsQuery{});
+    ReadNetplane();
+  });
+  attempt([this] {
+    summary().out_of_disk = summary().out_of_disk || cell_->scratch->IsFull();
+    summary().out_of_memory = sandbox().cgroup().OutOfMemoryKills() > 0;
+    if (!summary().out_of_memory || summary().ending != Ending::kFailed) return;
+    ended_ = false;  // It was the Sentry that the kernel chose.
+    Kill("the memory limit");
+  });
+  attempt([this] {
+    if (!workspace_) return;
+    visits_.clear();
+    // A write may still be in the kernel. Waiting for that is slow, so not when none has been seen.
+    if (!workspace_->IsCopyOnWrite() || !workspace_->IsUntouched()) sandbox().console().runtime.Kill();
+    if (watch_ && furnish_.allows_setgid) watch_->ClearSetgidFiles();
+    const Captured changed = workspace_->CaptureTo(recorder_.folder());
+    summary().changed_files = changed.files;
+    summary().changed_git = changed.git;
+  });
+  summary().duration_ms = (Clock::now() - began_) / std::chrono::milliseconds(1);
+  if (summary().ending == Ending::kFailed) ++context_->counters->failed_runs;
+  attempt([this] { recorder_.Seal(); });
 }
 
 }  // namespace cordon::launcher

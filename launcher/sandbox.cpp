@@ -2,14 +2,13 @@
 
 #include <grp.h>
 #include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "common/daemon.h"
-#include "common/guest.h"
 #include "common/text.h"
 #include "launcher/mounts.h"
 #include "launcher/oci_spec.h"
@@ -17,14 +16,6 @@
 
 namespace cordon::launcher {
 namespace {
-
-// Where the stage is, in runsc's mount namespace alone. The gofer's uid could not reach it under CORDON_DIR.
-constexpr const char* kStage = "/run";
-constexpr const char* kConsoleSocket = "console.sock";
-constexpr const char* kLog = "runsc.log";
-
-// Up to this release, runsc takes every network namespace of a new kernel for the host's (gvisor#10704).
-constexpr unsigned kLastConfusedRunsc = 20240729;
 
 CgroupLimits SandboxLimits(const Limits& limits) {
   // Reaching pids.max would panic the Sentry, so RLIMIT_NPROC inside must always come first.
@@ -50,118 +41,114 @@ int NarrowProcessors(std::optional<double> cpus, unsigned spread) {
   return static_cast<int>(wanted);
 }
 
-void MountProc(const host::Runsc& runsc, uint64_t memory) {
-  const fs::path stage = kStage;
-  constexpr uint64_t kAttributes = kInert | MOUNT_ATTR_NOEXEC;
-  AttachMount(*NewMount("proc", {}, kAttributes), "/proc");
-  // The Sentry may mount a proc of its own only while one is here with nothing covered.
-  AttachMount(*NewMount("proc", {}, kAttributes), stage / "proc");
-
-  // runsc tells the guest whatever it reads here, and runtimes size their heaps by it.
+// Runs in the child that becomes the runtime, in its new mount and PID namespaces.
+void EnterStage(const Stage& stage, uint64_t memory, int processors) {
+  Check(mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "keep the sandbox's mounts to itself");
+  BuildSys(stage / "sys", processors);
   const uint64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   WriteFile(stage / "meminfo", fmt::format("MemTotal: {} kB\n", std::min(memory, installed) / kKiB));
-  BindReadOnly(stage / "meminfo", "/proc/meminfo");
-  if (runsc.date <= kLastConfusedRunsc) AttachMount(*NewMount("tmpfs", {}), "/proc/sys/net");
-}
+  AttachMount(*CloneMount(*Open(stage.path(), O_PATH), "the stage"), Stage::kInRuntime);
 
-Bundle MountBundle(const SandboxParts& parts) {
-  const fs::path stage = kStage;
-  const fs::path scratch = stage / "scratch";
-  AttachMount(parts.scratch, scratch);
-  if (parts.workspace >= 0) AttachMount(parts.workspace, scratch / "work");
-
-  Bundle bundle{stage / "root",
-                {{stage / "sys", "/sys"},
-                 {scratch / "tmp", "/tmp", true},
-                 {scratch / "var-tmp", "/var/tmp", true},
-                 {scratch / "home", guest::kHome, true},
-                 {scratch / "work", guest::kWork, true}},
-                parts.terminal};
-  for (const auto& [target, mount] : parts.shown) {
-    const fs::path source = stage / "shown" / std::to_string(bundle.mounts.size());
-    AttachMount(mount, source);
-    bundle.mounts.push_back({source, target});
-  }
-  return bundle;
-}
-
-// Runs in the child that becomes runsc, in its new mount and PID namespaces.
-void Prepare(const Context& context, const SandboxParts& parts, int stage) {
-  Check(mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "keep the sandbox's mounts to itself");
-  Check(setns(parts.network_namespace, CLONE_NEWNET), "enter the run's network namespace");
-  Check(setgroups(0, nullptr), "drop root's groups");
-
-  // First at a place that hides nothing we still need to read.
-  const fs::path early = "/proc/fs";
-  AttachMount(stage, early);
-  BuildRootfs(early / "root", context.init);
-  WriteFile(early / "root/etc/resolv.conf", "nameserver " + FormatIpv4(parts.resolver) + "\n");
-  BuildSys(early / "sys", NarrowProcessors(parts.limits.cpus, parts.ids.sentry / 4));
-  // The gofer makes mount points as itself.
-  for (const char* folder : {"root", "root/home", "root/run", "root/var"}) {
-    Check(chown((early / folder).c_str(), parts.ids.sentry, parts.ids.sentry), "hand over /{}", folder);
-  }
-  AttachMount(*Open(early, O_PATH), kStage);
-
-  WriteFile(fs::path(kStage) / "config.json", OciSpec(MountBundle(parts), parts.limits, parts.ids));
-  MountProc(context.runsc, parts.limits.memory);
-  const rlimit none{};
-  Check(setrlimit(RLIMIT_CORE, &none), "forbid core dumps");
-}
-
-std::vector<std::string> RunscArguments(const SandboxParts& parts) {
-  std::vector<std::string> arguments = {
-      fmt::format("--root={}/state", kStage),
-      fmt::format("--panic-log={}/{}", kStage, kLog),
-      "--platform=systrap",
-      "--network=sandbox",
-      "--overlay2=none",
-      "--ignore-cgroups",  // It is already in ours.
-      "run",
-      fmt::format("--bundle={}", kStage),
-      fmt::format("--pass-fd=3:{}", guest::kChannelFd),
-  };
-  if (parts.terminal) arguments.push_back(fmt::format("--console-socket={}/{}", kStage, kConsoleSocket));
-  arguments.push_back(parts.id);
-  return arguments;
+  constexpr uint64_t kAttributes = kInert | MOUNT_ATTR_NOEXEC;
+  AttachMount(*NewMount("proc", {}, kAttributes), "/proc");
+  // The sandbox may mount a proc of its own only while one is here with nothing covered.
+  AttachMount(*NewMount("proc", {}, kAttributes), fs::path(Stage::kInRuntime) / "proc");
 }
 
 }  // namespace
 
-Sandbox::Sandbox(const Context& context, const SandboxParts& parts)
-    : Sandbox(context, parts, MakeSocketPair()) {}
-
-Sandbox::Sandbox(const Context& context, const SandboxParts& parts, std::pair<Fd, Fd> channel)
-    : cgroup_(context.cgroups, "cordon-" + parts.id, SandboxLimits(parts.limits)),
-      stage_(NewMount("tmpfs", {{"size", "4m"}, {"mode", "755"}})),
-      console_listener_(parts.terminal ? Listen(fs::path(PathOf(*stage_)) / kConsoleSocket) : Fd()),
-      init_(std::move(channel.first), "the sandbox", 4 * kKiB),
-      runsc_(Start(context, parts, *channel.second)) {}
-
-Process Sandbox::Start(const Context& context, const SandboxParts& parts, int init_channel) {
-  const Fd log = Open(fs::path(PathOf(*stage_)) / kLog, O_WRONLY | O_CREAT | O_APPEND, 0600);
-  return Spawn({.path = context.runsc.path,
-                .arguments = RunscArguments(parts),
-                .descriptors = {*log, *log, *log, init_channel},
-                .namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS,
-                .prepare = [&] {
-                  cgroup_.Join();
-                  Prepare(context, parts, *stage_);
-                  LoadHostFilter(parts.setgid);  // Last: it forbids the calls that made the mounts.
-                }});
+bool Shape::IsUsual() const {
+  const auto key = [](const Shape& shape) {
+    const Limits& of = shape.limits;
+    return std::tie(of.memory, of.cpus, of.pids, of.descriptors, of.disk, shape.runtime, shape.traced,
+                    shape.allows_setgid, shape.has_image);
+  };
+  return key(*this) == key(Shape());
 }
 
-Fd Sandbox::TakeTerminal() {
+Fd Console::TakeTerminal() {
+  if (master) return std::move(master);
   std::vector<Fd> fds;
   std::array<char, 256> name{};
-  if (AwaitReadable(*console_listener_, Clock::now())) ReceiveWithFds(*Accept(*console_listener_), name, fds);
-  if (fds.empty()) Fail("runsc made no terminal");
+  if (AwaitReadable(*listener, Clock::now())) ReceiveWithFds(*Accept(*listener), name, fds);
+  if (fds.empty()) Fail("the runtime made no terminal");
   return std::move(fds.front());
 }
 
+Sandbox::Sandbox(const Context& context, const Stage& stage, std::string id, Shape shape, const RunIds& ids,
+                 int network_namespace)
+    : stage_(&stage),
+      id_(std::move(id)),
+      shape_(std::move(shape)),
+      runtime_(Runtime::Named(context, shape_.runtime)),
+      cgroup_(context.cgroups, "cordon-" + id_, SandboxLimits(shape_.limits)),
+      console_(Boot(context, ids, network_namespace)) {}
+
+Console Sandbox::Boot(const Context& context, const RunIds& ids, int network_namespace) {
+  BindReadOnly(context.init, *stage_ / "init");
+  WriteFile(*stage_ / "config.json", OciSpec(shape_.limits, ids, runtime_->SharesKernel()));
+  return Start("run", fmt::format("--bundle={}", Stage::kInRuntime),
+               CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS, [&] {
+                 Check(setns(network_namespace, CLONE_NEWNET), "enter the run's network namespace");
+                 EnterStage(*stage_, shape_.limits.memory,
+                            NarrowProcessors(shape_.limits.cpus, ids.sentry / 4));
+                 runtime_->PrepareMounts();
+               });
+}
+
+Console Sandbox::AddConsole() {
+  WriteFile(*stage_ / "process.json", OciProcess(shape_.limits));
+  // A PID namespace is entered only by a process's children.
+  const Fd own = Open("/proc/self/ns/pid", O_RDONLY);
+  Check(setns(console_.runtime.fd(), CLONE_NEWPID), "enter the runtime's PID namespace");
+  const OnExit go_back([&] {
+    if (setns(*own, CLONE_NEWPID) < 0) std::abort();
+  });
+  const Fd runtime = Duplicate(console_.runtime.fd());
+  return Start("exec", fmt::format("--process={}/process.json", Stage::kInRuntime), 0, [&] {
+    Check(setns(*runtime, CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
+          "enter the runtime's namespaces");
+  });
+}
+
+Console Sandbox::Start(const std::string& verb, std::string what, int namespaces,
+                       const std::function<void()>& prepare) {
+  const std::string socket = fmt::format("console-{}.sock", consoles_++ % 1000);
+  Fd listener = Listen(*stage_ / socket);
+  auto arguments = runtime_->Arguments(verb, shape_.traced && verb == "run");
+  arguments.insert(arguments.end(),
+                   {std::move(what), fmt::format("--console-socket={}/{}", Stage::kInRuntime, socket), id_});
+  auto [ours, theirs] = MakeSocketPair();
+  const Fd log = Open(*stage_ / "runtime.log", O_WRONLY | O_CREAT | O_APPEND, 0600);
+  // `runsc exec` makes no terminal. It takes its own, and passes on the signals that come from that.
+  Fd master = verb == "exec" && !runtime_->SharesKernel() ? Open("/dev/ptmx", O_RDWR | O_NOCTTY) : Fd();
+  const Fd slave(master
+                     ? Check(unlockpt(*master) | ioctl(*master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC),
+                             "make a terminal")
+                     : -1);
+  const int output = slave ? *slave : *log;
+  Process started =
+      Spawn({.path = runtime_->program(),
+             .arguments = arguments,
+             .descriptors = {*slave, output, output, *theirs},
+             .namespaces = namespaces,
+             .cgroup = cgroup_.fd(),
+             .prepare = [&] {
+               cgroup_.Join();
+               if (slave) Check(setsid() | ioctl(*slave, TIOCSCTTY, 0), "take the terminal");
+               Check(setgroups(0, nullptr), "drop root's groups");
+               const rlimit none{};
+               Check(setrlimit(RLIMIT_CORE, &none), "forbid core dumps");
+               prepare();
+               runtime_->Confine(shape_.allows_setgid);  // Last: it forbids the calls that made the mounts.
+             }});
+  return {
+      std::move(started), {std::move(ours), "the sandbox", 4 * kKiB}, std::move(listener), std::move(master)};
+}
+
 std::string Sandbox::LastWords() {
-  AwaitReadable(runsc_.fd(), Clock::now() + std::chrono::seconds(1));
-  const std::string log = ReadFile(fs::path(PathOf(*stage_)) / kLog);
+  AwaitReadable(console_.runtime.fd(), Clock::now() + std::chrono::seconds(1));
+  const std::string log = ReadFile(*stage_ / "runtime.log");
   return std::string(Split(Trim(log), '\n').front().substr(0, 500));
 }
 

@@ -4,52 +4,66 @@
 #include "common/process.h"
 #include "launcher/cgroup.h"
 #include "launcher/context.h"
-#include "launcher/host_filter.h"
 #include "launcher/ids.h"
+#include "launcher/runtime.h"
+#include "launcher/stage.h"
 
 namespace cordon::launcher {
 
-// What a sandbox is made of. The descriptors are borrowed.
-struct SandboxParts {
-  std::string id;
+// What must be known of a sandbox before it boots.
+struct Shape {
   Limits limits;
-  RunIds ids;
-  int network_namespace;
-  int scratch;
-  int workspace;                                   // Negative: /work is on the scratch disk.
-  std::vector<std::pair<std::string, int>> shown;  // Target, and read-only mount.
-  SetgidChmod setgid;
-  bool terminal;
-  Ipv4 resolver;
+  std::string runtime = "gvisor";
+  bool traced = true;
+  bool allows_setgid = false;
+  bool has_image = false;
+
+  // Whether a sandbox that was booted ahead will do.
+  bool IsUsual() const;
 };
 
-// A gVisor sandbox with cordon-init running in it.
-//
-// runsc is the first process of a PID namespace, and dies with us. So the kernel itself ends every part of
-// the sandbox, and drops every mount, when either of us goes.
-class Sandbox {
- public:
-  Sandbox(const Context& context, const SandboxParts& parts);
+// An init that has a terminal of its own.
+struct Console {
+  Process runtime;
+  Channel init;
+  Fd listener;
+  Fd master;  // If we made the terminal, and not the runtime.
 
-  Channel& init() { return init_; }
-  const Cgroup& cgroup() const { return cgroup_; }
-  // The master side, once the sandbox has booted.
+  // The master side, once the init is running.
   Fd TakeTerminal();
+};
 
-  // Returns when all of its processes are gone.
-  void Kill() { runsc_.Kill(); }
-  // Why it stopped by itself, in runsc's words.
+// A sandbox with cordon-init running in it, on the root at `stage`/root.
+//
+// The runtime is the first process of a PID namespace, and dies with us. So the kernel itself ends every part
+// of the sandbox, and drops every mount, when either of us goes.
+class Sandbox : Immovable {
+ public:
+  Sandbox(const Context& context, const Stage& stage, std::string id, Shape shape, const RunIds& ids,
+          int network_namespace);
+
+  const Runtime& runtime() const { return *runtime_; }
+  const Cgroup& cgroup() const { return cgroup_; }
+  Console& console() { return console_; }
+  Channel& init() { return console_.init; }
+
+  // Starts a second init inside, for a command that needs a terminal.
+  Console AddConsole();
+  // Why it stopped by itself, in the runtime's words.
   std::string LastWords();
 
  private:
-  Sandbox(const Context& context, const SandboxParts& parts, std::pair<Fd, Fd> channel);
-  Process Start(const Context& context, const SandboxParts& parts, int init_channel);
+  Console Boot(const Context& context, const RunIds& ids, int network_namespace);
+  Console Start(const std::string& verb, std::string what, int namespaces,
+                const std::function<void()>& prepare);
 
+  const Stage* stage_;
+  std::string id_;
+  Shape shape_;
+  std::unique_ptr<Runtime> runtime_;
   Cgroup cgroup_;
-  Fd stage_;  // A small tmpfs with the bundle and runsc's state.
-  Fd console_listener_;
-  Channel init_;
-  Process runsc_;
+  unsigned consoles_ = 0;
+  Console console_;
 };
 
 }  // namespace cordon::launcher

@@ -1,11 +1,15 @@
 #include "launcher/scratch.h"
 
 #include <linux/loop.h>
+#include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "common/error.h"
+#include "common/policy.h"
 #include "common/process.h"
 #include "common/units.h"
 #include "launcher/mounts.h"
@@ -14,8 +18,8 @@ namespace cordon::launcher {
 namespace {
 
 void Format(const fs::path& mkfs, int image) {
-  // Nothing here must survive a power cut, so there is no journal, and nothing is written that can be left
-  // out.
+  // e2fsck can do what a journal would after a power cut, so there is none, and nothing is written that can
+  // be left out.
   OutputOf({.path = mkfs,
             .arguments = {"-q", "-b", "4096", "-i", "8192", "-m", "0", "-O",
                           "^has_journal,^resize_inode,sparse_super2", "-E",
@@ -40,18 +44,40 @@ Fd AttachLoopDevice(int image) {
 
 }  // namespace
 
-Scratch::Scratch(const Context& context, uint64_t size, const RunIds& ids) {
-  const Fd image = Open(context.instance.State(), O_TMPFILE | O_RDWR, 0600);
-  Check(ftruncate(*image, static_cast<off_t>(size)), "make a scratch disk of {}", FormatSize(size));
-  Format(context.mkfs, *image);
-  const Fd device = AttachLoopDevice(*image);
-  mount_ = NewMount("ext4",
-                    {{"source", fs::read_symlink(PathOf(*device))}, {"nobarrier", ""}, {"noinit_itable", ""}},
-                    kInert | MOUNT_ATTR_NOATIME);
+void Scratch::Mount(uint64_t attributes) {
+  const Fd device = AttachLoopDevice(*image_);
+  AttachMount(
+      *NewMount("ext4",
+                {{"source", fs::read_symlink(PathOf(*device))}, {"nobarrier", ""}, {"noinit_itable", ""}},
+                kInert | MOUNT_ATTR_NOATIME | attributes),
+      path_);
+}
 
+// The lock is held for as long as a loop device has the file, so this waits for the dead run's mount to go.
+Scratch::Scratch(const fs::path& image, fs::path mount_point)
+    : image_(Lock(image, O_RDWR)), path_(std::move(mount_point)) {
+  const int status = Spawn({.path = host::FindTool("e2fsck", "e2fsprogs"),
+                            .arguments = {"-y", PathOf(3)},
+                            .descriptors = {kDevNull, kDevNull, kDevNull, *image_}})
+                         .Wait();
+  if (status > 2) Fail("the disk with the run's changes is beyond repair (e2fsck ended with {})", status);
+  Mount(MOUNT_ATTR_RDONLY);
+}
+
+void Scratch::Keep(const fs::path& image) const {
+  Check(linkat(AT_FDCWD, PathOf(*image_).c_str(), AT_FDCWD, image.c_str(), AT_SYMLINK_FOLLOW),
+        "name the scratch disk");
+}
+
+Scratch::Scratch(const Context& context, uint64_t size, const RunIds& ids, fs::path mount_point)
+    : image_(Open(context.instance.State(), O_TMPFILE | O_RDWR, 0600)), path_(std::move(mount_point)) {
+  Check(ftruncate(*image_, static_cast<off_t>(size)), "make a scratch disk of {}", FormatSize(size));
+  Check(flock(*image_, LOCK_EX), "lock the scratch disk");
+  Format(context.mkfs, *image_);
+  Mount(0);
   for (const auto& [name, mode] :
        {std::pair{"work", 0755}, {"home", 0700}, {"tmp", 01777}, {"var-tmp", 01777}}) {
-    const fs::path folder = fs::path(PathOf(*mount_)) / name;
+    const fs::path folder = path_ / name;
     MakeFolder(folder, mode);
     const uid_t owner = (mode & S_ISVTX) != 0 ? ids.sentry : ids.agent;
     Check(chown(folder.c_str(), owner, owner), "hand over the scratch folder {}", name);
@@ -60,7 +86,7 @@ Scratch::Scratch(const Context& context, uint64_t size, const RunIds& ids) {
 
 bool Scratch::IsFull() const {
   struct statvfs space{};
-  Check(fstatvfs(*mount_, &space), "measure the scratch disk");
+  Check(statvfs(path_.c_str(), &space), "measure the scratch disk");
   // A write that does not fit may leave its whole size free.
   return space.f_bavail * space.f_frsize < std::min(2 * kMiB, space.f_blocks * space.f_frsize / 8) ||
          space.f_favail == 0;

@@ -95,6 +95,7 @@ Task<> GitDoor::Route(Exchange& exchange, std::string_view name, std::string_vie
 
   if (asked == "GET /info/refs?service=git-upload-pack" ||
       asked == "GET /info/refs?service=git-receive-pack") {
+    services_->journal.Write(Access{.kind = "repository", .host = repository.remote.policy().url});
     return Advertise(exchange, repository.remote);
   }
   if (asked == "POST /git-upload-pack") return Pass(exchange, repository.remote, "/git-upload-pack");

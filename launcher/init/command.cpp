@@ -26,11 +26,19 @@ void FurnishHome(const StartCommand& command) {
 }
 
 [[noreturn]] void Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
-  setpgid(0, 0);
-  if (isatty(STDIN_FILENO) != 0) tcsetpgrp(STDIN_FILENO, getpid());
+  if (std::ranges::count(command.streams, StartCommand::kTerminal) == 0) {
+    setsid();  // The init's terminal is none of its business.
+  } else {
+    setpgid(0, 0);
+    tcsetpgrp(STDIN_FILENO, getpid());
+  }
   for (int stream = 0; const int pipe : command.streams) {
     if (pipe != StartCommand::kTerminal) dup2(*pipes.at(pipe), stream);
     ++stream;
+  }
+  if (chdir(command.folder.c_str()) < 0) {
+    std::perror(("cordon: " + Printable(command.folder)).c_str());
+    _exit(126);
   }
   ResetSignals();
   clearenv();
@@ -39,10 +47,11 @@ void FurnishHome(const StartCommand& command) {
   const auto argv = Pointers(command.argv);
   execvp(argv[0], argv.data());
   const int cause = errno;
-  std::fprintf(stderr, "cordon: %s: %s\n", Printable(argv[0]).c_str(),
-               cause == ENOENT
-                   ? "command not found in the sandbox, which has the host's /usr and what --mount adds"
-                   : std::strerror(cause));
+  std::fprintf(
+      stderr, "cordon: %s: %s\n", Printable(argv[0]).c_str(),
+      cause == ENOENT
+          ? "command not found in the sandbox, which has the host's /usr or the image, and what --mount adds"
+          : std::strerror(cause));
   _exit(cause == ENOENT ? 127 : 126);
 }
 
@@ -51,7 +60,7 @@ void FurnishHome(const StartCommand& command) {
 Command::Command(const StartCommand& start, std::vector<Fd> pipes) {
   if (start.argv.empty()) Fail("there is no command");
   FurnishHome(start);
-  Check(chdir(guest::kWork), "enter the workspace");
+
   for (int index = 0; std::cmp_less(index, pipes.size()); ++index) {
     if (index == start.streams[STDIN_FILENO]) continue;
     Pipe own = MakePipe();
@@ -59,11 +68,11 @@ Command::Command(const StartCommand& start, std::vector<Fd> pipes) {
   }
   pid_ = Check(fork(), "fork");
   if (pid_ == 0) Execute(start, pipes);
-  setpgid(pid_, pid_);  // Here too, so that the group exists before a signal is sent to it.
 }
 
 void Command::Signal(const SignalCommand& signal) const {
-  if (!status_) kill(signal.whole_group ? -pid_ : pid_, signal.signal);
+  // Its group may not exist yet.
+  if (!status_ && (!signal.whole_group || kill(-pid_, signal.signal) < 0)) kill(pid_, signal.signal);
 }
 
 void Command::NoteExit(int status) {

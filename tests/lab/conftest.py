@@ -18,8 +18,11 @@ def cordon():
     """Root, on the lab's host."""
     cli = Cordon()
     cli("up", check=True)
+    cli.await_warm(min(int(os.environ["LAB_WARM"]), 1))
     yield cli
     cli.stop_all()
+    for run in cli.ps():
+        cli("kill", run["id"])
     eventually(lambda: not cli.ps())
 
 
@@ -31,6 +34,7 @@ def scratch_host(folder):
     call("ip", "-n", name, "link", "set", "lo", "up")
     cli = Cordon(["nsenter", f"--net=/run/netns/{name}"], os.environ | {"CORDON_DIR": str(folder / "cordon")})
     cli.dir.mkdir()
+    cli.configure("")
     yield cli
     cli.stop_all()
     cli("down", check=True)

@@ -15,6 +15,7 @@ from mocks.lab import LAB, LEDGER
 
 TOP = Path(__file__).parents[2]
 CLIENTS = TOP / "build/clients/node_modules"
+RUNTIME = os.environ["LAB_RUNTIME"]
 KEY = os.environ["ANTHROPIC_API_KEY"]
 WITH_CLIENTS = {"PATH": f"{CLIENTS / '.bin'}:{os.environ['PATH']}"}
 
@@ -113,6 +114,10 @@ def status_of(pid):
     }
 
 
+def with_runtime(arguments):
+    return ("run", "--runtime", RUNTIME, *arguments[1:]) if RUNTIME and arguments[0] == "run" else arguments
+
+
 @dataclass
 class Cordon:
     """The CLI, as one user on one host."""
@@ -131,7 +136,7 @@ class Cordon:
         return call(*self.prefix, *command, env=merged, **options)
 
     def __call__(self, *arguments, **options):
-        return self.host("cordon", *arguments, **{"check": False} | options)
+        return self.host("cordon", *with_runtime(arguments), **{"check": False} | options)
 
     def sh(self, script, *flags, **options):
         return self("run", *flags, "--", "sh", "-c", script, **options)
@@ -140,13 +145,29 @@ class Cordon:
         return self("run", *flags, "--", "python3", "-c", program, **options)
 
     def spawn(self, *arguments, env=None):
+        return self.spawn_program("cordon", *with_runtime(arguments), env=env)
+
+    def spawn_program(self, *words, env=None):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        command = [*self.prefix, "cordon", *map(str, arguments)]
+        command = [*self.prefix, *map(str, words)]
         self.started.append(subprocess.Popen(command, env=self.env | (env or {}), **pipes))
         return self.started[-1]
 
     def live(self, *flags, env=None):
         return Live(self.spawn("run", *flags, "--", "sh", env=env)).describe()
+
+    def json(self, *arguments):
+        return json.loads(self(*arguments, "--json", check=True).stdout)
+
+    def record(self, run="last"):
+        return [json.loads(line) for line in self("audit", run, "--json", check=True).stdout.splitlines()]
+
+    def configure(self, text, warm=0):
+        """Before the daemons start. Most tests that have a host of their own count what is on it."""
+        (self.dir / "config.toml").write_text(f"runtimes = ['gvisor', 'crun']\nwarm = {warm}\n{text}")
+
+    def await_warm(self, count=1):
+        eventually(lambda: len(list(self.dir.glob("run/warm/*"))) >= count)
 
     def ps(self):
         return json.loads(self("ps", "--json", check=True).stdout)

@@ -145,16 +145,6 @@ def test_read_only_and_covering_mounts_are_kept(cordon, home):
     assert (home / "fine").exists()
 
 
-def test_a_linked_worktree_is_explained_at_start_up(cordon, folder):
-    call(
-        "sh",
-        "-c",
-        "git init -q m; cd m; git -c user.name=a -c user.email=a@b commit -qm a --allow-empty; git worktree add ../w",
-        cwd=folder,
-    )
-    assert "linked worktree" in cordon.sh("true", *in_place(folder / "w")).stderr
-
-
 def test_a_mount_is_read_only(alice, home):
     make(home / "data", 0o600, ALICE, ALICE)
     result = alice.sh(

@@ -52,7 +52,9 @@ def test_unmodified_clients_reach_an_allowed_host_and_no_other(cordon, clients, 
         # The resolver is given no time to wait, so a lookup that hung would not be called unknown.
         refused = run.sh(f"export URL=https://other.example.org; {command}")
         assert run.status != 0, name
-        assert any(word in refused for word in ["resolve", "not known", "ENOTFOUND", "UnknownHost", "no such host"])
+        assert any(
+            word in refused for word in ["resolve", "not known", "ENOTFOUND", "UnknownHost", "no such host"]
+        )
     assert silent(ledger)
     for name, command in CLIENTS.items():
         assert "hello from example.org" in run.sh(f"export URL=https://example.org; {command}"), name
@@ -70,7 +72,9 @@ def test_git_by_itself(cordon, policy, rule):
 
 
 def test_npm_installs_a_scoped_package(cordon):
-    script = f"{NPM} install --no-audit --fetch-retries=0 --registry https://{registry.HOST}/open @acme/greet >&2"
+    script = (
+        f"{NPM} install --no-audit --fetch-retries=0 --registry https://{registry.HOST}/open @acme/greet >&2"
+    )
     script += " && /opt/node node_modules/@acme/greet"
     assert cordon.sh(script, *show_npm(), "--allow", registry.HOST).stdout == "hi\n"
     assert "ENOTFOUND" in cordon.sh(script, *show_npm(), "--allow", "example.org").stderr
@@ -79,10 +83,21 @@ def test_npm_installs_a_scoped_package(cordon):
 def test_psql(cordon, folder):
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
     call("chown", "nobody", folder)
-    as_nobody = ["ip", "netns", "exec", "internet", "setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
+    as_nobody = [
+        "ip",
+        "netns",
+        "exec",
+        "internet",
+        "setpriv",
+        "--reuid=nobody",
+        "--regid=nogroup",
+        "--clear-groups",
+    ]
     call(*as_nobody, programs / "initdb", "-NA", "trust", "-U", "lab", folder / "db", cwd=folder)
     (folder / "db/pg_hba.conf").write_text("host all all all trust")
-    server = subprocess.Popen([*as_nobody, programs / "postgres", "-D", folder / "db", "-h", INTERNET, "-k", folder], cwd=folder)
+    server = subprocess.Popen(
+        [*as_nobody, programs / "postgres", "-D", folder / "db", "-h", INTERNET, "-k", folder], cwd=folder
+    )
     try:
         eventually(lambda: call(programs / "pg_isready", "-h", INTERNET, check=False).returncode == 0)
         ask = f"{programs}/psql -h db.example.org -U lab postgres -Atc 'select 6 * 7'"
@@ -102,13 +117,18 @@ s = socket.socket(type=socket.SOCK_DGRAM); s.settimeout(1); s.sendto(b"ping", (s
 
 
 def test_a_server_that_speaks_first_and_a_client_that_half_closes(cordon):
-    assert cordon.sh(f"{TALK} echo.example.org", "--allow", "echo.example.org:7").stdout == "welcome\nping\n\n"
+    assert (
+        cordon.sh(f"{TALK} echo.example.org", "--allow", "echo.example.org:7").stdout == "welcome\nping\n\n"
+    )
 
 
 def test_the_resolver_over_udp_and_tcp(cordon):
     run = cordon.live("--allow", "Example.ORG.")
     address = run.address.removesuffix("2") + "128"
-    assert run.sh("dig +short example.org; dig +short +tcp EXAMPLE.org; dig +short AAAA example.org").split() == [address] * 2
+    assert (
+        run.sh("dig +short example.org; dig +short +tcp EXAMPLE.org; dig +short AAAA example.org").split()
+        == [address] * 2
+    )
     assert "NXDOMAIN" in (refusal := run.sh("dig TXT secret.example.org"))
     assert NO_RULE in refusal
 
@@ -124,7 +144,10 @@ ATTEMPTS = {
     "host": (f"curl -f {ON_ALLOWED} http://other.example.org", ["--allow", "other.example.org"]),
     "connect": ("curl -x $CORDON_GATEWAY https://other.example.org", ["--allow", "other.example.org"]),
     "absolute": ("curl -fx $CORDON_GATEWAY http://other.example.org", ["--allow", "other.example.org"]),
-    "sni-in-connect": (f"curl -x $CORDON_GATEWAY {ON_ALLOWED} https://other.example.org", ["--allow", "other.example.org"]),
+    "sni-in-connect": (
+        f"curl -x $CORDON_GATEWAY {ON_ALLOWED} https://other.example.org",
+        ["--allow", "other.example.org"],
+    ),
     "address-in-connect": (f"curl -kx $CORDON_GATEWAY https://{INTERNET}", ["--allow", "*"]),
 }
 
@@ -141,7 +164,9 @@ def test_nothing_leaves_for_what_is_not_allowed(cordon, ledger, attempt):
 
 
 def test_each_request_on_a_plain_connection_is_judged(cordon, ledger):
-    result = cordon.sh("curl -s example.org --next -H 'Host: other.example.org' example.org", "--allow", "example.org")
+    result = cordon.sh(
+        "curl -s example.org --next -H 'Host: other.example.org' example.org", "--allow", "example.org"
+    )
     assert result.stdout.startswith(f"hello from example.org\ncordon: other.example.org: {NO_RULE}")
     assert [request["host"] for request in ledger.requests] == ["example.org"]
 
@@ -164,7 +189,10 @@ def test_a_changed_answer_cannot_lead_to_a_private_address(cordon, resolve, ledg
     assert run.sh("curl -s https://example.org") == ""
     assert "is private" in run.sh("curl -s http://example.org")
     assert len(ledger.entries("connection")) == 1
-    assert cordon.sh("curl -s https://example.org", "--allow-private", "example.org").stdout == "hello from example.org\n"
+    assert (
+        cordon.sh("curl -s https://example.org", "--allow-private", "example.org").stdout
+        == "hello from example.org\n"
+    )
 
 
 @pytest.fixture
@@ -181,8 +209,14 @@ def host_service():
 @pytest.mark.parametrize("address", ["203.0.113.1", "127.0.0.1"])
 def test_the_hosts_own_addresses_are_private(cordon, resolve, host_service, address):
     resolve("example.org", address)
-    assert "is private or this host's" in cordon.sh("curl example.org:8000", "--allow", "example.org:8000").stdout
-    assert "Directory listing" in cordon.sh("curl example.org:8000", "--allow-private", "example.org:8000").stdout
+    assert (
+        "is private or this host's"
+        in cordon.sh("curl example.org:8000", "--allow", "example.org:8000").stdout
+    )
+    assert (
+        "Directory listing"
+        in cordon.sh("curl example.org:8000", "--allow-private", "example.org:8000").stdout
+    )
 
 
 def test_no_rule_opens_the_pool(cordon, resolve):
@@ -194,7 +228,10 @@ def test_no_rule_opens_the_pool(cordon, resolve):
 
 def test_an_ipv6_upstream(cordon, resolve, ledger):
     resolve("example.org", "2001:db8::10")
-    assert cordon.sh("curl -s https://example.org", "--allow", "example.org").stdout == "hello from example.org\n"
+    assert (
+        cordon.sh("curl -s https://example.org", "--allow", "example.org").stdout
+        == "hello from example.org\n"
+    )
     assert [entry["client"] for entry in ledger.entries("connection")] == ["2001:db8::1"]
 
 
@@ -207,14 +244,20 @@ def test_a_denial_always_wins(cordon, ledger, denied):
 
 def test_a_thousand_names_under_one_wildcard(cordon):
     script = "curl -s 'https://n[1-1000].many.example.org' 'http://n[990-1000].many.example.org'"
-    result = cordon.sh(f"{script}; {TALK} echo.example.org", "--allow", "*.many.example.org", "--allow", "echo.example.org:7")
+    result = cordon.sh(
+        f"{script}; {TALK} echo.example.org", "--allow", "*.many.example.org", "--allow", "echo.example.org:7"
+    )
     numbers = [*range(1, 1001), *range(990, 1001)]
-    assert result.stdout == "".join(f"hello from n{n}.many.example.org\n" for n in numbers) + "welcome\nping\n\n"
+    assert (
+        result.stdout == "".join(f"hello from n{n}.many.example.org\n" for n in numbers) + "welcome\nping\n\n"
+    )
 
 
 def test_bare_addresses_and_udp_need_a_direct_rule_and_the_administrators_leave(cordon, ledger):
     run = cordon.live("--allow", "*", "--allow", "example.org:7")
-    run.sh(f"{TALK} {INTERNET}; {SEND_UDP} {INTERNET}; {SEND_UDP} example.org; dig +time=1 +tries=1 @{INTERNET} a.test")
+    run.sh(
+        f"{TALK} {INTERNET}; {SEND_UDP} {INTERNET}; {SEND_UDP} example.org; dig +time=1 +tries=1 @{INTERNET} a.test"
+    )
     run.sh(f"{TALK} {run.address.removesuffix('2')}200")
     assert silent(ledger)
     assert "need the administrator's leave" in cordon.sh("true", "--allow", f"{INTERNET}:7").stderr
@@ -223,7 +266,7 @@ def test_bare_addresses_and_udp_need_a_direct_rule_and_the_administrators_leave(
 @pytest.fixture
 def routed_host(scratch_host):
     """A host that permits direct rules. It has a link to the internet, and one to a neighbour's network."""
-    (scratch_host.dir / "config.toml").write_text("direct = ['203.0.113.0/24', '198.51.100.0/24']")
+    scratch_host.configure("direct = ['203.0.113.0/24', '198.51.100.0/24']")
     scratch_host.host("sh", "-ec", """
         ip link add out type veth peer name back netns internet; ip address add 198.51.100.1/24 dev out
         ip -n internet address add 198.51.100.2/24 dev back; ip -n internet link set back up; ip link set out up
@@ -239,18 +282,25 @@ def test_direct_rules_pass_their_own_ports_and_nothing_else(routed_host, ledger)
     assert run.sh(f"{TALK} {INTERNET}; {SEND_UDP} {INTERNET}") == "welcome\nping\n\nb'ping'"
     assert "Failed to connect" in run.sh(f"curl {INTERNET}")
     assert "refused" in other.sh(f"{TALK} {INTERNET}")
-    assert {entry["client"] for entry in ledger.entries("connection") + ledger.entries("datagram")} == {"198.51.100.1"}
+    assert {entry["client"] for entry in ledger.entries("connection") + ledger.entries("datagram")} == {
+        "198.51.100.1"
+    }
     assert routed_host.host("cat", forwarding).stdout == "1\n"
     run.end()
     eventually(lambda: routed_host.host("cat", forwarding).stdout == "0\n")
     assert "table ip cordon" not in routed_host.host("nft", "list", "ruleset").stdout
-    assert "refused" in routed_host.sh(f"{TALK} {INTERNET}", "--direct", "203.0.113.0/24:7", "--deny", INTERNET).stderr
+    assert (
+        "refused"
+        in routed_host.sh(f"{TALK} {INTERNET}", "--direct", "203.0.113.0/24:7", "--deny", INTERNET).stderr
+    )
     assert "the host's own" in routed_host.sh("true", "--direct", "198.51.100.1:7").stderr
 
 
 def test_a_direct_rule_makes_the_host_no_router_for_others(routed_host):
     run = routed_host.live("--direct", f"{INTERNET}:7")
-    routed_host.host("sh", "-ec", "ip link add lan type veth peer name far; ip link set far up; ip link set lan up")
+    routed_host.host(
+        "sh", "-ec", "ip link add lan type veth peer name far; ip link set far up; ip link set lan up"
+    )
     routed_host.host("ip", "route", "add", "192.0.2.0/24", "dev", "lan")
     routed_host.host("ip", "neighbour", "add", "192.0.2.9", "lladdr", "02:00:00:00:00:09", "dev", "lan")
 
@@ -258,7 +308,9 @@ def test_a_direct_rule_makes_the_host_no_router_for_others(routed_host):
         for address in ["192.0.2.9", run.address]:
             call("ip", "-n", "internet", "route", "replace", address, "via", "198.51.100.1")
             call("ip", "netns", "exec", "internet", "bash", "-c", f"echo > /dev/udp/{address}/9")
-        rows = [line.split() for line in routed_host.host("grep", "^Ip:", "/proc/net/snmp").stdout.splitlines()]
+        rows = [
+            line.split() for line in routed_host.host("grep", "^Ip:", "/proc/net/snmp").stdout.splitlines()
+        ]
         rules = routed_host.host("nft", "list", "ruleset").stdout
         return int(dict(zip(*rows, strict=True))["ForwDatagrams"]), rules
 
@@ -266,11 +318,17 @@ def test_a_direct_rule_makes_the_host_no_router_for_others(routed_host):
     count, rules = forwarded()
     assert count == 2
     assert 'packets 1 bytes 29 drop comment "this link forwards only for runs"' in rules
-    assert 'packets 1 bytes 29 drop comment "into a run"' in rules or 'packets 1 bytes 29 drop comment "an outsider' in rules
+    assert (
+        'packets 1 bytes 29 drop comment "into a run"' in rules
+        or 'packets 1 bytes 29 drop comment "an outsider' in rules
+    )
 
 
 def test_doctor_knows_dockers_forward_policy(routed_host):
-    routed_host.host("nft", "add table ip filter; add chain ip filter DOCKER-USER; add chain ip filter FORWARD { type filter hook forward priority 0; policy drop; }")
+    routed_host.host(
+        "nft",
+        "add table ip filter; add chain ip filter DOCKER-USER; add chain ip filter FORWARD { type filter hook forward priority 0; policy drop; }",
+    )
     assert "sudo iptables -I DOCKER-USER -i cordon-+ -j ACCEPT && " in routed_host("doctor").stdout
 
 
@@ -282,7 +340,9 @@ def test_one_service_on_the_host(cordon, host_service):
 
 
 def serve_inside(run, address="127.0.0.1"):
-    run.sh(f"echo page > index.html; head -c 9M /dev/urandom > big; python3 -m http.server -b {address} 3000 >/dev/null 2>&1 &")
+    run.sh(
+        f"echo page > index.html; head -c 9M /dev/urandom > big; python3 -m http.server -b {address} 3000 >/dev/null 2>&1 &"
+    )
     eventually(lambda: run.sh(f"curl -s {'[::1]' if ':' in address else address}:3000") == "page")
 
 
@@ -320,7 +380,10 @@ socket.create_connection(("example.org", 7)).recv(9)"""
     assert result.stdout.count("welcome") == 4
     assert "raise the limit with --connections" in result.stderr
     burst = "import socket\nfor _ in range(200): socket.socket().connect_ex(('example.org', 80))"
-    assert "--connections-per-second" in cordon.python(burst, "--allow", "example.org", "--connections-per-second", 3).stderr
+    assert (
+        "--connections-per-second"
+        in cordon.python(burst, "--allow", "example.org", "--connections-per-second", 3).stderr
+    )
 
     upload = "head -c {} /dev/zero | curl -sS --data-binary @- https://example.org/echo"
     run = cordon.live("--allow", "example.org", "--llm", "anthropic", "--upload", "1M")
@@ -335,9 +398,22 @@ def test_a_parent_proxy_serves_every_door(cordon, ledger):
     script = textwrap.dedent(f"""
         curl -s https://example.org http://example.org/x https://a.direct.example.org; {curl()}
         git ls-remote https://github.com/acme/widgets main; env""")
-    flags = "--allow", "example.org", "--allow", "*.example.org", "--llm", "anthropic", "--git", "github.com/acme/widgets"
+    flags = (
+        "--allow",
+        "example.org",
+        "--allow",
+        "*.example.org",
+        "--llm",
+        "anthropic",
+        "--git",
+        "github.com/acme/widgets",
+    )
     result = cordon.sh(script, *flags, env=env)
-    assert (result.stdout.count("hello from"), "Hello" in result.stdout, "refs/heads/main" in result.stdout) == (3, True, True)
+    assert (
+        result.stdout.count("hello from"),
+        "Hello" in result.stdout,
+        "refs/heads/main" in result.stdout,
+    ) == (3, True, True)
     assert "p%40ss" not in result.stdout
     targets = ["example.org:443", "http://example.org/x", "api.anthropic.com:443", "github.com:443"]
     assert [entry["target"] for entry in ledger.entries("proxy")] == targets

@@ -31,15 +31,24 @@ def tracker(cordon, policy):
 
 
 def test_methods_and_paths_are_judged_as_the_server_will_read_them(cordon, policy, ledger):
-    run = cordon.live(*policy("[[allow]]\nhost = 'example.org'\nmethods = ['get']\npaths = ['/api/issues/**']"))
+    run = cordon.live(
+        *policy("[[allow]]\nhost = 'example.org'\nmethods = ['get']\npaths = ['/api/issues/**']")
+    )
 
     def status(path, options=""):
-        return run.sh(f"curl -so /dev/null -w %{{http_code}} --path-as-is {options} 'https://example.org{path}'")
+        return run.sh(
+            f"curl -so /dev/null -w %{{http_code}} --path-as-is {options} 'https://example.org{path}'"
+        )
 
     for path in ["/admin", "/api/issuesx", "/api/issues/../admin", "/api/issues/%2e%2e/admin", "/api/issues/..%2fadmin",
                  "/api/issues/..;/admin", "/api/issues/%252e%252e/admin", "/api/issues/..%5cadmin", "/api/issues/1?_method=DELETE"]:  # fmt: skip
         assert status(path) == "403", path
-    for options in ["-X DELETE", "-H 'X-HTTP-Method-Override: PUT'", "-H 'Host: other.example.org'", "-H 'X-Original-URL: /admin'"]:
+    for options in [
+        "-X DELETE",
+        "-H 'X-HTTP-Method-Override: PUT'",
+        "-H 'Host: other.example.org'",
+        "-H 'X-Original-URL: /admin'",
+    ]:
         assert status("/api/issues/1", options) == "403", options
     assert "allows only GET of /api/issues/**" in run.sh("curl -s http://example.org/admin")
     assert ledger.requests == []
@@ -50,7 +59,12 @@ def test_methods_and_paths_are_judged_as_the_server_will_read_them(cordon, polic
 def test_the_authority_is_constrained_and_its_key_stays_outside(tracker):
     shown = tracker.sh("openssl crl2pkcs7 -nocrl -certfile $SSL_CERT_FILE | openssl pkcs7 -print_certs -text")
     constraints = shown.split("Name Constraints: critical")[1].split("Signature")[0].split()
-    assert constraints == ["Permitted:", "DNS:keyed.example.org", "DNS:tracker.example.org", "IP:0.0.0.0/255.255.255.255"]
+    assert constraints == [
+        "Permitted:",
+        "DNS:keyed.example.org",
+        "DNS:tracker.example.org",
+        "IP:0.0.0.0/255.255.255.255",
+    ]
     assert tracker.sh("grep -rl 'PRIVATE KEY' /home /etc /tmp /run") == ""
 
 
@@ -63,17 +77,24 @@ def test_a_placeholder_is_swapped_in_its_header_for_its_host_alone(tracker, ledg
     tracker.sh(f"curl {BEARER} --location-trusted https://tracker.example.org/redirect?https://example.org/")
     bearer, password, user, elsewhere, keyed, _, redirected = ledger.requests
     assert (bearer["headers"]["authorization"], bearer["path"]) == (f"Bearer {SECRET}", f"/?{placeholder}")
-    logins = [base64.b64decode(request["headers"]["authorization"][6:]).decode() for request in (password, user)]
+    logins = [
+        base64.b64decode(request["headers"]["authorization"][6:]).decode() for request in (password, user)
+    ]
     assert logins == [f"me:{SECRET}", f"{SECRET}:"]
     assert elsewhere["headers"]["x-api-key"] == placeholder
     assert (keyed["headers"]["x-api-key"], keyed["headers"]["authorization"][:7]) == (SECRET, "cordon_")
-    assert (redirected["host"], redirected["headers"]["authorization"]) == ("example.org", f"Bearer {placeholder}")
+    assert (redirected["host"], redirected["headers"]["authorization"]) == (
+        "example.org",
+        f"Bearer {placeholder}",
+    )
 
 
 def test_a_secret_never_goes_unencrypted_or_to_an_unverified_server(cordon, tracker, policy, ledger):
     assert "would go unencrypted" in tracker.sh(f"curl {BEARER} http://tracker.example.org")
     flags = policy("[[allow]]\nhost = 'wrong-name.test'\nsecret = { env = 'TRACKER' }")
-    assert "not trusted" in cordon.sh(f"curl {BEARER} https://wrong-name.test", *flags, env=WITH_SECRET).stdout
+    assert (
+        "not trusted" in cordon.sh(f"curl {BEARER} https://wrong-name.test", *flags, env=WITH_SECRET).stdout
+    )
     assert ledger.requests == []
 
 
@@ -89,8 +110,12 @@ def test_an_echoed_secret_is_masked(tracker, path):
 
 
 def test_a_reply_that_cannot_be_masked_is_withheld(tracker):
-    assert "an encoding that was not offered" in tracker.sh(f"curl -s {BEARER} https://tracker.example.org/echo-brotli")
-    assert "Set-Cookie: a=b" in tracker.sh("curl -si http://example.org/echo")  # With no secret, nothing is changed.
+    assert "an encoding that was not offered" in tracker.sh(
+        f"curl -s {BEARER} https://tracker.example.org/echo-brotli"
+    )
+    assert "Set-Cookie: a=b" in tracker.sh(
+        "curl -si http://example.org/echo"
+    )  # With no secret, nothing is changed.
 
 
 WEBSOCKET = r"""

@@ -3,11 +3,14 @@
 import json
 import os
 import signal
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from harness import LAB, TOP, Live, all_pids, call, daemon_pid, eventually, proc, status_of
+from harness import LAB, TOP, Live, all_pids, call, daemon_pid, eventually, proc, read_line, status_of
+
+LEFTOVERS = ["run/runs/*", "run/leases/*", "state/records/unsealed/*", "state/records/*/*/scratch.img"]
 
 
 def inventory(host):
@@ -21,13 +24,14 @@ def inventory(host):
         "routes": host.host("ip", "route", "show", "table", "all").stdout,
         "rules": rules,
         "maps": [
-            call("bpftool", "map", "dump", "pinned", pin).stdout for pin in [pins / "leases", pins / "drops"]
+            call("bpftool", "map", "dump", "pinned", pin).stdout
+            for pin in [pins / "leases", pins / "drops", pins / "watched"]
         ],
         "cgroups": sorted(Path("/sys/fs/cgroup").glob("**/cordon-*")),
         "mounts": proc("self", "mountinfo"),
         "loop devices": [x for x in call("losetup", "--list").stdout.splitlines() if str(host.dir) in x],
         "processes": sorted(pid for pid in all_pids() if status_of(pid).get("State", "Z")[0] != "Z"),
-        "files": sorted([*host.dir.glob("run/runs/*"), *host.dir.glob("state/*")]),
+        "files": sorted(path for glob in LEFTOVERS for path in host.dir.glob(glob)),
     }
 
 
@@ -54,6 +58,7 @@ def assert_returns_to(before, host):
 @pytest.fixture
 def host(scratch_host):
     assert scratch_host.sh("true").returncode == 0
+    eventually(lambda: not any(list(scratch_host.dir.glob(glob)) for glob in LEFTOVERS))
     return scratch_host
 
 
@@ -90,22 +95,34 @@ def test_twenty_runs_at_once_some_killed_leave_nothing(host):
     assert_returns_to(before, host)
 
 
-def test_a_dead_netplane_ends_its_runs_and_the_next_one_clears_up(host):
-    run = host.live()
-    kill(daemon_pid(host, "netplane"))
-    assert run.process.wait(30) == 125
-    assert "the netplane has stopped" in run.end()
-    assert host.sh("true").returncode == 0
-    assert "cordon-" not in host.host("sh", "-c", "ip link; nft list table netdev cordon").stdout
-
-
-def test_runs_outlive_the_fork_server(host):
-    run = host.live()
-    kill(daemon_pid(host, "launcher"))
-    eventually(lambda: host("up").returncode == 0 and host.ps())
-    assert run.sh("echo alive") == "alive"
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGTERM], ids=["crash", "upgrade"])
+@pytest.mark.parametrize("daemon", ["netplane", "launcher"])
+def test_runs_stay_fenced_without_a_daemon_and_the_next_adopts_them(host, daemon, how):
+    run, sibling, doomed = host.live(), host.live(), host.live()
+    probe = f"curl -s $CORDON_GATEWAY; curl -s {sibling.gateway}; echo $?"
+    os.kill(pid := daemon_pid(host, daemon), how)
+    eventually(lambda: status_of(pid).get("State", "Z")[0] == "Z")
+    assert run.sh(probe) == "cordon: this is your run's gateway\n7"
+    kill(doomed.launcher_pid)
+    host("up", check=True)
+    assert run.sh(probe) == "cordon: this is your run's gateway\n7"
+    assert eventually(lambda: len(host.ps()) == 2)
+    assert host.live().address == doomed.address
     host("kill", run.id, check=True)
-    assert run.process.wait(30) == 137
+    assert "(sibling: 2)" in run.end()
+    eventually(lambda: run.link not in host.host("sh", "-c", "ip link; nft list ruleset").stdout)
+    eventually(lambda: not list(Path("/sys/fs/cgroup").glob(f"**/cordon-{doomed.id}*")))
+
+
+def test_removed_filters_are_noticed_and_restored(host):
+    run = host.live()
+    rules = host.host("nft", "-s", "list", "ruleset").stdout
+    host.host("nft", "flush", "ruleset")
+    eventually(lambda: host.host("nft", "-s", "list", "ruleset").stdout == rules)
+    host.host("tc", "qdisc", "del", "dev", run.link, "clsact")
+    eventually(lambda: "cordon_fence" in host.host("bpftool", "net", "show", "dev", run.link).stdout)
+    assert "cordon_filter_repairs_total 2" in host("metrics").stdout
+    assert run.sh("curl -s $CORDON_GATEWAY") == "cordon: this is your run's gateway"
 
 
 def test_down_ends_the_runs_and_removes_the_rules(host):
@@ -119,20 +136,71 @@ def test_down_ends_the_runs_and_removes_the_rules(host):
     assert f"sudo {LAB}/bin/cordon up" in host.as_user(2001).sh("true").stderr
 
 
-def test_a_control_that_cannot_be_set_up_stops_the_run(host):
-    host.host("nft", "flush", "ruleset")
-    before = inventory(host)
-    result = host.sh("echo started")
-    assert (result.returncode, result.stdout) == (125, "")
-    assert "nftables" in result.stderr
+# The calls that each daemon sets a run up with, as strace names them.
+STEPS = {
+    "netplane": "unshare socket bind listen sendto bpf rename",
+    "launcher": "unshare mount fsopen fsconfig fsmount move_mount open_tree mount_setattr setns mkdir "
+    "clone3 socketpair ftruncate chown linkat symlink rename setgroups setresuid seccomp",
+}
+
+
+@pytest.mark.parametrize(("daemon", "step"), [(name, step) for name in STEPS for step in STEPS[name].split()])
+def test_a_control_that_cannot_be_set_up_stops_the_run(host, folder, daemon, step):
+    """Fails the first such call of each process, then later ones, until the run starts."""
+    (folder / "w").mkdir()
+    before, failures = inventory(host), 0
+    for nth in [1, 2, 3, 5, 8, 13, 21]:
+        inject = f"inject={step}:error=EIO:when={nth}"
+        command = [
+            "strace",
+            "-fb",
+            "execve",
+            "-e",
+            f"trace={step}",
+            "-e",
+            inject,
+            "-p",
+            str(daemon_pid(host, daemon)),
+        ]
+        with subprocess.Popen(command, stderr=subprocess.PIPE) as strace:
+            read_line(strace.stderr)
+            result = host.sh(
+                "echo started; curl -s ${CORDON_GATEWAY%:*}:1; echo $?", "--workspace", folder / "w"
+            )
+            strace.terminate()
+            strace.communicate()
+        if result.stdout:  # That was not a call that the run depends on, and it is fenced.
+            assert result.stdout == "started\n7\n"
+            break
+        assert (result.returncode, len(result.stderr.splitlines())) == (125, 1), result.stderr
+        failures += 1
+    assert failures > 0
     assert_returns_to(before, host)
+
+
+def test_a_full_disk_costs_one_clear_error(scratch_host):
+    state = scratch_host.dir / "state"
+    state.mkdir()
+    call("mount", "-t", "tmpfs", "-o", "size=64m", "small", state)
+    try:
+        run = scratch_host.live()
+        call("dd", "if=/dev/zero", f"of={state}/filler", check=False)
+        run.send("for n in $(seq 200); do getent hosts refused$n.test; done; echo survived")
+        assert (run.process.wait(60), run.process.stdout.read()) == (125, b"")
+        assert "write the run's record: No space left on device" in run.end()
+        assert scratch_host.sh("echo started").returncode == 125
+        (state / "filler").unlink()
+        assert scratch_host.sh("echo started").stdout == "started\n"
+    finally:
+        scratch_host("down")
+        call("umount", "-l", state)
 
 
 @pytest.mark.parametrize(
     ("version", "complaint"), [(None, "is not installed"), ("0.0~20221219.0", "upgrade it")]
 )
 def test_doctor_gives_the_mend_for_runsc(scratch_host, version, complaint):
-    (scratch_host.dir / "config.toml").write_text("runsc = 'runsc'")
+    scratch_host.configure("runsc = 'runsc'")
     if version:
         (scratch_host.dir / "runsc").write_text(f"#!/bin/sh\necho runsc version {version}")
         (scratch_host.dir / "runsc").chmod(0o755)

@@ -11,7 +11,6 @@ import subprocess
 import pytest
 
 from harness import TOP, call, daemon_pid, eventually, read_line
-from llm import MESSAGE, curl
 
 HOST_PORT = 7000
 LISTEN = f"""
@@ -105,9 +104,14 @@ def test_a_steered_address_never_leads_to_a_host_service(scratch_host, neighbour
     if "nftables" in removed:
         remove_nftables(scratch_host)
     steered = run.address.removesuffix("2") + "200"
-    run.sh(f"python3 -c 'import socket; socket.create_connection((\"{steered}\", {HOST_PORT}), 2).send(b\"?\")'")
+    run.sh(
+        f'python3 -c \'import socket; socket.create_connection(("{steered}", {HOST_PORT}), 2).send(b"?")\''
+    )
     backlog = scratch_host.host("ss", "-Hltn", f"sport = {HOST_PORT}").stdout.split()[1]
-    assert (run.status, backlog) == (0, "1" if removed == "ebpf nftables" else "0")  # The last is the control.
+    assert (run.status, backlog) == (
+        0,
+        "1" if removed == "ebpf nftables" else "0",
+    )  # The last is the control.
 
 
 def test_control_a_filter_inside_the_namespace_stops_nothing(scratch_host, neighbours):
@@ -218,15 +222,18 @@ def test_a_refused_connection_or_name_fails_at_once(cordon):
     assert result.stdout.split() == ["7", "6"]  # Refused and unresolved; a hang would be 28.
 
 
-def test_the_next_run_on_a_subnet_gets_nothing_of_the_last(cordon):
-    last = cordon.live("--llm", "anthropic")
+def test_the_next_run_on_a_subnet_gets_nothing_of_the_last(scratch_host):
+    host = scratch_host
+    flood = "import socket; socket.create_server(('', 7000)).accept()[0].sendall(bytes(64 << 20))"
+    host.spawn_program("python3", "-c", flood)
+    last = host.live("--allow", "host.cordon.internal:7000")
     last.send(
-        curl(body=MESSAGE | {"stream": True}, text="x" * 30_000, repeat=2000)
-        + " | (sleep 1; echo stalled; sleep 99)"
+        "bash -c 'cat </dev/tcp/host.cordon.internal/7000' | (head -c 1 >/dev/null; sleep 1; echo stalled; sleep 99)"
     )
     read_line(last.process.stdout)
-    cordon("kill", last.id, check=True)
-    following = cordon.live()
+    host("kill", last.id, check=True)
+    eventually(lambda: not list(host.dir.glob("run/leases/*")))
+    following = host.live()
     assert following.address == last.address
     following.sh("sleep 3")
     assert following.end() == ""  # It would have answered a stray segment with a reset, which is dropped.
@@ -276,7 +283,7 @@ def test_a_subnet_that_the_host_routes_is_skipped(scratch_host):
 
 
 def test_the_pool_is_configurable_and_says_when_it_is_used_up(scratch_host):
-    (scratch_host.dir / "config.toml").write_text('pool = "10.99.5.0/24"\n')
+    scratch_host.configure('pool = "10.99.5.0/24"\n')
     run = scratch_host.live()
     assert run.address == "10.99.5.2"
     refused = scratch_host.sh("true")

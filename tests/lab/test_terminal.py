@@ -131,3 +131,33 @@ def test_a_killed_full_screen_program_leaves_the_terminal_usable(screen):
     screen.enter(r"""cordon run --timeout 1s -- sh -c "printf '\\33[?1049h\\33[?25l\\33[?1000h'; sleep 9" """)
     screen.shows("ran out of time")
     assert screen.tmux("display", "-p", "#{alternate_on}#{cursor_flag}#{mouse_any_flag}") == "010\n"
+
+
+@pytest.mark.parametrize("runtime", ["gvisor", "crun"])
+def test_exec_with_a_terminal_of_its_own(cordon, screen, runtime):
+    cordon("run", "--detach", "--runtime", runtime, check=True)
+    screen.enter("cordon exec last --env PS1='inside$ ' -- bash --norc; echo status $?")
+    screen.shows("^inside")
+    screen.tmux("resize-window", "-x", 90, "-y", 40)
+    screen.enter("sleep 0.5; stty size; grep CapPrm /proc/self/status; echo ready; sleep 99")
+    screen.shows(r"^40 90$.*^CapPrm:\s+0+$.*^ready")
+    screen.press("C-c")
+    screen.enter("exit 4")
+    screen.shows("^status 4")
+
+
+def test_top(cordon, screen):
+    run = cordon.live("--name", "busy", "--llm", "anthropic", "--budget", 5)
+    screen.enter("cordon top")
+    screen.shows(r"1 live run; q quits.*CPU +MEMORY.*busy .*MiB .*\$0.00 of \$5.00 +0")
+    run.sh("getent hosts a.test")
+    screen.shows(r"\$5.00 +1 +a.test")
+    screen.press("q")
+    screen.shows(r"^outside\$ cordon top\s*^outside")
+
+
+def test_a_diff_cannot_drive_the_terminal(cordon, screen, folder):
+    (folder / "w").mkdir()
+    cordon.sh(r"printf 'seen\33[2Kalso\n' > f", "--workspace", folder / "w")
+    screen.enter("cordon diff last")
+    screen.shows(r"^\+seen\\x1b\[2Kalso")

@@ -14,7 +14,10 @@ WHEEL = "greet-1.0-py3-none-any.whl"
 
 
 def _tarball() -> bytes:
-    files = {"package.json": json.dumps({"name": "@acme/greet", "version": "1.0.0"}), "index.js": "console.log('hi')"}
+    files = {
+        "package.json": json.dumps({"name": "@acme/greet", "version": "1.0.0"}),
+        "index.js": "console.log('hi')",
+    }
     with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as archive:
         for name, text in files.items():
             entry = tarfile.TarInfo(f"package/{name}")
@@ -51,4 +54,6 @@ def serve(request: Request) -> None:
         return request.reply(200, b"module acme.test/greet\n")
     tarball = f"https://{HOST}/{request.route.split('/')[1]}/greet-1.0.0.tgz"
     version = {"name": "@acme/greet", "version": "1.0.0", "dist": {"tarball": tarball}}
-    return request.reply(200, {"name": "@acme/greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}})
+    return request.reply(
+        200, {"name": "@acme/greet", "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": version}}
+    )

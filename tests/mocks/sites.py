@@ -18,7 +18,9 @@ def _websocket(request: Request, message: bytes) -> None:
     request.send_response(101)
     request.send_header("Upgrade", "websocket")
     request.send_header("Connection", "Upgrade")
-    request.send_header("Sec-WebSocket-Accept", base64.b64encode(hashlib.sha1(key + WEBSOCKET_SALT).digest()).decode())
+    request.send_header(
+        "Sec-WebSocket-Accept", base64.b64encode(hashlib.sha1(key + WEBSOCKET_SALT).digest()).decode()
+    )
     request.end_headers()
     for at in range(0, len(message), 5):
         part = message[at : at + 5]
@@ -34,7 +36,9 @@ def serve(request: Request) -> None:
     echo = json.dumps(seen | {"headers": dict(request.headers)}).encode()
     match request.route:
         case "/echo":
-            request.reply(200, echo, {"X-Echo": request.headers.get("Authorization", ""), "Set-Cookie": "a=b"})
+            request.reply(
+                200, echo, {"X-Echo": request.headers.get("Authorization", ""), "Set-Cookie": "a=b"}
+            )
         case "/echo-gzip":
             request.reply(200, gzip.compress(echo), {"Content-Encoding": "gzip"})
         case "/echo-brotli":

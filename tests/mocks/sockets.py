@@ -46,7 +46,9 @@ class _Proxy(socketserver.BaseRequestHandler):
         record({"kind": "proxy", "method": method, "target": target})
         if b"Basic " + base64.b64encode(PROXY_LOGIN.encode()) not in head:
             return self.request.sendall(b"HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n")  # type: ignore[no-any-return]
-        with socket.create_connection((INTERNET, int(target.split(":")[-1]) if method == "CONNECT" else 80)) as server:
+        with socket.create_connection(
+            (INTERNET, int(target.split(":")[-1]) if method == "CONNECT" else 80)
+        ) as server:
             if method == "CONNECT":
                 self.request.sendall(b"HTTP/1.1 200 OK\r\n\r\n")
             else:

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "cli/kept_changes.h"
+
+namespace cordon::cli {
+
+// `cordon apply`. Returns false if some paths were left alone, as the user had changed them meanwhile.
+bool Apply(const KeptChanges& kept);
+
+}  // namespace cordon::cli

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "common/files.h"
+#include "common/policy.h"
+
+namespace cordon::cli {
+
+// Whether a file or folder of this name is known to hold secrets. It may look into the file.
+bool IsSecretFile(int folder, const FolderEntry& entry);
+
+// Git's configuration or an .npmrc, without the credentials in it.
+std::string WithoutCredentials(std::string_view text);
+
+// As a .gitignore. It goes by names alone.
+std::string HiddenFilesForGit(const Workspace& workspace);
+
+// A --hide or --show glob in its one spelling: with a leading slash if it is for one place, and else for a
+// name at any depth.
+std::string NormalGlob(std::string_view glob, const fs::path& workspace);
+// `path` has a leading slash.
+bool MatchesFileGlob(const std::string& glob, std::string_view path);
+
+}  // namespace cordon::cli

@@ -1,0 +1,258 @@
+#include "cli/workspace_scan.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include <climits>
+
+#include "cli/output.h"
+#include "cli/secret_files.h"
+#include "cli/tools.h"
+#include "common/error.h"
+#include "common/guest.h"
+#include "common/text.h"
+
+namespace cordon::cli {
+namespace {
+
+using FolderVisitor = std::function<void(int, const std::string&, const std::vector<FolderEntry>&)>;
+
+bool Has(const std::vector<FolderEntry>& entries, const std::string& name) {
+  return std::ranges::find(entries, name, &FolderEntry::name) != entries.end();
+}
+
+bool IsGitDir(const std::vector<FolderEntry>& entries) {
+  return LooksLikeGitDir([&](const std::string& name) { return Has(entries, name); });
+}
+
+void WalkFolders(int folder, const std::string& path, const std::stop_token& stop,
+                 const FolderVisitor& visit) {
+  if (path.size() > PATH_MAX)
+    Fail("the workspace has folders nested too deep to search, at {}…; remove them", path.substr(1, 60));
+  const auto entries = ListFolder(folder);
+  visit(folder, path, entries);
+  const bool is_git_dir = path.ends_with("/.git") && IsGitDir(entries);
+  for (const auto& [name, type] : entries) {
+    if (type != S_IFDIR || stop.stop_requested() || (is_git_dir && name == "objects")) continue;
+    const Fd child = OpenBeneath(folder, name, O_PATH | O_DIRECTORY);
+    if (!child && errno == EMFILE) Check(-1, "search {}", path);
+    if (child) WalkFolders(*child, path + "/" + name, stop, visit);
+  }
+}
+
+std::string ReadSmallFile(int folder, const std::string& name) {
+  const Fd file(openat(folder, name.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  return file && S_ISREG(StatusOf(*file).st_mode) ? ReadAll(*file, name, 4 * kMiB) : "";
+}
+
+std::string SettingsOf(const std::string& config) {
+  const Fd copy(Check(memfd_create("config", MFD_CLOEXEC), "copy git's configuration"));
+  WriteAll(*copy, config, "git's configuration");
+  Pipe output = MakePipe();
+  Program git =
+      CallersProgram("git", {"config", "--file", "-", "--null", "--list"}, "read git's configuration");
+  git.descriptors = {*copy, *output.write, kDevNull};
+  lseek(*copy, 0, SEEK_SET);
+  const Process reader = Spawn(git);
+  output.write = {};
+  return ReadAll(*output.read, "git's settings");
+}
+
+// Whether it adds nothing to `before` but what `git init`, `clone` and `branch` write.
+bool IsHarmlessConfig(const fs::path& file, const std::string& before) {
+  const auto settings = AskGit("/", {"config", "--file", file, "--null", "--list"});
+  return settings && !fs::is_symlink(file) &&
+         std::ranges::all_of(Split(*settings, '\0'), [&](std::string_view setting) {
+           const std::string_view key = setting.substr(0, setting.find('\n'));
+           const auto matches = [&](std::string_view glob) { return MatchesGlob(glob, key); };
+           return setting.empty() || std::ranges::count(Split(before, '\0'), setting) > 0 ||
+                  std::ranges::any_of(
+                      Split("core.repositoryformatversion core.filemode core.bare core.logallrefupdates "
+                            "extensions.objectformat user.name user.email "
+                            "remote.*.url remote.*.fetch branch.*.remote branch.*.merge",
+                            ' '),
+                      matches);
+         });
+}
+
+}  // namespace
+
+WorkspaceScan::WorkspaceScan(const Workspace& workspace, std::optional<LinkedRepository> linked,
+                             const std::string& policy_file)
+    : workspace_(workspace), linked_(std::move(linked)) {
+  thread_ = std::jthread([this, policy_file](const std::stop_token& stop) {
+    sigset_t all;  // They are for the main thread to pass on.
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    try {
+      if (!policy_file.empty()) Guard(fs::canonical(policy_file));
+      Search(stop, std::bind_front(&WorkspaceScan::Visit, this));
+      if (linked_)
+        covers_["/.git"] = {".git", Cover::Kind::kReplaced,
+                            fmt::format("gitdir: {}/{}\n", guest::kGitDir, linked_->own)};
+    } catch (const std::exception&) {
+      failure_ = std::current_exception();
+    }
+    finished_.write = {};
+  });
+}
+
+void WorkspaceScan::Search(const std::stop_token& stop, const FolderVisitor& visit) const {
+  WalkFolders(*Open(workspace_.path, O_PATH), "", stop, visit);
+  if (linked_) WalkFolders(*Open(linked_->common, O_PATH), "/.git", stop, visit);
+}
+
+fs::path WorkspaceScan::HostPathOf(const std::string& path) const {
+  return linked_ && path.starts_with("/.git/") ? linked_->common / path.substr(6)
+                                               : fs::path(workspace_.path + path);
+}
+
+void WorkspaceScan::Visit(int folder, const std::string& path, const std::vector<FolderEntry>& entries) {
+  // Dependencies come with test keys, and hold none of the user's.
+  const bool is_vendored =
+      path.contains("/node_modules") || path.contains("/site-packages") || IsInGitDir(path);
+  for (const FolderEntry& entry : entries) {
+    const auto matches = [&](const std::string& glob) {
+      return MatchesFileGlob(glob, path + "/" + entry.name);
+    };
+    const bool is_known = !is_vendored && (entry.name == ".npmrc" || IsSecretFile(folder, entry)) &&
+                          std::ranges::none_of(workspace_.show, matches);
+    const auto glob = std::ranges::find_if(workspace_.hide, matches);
+    if (glob != workspace_.hide.end() && glob->starts_with('/'))
+      Pin(path);  // Or the next run would not find it.
+    if (glob != workspace_.hide.end() || (is_known && entry.name != ".npmrc")) {
+      Hide(folder, path, entry);
+    } else if (is_known) {
+      Strip(folder, path, entry.name);
+    }
+  }
+  if (IsGitDir(entries)) VisitGitDir(folder, path);
+  if (!workspace_.in_place || !Has(entries, ".git")) return;
+  if (!fs::is_directory(HostPathOf(path + "/.git"))) Guard(HostPathOf(path + "/.git"));
+  for (const fs::path& configured : ConfiguredPaths(HostPathOf(path))) Guard(configured);
+}
+
+void WorkspaceScan::VisitGitDir(int folder, const std::string& path) {
+  const auto is_shown = [&](const std::string& glob) { return MatchesFileGlob(glob, path + "/config"); };
+  if (std::ranges::none_of(workspace_.show, is_shown)) Strip(folder, path, "config");
+  if (linked_ && linked_->own.empty() && path == "/.git") {
+    // A submodule names its work tree, by a path that leads nowhere inside.
+    Cover& config = covers_
+                        .try_emplace("/.git/config", ".git/config", Cover::Kind::kReplaced,
+                                     ReadSmallFile(folder, "config"))
+                        .first->second;
+    config.content += fmt::format("\n[core]\n\tworktree = {}\n", guest::kWork);
+  }
+  if (!workspace_.in_place) return;
+  Pin(path);
+  for (const auto entry : Split(kCommandingEntries, ' ')) {
+    const std::string name(entry);
+    const auto status = StatusAt(folder, name);
+    if (!status) continue;
+    guarded_.emplace(status->st_dev, status->st_ino);
+    covers_.try_emplace(path + "/" + name, (path + "/" + name).substr(1), Cover::Kind::kReadOnly);
+    if (name == "config") configs_[path] = ReadSmallFile(folder, name);
+  }
+}
+
+void WorkspaceScan::Hide(int folder, const std::string& path, const FolderEntry& entry) {
+  std::string hidden = path + "/" + entry.name;
+  if (entry.type == S_IFLNK) {
+    std::error_code broken;
+    const fs::path target = fs::canonical(fs::path(PathOf(folder)) / entry.name, broken);
+    if (broken || !IsWithin(target.parent_path(), workspace_.path) ||
+        (fs::is_directory(target) && workspace_.hide.empty()))
+      return;
+    hidden = "/" + target.lexically_relative(workspace_.path).native();
+  }
+  for (fs::path above = fs::path(hidden).parent_path(); above != "/"; above = above.parent_path()) {
+    if (covers_.contains(above) && covers_[above].kind == Cover::Kind::kHidden) return;
+  }
+  covers_[hidden] = {hidden.substr(1)};
+  announced_.push_back(hidden.substr(1));
+}
+
+void WorkspaceScan::Strip(int folder, const std::string& path, const std::string& name) {
+  const std::string text = ReadSmallFile(folder, name);
+  const std::string clean = WithoutCredentials(text);
+  if (clean == text) return;
+  if (S_ISLNK(StatusAt(folder, name).value().st_mode)) {
+    Hide(folder, path, {name, S_IFLNK});
+    return;
+  }
+  const std::string whole = path + "/" + name;
+  covers_[whole] = {whole.substr(1), Cover::Kind::kReplaced, clean};
+  announced_.push_back("the credentials in " + whole.substr(1));
+}
+
+void WorkspaceScan::Guard(const fs::path& host_path) {
+  if (!IsWithin(host_path.parent_path(), workspace_.path)) return;
+  const std::string path = "/" + host_path.lexically_relative(workspace_.path).native();
+  if (!fs::exists(fs::symlink_status(host_path))) {
+    if (!IsInGitDir(path)) absent_.push_back(host_path);
+    return;
+  }
+  Pin(fs::path(path).parent_path().native());
+  if (!covers_.contains(path) || covers_[path].kind == Cover::Kind::kPinned)
+    covers_[path] = {path.substr(1), Cover::Kind::kReadOnly};
+}
+
+// A mount point cannot be renamed, so nothing below it can be swapped for a look-alike.
+void WorkspaceScan::Pin(std::string_view path) {
+  for (; workspace_.in_place && path.size() > 1; path = path.substr(0, path.rfind('/'))) {
+    covers_.try_emplace(std::string(path), std::string(path.substr(1)), Cover::Kind::kPinned);
+  }
+}
+
+CoverList WorkspaceScan::Finish() {
+  thread_.join();
+  if (failure_) std::rethrow_exception(failure_);
+  if (!announced_.empty()) {
+    std::ranges::sort(announced_);
+    const std::string more = announced_.size() > 5 ? fmt::format(" and {} more", announced_.size() - 5) : "";
+    announced_.resize(std::min<size_t>(announced_.size(), 5));
+    Say(fmt::format("hiding {}{}{}", Join(announced_, ", "), more,
+                    workspace_.hide.empty() ? "; --show GLOB shows them" : ""));
+  }
+  CoverList list;  // A folder sorts before what it holds, and must be covered before it.
+  for (const auto& [path, cover] : covers_) list.covers.push_back(cover);
+  return list;
+}
+
+void WorkspaceScan::SetAside(int folder, const std::string& path, const std::string& name) {
+  const std::string aside = fmt::format("{}.from-cordon-{}", name, RandomHex(2));
+  Check(renameat(folder, name.c_str(), folder, aside.c_str()), "set aside {}/{}, which git would obey", path,
+        name);
+  Say(fmt::format("git would obey {}, which is new, so it is renamed to {}",
+                  HostPathOf(path + "/" + name).native(), aside));
+}
+
+void WorkspaceScan::SweepGitFiles() {
+  if (thread_.joinable()) return;  // The command never started.
+  for (const fs::path& path : absent_) {
+    if (fs::exists(fs::symlink_status(path)))
+      SetAside(*Open(path.parent_path(), O_PATH),
+               "/" + path.parent_path().lexically_relative(workspace_.path).native(), path.filename());
+  }
+  Search({}, [this](int folder, const std::string& path, const std::vector<FolderEntry>& entries) {
+    for (const auto entry :
+         IsGitDir(entries) ? Split(kCommandingEntries, ' ') : std::vector<std::string_view>()) {
+      const std::string name(entry);
+      const auto status = StatusAt(folder, name);
+      if (!status || guarded_.contains({status->st_dev, status->st_ino})) continue;
+      const fs::path file = HostPathOf(path + "/" + name);
+      const auto is_sample = [](const FolderEntry& hook) { return hook.name.ends_with(".sample"); };
+      if (name == "hooks" && S_ISDIR(status->st_mode) &&
+          std::ranges::all_of(ListFolder(*Open(file, O_PATH)), is_sample) && access(file.c_str(), R_OK) == 0)
+        continue;
+      if (name == "config" && S_ISREG(status->st_mode) && IsHarmlessConfig(file, SettingsOf(configs_[path])))
+        continue;
+      SetAside(folder, path, name);
+      if (name == "config" && !configs_[path].empty()) WriteFile(file, configs_[path], 0600);
+    }
+  });
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,146 @@
+#include "launcher/init/furnish.h"
+
+#include <linux/capability.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "common/error.h"
+#include "common/guest.h"
+#include "common/landlock.h"
+#include "common/seccomp.h"
+
+namespace cordon::init {
+namespace {
+
+// With the capabilities kept, for the moment.
+void BecomeAgent() {
+  std::ignore = fchown(STDIN_FILENO, guest::kId, guest::kId);  // The terminal.
+  Check(prctl(PR_SET_KEEPCAPS, 1), "keep the capabilities");
+  Check(setresgid(guest::kId, guest::kId, guest::kId), "take the agent's gid");
+  Check(setresuid(guest::kId, guest::kId, guest::kId), "take the agent's uid");
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, 2> sets{};
+  sets[0].effective = sets[0].permitted = CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SETPCAP);
+  Check(syscall(SYS_capset, &header, sets.data()), "keep the capabilities");
+}
+
+void DropCapabilities() {
+  for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; ++capability) {
+    if (prctl(PR_CAPBSET_READ, capability) == 1)
+      Check(prctl(PR_CAPBSET_DROP, capability), "drop capability {}", capability);
+  }
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, 2> none{};
+  Check(syscall(SYS_capset, &header, none.data()), "drop the capabilities");
+}
+
+void FilterForGvisor() {
+  SeccompFilter(SCMP_ACT_ALLOW)
+      // In a user namespace of its own, the agent would have every capability, and more of the Sentry to
+      // attack.
+      .Refuse("clone unshare", EPERM, {ArgumentBits(0, CLONE_NEWUSER, CLONE_NEWUSER)})
+      .Refuse("clone3", ENOSYS)
+      // gVisor answers EBADF for a link, and `ls -l` would complain about every one.
+      .Refuse("lgetxattr", EOPNOTSUPP)
+      .Load();
+}
+
+void FilterForSharedKernel(bool allows_setgid) {
+  // ENOSYS, so that programs fall back from what they may not use, as on an older kernel.
+  SeccompFilter filter(SCMP_ACT_ERRNO(ENOSYS));
+  filter.AllowPlainModes(allows_setgid)
+      .Allow(
+          "brk madvise membarrier memfd_create mincore mlock mlock2 mmap mprotect mremap msync munlock "
+          "munmap pkey_alloc pkey_free pkey_mprotect")
+      .Allow(
+          "arch_prctl capget execve execveat exit exit_group fork vfork futex getcpu getpgid getpgrp getpid "
+          "getppid getsid gettid setpgid setsid")
+      .Allow(
+          "getegid geteuid getgid getgroups getresgid getresuid getuid setgid setregid setresgid setresuid "
+          "setreuid setuid")
+      .Allow(
+          "get_robust_list set_robust_list set_tid_address rseq prctl seccomp wait4 waitid kill tgkill tkill "
+          "pidfd_open pidfd_send_signal")
+      .Allow(
+          "pause restart_syscall rt_sigaction rt_sigpending rt_sigprocmask rt_sigqueueinfo rt_sigreturn "
+          "rt_sigsuspend rt_sigtimedwait sigaltstack signalfd4")
+      .Allow(
+          "getpriority setpriority sched_get_priority_max sched_get_priority_min sched_getaffinity "
+          "sched_getparam sched_getscheduler sched_setaffinity sched_yield")
+      .Allow("getrandom getrlimit getrusage prlimit64 setrlimit sysinfo times uname")
+      .Allow(
+          "alarm clock_getres clock_gettime clock_nanosleep getitimer gettimeofday nanosleep setitimer time")
+      .Allow(
+          "timer_create timer_delete timer_getoverrun timer_gettime timer_settime timerfd_create "
+          "timerfd_gettime timerfd_settime")
+      .Allow(
+          "epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd eventfd2 poll ppoll pselect6 "
+          "select")
+      .Allow("inotify_add_watch inotify_init inotify_init1 inotify_rm_watch")
+      .Allow(
+          "close close_range dup dup2 dup3 fcntl flock ioctl lseek pipe pipe2 sendfile splice tee "
+          "copy_file_range")
+      .Allow("read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 fadvise64 readahead")
+      .Allow(
+          "fallocate fdatasync fsync ftruncate truncate sync_file_range utime utimes utimensat chown fchown "
+          "fchownat lchown")
+      .Allow(
+          "access faccessat faccessat2 stat lstat fstat newfstatat statx statfs fstatfs getdents getdents64 "
+          "readlink readlinkat")
+      .Allow("getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr")
+      .Refuse("setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr", EOPNOTSUPP)
+      .Allow(
+          "chdir fchdir getcwd link linkat mkdir mkdirat rename renameat renameat2 rmdir symlink symlinkat "
+          "umask unlink unlinkat")
+      .Allow(
+          "accept accept4 bind connect getpeername getsockname getsockopt listen setsockopt shutdown "
+          "socketpair")
+      .Allow("recvfrom recvmmsg recvmsg sendmmsg sendmsg sendto")
+      .Allow("semctl semget semop semtimedop shmat shmctl shmdt shmget")
+      .Allow("clone", {ArgumentBits(0, CLONE_NEWUSER, 0)})
+      .Allow("socket", {ArgumentBits(0, 0xffffffff, AF_NETLINK), ArgumentBits(2, 0xffffffff, 0)})
+      .Refuse("unshare ptrace mount chroot", EPERM);
+  for (const int family : {AF_UNIX, AF_INET, AF_INET6})
+    filter.Allow("socket", {ArgumentBits(0, 0xffffffff, family)});
+  filter.Load();
+}
+
+}  // namespace
+
+void Place(const Furnish& furnish) {
+  BecomeAgent();
+  for (const auto& [source, target] : furnish.placements) {
+    if (access(target.c_str(), F_OK) < 0) {  // It is below a scratch folder.
+      const bool is_folder = fs::is_directory(source);
+      fs::create_directories(is_folder ? fs::path(target) : fs::path(target).parent_path());
+      if (!is_folder) WriteFile(target, "");
+    }
+    Check(mount(source.c_str(), target.c_str(), nullptr, MS_BIND | (furnish.shares_kernel ? MS_REC : 0),
+                nullptr),
+          "mount {}", target);
+  }
+  for (const char* staging : {guest::kOwnMounts, guest::kSharedMounts})
+    Check(umount2(staging, MNT_DETACH), "unmount {}", staging);
+}
+
+void Harden(const Furnish& furnish) {
+  DropCapabilities();
+  Check(prctl(PR_SET_DUMPABLE, 0),
+        "forbid tracing");  // The agent has our uid, and must not reach our channel.
+  if (!furnish.shares_kernel) {
+    FilterForGvisor();
+    return;
+  }
+  std::vector<std::pair<fs::path, uint64_t>> rights = {
+      {"/", LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR}};
+  for (const char* folder : {guest::kWork, guest::kHome, guest::kGitDir, "/tmp", "/var/tmp", "/dev"})
+    rights.emplace_back(folder, kEveryFileRight);
+  RestrictFiles(rights);
+  FilterForSharedKernel(furnish.allows_setgid);
+}
+
+}  // namespace cordon::init

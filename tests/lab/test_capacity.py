@@ -1,0 +1,125 @@
+"""The warm pool, parking, the administrator's ceilings, and `cordon verify`."""
+
+from pathlib import Path
+
+import pytest
+
+from harness import KEY, call, eventually, read_line
+
+VIEW = """id; env | cut -d= -f1 | sort; cat /proc/mounts /proc/self/limits | sed 's/fdno=[0-9]*//g'; nproc; ls -A / /run/cordon ~
+head -n 1 /proc/meminfo; ps -eo comm=; df --output=size /work"""
+
+
+def standing_by(host):
+    return [int(path.name) for path in host.dir.glob("run/warm/*")]
+
+
+def is_frozen(cgroup):
+    return any(
+        "frozen 1" in path.read_text()
+        for path in Path("/sys/fs/cgroup").glob(f"**/cordon/{cgroup}/cgroup.events")
+    )
+
+
+def test_a_warm_sandbox_is_frozen_serves_one_run_and_looks_like_a_cold_one(scratch_host):
+    host = scratch_host
+    cold = host.sh(VIEW, "--llm", "anthropic").stdout
+    host("down", check=True)
+    host.configure("", warm=1)
+    host("up", check=True)
+    host.await_warm()
+    (launcher,) = standing_by(host)
+    cgroup = Path((host.dir / f"run/runs/{launcher}/cgroups").read_text().split()[0]).name
+    eventually(lambda: is_frozen(cgroup))
+    assert (
+        host.ps(),
+        KEY in call("grep", "-rs", "-D", "skip", KEY, host.dir / "run", check=False).stdout,
+    ) == ([], False)
+    assert host.sh(VIEW, "--llm", "anthropic").stdout == cold
+    assert (host.record()[0]["warm"], "cordon-" + host.record()[0]["id"]) == (True, cgroup)
+    eventually(lambda: not Path(f"/proc/{launcher}").exists() and standing_by(host))
+    host.sh("true", "--memory", "1G")
+    assert not host.record()[0]["warm"]
+
+
+@pytest.mark.parametrize("victim", ["launcher", "children"])
+def test_a_warm_sandbox_that_died_is_passed_over(scratch_host, victim):
+    scratch_host.configure("", warm=2)
+    scratch_host("up", check=True)
+    scratch_host.await_warm(2)
+    for launcher in standing_by(scratch_host):
+        for pid in [launcher] if victim == "launcher" else call("pgrep", "-P", launcher).stdout.split():
+            call("kill", "-9", pid, check=False)
+    assert scratch_host.sh("echo started").stdout == "started\n"
+
+
+def test_an_idle_run_on_a_crowded_host_is_parked_and_wakes_for_work(scratch_host):
+    host = scratch_host
+    host.configure("park_above = 1")
+    run, busy = host.live(), host.live()
+    busy.send("timeout 30 sh -c 'while :; do :; done'")
+
+    def await_parked():
+        eventually(lambda: [entry["state"] for entry in host.json("top")] == ["parked", "live"])
+        eventually(lambda: is_frozen(f"cordon-{run.id}"))
+
+    await_parked()
+    assert (host("exec", run.id, "--", "echo", "woken").stdout, host.json("top")[0]["state"]) == (
+        "woken\n",
+        "live",
+    )
+    await_parked()
+    assert (run.sh("echo woken"), host.json("top")[0]["state"]) == ("woken", "live")
+    run.send("sleep 4; echo timer")
+    await_parked()
+    assert read_line(run.process.stdout) == "timer"
+
+    server = "import socket, sys; c = socket.create_server(('', 7000)); print(flush=True); c = c.accept()[0]; input(); c.send(b'packet\\n')"
+    talker = host.spawn_program("python3", "-c", server)
+    read_line(talker.stdout)
+    host("grant", run.id, "--allow", "host.cordon.internal:7000", check=True)
+    run.send("bash -c 'head -n 1 </dev/tcp/host.cordon.internal/7000'")
+    await_parked()
+    talker.communicate(b"\n")
+    assert (read_line(run.process.stdout), host.json("top")[0]["state"]) == ("packet", "live")
+    busy.process.kill()
+    eventually(lambda: not is_frozen(f"cordon-{run.id}"))
+
+
+def test_ceilings_on_runs_and_records(scratch_host, folder):
+    scratch_host.configure("[ceilings]\nruns = 1\nrecords = 2")
+    scratch_host("up", check=True)
+    alice = scratch_host.as_user(2001)
+    run = alice.live()
+    assert "you have 1 live run, which is the most" in alice.sh("true").stderr
+    assert scratch_host.as_user(2002).sh("true").returncode == 0
+    run.end()
+    (work := folder / "w").mkdir()
+    for _ in range(2):
+        alice.sh("echo > new", "--workspace", work, check=True)
+    assert [entry["has_changes"] for entry in alice.json("ps", "--all")] == [True, True]
+    assert "2 runs with kept changes" in alice.sh("true").stderr
+    alice("rm", "last", check=True)
+    assert alice.sh("true").returncode == 0
+
+
+@pytest.mark.parametrize(("kind", "place"), [("memory", "/dev/shm"), ("disk", "/tmp")])
+def test_ceilings_on_what_a_users_runs_take_together(scratch_host, kind, place):
+    scratch_host.configure(f"[ceilings]\n{kind} = '200M'")
+    scratch_host("up", check=True)
+    small, large = (scratch_host.as_user(2001).live() for _ in range(2))
+    small.sh(f"head -c 80M /dev/zero > {place}/f; sync {place}/f")
+    large.send(f"head -c 140M /dev/zero > {place}/f; sync {place}/f")
+    assert (large.process.wait(30), f"the ceiling of 200MiB on all your runs' {kind}" in large.end()) == (
+        137,
+        True,
+    )
+    assert small.sh("echo alive") == "alive"
+
+
+def test_verify_proves_every_promise_for_a_member_of_the_group(cordon):
+    alice = cordon.as_user(2003)
+    assert [(entry["check"], entry["ok"]) for entry in alice.json("verify")] == [
+        (f"P{n}", True) for n in range(1, 8)
+    ]
+    assert alice.json("ps", "--all") == []

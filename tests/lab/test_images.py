@@ -1,0 +1,199 @@
+"""Images, tiers and runtimes."""
+
+import gzip
+import hashlib
+import io
+import json
+import os
+import subprocess
+import tarfile
+
+import pytest
+
+from harness import NPM, TOP, call, eventually, show_npm
+from mocks.certificates import KEYS, server_context
+from mocks.lab import INTERNET
+
+DEBIAN = TOP / "build/debian.tar"  # From mmdebstrap; tools/test makes it, as the lab has no uplink.
+IDENTIFY = (
+    "echo $FROM_IMAGE $(id -un); ls /usr/bin/cc /usr/bin/dpkg 2>/dev/null; touch /usr/x /x 2>/dev/null; pwd"
+)
+IDENTIFIED = "yes agent\n/usr/bin/dpkg\n/work\n"
+
+
+def write_layout(folder, layer):
+    (folder / "blobs/sha256").mkdir(parents=True)
+
+    def blob(data, kind):
+        data = data if isinstance(data, bytes) else json.dumps(data).encode()
+        digest = hashlib.sha256(data).hexdigest()
+        (folder / "blobs/sha256" / digest).write_bytes(data)
+        return {
+            "mediaType": f"application/vnd.oci.image.{kind}",
+            "digest": f"sha256:{digest}",
+            "size": len(data),
+        }
+
+    config = {
+        "os": "linux",
+        "architecture": "amd64",
+        "config": {"Env": ["FROM_IMAGE=yes", "PATH=/usr/bin"], "Cmd": ["echo", "its own command"]},
+        "rootfs": {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(layer).hexdigest()]},
+    }
+    layers = [blob(gzip.compress(layer, 1), "layer.v1.tar+gzip")]
+    manifest = {"schemaVersion": 2, "config": blob(config, "config.v1+json"), "layers": layers}
+    (folder / "index.json").write_text(
+        json.dumps({"schemaVersion": 2, "manifests": [blob(manifest, "manifest.v1+json")]})
+    )
+    (folder / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
+    return folder
+
+
+@pytest.fixture(scope="session")
+def layout(tmp_path_factory):
+    return write_layout(tmp_path_factory.mktemp("image") / "layout", DEBIAN.read_bytes())
+
+
+@pytest.fixture
+def alice(cordon, folder):
+    os.chown(folder, 2001, 2001)
+    user = cordon.as_user(2001)
+    user.env |= {"HOME": str(folder), "XDG_CACHE_HOME": str(folder / "cache"), "XDG_RUNTIME_DIR": str(folder)}
+    return user
+
+
+def test_an_archive_is_unpacked_once_and_cached_by_digest(cordon, alice, layout, folder):
+    for transport in ["oci-archive", "docker-archive"]:
+        call("skopeo", "copy", f"oci:{layout}", f"{transport}:{folder}/{transport}.tar")
+    first, second = (alice.sh(IDENTIFY, "--image", folder / "oci-archive.tar") for _ in range(2))
+    assert (first.stdout, "unpacking" in first.stderr, second.stdout, second.stderr) == (
+        IDENTIFIED,
+        True,
+        IDENTIFIED,
+        "",
+    )
+    assert alice("run", "--image", folder / "docker-archive.tar").stdout == "its own command\n"
+    assert cordon.json("image", "ls") == []
+
+    run = alice.live("--image", folder / "oci-archive.tar", "--mount", f"{folder}/oci-archive.tar:/opt/one")
+    assert run.sh("test -s /opt/one && echo mounted") == "mounted"
+    assert "a live run uses" in alice("image", "rm", folder / "oci-archive.tar").stderr
+    run.end()
+    for image in alice.json("image", "ls"):
+        alice("image", "rm", image["digest"], check=True)
+    assert list((folder / "cache/cordon/images-1").iterdir()) == []
+
+
+def test_an_image_from_a_real_registry(alice, layout, folder):
+    server_context(host := "images.example.org")
+    tls = {"certificate": f"{KEYS}/{host}.pem", "key": f"{KEYS}/{host}.key"}
+    config = {
+        "version": "0.1",
+        "storage": {"inmemory": None},
+        "http": {"addr": f"{INTERNET}:5000", "tls": tls},
+    }
+    (folder / "registry.yml").write_text(json.dumps(config))
+    command = ["ip", "netns", "exec", "internet", "docker-registry", "serve", folder / "registry.yml"]
+    registry = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    try:
+        reference = f"{host}:5000/debian:lab"
+        eventually(
+            lambda: call("skopeo", "copy", f"oci:{layout}", f"docker://{reference}", check=False).returncode
+            == 0
+        )
+        alice("image", "pull", reference, check=True)
+        assert "could not read the image" in alice.sh("true", "--image", f"{host}:5000/nope").stderr
+    finally:
+        registry.kill()
+        registry.wait()
+    assert alice.sh(IDENTIFY, "--image", reference).stdout == IDENTIFIED
+
+
+def test_a_plain_folder_whose_links_lead_to_the_host(cordon, folder):
+    (root := folder / "root").mkdir()
+    (outside := folder / "outside").mkdir()
+    call("tar", "-xf", DEBIAN, "-C", root)
+    for name in ["etc", "run", "home", "var", "work"]:
+        call("rm", "-rf", root / name)
+        (root / name).symlink_to(outside)
+    assert cordon.sh(IDENTIFY, "--image", root, "--env", "FROM_IMAGE=yes").stdout == IDENTIFIED
+    assert list(outside.iterdir()) == []
+
+
+def test_a_hostile_layer_writes_nothing_outside_its_folder(cordon, folder):
+    (outside := folder / "outside").mkdir()
+    with tarfile.open(fileobj=(layer := io.BytesIO()), mode="w") as archive:
+        link = tarfile.TarInfo("link")
+        link.type, link.linkname = tarfile.SYMTYPE, str(outside)
+        for entry in [link, *map(tarfile.TarInfo, ["link/a", f"{'../' * 20}{outside}/b", f"{outside}/c"])]:
+            archive.addfile(entry)
+    cordon(
+        "image",
+        "pull",
+        write_layout(folder / "layout", layer.getvalue()),
+        env={"XDG_CACHE_HOME": folder},
+        check=True,
+    )
+    assert list(outside.iterdir()) == []
+
+
+def test_the_untrusted_tier(cordon, folder):
+    limits = cordon.sh("nproc; grep MemTotal /proc/meminfo; bash -c 'ulimit -u'", "--tier", "untrusted")
+    assert limits.stdout.split()[::2] == ["1", "524288", "64"]
+    flood = cordon.sh("yes", "--tier", "Untrusted")
+    assert (flood.returncode, len(flood.stdout), "raise it with --output" in flood.stderr) == (
+        137,
+        1 << 20,
+        True,
+    )
+    assert 'timeout = "30s"' in cordon("policy", "explain", "--tier", "untrusted").stdout
+    for reach in [["--workspace", folder], ["--allow", "example.org"]]:
+        assert "has no network and no workspace" in cordon.sh("true", "--tier", "untrusted", *reach).stderr
+
+
+def test_the_trusted_tier_reaches_any_public_host(cordon, resolve):
+    resolve("inner.example.org", "10.9.0.10")
+    result = cordon.sh("curl -s https://any.example.org https://inner.example.org", "--tier", "trusted")
+    assert (result.stdout, "is private" in result.stderr) == ("hello from any.example.org\n", True)
+
+
+def test_a_runtime_that_is_not_listed_is_refused_and_never_fallen_back_to(scratch_host):
+    (scratch_host.dir / "config.toml").write_text("warm = 0")
+    result = scratch_host.sh("echo started", "--runtime", "crun")
+    assert (result.returncode, result.stdout, "this host offers the runtimes gvisor" in result.stderr) == (
+        125,
+        "",
+        True,
+    )
+
+
+@pytest.mark.parametrize("runtime", ["gvisor", "crun"])
+def test_a_c_project_and_a_node_project_build_and_pass_their_tests(cordon, folder, runtime):
+    files = {
+        "Makefile": "test: sum\n\t./sum\nsum: main.o sum.o\n\t$(CC) -o $@ $^",
+        "sum.c": "int sum(int a, int b) { return a + b; }",
+        "main.c": '#include <stdio.h>\nint sum(int, int);\nint main() { return printf("%d\\n", sum(2, 3)) != 2; }',
+        "package.json": json.dumps({"scripts": {"test": "node --test"}}),
+        "a.test.js": "require('node:test')('it', () => require('@acme/greet'))",
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    script = f"make -sj2 && {NPM} install --no-audit --registry https://packages.corp.test/open @acme/greet && {NPM} test"
+    flags = "--workspace", folder, "--runtime", runtime, "--allow", "packages.corp.test", *show_npm()
+    result = cordon.sh(script, *flags, check=True)
+    assert (result.stdout[:2], "pass 1" in result.stdout) == ("5\n", True)
+
+
+def test_crun_has_a_seccomp_allowlist_and_landlock(cordon, folder):
+    run = cordon.live("--runtime", "crun", "--workspace", folder, "--in-place")
+    assert run.sh("grep -E 'Seccomp:|NoNewPrivs|CapBnd' /proc/self/status").split()[1::2] == [
+        "0" * 16,
+        "1",
+        "2",
+    ]
+    for number in [321, 425, 298, 250]:  # bpf, io_uring_setup, perf_event_open and keyctl.
+        program = f"import ctypes as c; c.CDLL(None, use_errno=True).syscall({number}, 0, 0, 0); print(c.get_errno())"
+        assert run.sh(f"python3 -c '{program}'") == "38"
+    assert "Permission denied" in run.sh("echo name > /proc/self/comm")  # Which only Landlock forbids.
+    run.sh("touch f; chmod 4755 f")
+    assert (run.status, (folder / "f").stat().st_mode) == (1, 0o100644)
