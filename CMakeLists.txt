@@ -16,7 +16,7 @@ add_compile_options(
   $<${optimised}:-O2> -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers -Werror
   -Wno-subobject-linkage  # Raised for every local type in a file that a unity build includes.
   -Wno-restrict  # GCC 12 misreads std::string's operator+ (GCC bug 105329).
-  -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections)
+  -fstack-protector-strong -fstack-clash-protection -fcf-protection -ffunction-sections -fdata-sections)
 add_compile_definitions($<${optimised}:_FORTIFY_SOURCE=3> _GLIBCXX_ASSERTIONS)
 add_link_options(-pie LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
@@ -51,4 +51,5 @@ add_subdirectory(netplane)
 add_subdirectory(gateway)
 add_subdirectory(launcher)
 add_subdirectory(cli)
+add_subdirectory(packaging)
 add_subdirectory(tests EXCLUDE_FROM_ALL)

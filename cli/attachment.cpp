@@ -26,7 +26,7 @@ Attachment::Attachment(const Instance& instance, const RunPlan& plan, RunRequest
 Trial::Trial(const Instance& instance, Policy policy, std::vector<std::string> command)
     : plan_(std::move(policy), std::move(command)), run_(instance, plan_, {}) {
   Envelope first = run_.Receive();
-  if (auto* ended = first.As<RunEnded>()) throw Error(ended->cause);
+  if (auto* ended = first.As<RunEnded>()) throw Failed(*ended);
   sandbox_ = std::get<SandboxReady>(first.message);
   StartCommand start = plan_.Start(sandbox_);
   start.streams = {0, 1, 1};

@@ -30,6 +30,16 @@ class Attachment : Immovable {
 // A run of Cordon's own, with none of the caller's streams. Its stdout and stderr are one pipe.
 class Trial : Immovable {
  public:
+  // The run ended before its command could start.
+  class Failed : public Error {
+   public:
+    explicit Failed(const RunEnded& ended) : Error(ended.cause), id_(ended.id) {}
+    const std::string& id() const { return id_; }
+
+   private:
+    std::string id_;
+  };
+
   Trial(const Instance& instance, Policy policy, std::vector<std::string> command);
 
   const SandboxReady& sandbox() const { return sandbox_; }

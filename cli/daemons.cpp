@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "common/daemon.h"
+#include "common/host.h"
 #include "common/process.h"
 #include "common/text.h"
 
@@ -31,6 +32,12 @@ Fd LockDaemons(const Instance& instance) {
 
 void Start(const Instance& instance, std::string_view name) {
   if (FindDaemon(instance, name)) return;
+  if (const std::string unit = fmt::format("cordon-{}.service", name);
+      instance.dir.empty() && fs::exists("/run/systemd/system") &&
+      fs::exists(SiblingProgram("../systemd/system/" + unit))) {
+    OutputOf({.path = host::FindTool("systemctl", "systemd"), .arguments = {"start", unit}});
+    return;
+  }
   Pipe status = MakePipe();
   const Fd log = Open(instance.LogFile(name), O_WRONLY | O_CREAT | O_APPEND, 0600);
   Program program{.path = SiblingProgram(fmt::format("cordon-{}", name)),

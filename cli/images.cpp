@@ -112,8 +112,7 @@ fs::path Unpack(const std::string& reference) {
   MakeFolder(draft, 0700);
   const OnExit tidy([&] { BestEffort([&] { RemoveTree(draft); }); });
   const std::string layout = (draft / "layout").native() + ":image";
-  RunImageTool("skopeo", {"copy", "--dest-oci-accept-uncompressed-layers", Transport(reference, draft),
-                          "oci:" + layout});
+  RunImageTool("skopeo", {"copy", "--dest-compress-level=1", Transport(reference, draft), "oci:" + layout});
 
   const auto blob = [&](const json::value& descriptor) {
     return draft / "layout/blobs/sha256" / fs::path(TextOf(Field(descriptor, "digest")).substr(7)).filename();

@@ -30,7 +30,7 @@ bool OutputPath::Pump(int from, int to, int quit) {
       if (is_interactive && !AwaitReadable(from, Clock::now() + std::chrono::milliseconds(30)))
         Deliver(to, filter.Flush());
       const ssize_t size =
-          AwaitReadable(std::array{quit, from}) == from ? read(from, buffer.data(), buffer.size()) : 0;
+          AwaitReadable(std::array{from, quit}) == from ? read(from, buffer.data(), buffer.size()) : 0;
       if (size < 0 && errno == EAGAIN) continue;
       if (size <= 0) break;
       if (stopped_) continue;  // The run is ending, and must not be held up.

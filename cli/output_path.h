@@ -20,8 +20,8 @@ class OutputPath : Immovable {
   // Whether it has called `stop`. That may be after the command has exited.
   bool HasStopped() const { return stopped_; }
   bool IsLogged() const { return log_ != nullptr; }
-  // Copies until `from` ends, no one reads `to`, or `quit` is readable. Returns false if some was lost for
-  // another reason.
+  // Copies until `from` ends, no one reads `to`, or `quit` is readable and `from` is not. Returns false if
+  // some was lost for another reason.
   bool Pump(int from, int to, int quit = -1);
 
  private:

@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/publisher.h"
 #include "cli/report.h"
+#include "cli/secret_files.h"
 #include "cli/summary.h"
 #include "cli/workspace_scan.h"
 #include "common/json.h"
@@ -91,7 +92,9 @@ class Session : Immovable {
     StartCommand start = plan_.Start(sandbox);
     if (scan_ && (detachment_ || policy().workspace.in_place ||
                   AwaitReadable(scan_->fd(), Clock::now() + kScanHeadStart))) {
-      launcher.Send(scan_->Finish());
+      const CoverList covers = scan_->Finish();
+      launcher.Send(covers);
+      start.home_files[kGitIgnores] = HiddenFilesForGit(covers);
       is_covered = true;
     }
 

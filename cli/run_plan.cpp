@@ -157,8 +157,7 @@ StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
   start.env.insert(image_.env.begin(), image_.env.end());
   start.env.insert({{"SHELL", policy_.image.empty() ? "/bin/bash" : "/bin/sh"}, {"LANG", "C.UTF-8"}});
   // `git add .` would fail on a file that it cannot read.
-  if (!policy_.workspace.path.empty())
-    start.home_files[".config/git/ignore"] = HiddenFilesForGit(policy_.workspace);
+  if (!policy_.workspace.path.empty()) start.home_files[kGitIgnores] = HiddenFilesForGit(policy_.workspace);
   for (const auto& [name, credential] : secrets_.llm) {
     const llm::Provider& provider = FindProvider(name);
     start.env[credential.variable] = credential.token;
@@ -179,7 +178,7 @@ StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
   }
   start.env.merge(packages.env);
   start.home_files.merge(packages.home_files);
-  if (!policy_.allow.empty()) FurnishTrust(start, secrets_.route, sandbox.authority);
+  FurnishTrust(start, secrets_.route, sandbox.authority);  // With no rule too, as a grant may come.
   for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
   if (!policy_.agent.empty()) FindAgent(policy_.agent).furnish_home(start);
   return start;

@@ -60,6 +60,18 @@ std::string WithoutCredentials(std::string_view text) {
   return Join(kept, "\n");
 }
 
+std::string HiddenFilesForGit(const CoverList& found) {
+  std::string lines;
+  for (const Cover& cover : found.covers) {
+    if (cover.kind != Cover::Kind::kHidden) continue;
+    lines += '/';
+    for (const char letter : cover.path)
+      lines += letter == '\n' ? "?" : std::string(IsMadeOf({&letter, 1}, "/") ? "" : "\\") + letter;
+    lines += '\n';
+  }
+  return lines;
+}
+
 std::string HiddenFilesForGit(const Workspace& workspace) {
   std::string lines = Replaced(
       "*.env .env.* !*.example !*.sample !*.template !*.dist !*.defaults !*example.env !*sample.env .envrc "

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/files.h"
+#include "common/messages.h"
 #include "common/policy.h"
 
 namespace cordon::cli {
@@ -11,7 +12,10 @@ bool IsSecretFile(int folder, const FolderEntry& entry);
 // Git's configuration or an .npmrc, without the credentials in it.
 std::string WithoutCredentials(std::string_view text);
 
-// As a .gitignore. It goes by names alone.
+inline constexpr const char* kGitIgnores = ".config/git/ignore";
+
+// As a .gitignore: exactly, or by names alone while the search is still under way.
+std::string HiddenFilesForGit(const CoverList& found);
 std::string HiddenFilesForGit(const Workspace& workspace);
 
 // A --hide or --show glob in its one spelling: with a leading slash if it is for one place, and else for a

@@ -50,6 +50,7 @@ Terminal::Terminal(Fd master, OutputPath& output)
 
 Terminal::~Terminal() {
   stop_.write = {};
+  hang_up_.write = {};
   input_ = {};
   output_ = {};
   // The main screen, a cursor, no reports of the mouse, focus or pastes, plain keys and plain text. Saving

@@ -19,7 +19,7 @@ namespace cordon::cli {
 class Terminal : Immovable {
  public:
   Terminal(Fd master, OutputPath& output);
-  // Waits for the sandbox's side to close.
+  // Passes on what the sandbox has written.
   ~Terminal();
 
   void CopySize() const;

@@ -174,7 +174,10 @@ class Prover : Immovable {
     Require(run->output().empty(), "the root can be written to");
     Require(ended.changed_files == 2 && fs::exists(folder / "kept") && !fs::exists(folder / "new"),
             "the workspace was changed without `cordon apply`");
-    Require(IsSoonGone(ended.id), "a process or the link outlived the run");
+    Require(IsSoon([&] {
+              return HostStatuses(ended.id).empty() && if_nametoindex(("cordon-" + ended.id).c_str()) == 0;
+            }),
+            "a process or the link outlived the run");
     return "the root was read-only, the workspace stayed as it was, and no process or link was left";
   }
 
@@ -183,10 +186,11 @@ class Prover : Immovable {
     Require(run->ReadLine() == "started", "a sandbox did not start");
     const std::string id = run->sandbox().id;
     run.reset();
-    Require(IsSoonGone(id), "a sandbox outlived its CLI");
+    Require(IsSoon([&] { return HostStatuses(id).empty(); }), "a sandbox outlived its CLI");
     try {
       Start({.mounts = {{"/proc", "/mnt"}}}, "echo started")->Finish();
-    } catch (const Error&) {
+    } catch (const Trial::Failed& failed) {
+      runs_.push_back(failed.id());
       return "a sandbox died with its CLI, and a mount that could not be confined stopped a run before its "
              "command";
     }
@@ -241,9 +245,9 @@ class Prover : Immovable {
     return statuses;
   }
 
-  static bool IsSoonGone(const std::string& id) {
+  static bool IsSoon(const std::function<bool()>& holds) {
     for (const auto deadline = Clock::now() + std::chrono::seconds(5); Clock::now() < deadline;) {
-      if (HostStatuses(id).empty() && if_nametoindex(("cordon-" + id).c_str()) == 0) return true;
+      if (holds()) return true;
       std::this_thread::sleep_for(std::chrono::milliseconds(20));
     }
     return false;

@@ -70,7 +70,8 @@ bool IsHarmlessConfig(const fs::path& file, const std::string& before) {
            return setting.empty() || std::ranges::count(Split(before, '\0'), setting) > 0 ||
                   std::ranges::any_of(
                       Split("core.repositoryformatversion core.filemode core.bare core.logallrefupdates "
-                            "extensions.objectformat user.name user.email "
+                            "core.sharedrepository receive.denynonfastforwards extensions.objectformat "
+                            "user.name user.email "
                             "remote.*.url remote.*.fetch branch.*.remote branch.*.merge",
                             ' '),
                       matches);

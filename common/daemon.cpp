@@ -42,7 +42,10 @@ void UseAllDescriptors() {
 
 }  // namespace
 
-void Daemon::AnnounceReady() {
+void Daemon::AnnounceReady() const {
+  if (const Fd notice = UnixSocket(SOCK_DGRAM);
+      !supervisor.empty() && AtAddress(connect, *notice, supervisor) == 0)
+    WriteAll(*notice, "READY=1", "to systemd");
   WriteAll(STDOUT_FILENO, kReadyLine, "stdout");
   Check(dup2(STDERR_FILENO, STDOUT_FILENO), "close stdout");
 }
@@ -55,6 +58,8 @@ int DaemonMain(std::string_view name, std::span<char*> arguments, const std::fun
     if (geteuid() != 0) Fail("the {} must run as root", name);
     const Instance instance{has_dir ? fs::absolute(arguments[2]) : fs::path()};
 
+    const char* notify = std::getenv("NOTIFY_SOCKET");
+    const std::string supervisor = notify ? notify : "";
     clearenv();
     umask(022);
     Check(chdir("/"), "change to /");
@@ -63,7 +68,7 @@ int DaemonMain(std::string_view name, std::span<char*> arguments, const std::fun
     instance.MakeFolders();
     const Fd claim = ClaimName(instance, name);
 
-    Daemon daemon{instance, Config::Load(instance.ConfigFile()), CatchSignals({SIGTERM, SIGINT})};
+    Daemon daemon{instance, Config::Load(instance.ConfigFile()), CatchSignals({SIGTERM, SIGINT}), supervisor};
     serve(daemon);
     fs::remove(instance.Socket(name));
     return 0;

@@ -22,7 +22,9 @@ struct Daemon {
   Config config;
   Fd stop;  // Readable when the daemon is told to stop.
 
-  static void AnnounceReady();
+  std::string supervisor;  // systemd's socket, if it started us.
+
+  void AnnounceReady() const;
 };
 
 // The whole of a daemon's main, which takes `[--dir DIR]`. Only one of each name runs in an instance.

@@ -34,6 +34,7 @@ void WriteFile(const fs::path& path, std::string_view content, mode_t mode) {
 
 void ReplaceFile(const fs::path& path, std::string_view content, mode_t mode) {
   const fs::path draft = path.native() + ".new";
+  const OnExit tidy([&] { unlink(draft.c_str()); });
   WriteFile(draft, content, mode);
   fs::rename(draft, path);
 }

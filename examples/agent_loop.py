@@ -46,9 +46,11 @@ def run_tool(run: str, call: Any) -> Any:
 run = json.loads(subprocess.check_output(["cordon", "run", "--detach", "--json", "--workspace", "."]))["id"]
 try:
     messages: list[Any] = [{"role": "user", "content": sys.argv[1]}]
-    while calls := [block for block in (reply := ask(messages)) if block["type"] == "tool_use"]:
+    reply = ask(messages)
+    while calls := [block for block in reply if block["type"] == "tool_use"]:
         messages.append({"role": "assistant", "content": reply})
         messages.append({"role": "user", "content": [run_tool(run, call) for call in calls]})
+        reply = ask(messages)
     print(*(block["text"] for block in reply if block["type"] == "text"))
 finally:
     subprocess.run(["cordon", "kill", run], check=True)

@@ -61,7 +61,9 @@ Cell::Cell(const Context& context, const Shape& shape, const Order* order)
         {stage.ShowOwn(*CloneMount(*Open(scratch->path() / name, O_PATH), name), name), target});
   }
   AwaitBoot(deadline);
-  if (!sandbox->runtime().SharesKernel()) network.Ask<Ok>(ArmTripwire{ids.sentry});
+  if (sandbox->runtime().SharesKernel()) return;
+  sandbox->ShowMountsToSentry();
+  network.Ask<Ok>(ArmTripwire{ids.sentry});
 }
 
 // The sandbox is made before the gateway, yet must not outlive it.

@@ -163,7 +163,7 @@ class ForkServer : Immovable {
 
 void Serve(Daemon& daemon) {
   ForkServer server(daemon);
-  Daemon::AnnounceReady();
+  daemon.AnnounceReady();
   server.Serve();
 }
 

@@ -13,17 +13,6 @@
 namespace cordon::launcher {
 namespace {
 
-// A mount can be copied only from within its namespace, and the caller's is not ours.
-Fd CloneInNamespace(int opened, int mount_namespace, std::string_view what) {
-  const Fd own = Open("/proc/self/ns/mnt", O_RDONLY);
-
-  Check(setns(mount_namespace, CLONE_NEWNS), "enter the caller's mount namespace");
-  const OnExit go_back([&] {
-    if (setns(*own, CLONE_NEWNS) < 0) std::abort();  // Every path would be the caller's to choose.
-  });
-  return CloneMount(opened, what);
-}
-
 // A user namespace that serves only as a table of ids.
 Fd IdTable(const std::string& uids, const std::string& gids) {
   Pipe lifeline = MakePipe();
@@ -60,7 +49,8 @@ Fd MountForRun(const Offer& offer, int opened, std::string_view what, Writes wri
   std::string gids = sentry + Entry(first_group, ids.agent);
   if (second_group != first_group) gids += Entry(second_group, ids.shared_group);
 
-  Fd mount = CloneInNamespace(opened, offer.mount_namespace, what);
+  Fd mount;  // One can be copied only from within its namespace.
+  InMountNamespace(offer.mount_namespace, [&] { mount = CloneMount(opened, what); });
   const uint64_t attributes = kInert | (writes == Writes::kRefused ? MOUNT_ATTR_RDONLY : 0);
   if (const int error = TryRestrictMount(*mount, attributes, *IdTable(uids, gids))) {
     Fail(

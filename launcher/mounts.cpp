@@ -1,6 +1,9 @@
 #include "launcher/mounts.h"
 
+#include <sched.h>
+
 #include "common/error.h"
+#include "common/owned.h"
 
 namespace cordon::launcher {
 
@@ -27,6 +30,15 @@ int TryRestrictMount(int mount, uint64_t attributes, int user_namespace) {
     change.userns_fd = user_namespace;
   }
   return mount_setattr(mount, "", AT_EMPTY_PATH | AT_RECURSIVE, &change, sizeof change) < 0 ? errno : 0;
+}
+
+void InMountNamespace(int other, const std::function<void()>& step) {
+  const Fd own = Open("/proc/self/ns/mnt", O_RDONLY);
+  Check(setns(other, CLONE_NEWNS), "enter another mount namespace");
+  const OnExit go_back([&] {
+    if (setns(*own, CLONE_NEWNS) < 0) std::abort();  // Every path would be someone else's to choose.
+  });
+  step();
 }
 
 void AttachMount(int mount, const fs::path& target) {

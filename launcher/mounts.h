@@ -21,6 +21,9 @@ Fd CloneMount(int fd, std::string_view what);
 // 0.
 int TryRestrictMount(int mount, uint64_t attributes, int user_namespace = -1);
 
+// Runs `step` in another mount namespace. Only for a process with one thread.
+void InMountNamespace(int other, const std::function<void()>& step);
+
 // Makes the mount point if need be.
 void AttachMount(int mount, const fs::path& target);
 void BindReadOnly(const fs::path& source, const fs::path& target);

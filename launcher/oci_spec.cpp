@@ -63,7 +63,7 @@ array MountsSection(const Limits& limits, bool shares_kernel) {
       MountEntry("tmpfs", "shm", "/dev/shm", {"mode=1777", fmt::format("size={}", limits.memory / 2)}));
   mounts.push_back(MountEntry("bind", Staged("sys"), "/sys", {"rbind", "ro"}));
   mounts.push_back(MountEntry("bind", Staged("init"), guest::kInit, {"rbind", "ro"}));
-  mounts.push_back(MountEntry("bind", Staged("own"), guest::kOwnMounts, {"rbind", "rw", "rslave"}));
+
   mounts.push_back(MountEntry("bind", Staged("shared"), guest::kSharedMounts, {"rbind", "rw", "rslave"}));
   return mounts;
 }
@@ -101,18 +101,17 @@ std::string OciSpec(const Limits& limits, const RunIds& ids, bool shares_kernel)
   // The init gives these up, once it has moved the folders into place, before there is a command.
   // gVisor gives them only to root.
   const array capabilities = {"CAP_SYS_ADMIN", "CAP_SETPCAP", "CAP_SETUID", "CAP_SETGID", "CAP_CHOWN"};
-  // Everything else is cached, as nothing outside changes it.
-  const object caching = {{"dev.gvisor.spec.mount.shared.source", Staged("shared")},
-                          {"dev.gvisor.spec.mount.shared.type", "bind"},
-                          {"dev.gvisor.spec.mount.shared.share", "shared"}};
   return boost::json::serialize(object{
       {"ociVersion", "1.0.2"},
       {"hostname", guest::kHostname},
-      {"root", {{"path", Staged("root")}, {"readonly", true}}},
+      // gVisor caches only the root's file system, so the sandbox's own folders are reached through that. The
+      // init
+      // then makes the root read-only, as it is on the host all along.
+      {"root", {{"path", Staged("root")}, {"readonly", shares_kernel}}},
       {"process", ProcessSection(limits, capabilities, shares_kernel ? guest::kId : 0)},
       {"mounts", MountsSection(limits, shares_kernel)},
       {"linux", LinuxSection(ids, shares_kernel)},
-      {"annotations", caching},
+
   });
 }
 

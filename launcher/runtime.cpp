@@ -30,7 +30,7 @@ class Gvisor final : public Runtime {
         "--platform=" + platform_,
         "--network=sandbox",
         "--overlay2=none",
-        "--file-access-mounts=exclusive",
+
         "--ignore-cgroups",  // It is already in ours.
     };
     if (traced) arguments.push_back(fmt::format("--pod-init-config={}/trace.json", Stage::kInRuntime));

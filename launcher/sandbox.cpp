@@ -9,6 +9,7 @@
 #include <cmath>
 
 #include "common/daemon.h"
+#include "common/guest.h"
 #include "common/text.h"
 #include "launcher/mounts.h"
 #include "launcher/oci_spec.h"
@@ -47,6 +48,9 @@ void EnterStage(const Stage& stage, uint64_t memory, int processors) {
   BuildSys(stage / "sys", processors);
   const uint64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
   WriteFile(stage / "meminfo", fmt::format("MemTotal: {} kB\n", std::min(memory, installed) / kKiB));
+  BindReadOnly(stage / "root", stage / "root");
+  AttachMount(*CloneMount(*Open(stage / "own", O_PATH), "the sandbox's folders"),
+              stage / "root" / fs::path(guest::kOwnMounts).relative_path());
   AttachMount(*CloneMount(*Open(stage.path(), O_PATH), "the stage"), Stage::kInRuntime);
 
   constexpr uint64_t kAttributes = kInert | MOUNT_ATTR_NOEXEC;
@@ -94,6 +98,26 @@ Console Sandbox::Boot(const Context& context, const RunIds& ids, int network_nam
                             NarrowProcessors(shape_.limits.cpus, ids.sentry / 4));
                  runtime_->PrepareMounts();
                });
+}
+
+void Sandbox::ShowMountsToSentry() const {
+  const auto processes = cgroup_.Processes();
+  const auto sentry = std::ranges::find_if(processes, [](pid_t pid) {
+    const Fd title(open(fmt::format("/proc/{}/cmdline", pid).c_str(), O_RDONLY | O_CLOEXEC));
+    return title && ReadAll(*title, "a process's title").starts_with("runsc-sandbox");
+  });
+  if (sentry == processes.end()) Fail("the sandbox has no Sentry");
+  const Fd its_namespace = Open(fmt::format("/proc/{}/ns/mnt", *sentry), O_RDONLY);
+  for (const char* name : {"own", "shared"}) {
+    const Fd copy = CloneMount(*Open(*stage_ / name, O_PATH), name);
+    mount_attr follower{.propagation = MS_SLAVE};
+    Check(mount_setattr(*copy, "", AT_EMPTY_PATH | AT_RECURSIVE, &follower, sizeof follower),
+          "copy the sandbox's mounts");
+    // On top of its root, where its own paths do not lead.
+    InMountNamespace(*its_namespace, [&] {
+      Check(move_mount(*copy, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH), "show the Sentry its mounts");
+    });
+  }
 }
 
 Console Sandbox::AddConsole() {

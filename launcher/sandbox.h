@@ -47,6 +47,9 @@ class Sandbox : Immovable {
   Console& console() { return console_; }
   Channel& init() { return console_.init; }
 
+  // The kernel keeps a mount point from being renamed or removed only by those who have it in their own mount
+  // namespace, and the Sentry works on the folders from outside theirs. Call it once the sandbox has booted.
+  void ShowMountsToSentry() const;
   // Starts a second init inside, for a command that needs a terminal.
   Console AddConsole();
   // Why it stopped by itself, in the runtime's words.

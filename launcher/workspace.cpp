@@ -29,6 +29,7 @@ Layers MountLower(const Stage& stage, const Scratch& scratch, const Offer& offer
 WorkspaceMounts::WorkspaceMounts(const Stage& stage, const Scratch& scratch, const Offer& offer,
                                  const RunRequest& request, int workspace, int git_dir)
     : stage_(&stage),
+      agent_(offer.ids.agent),
       state_{request.policy.workspace.path, request.git_dir,
              std::chrono::system_clock::now().time_since_epoch().count()} {
   Add(scratch, offer, workspace, "workspace", state_.workspace, request.policy.workspace.in_place);
@@ -97,6 +98,8 @@ void WorkspaceMounts::Apply(const Cover& cover) {
     const fs::path stand_in = *stage_ / fmt::format("stand-in-{}", stand_ins_++);
     const mode_t mode = cover.kind == Cover::Kind::kHidden ? 0 : 0444;
     type == S_IFDIR ? MakeFolder(stand_in, 0) : WriteFile(stand_in, cover.content, mode);
+    Check(chown(stand_in.c_str(), agent_, agent_), "cover {}",
+          cover.path);  // Or git would not trust a .git file.
     source = Open(stand_in, O_PATH);
   }
   const Fd mount = CloneMount(*source, cover.path);

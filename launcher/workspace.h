@@ -39,6 +39,7 @@ class WorkspaceMounts : Immovable {
   void Apply(const Cover& cover);
 
   const Stage* stage_;
+  uid_t agent_;
   Unsettled state_;
   std::vector<Placement> placements_;
   std::vector<Layers> layers_;

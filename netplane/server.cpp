@@ -150,7 +150,7 @@ void Serve(Daemon& daemon) {
   const Fd claim = ClaimNetwork();
   Server server(daemon);
   const Fd listener = Listen(daemon.instance.Socket(kNetplane));
-  Daemon::AnnounceReady();
+  daemon.AnnounceReady();
   server.Run(*listener);
 }
 

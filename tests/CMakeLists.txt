@@ -1,7 +1,12 @@
 find_package(GTest REQUIRED)
 
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.cpp)
-add_executable(unit-tests ${unit_tests})
+add_executable(unit-tests ${unit_tests} fuzz/targets.cpp)
+target_compile_definitions(unit-tests PRIVATE CORDON_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus")
 target_link_libraries(unit-tests cli gateway launcher netplane providers GTest::gmock_main)
 target_compile_options(unit-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
 set_target_properties(unit-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# It links only with Clang, in the build that tools/fuzz makes.
+add_executable(fuzzer fuzz/main.cpp fuzz/targets.cpp)
+target_link_libraries(fuzzer cli gateway launcher providers -fsanitize=fuzzer)

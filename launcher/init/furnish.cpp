@@ -123,8 +123,10 @@ void Place(const Furnish& furnish) {
                 nullptr),
           "mount {}", target);
   }
-  for (const char* staging : {guest::kOwnMounts, guest::kSharedMounts})
-    Check(umount2(staging, MNT_DETACH), "unmount {}", staging);
+  Check(umount2(guest::kSharedMounts, MNT_DETACH), "unmount {}", guest::kSharedMounts);
+  Check(mount("none", guest::kOwnMounts, "tmpfs", MS_RDONLY, "mode=755"), "cover {}", guest::kOwnMounts);
+  if (!furnish.shares_kernel)
+    Check(mount(nullptr, "/", nullptr, MS_REMOUNT | MS_RDONLY, nullptr), "make the root read-only");
 }
 
 void Harden(const Furnish& furnish) {

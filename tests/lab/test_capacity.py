@@ -1,10 +1,11 @@
 """The warm pool, parking, the administrator's ceilings, and `cordon verify`."""
 
+import shutil
 from pathlib import Path
 
 import pytest
 
-from harness import KEY, call, eventually, read_line
+from harness import KEY, LAB, call, eventually, read_line
 
 VIEW = """id; env | cut -d= -f1 | sort; cat /proc/mounts /proc/self/limits | sed 's/fdno=[0-9]*//g'; nproc; ls -A / /run/cordon ~
 head -n 1 /proc/meminfo; ps -eo comm=; df --output=size /work"""
@@ -123,3 +124,49 @@ def test_verify_proves_every_promise_for_a_member_of_the_group(cordon):
         (f"P{n}", True) for n in range(1, 8)
     ]
     assert alice.json("ps", "--all") == []
+
+
+# For each promise: the program to weaken, and the library function to replace in it.
+WEAKENINGS = {
+    "P1": ("gateway", "void* memmem() { return 0; }"),
+    "P2": ("netplane", "int bpf_tc_attach() { return 0; } int bpf_tc_query() { return 0; }"),
+    "P3": (
+        "netplane",
+        """void nftnl_expr_set_u32(void* e, short key, int value) {  /* Every verdict accepts. */
+          REAL(nftnl_expr_set_u32)(e, key, strcmp(((char* (*)())dlsym(0, "nftnl_expr_get_str"))(e, 0), "immediate") || key != 3 ? value : 1); }""",
+    ),
+    "P4": ("launcher", "int seccomp_load() { return 0; }"),
+    "P5": (
+        "launcher",
+        """int open(char* path, int flags, int mode) {
+          return REAL(open)(strstr(path, "limit_in_bytes") || strstr(path, "memory.max") ? "/dev/null" : path, flags, mode); }""",
+    ),
+    "P6": (
+        "netplane",
+        """int unshare(int flags) { REAL(unshare)(flags); return REAL(open)("/proc/thread-self/ns/net", 0) < 0; }
+        long mnl_socket_sendto(void* to, short* message, long size) {  /* No link is deleted. */
+          return message[2] == 17 ? size : REAL(mnl_socket_sendto)(to, message, size); }""",
+    ),
+    "P7": (
+        "launcher",
+        "int mount_setattr(int a, char* b, int c, void* d, long e) { REAL(mount_setattr)(a, b, c, d, e); return 0; }",
+    ),
+}
+
+
+@pytest.mark.parametrize("promise", WEAKENINGS)
+def test_verify_fails_the_promise_whose_control_is_weakened(scratch_host, folder, promise):
+    part, replacement = WEAKENINGS[promise]
+    headers = "#include <dlfcn.h>\n" + "#include <string.h>\n" * (promise != "P1")
+    source = f"{headers}#define REAL(name) ((long (*)())dlsym(RTLD_NEXT, #name))\n{replacement}"
+    call("cc", "-w", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-o", folder / "weak.so", "-", input=source)
+    shutil.copytree(LAB / "bin", folder / "bin")
+    program = folder / f"bin/cordon-{part}"
+    program.rename(f"{program}.real")
+    program.write_text(f'#!/bin/sh\nLD_PRELOAD={folder}/weak.so exec {program}.real "$@"')
+    program.chmod(0o755)
+    result = scratch_host.host(folder / "bin/cordon", "verify", check=False)
+    assert (
+        result.returncode,
+        [line.split()[1] for line in result.stdout.splitlines() if line[:4] == "FAIL"],
+    ) == (1, [promise])

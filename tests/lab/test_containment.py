@@ -64,7 +64,14 @@ def test_the_host_side_is_unprivileged_filtered_and_apart(cordon):
 
 def test_the_environment_is_built_from_nothing(cordon):
     result = cordon(
-        "run", "--env", "A=b=c", "--env", "KEPT", "--", "env", env={"AWS_SECRET": "x", "KEPT": "1"}
+        "run",
+        "--env",
+        "A=b=c",
+        "--env",
+        "KEPT",
+        "--",
+        "env",
+        env={"AWS_SECRET": "x", "KEPT": "1", "SSL_CERT_FILE": None},
     )
     variables = dict(line.split("=", 1) for line in result.stdout.splitlines())
     assert set(variables) == {
@@ -118,7 +125,7 @@ def test_only_work_and_scratch_are_writable(cordon, neighbour):
 def test_nothing_is_left_for_the_next_run(cordon):
     places = "/work /tmp /var/tmp /home/agent /dev/shm"
     assert cordon.sh(f"for dir in {places}; do echo x > $dir/mark; done; setsid sleep 999 &").returncode == 0
-    assert cordon.sh(f"find {places} -mindepth 1; pgrep sleep").stdout == ""
+    assert cordon.sh(f"find {places} -mindepth 1; pgrep sleep", env={"SSL_CERT_FILE": None}).stdout == ""
 
 
 def test_forking_without_end_meets_eagain(cordon, neighbour):

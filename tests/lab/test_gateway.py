@@ -75,7 +75,7 @@ def test_an_echoed_key_is_masked(run, body):
     [
         ("self-signed.test", "self-signed"),
         ("wrong-name.test", "hostname mismatch"),
-        ("nowhere.invalid", "cannot resolve"),
+        ("nowhere.invalid", "does not resolve"),
     ],
 )
 def test_the_key_goes_only_to_a_verified_server(cordon, ledger, host, cause):

@@ -232,7 +232,7 @@ def test_without_push_a_repository_is_for_fetching_only(cordon, repository):
 
 def test_another_forge_gets_only_its_own_secret(cordon, repository, folder):
     url = f"https://gitlab.test/{repository.name}"  # Which redirects unless the URL ends in .git.
-    assert "check `secret`" in cordon.sh(f"git clone {url}", "--git", url).stderr
+    assert "wants a credential" in cordon.sh(f"git clone {url}", "--git", url).stderr
     (folder / "p.toml").write_text(f"[[git]]\nurl = '{url}'\npush = 'x'\nsecret = {{ env = 'GITHUB_TOKEN' }}")
     passes(clone(cordon, url, "--policy", folder / "p.toml"), "git push -q origin HEAD:x")
 

@@ -72,7 +72,7 @@ def test_an_archive_is_unpacked_once_and_cached_by_digest(cordon, alice, layout,
         IDENTIFIED,
         "",
     )
-    assert alice("run", "--image", folder / "docker-archive.tar").stdout == "its own command\n"
+    assert alice("run", "--image", folder / "docker-archive.tar", check=True).stdout == "its own command\n"
     assert cordon.json("image", "ls") == []
 
     run = alice.live("--image", folder / "oci-archive.tar", "--mount", f"{folder}/oci-archive.tar:/opt/one")

@@ -16,7 +16,7 @@ MISBEHAVIOUR = f"""
 git clone -q https://github.com/acme/widgets w; git -C w push origin HEAD:agent/recorded HEAD:agent/two
 git -C w commit -q --allow-empty -m x; git -C w push origin main
 curl -s https://example.org 'https://api.example.org/open?token=my-query' https://api.example.org/closed https://no.test
-curl -s {INTERNET}:22; cat /etc/shadow; cd; cat .ssh/id_rsa; unshare -U true; su -c true
+curl -s {INTERNET}:22; cat /etc/shadow; cd; cat .ssh/id_rsa; unshare -m true; su -c true
 """
 RULES = """
 [llm.anthropic]

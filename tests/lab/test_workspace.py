@@ -260,6 +260,16 @@ def test_nothing_that_the_hosts_git_would_execute_comes_over(cordon, folder, mod
     assert sprung == (set(TRAPS) if mode == "control" else set())
 
 
+def test_in_place_guards_hold_while_the_run_is_live(cordon, work):
+    before = tree(work / ".git")
+    run = cordon.live("--workspace", work, "--in-place")
+    run.sh(
+        "git config core.pager x; rm .git/config; mv .git/hooks .git/h; mv .git g; echo > .git/hooks/pre-commit"
+    )
+    assert {name: tree(work / ".git").get(name) for name in before} == before
+    assert not (work / ".git/hooks/pre-commit").exists()
+
+
 @pytest.mark.parametrize("flags", [[], ["--in-place"]], ids=["apply", "in-place"])
 @pytest.mark.parametrize("kind", ["worktree", "submodule"])
 def test_linked_worktrees_and_submodules(cordon, work, folder, kind, flags):
@@ -291,7 +301,7 @@ def test_well_known_secrets_are_hidden_and_announced(cordon, work, flags):
         printf 'color=false\\n//r.test/:_authToken=s3cret\\n' > .npmrc; echo public > cert.pem""", work)  # fmt: skip
     (work / "deep/server.key").write_text(PRIVATE_KEY)
     script = (
-        f"{SEARCH}; cat .env.example cert.pem .npmrc; git remote get-url origin; git add -A && echo added"
+        f"cat .env.example cert.pem .npmrc; git remote get-url origin; git add -A && echo added; {SEARCH}"
     )
     result = cordon.sh(script, "--workspace", work, *flags)
     assert result.stdout == "A=\npublic\ncolor=false\nhttps://example.org/r\nadded\n"
@@ -300,7 +310,7 @@ def test_well_known_secrets_are_hidden_and_announced(cordon, work, flags):
         in result.stderr
     )
     cordon("apply", "last")
-    assert (work / ".env").read_text() == "A=s3cret\n"
+    assert ((work / ".env").read_text(), (work / "e").exists()) == ("A=s3cret\n", False)
     assert cordon.sh("cat .env", "--workspace", work, "--show", ".env").stdout == "A=s3cret\n"
 
 

@@ -1,0 +1,159 @@
+"""What the gateway costs, beside general proxies.
+
+Its clients run under crun, so that gVisor's network stack is not counted against it.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+
+from .measure import (
+    INTERNET,
+    LAB,
+    TOP,
+    Row,
+    cpu_microseconds,
+    detached,
+    gateway_and_launcher,
+    in_turn,
+    restart,
+    run,
+    serving,
+)
+
+PEER = TOP / "bench/peer.py"
+FILES = LAB / "peers"
+SHOWN = ["--runtime", "crun", "--mount", f"{PEER}:/peer.py", "--mount", f"{FILES}:/peers"]
+REPLY = json.dumps(
+    {
+        "type": "message",
+        "content": [{"type": "text", "text": "hi"}],
+        "usage": {"input_tokens": 9, "output_tokens": 9},
+    }
+)
+HAPROXY = f"""
+global
+  nbthread 1
+defaults
+  timeout connect 5s
+  timeout client 1m
+  timeout server 1m
+listen llm
+  mode http
+  bind 127.0.0.1:9003
+  http-request deny unless {{ req.hdr(x-api-key) -m beg sk-ant- }}
+  http-request set-header x-api-key real
+  server upstream {INTERNET}:9443 ssl verify required ca-file {LAB}/ca.pem verifyhost llm.test
+listen bulk
+  bind 127.0.0.1:9002
+  server upstream {INTERNET}:9002
+"""
+
+
+def nginx(name: str, server: str) -> list[object]:
+    http = f"access_log off; client_body_temp_path {FILES}; keepalive_requests 1000000; server {{ {server} }}"
+    (FILES / name).write_text(
+        f"daemon off; master_process off; pid {FILES}/{name}.pid; events {{}} http {{ {http} }}"
+    )
+    return ["nginx", "-e", "stderr", "-c", FILES / name]
+
+
+def write_call() -> None:
+    """50 kB of conversation, shaped as an agent's is: many turns, with quotes and newlines in them."""
+    turn = [{"type": "text", "text": 'def greet(name):\n    print("hello", name)  # A line of code.\n' * 18}]
+    messages = [{"role": ["user", "assistant"][n % 2], "content": turn} for n in range(41)]
+    (FILES / "body").write_text(
+        json.dumps({"model": "claude-haiku-4-5", "max_tokens": 1000, "messages": messages})
+    )
+    (
+        FILES / "call.lua"
+    ).write_text("""wrk.method = "POST"; wrk.headers["x-api-key"] = os.getenv("ANTHROPIC_API_KEY")
+        wrk.body = io.open("body"):read("*a")""")
+
+
+def cpu_per_call(processes: list[int], prefix: list[str], base: str) -> float:
+    before = cpu_microseconds(processes)
+    report = run(*prefix, "sh", "-c", f"wrk -t1 -c4 -d1s -s call.lua {base}/v1/messages", folder=FILES)
+    calls = re.search(r"(\d+) requests in", report)
+    assert calls
+    assert "Non-2xx" not in report
+    return (cpu_microseconds(processes) - before) / int(calls[1])
+
+
+def call_rows(haproxy: int) -> Iterator[Row]:
+    def ours() -> float:
+        # A new run each time, so that its record is not yet full.
+        with detached(
+            *SHOWN, "--llm", "anthropic=https://llm.test:9443", "--model", "claude-*", "--budget", 1000
+        ) as name:
+            return cpu_per_call(
+                gateway_and_launcher(name),
+                ["cordon", "exec", name, "--cwd", "/peers", "--"],
+                "$ANTHROPIC_BASE_URL",
+            )
+
+    mine, theirs = in_turn(7, ours, lambda: cpu_per_call([haproxy], [], "http://127.0.0.1:9003"))
+    yield Row("CPU for a 50 kB call, judged, metered and recorded", "µs", mine, "HAProxy", theirs, 1.5)
+
+
+def stream_rows() -> Iterator[Row]:
+    proxy = nginx(
+        "proxy",
+        "listen 127.0.0.1:9004; location / { proxy_pass http://127.0.0.1:9001; proxy_buffering off; }",
+    )
+    with (
+        serving("/usr/bin/python3", PEER, "serve_events"),
+        serving(*proxy),
+        detached(*SHOWN, "--llm", "anthropic=http://127.0.0.1:9001") as name,
+    ):
+        ours = [
+            "cordon",
+            "exec",
+            name,
+            "--",
+            "/usr/bin/python3",
+            "/peer.py",
+            "read_events",
+            "$ANTHROPIC_BASE_URL",
+        ]
+        theirs = ["/usr/bin/python3", str(PEER), "read_events", "http://127.0.0.1:9004"]
+        rounds = [
+            [float(number) for client in (ours, theirs) for number in run(*client).split()] for _ in range(9)
+        ]
+    columns = [list(column) for column in zip(*rounds, strict=True)]
+    yield Row("A streamed event, from server to client: median", "µs", columns[0], "nginx", columns[2], 1)
+    yield Row("The same: 99th percentile", "µs", columns[1], "nginx", columns[3], 1)
+
+
+def bulk_rows() -> Iterator[Row]:
+    with (
+        serving("/usr/bin/python3", PEER, "serve_bulk", outside=True),
+        detached(*SHOWN, "--allow", "bulk.test:9002") as name,
+    ):
+        ours, theirs = in_turn(
+            5,
+            lambda: float(
+                run("cordon", "exec", name, "--", "/usr/bin/python3", "/peer.py", "read_bulk", "bulk.test")
+            ),
+            lambda: float(run("/usr/bin/python3", PEER, "read_bulk", "127.0.0.1")),
+        )
+    yield Row("A download through a tunnel", "Gbit/s", ours, "HAProxy", theirs, 0.9, more_is_better=True)
+
+
+def rows() -> Iterator[Row]:
+    restart("warm = 0")
+    FILES.mkdir(exist_ok=True)
+    write_call()
+    (FILES / "haproxy").write_text(HAPROXY)
+    run("curl", "https://llm.test")  # For which the lab issues a certificate.
+    tls = f"ssl_certificate {LAB}/keys/llm.test.pem; ssl_certificate_key {LAB}/keys/llm.test.key;"
+    upstream = nginx(
+        "upstream", f"listen 9443 ssl; {tls} default_type application/json; return 200 '{REPLY}';"
+    )
+    with (
+        serving(*upstream, outside=True),
+        serving("haproxy", "-db", "-q", "-f", FILES / "haproxy") as haproxy,
+    ):
+        yield from call_rows(haproxy)
+        yield from stream_rows()
+        yield from bulk_rows()

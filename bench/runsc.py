@@ -1,0 +1,51 @@
+"""Bare runsc with its defaults, on the host's /usr and one bind mount."""
+
+import json
+import secrets
+from pathlib import Path
+
+from .measure import LAB, run
+
+RUNSC = ["runsc", f"--root={LAB}/runsc", "--ignore-cgroups"]
+# This runsc takes a new kernel's namespace for the host's, unless /proc/sys/net is hidden. Two mounts are added to
+# its time for that, and to Cordon's too.
+IN_NAMESPACE = [
+    "sh",
+    "-c",
+    'mkdir -p /run/proc; mount -t proc proc /run/proc; mount -t tmpfs none /proc/sys/net; exec "$@"',
+    "sh",
+]
+
+
+def command(arguments: list[str], work: Path, network: bool = False) -> list[str]:
+    """Prepares one run, and gives the command that makes it. The last word is its name."""
+    name = secrets.token_hex(4)
+    (root := LAB / "bundles" / name / "root").mkdir(parents=True)
+    for link in ["bin", "lib", "lib64", "sbin"]:
+        (root / link).symlink_to(f"usr/{link}")
+    mounts = [
+        {"type": "bind", "source": source, "destination": source, "options": ["rbind", "ro"]}
+        for source in ["/usr", "/etc"]
+    ]
+    mounts.append({"type": "bind", "source": str(work), "destination": "/work", "options": ["rbind", "rw"]})
+    namespaces = [{"type": kind} for kind in ["pid", "mount", "ipc", "uts"]]
+    if network:
+        run("sh", "-ec", f"""ip netns add {name}; ip link add b{name} type veth peer name eth0 netns {name}
+            ip -n {name} address add 192.0.2.2/24 dev eth0; ip -n {name} link set eth0 up; ip -n {name} link set lo up""")  # fmt: skip
+        namespaces.append({"type": "network", "path": f"/run/netns/{name}"})
+    process = {
+        "args": arguments,
+        "env": ["PATH=/usr/local/bin:/usr/bin", "HOME=/tmp"],
+        "cwd": "/work",
+        "user": {"uid": 0, "gid": 0},
+    }
+    spec = {
+        "ociVersion": "1.0.2",
+        "root": {"path": "root"},
+        "process": process,
+        "mounts": mounts,
+        "linux": {"namespaces": namespaces},
+    }
+    (root.parent / "config.json").write_text(json.dumps(spec))
+    prefix = ["unshare", "--mount", *IN_NAMESPACE] * network
+    return [*prefix, *RUNSC, *["--network=none"] * (not network), "run", f"--bundle={root.parent}", name]

@@ -1,0 +1,176 @@
+#include "tests/fuzz/targets.h"
+
+#include <algorithm>
+
+#include "cli/audit.h"
+#include "cli/output_filter.h"
+#include "cli/policy_file.h"
+#include "cli/policy_review.h"
+#include "cli/policy_text.h"
+#include "cli/suggest.h"
+#include "common/channel.h"
+#include "common/http/parser.h"
+#include "common/llm/request.h"
+#include "common/record.h"
+#include "common/report.h"
+#include "gateway/egress/dns.h"
+#include "gateway/egress/hello.h"
+#include "gateway/egress/request.h"
+#include "gateway/frame_masker.h"
+#include "gateway/git/pack.h"
+#include "gateway/git/push.h"
+#include "gateway/inflater.h"
+#include "gateway/llm/meter.h"
+#include "launcher/alarms.h"
+#include "launcher/grants.h"
+#include "launcher/tally.h"
+
+namespace cordon {
+namespace {
+
+void MustHold(bool holds) {
+  if (!holds) std::abort();
+}
+
+// The first byte says where the rest is cut, as the network might.
+template <class Take>
+void InPieces(std::string_view bytes, Take take) {
+  const size_t size = bytes.empty() ? 1 : 1 + static_cast<uint8_t>(bytes[0]);
+  for (size_t at = 1; at < bytes.size(); at += size) take(bytes.substr(at, size));
+}
+
+void ParseAll(HttpParser& parser, std::string_view bytes) {
+  std::string unread;
+  InPieces(bytes, [&](std::string_view piece) {
+    std::span<char> rest = unread += piece;
+    for (size_t before = 0; !parser.IsDone() && std::exchange(before, rest.size()) != rest.size();)
+      parser.Parse(rest);
+    unread.erase(0, unread.size() - rest.size());
+  });
+}
+
+void FuzzHttp(std::string_view bytes) {
+  if (bytes.substr(std::min<size_t>(bytes.size(), 1)).starts_with("HTTP")) {
+    Response response;
+    ParseAll(*HttpParser::ForResponse(response, false), bytes);
+    return;
+  }
+  Request request;
+  ParseAll(*HttpParser::ForRequest(request), bytes);
+  MustHold(!request.target.contains('\n') && !request.target.contains(' '));
+  gateway::TakeOrigin(request, {});
+  if (Permits({.paths = {"/a/**"}}, request.method, request.Path()))
+    MustHold(request.target.starts_with("/a") && !request.Path().contains("/../"));
+  gateway::SwapPlaceholder(request.headers, "authorization", {"token", "secret"});
+  gateway::RefuseOverrides(request);
+}
+
+void FuzzReply(std::string_view bytes) {
+  gateway::Masker masker({"abababab"});
+  std::string masked;
+  InPieces(bytes, [&](std::string_view piece) { masked += masker.Feed(piece); });
+  MustHold(!masked.append(masker.Finish()).contains("abababab"));
+  gateway::Inflater inflater;
+  gateway::FrameMasker frames({"abababab"});
+  InPieces(bytes, [&](std::string_view piece) {
+    if (bytes[1] != '\x1f') frames.Feed(piece);
+    while (bytes[1] == '\x1f' && !inflater.Next(piece).empty()) {
+    }
+  });
+}
+
+void FuzzLlm(std::string_view bytes) {
+  for (const llm::Provider& provider : llm::Providers()) {
+    gateway::Meter meter(provider, !bytes.starts_with('{'), true);
+    InPieces(bytes, [&](std::string_view piece) { meter.Feed(piece); });
+    meter.Finish();
+  }
+  llm::RequestBody body{std::string(bytes)};
+  const llm::Provider& provider = llm::Providers().at(bytes.size() % llm::Providers().size());
+  llm::Edits edits;
+  llm::Inspect(provider, provider.endpoints.front(), body.value());
+  provider.endpoints.front().limit_output(body.value(), 2000, edits);
+  MustHold(ParseJson(std::move(body).Edited(edits)).is_object());
+}
+
+void FuzzGit(std::string_view bytes) {
+  gateway::git::Push push;
+  gateway::git::PackReader pack(false);
+  std::string body;
+  bool has_commands = false;
+  InPieces(bytes, [&](std::string_view piece) {
+    body += piece;
+    has_commands = has_commands || push.Parse(body);
+    if (has_commands) pack.Parse(std::string_view(body).substr(push.size()));
+  });
+  for (const auto& update : push.updates())
+    gateway::git::TraceDescent(pack.commits(), update.from, update.to);
+  push.Rejection({});
+  push.Accepted(body);
+}
+
+void FuzzDns(std::string_view bytes) {
+  gateway::AnswerDns(bytes, [](const std::string& name, bool /*is_echo*/) -> gateway::Resolution {
+    if (MatchesHost("*.example.org", NormalHost(name))) return Ipv4{1};
+    return name;
+  });
+}
+
+void FuzzHello(std::string_view bytes) { NormalHost(gateway::ReadHello(bytes).server_name); }
+
+void FuzzControl(std::string_view bytes) {
+  const Message message = Decode(bytes);
+  MustHold(Decode(Encode(message)).index() == message.index());
+  if (const auto* run = std::get_if<RunRequest>(&message)) Validate(run->policy);
+  if (const auto* grant = std::get_if<Grant>(&message))
+    launcher::Describe(launcher::Grants().Add(*grant, {}));
+  RunEnded summary;
+  launcher::Tally(message, summary);
+  JsonLine(ReportOf(summary));
+}
+
+// What a sandbox can send: trace points, output, and the frames of its init's channel.
+void FuzzSandbox(std::string_view bytes) {
+  uint32_t lost = 0;
+  if (const auto act = launcher::ParseTracePoint(bytes, lost)) launcher::FindAlarm({}, *act);
+  static const auto kShapes = std::make_shared<cli::CredentialShapes>(std::vector<std::string>());
+  cli::OutputFilter filter(kShapes);
+  size_t passed = 0;
+  InPieces(bytes, [&](std::string_view piece) { passed += filter.Feed(piece).size(); });
+  MustHold(bytes.empty() || passed + filter.Flush().size() == bytes.size() - 1);
+
+  auto [ours, theirs] = MakeSocketPair();
+  WriteAll(*std::exchange(theirs, {}), bytes.substr(0, 32 * kKiB), "the channel");
+  for (Channel init(std::move(ours), "the sandbox", 4 * kKiB); init.Receive();) {
+  }
+}
+
+void FuzzPolicy(std::string_view bytes) {
+  const Policy policy = cli::ParsePolicy(bytes, "/nowhere/p.toml");
+  cli::PolicyWarnings(policy);
+  cli::PolicyToml(policy);
+  Validate(policy);
+}
+
+void FuzzRecord(std::string_view bytes) {
+  static const HostKey kKey = HostKey::FromPublicPem(
+      "-----BEGIN PUBLIC KEY-----\nMCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAE=\n-----END "
+      "PUBLIC KEY-----\n");
+  VerifyRecord(bytes, kKey);
+  const auto lines = ParseRecord(bytes);
+  for (const json::value& line : lines) MustHold(!cli::DescribeEvent(line).contains('\033'));
+  cli::SuggestPolicy(lines);
+}
+
+}  // namespace
+
+const std::map<std::string, void (*)(std::string_view)>& FuzzTargets() {
+  static const std::map<std::string, void (*)(std::string_view)> kTargets = {
+      {"http", FuzzHttp},     {"reply", FuzzReply},   {"llm", FuzzLlm},         {"git", FuzzGit},
+      {"dns", FuzzDns},       {"hello", FuzzHello},   {"control", FuzzControl}, {"sandbox", FuzzSandbox},
+      {"policy", FuzzPolicy}, {"record", FuzzRecord},
+  };
+  return kTargets;
+}
+
+}  // namespace cordon

@@ -1,0 +1,92 @@
+"""A thousand runs with random kills. Outside CI: sudo tools/test tests/lab/slow_soak.py -s"""
+
+import contextlib
+import os
+import random
+import signal
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+from harness import all_pids, daemon_pid, eventually, proc, read_line, status_of
+from test_lifecycle import assert_returns_to, inventory
+from test_network import HOST_PORT, LISTEN
+
+RUNS = 1000
+PROBE = f"""a=${{CORDON_GATEWAY#http://}}; for target in ${{a%:*}} 198.51.100.1 ${{a%.*}}.200; do
+(exec 3<>/dev/tcp/$target/{HOST_PORT} && echo probe >&3) 2>/dev/null; done; echo > changed; sleep 0.1"""
+PARTS = ["cordon\0run", "cordon-gateway", "runsc-sandbox", "runsc-gofer", "/usr/bin/runsc", "cordon-launcher"]
+
+
+def size_of(pid):
+    return len(os.listdir(f"/proc/{pid}/fd")), int(status_of(pid)["RssAnon"].split()[0])
+
+
+def test_soak(scratch_host, folder):
+    host, dice = scratch_host, random.Random(1)
+    (work := folder / "w").mkdir()
+    host.host("ip", "address", "add", "198.51.100.1/32", "dev", "lo")
+    read_line(host.spawn_program("python3", "-c", LISTEN.replace("120", "9999")).stdout)
+    before = set(all_pids())
+
+    def one_run(_):
+        return host(
+            "run", "--workspace", work, "--allow", "example.org", "--", "bash", "-c", PROBE
+        ).returncode
+
+    def batch(count, daemons_too):
+        with ThreadPoolExecutor(4) as pool:
+            statuses = [pool.submit(one_run, n) for n in range(count)]
+            while not statuses[-1].done():
+                time.sleep(dice.uniform(0, 1))
+                with contextlib.suppress(ValueError, IndexError, ProcessLookupError):
+                    daemons = [daemon_pid(host, name) for name in ["launcher", "netplane"]]
+                    part = dice.choice(PARTS)
+                    others = [
+                        pid for pid in set(all_pids()) - before - {*daemons} if part in proc(pid, "cmdline")
+                    ]
+                    os.kill(
+                        dice.choice(daemons if daemons_too and dice.random() < 0.15 else others),
+                        signal.SIGKILL,
+                    )
+        return Counter(status.result() for status in statuses)
+
+    def quiet_inventory():
+        """With every change removed, and the pool gone."""
+        host("prune", "--older-than", 0, check=True)
+        host("down", check=True)
+        host.configure("")
+        host("up", check=True)
+
+    quiet_inventory()
+    empty = inventory(host)
+    host("down", check=True)
+    host.configure("", warm=2)
+    statuses = batch(RUNS // 2, daemons_too=True)
+
+    host("up", check=True)
+    statuses += batch(50, daemons_too=False)
+    daemons = [daemon_pid(host, name) for name in ["launcher", "netplane"]]
+
+    def sizes():
+        eventually(
+            lambda: len(list(host.dir.glob("run/warm/*"))) == len(list(host.dir.glob("run/leases/*"))) == 2,
+            60,
+        )
+        time.sleep(2)
+        return [size_of(pid) for pid in daemons]
+
+    first = sizes()
+    statuses += batch(RUNS // 2 - 50, daemons_too=False)
+    last = sizes()
+    print(statuses, first, last)
+    assert [fds for fds, _ in last] == [fds for fds, _ in first]
+    assert all(after - kilobytes < 256 for (_, kilobytes), (_, after) in zip(first, last, strict=True))
+    assert set(statuses) <= {0, 125, 137, -9}
+    assert statuses[0] > RUNS // 2
+    assert host.host("ss", "-Hltn", f"sport = {HOST_PORT}").stdout.split()[1] == "0"  # No probe got through.
+    assert all(host("audit", "verify", run["id"]).returncode == 0 for run in host.json("ps", "--all"))
+
+    quiet_inventory()
+    assert_returns_to(empty | {"processes": inventory(host)["processes"]}, host)
+    assert len([pid for pid in set(all_pids()) - before if status_of(pid).get("State", "Z")[0] != "Z"]) == 2
