@@ -15,6 +15,7 @@ set(optimised $<NOT:$<CONFIG:Debug>>)
 add_compile_options(
   $<${optimised}:-O2> -Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers -Werror
   -Wno-subobject-linkage  # Raised for every local type in a file that a unity build includes.
+  -Wno-mismatched-new-delete  # GCC 12 misreads Asio's coroutine frames once it inlines their allocator.
   -Wno-restrict  # GCC 12 misreads std::string's operator+ (GCC bug 105329).
   -fstack-protector-strong -fstack-clash-protection -fcf-protection -ffunction-sections -fdata-sections)
 add_compile_definitions($<${optimised}:_FORTIFY_SOURCE=3> _GLIBCXX_ASSERTIONS)

@@ -118,71 +118,109 @@ class Applier {
   std::set<std::string> failed_;
 };
 
-bool IsIndex(const Change& change) { return change.path.ends_with("/index"); }
+struct Plan {
+  std::vector<const Change*> changes;
+  std::vector<std::string> left;  // Each says what is left alone, and why.
+};
 
-bool IsObject(const Change& change) {
-  return change.IsFolderOnly() ? change.after.mode != 0
-                               : change.path.contains("/objects/") && !change.path.contains("/refs/");
+Plan PlanFiles(const KeptChanges& kept, const Applier& applier) {
+  Plan plan;
+  std::set<fs::path> blocked;
+  std::set<uint64_t> unwritten_sizes;
+  for (const Change& change : kept.files()) {
+    const bool is_below_blocked = blocked.contains(fs::path(change.path).parent_path());
+    const Standing standing = is_below_blocked ? Standing::kConflict : applier.StandingOf(change);
+    if (standing == Standing::kToDo) plan.changes.push_back(&change);
+    if (standing != Standing::kConflict) continue;
+    blocked.insert(change.path);
+    if (change.before.mode == 0 && !change.IsFolderOnly()) unwritten_sizes.insert(change.after.size);
+    if (!is_below_blocked) plan.left.push_back(fmt::format("{}: left alone, as it has been changed outside the run", change.path));
+  }
+  std::erase_if(plan.changes, [&](const Change* change) {
+    const bool stays = change->after.mode == 0 && !change->IsFolderOnly() && unwritten_sizes.contains(change->before.size);
+    if (stays) plan.left.push_back(fmt::format("{}: not removed, as it may have been renamed to what is left alone", change->path));
+    return stays;
+  });
+  return plan;
 }
 
-// `git status` rewrites the index. While nothing is staged, replacing it loses nothing.
-bool HasNothingStaged(const KeptChanges& kept, const Change& index) {
-  const std::string top = index.path.substr(0, index.path.find(".git/"));
-  return !index.path.contains("/modules/") &&
-         AskGit(kept.workspace() / top, {"diff-index", "--cached", "--quiet", "HEAD"}).has_value();
-}
+// The parts of one repository's history, each of which comes over whole or not at all: the objects, each ref
+// with its log, and the checkout, which is HEAD with its log, its branch and the index.
+class HistoryPlanner {
+ public:
+  HistoryPlanner(const KeptChanges& kept, const Applier& applier) : kept_(&kept), applier_(&applier), has_packed_(std::ranges::any_of(kept.history(), [](const Change& change) { return change.path.ends_with("/packed-refs"); })) {}
+
+  Plan Make() {
+    std::map<std::string, std::vector<const Change*>> parts;
+    for (const Change& change : kept_->history()) parts[PartOf(change)].push_back(&change);
+    Plan plan;
+    for (const auto& [name, changes] : parts) {
+      // `git status` alone rewrites the index.
+      if (changes.size() == 1 && changes.front()->path.ends_with("/index") && parts.size() == 1) continue;
+      const auto conflict = std::ranges::find_if(changes, [this](const Change* change) { return Conflicts(*change); });
+      if (name.empty() || conflict == changes.end()) {
+        std::ranges::copy_if(changes, std::back_inserter(plan.changes), [&](const Change* change) { return applier_->StandingOf(*change) == Standing::kToDo || IsStaleIndex(*change); });
+      } else {
+        plan.left.push_back(fmt::format("{} is left alone, as {} has been changed outside the run; `cordon diff --stat` names the run's commits", name, (*conflict)->path));
+      }
+    }
+    return plan;
+  }
+
+ private:
+  static std::string TopOf(const Change& change) { return change.path.substr(0, change.path.find(".git/")); }
+
+  // Empty for the objects, which sort first, so that no ref ever names one that is missing.
+  std::string PartOf(const Change& change) {
+    const size_t ref = change.path.find("refs/");
+    if (change.IsFolderOnly() ? change.after.mode != 0 : ref == std::string::npos && change.path.contains("/objects/")) return "";
+    const std::string top = TopOf(change);
+    const auto [known, is_new] = branches_.try_emplace(top);
+    if (is_new) known->second = Trim(AskGit(kept_->workspace() / top, {"symbolic-ref", "--quiet", "HEAD"}).value_or(""));
+    // A ref that was packed is in two files.
+    const bool is_own_part = ref != std::string::npos && !has_packed_ && change.path.substr(ref) != known->second;
+    return is_own_part ? top + change.path.substr(ref) : "the checked-out branch" + (top.empty() ? "" : " of " + top);
+  }
+
+  // While nothing is staged, replacing the index loses nothing.
+  bool IsStaleIndex(const Change& change) const {
+    return change.path.ends_with("/index") && !change.path.contains("/modules/") && applier_->StandingOf(change) == Standing::kConflict &&
+           AskGit(kept_->workspace() / TopOf(change), {"diff-index", "--cached", "--quiet", "HEAD"});
+  }
+
+  bool Conflicts(const Change& change) const {
+    const bool is_a_note = change.path.ends_with("MSG") || change.path.ends_with("_HEAD");
+    return !is_a_note && applier_->StandingOf(change) == Standing::kConflict && !IsStaleIndex(change);
+  }
+
+  const KeptChanges* kept_;
+  const Applier* applier_;
+  bool has_packed_;
+  std::map<std::string, std::string> branches_;  // The one that is checked out, by the repository's top.
+};
 
 }  // namespace
 
 bool Apply(const KeptChanges& kept) {
   AnnounceWithheld(kept.withheld());
-  if (kept.files().empty() && kept.history().empty()) {
-    Say("there is nothing to apply");
-    return true;
-  }
+  if (kept.workspace().empty()) return true;
   Applier applier(kept);
-  std::vector<const Change*> files;
-  std::vector<std::string> conflicts;
-  for (const Change& change : kept.files()) {
-    const Standing standing = applier.StandingOf(change);
-    if (standing == Standing::kToDo) files.push_back(&change);
-    if (standing == Standing::kConflict) conflicts.push_back(change.path);
+  Plan files = PlanFiles(kept, applier);
+  const Plan history = HistoryPlanner(kept, applier).Make();
+  const auto tip = [&] { return AskGit(kept.workspace(), {"rev-parse", "--quiet", "--verify", "HEAD"}); };
+  const auto tip_before = history.changes.empty() ? std::nullopt : tip();
+
+  applier.Do(files.changes);
+  const auto failed = applier.Do(history.changes);
+  if (tip_before && !tip() && AskGit(kept.workspace(), {"update-ref", "HEAD", std::string(Trim(*tip_before))})) {
+    files.left.emplace_back("the checked-out branch is kept, though the run deleted it");
   }
 
-  // Objects go first, so that no ref ever names one that is missing. The refs and the index go together or
-  // not at all.
-  std::vector<const Change*> objects;
-  std::vector<const Change*> refs;
-  std::vector<std::string> moved;
-  const bool only_index = std::ranges::all_of(kept.history(), IsIndex);
-  for (const Change& change : only_index ? std::span<const Change>() : kept.history()) {
-    const Standing standing = applier.StandingOf(change);
-    if (standing == Standing::kToDo ||
-        (standing == Standing::kConflict && IsIndex(change) && HasNothingStaged(kept, change))) {
-      (IsObject(change) ? objects : refs).push_back(&change);
-    } else if (standing == Standing::kConflict && !IsObject(change) && !change.path.ends_with("FETCH_HEAD")) {
-      moved.push_back(change.path);
-    }
-  }
-  if (!moved.empty()) refs.clear();
-  applier.Do(objects);
-  applier.Do(files);
-  const auto failed = applier.Do(refs);
-
-  for (const auto& path : conflicts)
-    Say(fmt::format("{}: left alone, as it has been changed outside the run", path));
-  if (!moved.empty()) {
-    Say(
-        fmt::format("the branches are left alone, as {} has been changed outside the run. The run's commits "
-                    "are there for `git merge`; `cordon diff --stat` names them",
-                    moved.front()));
-  }
-  const auto count = std::ranges::count_if(files, [&](const Change* change) {
-    return !change->IsFolderOnly() && std::ranges::count(failed, change->path) == 0;
-  });
-  Say(fmt::format("applied {}{} to {}", Count(count, "file"), refs.empty() ? "" : " and the git history",
-                  kept.workspace().native()));
-  return conflicts.empty() && moved.empty() && failed.empty();
+  std::ranges::for_each(files.left, Say);
+  std::ranges::for_each(history.left, Say);
+  const auto count = std::ranges::count_if(files.changes, [&](const Change* change) { return !change->IsFolderOnly() && std::ranges::count(failed, change->path) == 0; });
+  Say(fmt::format("applied {}{} to {}", Count(count, "file"), history.changes.empty() || !history.left.empty() ? "" : " and the git history", kept.workspace().native()));
+  return files.left.empty() && history.left.empty() && failed.empty();
 }
 
 }  // namespace cordon::cli

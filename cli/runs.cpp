@@ -78,7 +78,8 @@ void RemoveRuns(const Instance& instance, const std::vector<std::string>& runs) 
 }
 
 void PruneRuns(const Instance& instance, const std::string& age) {
-  const int64_t before = NowMs() - static_cast<int64_t>(ParseDuration(age));
+  if (age != "0" && !age.empty() && std::isdigit(age.back()) != 0) Fail("--older-than {0} has no unit; write {0}d or {0}h", age);
+const int64_t before = NowMs() - static_cast<int64_t>(ParseDuration(age));
   std::vector<std::string> ids;
   uint64_t with_changes = 0;
   for (const StoredRun& run :

@@ -26,7 +26,7 @@ void SendHeader(int stream, const TreeEntry& entry, const std::string& path) {
   WriteAll(stream, std::string(bytes.begin(), bytes.end()) + path, "the copy");
 }
 
-void SendEntry(int folder, const std::string& name, const std::string& path, int stream) {
+void SendEntry(int folder, const std::string& name, const std::string& path, int stream, std::vector<std::string>& unreadable) {
   const auto status = StatusAt(folder, name);
   if (!status) Check(-1, "read {}", name);
   TreeEntry entry{status->st_mode, static_cast<uint32_t>(path.size())};
@@ -35,15 +35,19 @@ void SendEntry(int folder, const std::string& name, const std::string& path, int
     entry.size = target.size();
     SendHeader(stream, entry, path + target);
   } else if (S_ISREG(entry.mode) || S_ISDIR(entry.mode)) {
-    const Fd opened(Check(openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC), "read {}",
-                          path.empty() ? name : path.substr(1)));
+    const Fd opened(openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
+if (!opened && errno == EACCES && !path.empty()) {
+unreadable.push_back(path.substr(1));
+return;
+}
+Check(*opened, "read {}", name);
     entry.size = S_ISREG(entry.mode) ? status->st_size : 0;
     SendHeader(stream, entry, path);
     ReadExtent({*opened, 0, entry.size},
                [&](std::string_view piece) { WriteAll(stream, piece, "the copy"); });
     if (S_ISREG(entry.mode)) return;
     for (const FolderEntry& child : ListFolder(*opened))
-      SendEntry(*opened, child.name, path + "/" + child.name, stream);
+      SendEntry(*opened, child.name, path + "/" + child.name, stream, unreadable);
   }
 }
 
@@ -95,8 +99,11 @@ void SendTree(const fs::path& path, int stream) {
   std::error_code absent;
   const fs::path real = fs::canonical(path, absent);
   if (absent) Fail("read {}: {}", path.native(), absent.message());
-  SendEntry(AT_FDCWD, real, "", stream);
-  SendHeader(stream, {}, "");
+  std::vector<std::string> unreadable;
+SendEntry(AT_FDCWD, real, "", stream, unreadable);
+SendHeader(stream, {}, "");
+unreadable.resize(std::min<size_t>(unreadable.size(), 10));
+if (!unreadable.empty()) Fail("all is copied but what is hidden or cannot be read, such as {}", Join(unreadable, ", "));
 }
 
 void ReceiveTree(int stream, const fs::path& target, const std::string& name,

@@ -64,7 +64,8 @@ array MountsSection(const Limits& limits, bool shares_kernel) {
   mounts.push_back(MountEntry("bind", Staged("sys"), "/sys", {"rbind", "ro"}));
   mounts.push_back(MountEntry("bind", Staged("init"), guest::kInit, {"rbind", "ro"}));
 
-  mounts.push_back(MountEntry("bind", Staged("shared"), guest::kSharedMounts, {"rbind", "rw", "rslave"}));
+  if (shares_kernel) mounts.push_back(MountEntry("bind", Staged("own"), guest::kOwnMounts, {"rbind", "rw", "rslave"}));
+mounts.push_back(MountEntry("bind", Staged("shared"), guest::kSharedMounts, {"rbind", "rw", "rslave"}));
   return mounts;
 }
 

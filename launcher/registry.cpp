@@ -97,7 +97,7 @@ RunInfo FindLiveRun(const Instance& instance, const Caller& caller, const std::s
   for (const RunInfo& run : runs) {
     if (caller.Means(name, run.id, run.name, run.owner)) return run;
   }
-  Fail("you have no live run called \"{}\"; `cordon ps` lists them", name);
+  Fail("you have no live run called \"{}\"; `cordon ps --all` also lists those that have ended", name);
 }
 
 Channel ConnectToRun(const Instance& instance, const RunInfo& run) {

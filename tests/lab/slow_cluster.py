@@ -99,7 +99,8 @@ def test_dispatched_runs_across_two_hosts(clients):
         assert json.loads(nomad("alloc", "fs", entry["ID"], "alloc/report.json"))["calls"] == 1
 
     def start(script):
-        (running,) = eventually(lambda job=dispatch(script): allocations(job, "running"), 60)
+        job = dispatch(script)
+        (running,) = eventually(lambda: allocations(job, "running"), 60)
         eventually(clients[running["NodeName"]].ps)
         return running
 

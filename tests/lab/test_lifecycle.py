@@ -140,7 +140,7 @@ def test_down_ends_the_runs_and_removes_the_rules(host):
 STEPS = {
     "netplane": "unshare socket bind listen sendto bpf rename",
     "launcher": "unshare mount fsopen fsconfig fsmount move_mount open_tree mount_setattr setns mkdir "
-    "clone3 socketpair ftruncate chown linkat symlink rename setgroups setresuid seccomp",
+    "clone3 socketpair ftruncate chown linkat symlink rename setgroups setresuid prctl",
 }
 
 

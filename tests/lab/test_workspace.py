@@ -172,6 +172,7 @@ def test_changes_survive(scratch_host, work, ending):
     assert sh("cat a lib/b", work) == "precious\ntwo"
     assert [entry["has_changes"] for entry in host.json("ps", "--all")] == [True]
     host("prune", check=True)
+    assert "has no unit" in host("prune", "--older-than", 1).stderr
     assert host("diff", run.id).returncode == 0
     host("prune", "--older-than", 0, check=True)
     assert "you have no run called" in host("diff", run.id).stderr
@@ -209,9 +210,35 @@ def test_commits_come_over(cordon, work):
 def test_a_branch_that_the_user_moved_is_left_alone(cordon, work):
     cordon.sh("echo new > c; git add .; git commit -qm agents", "--workspace", work)
     sh("GIT commit -qm users --allow-empty", work)
-    assert "the branches are left alone" in cordon("apply", "last").stderr
+    assert "the checked-out branch is left alone" in cordon("apply", "last").stderr
     commit = cordon.json("diff", "last")["refs"]["refs/heads/main"]
     assert sh(f"GIT log -1 --format=%s; GIT log -1 --format=%s {commit}", work) == "users\nagents"
+
+
+def test_the_agents_own_branch_comes_over_beside_the_users_commit(cordon, work):
+    cordon.sh(COMMIT, "--workspace", work)
+    sh("GIT commit -qm users --allow-empty", work)
+    assert cordon("apply", "last").returncode == 1
+    assert sh("GIT status -sb; GIT log -1 --format=%s agent", work) == "## main\n?? c\nsecond"
+
+
+def test_the_checked_out_branch_is_never_deleted(cordon, work):
+    sh("GIT branch keep", work)
+    cordon.sh("git branch -qD keep; git gc -q", "--workspace", work)
+    sh("GIT checkout -q keep", work)
+    assert (cordon("apply", "last").returncode, sh("GIT status -sb; GIT log --format=%s", work)) == (1, "## keep\nfirst")
+
+
+def test_a_rename_that_cannot_be_finished_keeps_its_source(cordon, work):
+    cordon.sh("mv a z; mv src lib", "--workspace", work)
+    sh("echo user | tee z > lib", work)
+    assert (cordon("apply", "last").returncode, sh("cat a src/b z lib", work).split()) == (1, ["one", "two", "user", "user"])
+
+
+def test_a_new_repository_comes_over(cordon, work):
+    cordon.sh("git clone -q . n", "--workspace", work)
+    cordon("apply", "last", check=True)
+    assert sh("GIT status -s; GIT log --format=%s", work / "n") == "first"
 
 
 # Each makes the host's git create $MARK, in the folder that is named first.
