@@ -104,8 +104,11 @@ def detached(*flags: object) -> Iterator[str]:
     name = run("cordon", "run", "--detach", *flags)
     try:
         yield name
+    except RuntimeError:
+        subprocess.run(["cordon", "logs", name], check=False)
+        raise
     finally:
-        run("cordon", "kill", name)
+        subprocess.run(["cordon", "kill", name], check=False)
 
 
 @contextlib.contextmanager

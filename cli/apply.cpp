@@ -134,11 +134,15 @@ Plan PlanFiles(const KeptChanges& kept, const Applier& applier) {
     if (standing != Standing::kConflict) continue;
     blocked.insert(change.path);
     if (change.before.mode == 0 && !change.IsFolderOnly()) unwritten_sizes.insert(change.after.size);
-    if (!is_below_blocked) plan.left.push_back(fmt::format("{}: left alone, as it has been changed outside the run", change.path));
+    if (!is_below_blocked)
+      plan.left.push_back(fmt::format("{}: left alone, as it has been changed outside the run", change.path));
   }
   std::erase_if(plan.changes, [&](const Change* change) {
-    const bool stays = change->after.mode == 0 && !change->IsFolderOnly() && unwritten_sizes.contains(change->before.size);
-    if (stays) plan.left.push_back(fmt::format("{}: not removed, as it may have been renamed to what is left alone", change->path));
+    const bool stays =
+        change->after.mode == 0 && !change->IsFolderOnly() && unwritten_sizes.contains(change->before.size);
+    if (stays)
+      plan.left.push_back(
+          fmt::format("{}: not removed, as it may have been renamed to what is left alone", change->path));
     return stays;
   });
   return plan;
@@ -148,7 +152,11 @@ Plan PlanFiles(const KeptChanges& kept, const Applier& applier) {
 // with its log, and the checkout, which is HEAD with its log, its branch and the index.
 class HistoryPlanner {
  public:
-  HistoryPlanner(const KeptChanges& kept, const Applier& applier) : kept_(&kept), applier_(&applier), has_packed_(std::ranges::any_of(kept.history(), [](const Change& change) { return change.path.ends_with("/packed-refs"); })) {}
+  HistoryPlanner(const KeptChanges& kept, const Applier& applier)
+      : kept_(&kept),
+        applier_(&applier),
+        has_packed_(std::ranges::any_of(
+            kept.history(), [](const Change& change) { return change.path.ends_with("/packed-refs"); })) {}
 
   Plan Make() {
     std::map<std::string, std::vector<const Change*>> parts;
@@ -157,11 +165,17 @@ class HistoryPlanner {
     for (const auto& [name, changes] : parts) {
       // `git status` alone rewrites the index.
       if (changes.size() == 1 && changes.front()->path.ends_with("/index") && parts.size() == 1) continue;
-      const auto conflict = std::ranges::find_if(changes, [this](const Change* change) { return Conflicts(*change); });
+      const auto conflict =
+          std::ranges::find_if(changes, [this](const Change* change) { return Conflicts(*change); });
       if (name.empty() || conflict == changes.end()) {
-        std::ranges::copy_if(changes, std::back_inserter(plan.changes), [&](const Change* change) { return applier_->StandingOf(*change) == Standing::kToDo || IsStaleIndex(*change); });
+        std::ranges::copy_if(changes, std::back_inserter(plan.changes), [&](const Change* change) {
+          return applier_->StandingOf(*change) == Standing::kToDo || IsStaleIndex(*change);
+        });
       } else {
-        plan.left.push_back(fmt::format("{} is left alone, as {} has been changed outside the run; `cordon diff --stat` names the run's commits", name, (*conflict)->path));
+        plan.left.push_back(
+            fmt::format("{} is left alone, as {} has been changed outside the run; `cordon diff --stat` "
+                        "names the run's commits",
+                        name, (*conflict)->path));
       }
     }
     return plan;
@@ -173,18 +187,25 @@ class HistoryPlanner {
   // Empty for the objects, which sort first, so that no ref ever names one that is missing.
   std::string PartOf(const Change& change) {
     const size_t ref = change.path.find("refs/");
-    if (change.IsFolderOnly() ? change.after.mode != 0 : ref == std::string::npos && change.path.contains("/objects/")) return "";
+    if (change.IsFolderOnly() ? change.after.mode != 0
+                              : ref == std::string::npos && change.path.contains("/objects/"))
+      return "";
     const std::string top = TopOf(change);
     const auto [known, is_new] = branches_.try_emplace(top);
-    if (is_new) known->second = Trim(AskGit(kept_->workspace() / top, {"symbolic-ref", "--quiet", "HEAD"}).value_or(""));
+    if (is_new)
+      known->second =
+          Trim(AskGit(kept_->workspace() / top, {"symbolic-ref", "--quiet", "HEAD"}).value_or(""));
     // A ref that was packed is in two files.
-    const bool is_own_part = ref != std::string::npos && !has_packed_ && change.path.substr(ref) != known->second;
-    return is_own_part ? top + change.path.substr(ref) : "the checked-out branch" + (top.empty() ? "" : " of " + top);
+    const bool is_own_part =
+        ref != std::string::npos && !has_packed_ && change.path.substr(ref) != known->second;
+    return is_own_part ? top + change.path.substr(ref)
+                       : "the checked-out branch" + (top.empty() ? "" : " of " + top);
   }
 
   // While nothing is staged, replacing the index loses nothing.
   bool IsStaleIndex(const Change& change) const {
-    return change.path.ends_with("/index") && !change.path.contains("/modules/") && applier_->StandingOf(change) == Standing::kConflict &&
+    return change.path.ends_with("/index") && !change.path.contains("/modules/") &&
+           applier_->StandingOf(change) == Standing::kConflict &&
            AskGit(kept_->workspace() / TopOf(change), {"diff-index", "--cached", "--quiet", "HEAD"});
   }
 
@@ -212,14 +233,19 @@ bool Apply(const KeptChanges& kept) {
 
   applier.Do(files.changes);
   const auto failed = applier.Do(history.changes);
-  if (tip_before && !tip() && AskGit(kept.workspace(), {"update-ref", "HEAD", std::string(Trim(*tip_before))})) {
+  if (tip_before && !tip() &&
+      AskGit(kept.workspace(), {"update-ref", "HEAD", std::string(Trim(*tip_before))})) {
     files.left.emplace_back("the checked-out branch is kept, though the run deleted it");
   }
 
   std::ranges::for_each(files.left, Say);
   std::ranges::for_each(history.left, Say);
-  const auto count = std::ranges::count_if(files.changes, [&](const Change* change) { return !change->IsFolderOnly() && std::ranges::count(failed, change->path) == 0; });
-  Say(fmt::format("applied {}{} to {}", Count(count, "file"), history.changes.empty() || !history.left.empty() ? "" : " and the git history", kept.workspace().native()));
+  const auto count = std::ranges::count_if(files.changes, [&](const Change* change) {
+    return !change->IsFolderOnly() && std::ranges::count(failed, change->path) == 0;
+  });
+  Say(fmt::format("applied {}{} to {}", Count(count, "file"),
+                  history.changes.empty() || !history.left.empty() ? "" : " and the git history",
+                  kept.workspace().native()));
   return files.left.empty() && history.left.empty() && failed.empty();
 }
 

@@ -60,7 +60,7 @@ std::string Fill(std::string_view wording, const json::value& line, bool& has_ga
 }
 
 Fd OpenRecord(const Instance& instance, const std::string& run) {
-  return run.contains('/') || run.ends_with(".jsonl")
+  return run.contains('/') || (run.contains('.') && fs::is_regular_file(run))
              ? Open(run, O_RDONLY)
              : OpenStoredFile(instance, run, OpenStored::Part::kRecord);
 }
@@ -115,7 +115,10 @@ bool VerifyAudit(const Instance& instance, const std::string& run, const std::st
   const std::string pem =
       key_file.empty() ? ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<Document>(KeyQuery{}).text
                        : ReadFile(key_file, kMiB);
-  const RecordVerdict verdict = VerifyRecord(ReadAll(*file, "the record"), HostKey::FromPublicPem(pem));
+  const std::string record = ReadAll(*file, "the record");
+  if (!record.empty() && !record.contains("\"seq\":"))
+    Fail("{} is not a record; `cordon audit --json RUN` prints one", run);
+  const RecordVerdict verdict = VerifyRecord(record, HostKey::FromPublicPem(pem));
   const std::map<State, std::pair<const char*, std::string>> wordings = {
       {State::kSealed,
        {"sound", fmt::format("all {} of the run {} are as the host sealed them", Count(verdict.lines, "line"),

@@ -46,9 +46,9 @@ KeptChanges::KeptChanges(const Instance& instance, const std::string& run,
                          const std::vector<std::string>& paths) {
   std::vector<Fd> fds = OpenChanges(instance, run);
   if (fds.empty()) {
-Say("that run has no kept changes; `cordon ps --all` shows which have");
-return;
-}
+    Say("that run has no kept changes; `cordon ps --all` shows which have");
+    return;
+  }
   const std::string text = ReadAll(*fds.at(0), "the list of changes");
   if (!text.contains(fmt::format("{{\"version\":{},", Changes::kVersion)))
     Fail("the changes were kept by a later Cordon; upgrade this one");

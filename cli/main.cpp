@@ -225,7 +225,7 @@ class CommandLine {
     CLI::App& explain = Add(
         "explain", "Print the policy that a run would have, or what it says of a URL", [this] { Explain(); },
         &policy);
-    explain.add_option("URL", word_, "Or a host")->type_name("");
+    explain.add_option("URL", words_, "Or a host. A FILE.toml here is the policy")->type_name("");
     explain.add_option("--method", method_, "The request's (GET)")->type_name("METHOD");
     // Building so many options again is a noticeable part of a run's start.
     explain.preparse_callback([this, &explain](size_t /*arguments*/) { AddPolicyOptions(explain); });
@@ -237,7 +237,10 @@ class CommandLine {
   }
 
   void Explain() {
-    if (word_.ends_with(".toml") && policy_.file.empty()) policy_.file = std::exchange(word_, {});
+    for (const std::string& word : words_) {
+      std::string& meant = word.ends_with(".toml") && policy_.file.empty() ? policy_.file : word_;
+      if (!std::exchange(meant, word).empty()) Fail("give one URL at a time");
+    }
     Policy policy = EffectivePolicy(policy_);
     if (word_.empty()) {
       Print(PolicyToml(policy));

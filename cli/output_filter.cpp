@@ -61,8 +61,8 @@ void OutputFilter::MaskPrivateKeys() {
     const size_t begin = line.contains("PRIVATE KEY") ? line.find("-----BEGIN") : std::string_view::npos;
     const size_t from = begin == std::string_view::npos ? 0 : line.find("-----", begin + 5) + 5;
     inside = begin != std::string_view::npos || (inside && IsMadeOf(Trim(line), "+/=:,- "));
-    const size_t to =
-        std::min(line.find('-', from) == from ? from : line.find("-----END", from), Trim(line).empty() ? 0 : line.find_last_not_of('\r') + 1);
+    const size_t to = std::min(line.find('-', from) == from ? from : line.find("-----END", from),
+                               Trim(line).empty() ? 0 : line.find_last_not_of('\r') + 1);
     if (inside && from < to) {
       masked_.replace(start + from, to - from, to - from, '*');
       found_ = true;

@@ -14,6 +14,7 @@
 #include "cli/packages.h"
 #include "cli/tiers.h"
 #include "common/error.h"
+#include "common/guest.h"
 #include "common/text.h"
 #include "common/toml_reader.h"
 #include "common/url.h"
@@ -106,6 +107,8 @@ class PolicyReader {
   }
 
   static std::string AlarmPattern(std::string_view on, const std::string& pattern) {
+    if (on != "call" && pattern.starts_with("~/")) return guest::kHome + pattern.substr(1);
+    if (on != "call" && pattern.starts_with("./")) return guest::kWork + pattern.substr(1);
     if (on != "call") return pattern.starts_with('/') || pattern.starts_with('*') ? pattern : "*/" + pattern;
     const auto calls = Split(kWatchedCalls, ' ');
     if (std::ranges::none_of(calls, [&](std::string_view call) { return MatchesGlob(pattern, call); }))

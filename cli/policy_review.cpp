@@ -23,7 +23,25 @@ bool Swallows(const AllowRule& other, const AllowRule& rule) {
   return is_plain && IncludesHost(other.host, rule.host) && std::ranges::all_of(rule.ports, has_port);
 }
 
+std::string AddressCondition(const Policy& policy, const AllowRule& rule) {
+  std::string condition = rule.is_private || IsInternal(rule.host) ? "" : ", if its address is public";
+  for (const DenyRule& denial : policy.deny) {
+    if (AddressRange::Parse(denial.host))
+      condition += fmt::format(", unless it resolves into {}", denial.host);
+  }
+  return condition;
+}
+
 std::optional<std::string> WarningFor(const Policy& policy, const AllowRule& rule) {
+  const auto usual = Split("GET HEAD POST PUT PATCH DELETE OPTIONS", ' ');
+  for (const std::string& method : rule.methods) {
+    const auto slip = std::ranges::find_if(usual, [&](std::string_view known) {
+      return known != method && std::ranges::is_permutation(known, method);
+    });
+    if (slip != usual.end())
+      return fmt::format("the method {} can never match; did you mean {}?", method, *slip);
+  }
+  if (!rule.secret && rule.header != AllowRule().header) return "`header` does nothing without a `secret`";
   const auto denial = [&](uint16_t port) { return FindDenial(policy.deny, {rule.host, port}); };
   if (std::ranges::all_of(rule.ports, denial))
     return fmt::format("the rule for {} can never match: {}", rule.host,
@@ -70,8 +88,7 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
                         in_time ? fmt::format("does not allow {} {}", method, path) : "is out of its time");
       if (!in_time || !Permits(rule, method, path)) continue;
       return {true, fmt::format("allowed by the rule for {} ({}){}{}{}", rule.host, rule.origin,
-                                rule.ask ? ", once you grant it" : "",
-                                rule.is_private ? "" : ", if its address is public",
+                                rule.ask ? ", once you grant it" : "", AddressCondition(policy, rule),
                                 rule.Intercepts() ? "; it is intercepted" : "")};
     }
   }

@@ -78,8 +78,9 @@ void RemoveRuns(const Instance& instance, const std::vector<std::string>& runs) 
 }
 
 void PruneRuns(const Instance& instance, const std::string& age) {
-  if (age != "0" && !age.empty() && std::isdigit(age.back()) != 0) Fail("--older-than {0} has no unit; write {0}d or {0}h", age);
-const int64_t before = NowMs() - static_cast<int64_t>(ParseDuration(age));
+  if (age != "0" && !age.empty() && std::isdigit(age.back()) != 0)
+    Fail("--older-than {0} has no unit; write {0}d or {0}h", age);
+  const int64_t before = NowMs() - static_cast<int64_t>(ParseDuration(age));
   std::vector<std::string> ids;
   uint64_t with_changes = 0;
   for (const StoredRun& run :
@@ -107,7 +108,9 @@ void GrantOrRevoke(const Instance& instance, const GrantOptions& options, bool r
   if (!revoke && grant.allow.empty() && grant.push.empty() && grant.dollars == 0)
     Fail("say what to grant: --allow HOST, --push GLOB or --budget USD");
   if (grant.once && grant.dollars > 0) Fail("--once is for a host or a push; a budget is used up by itself");
-  ConnectToLauncher(instance, StartDaemons::kNever).Ask<Ok>(grant);
+  const std::string done = ConnectToLauncher(instance, StartDaemons::kNever).Ask<Document>(grant).text;
+  Say(fmt::format("{} {}", revoke ? "revoked" : "granted",
+                  done.empty() ? "nothing, as it has no grants" : done));
 }
 
 }  // namespace cordon::cli

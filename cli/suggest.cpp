@@ -54,7 +54,7 @@ class Suggestion {
     for (const std::string& name : looked_up_) {
       if (std::ranges::count(policy_.allow, name, &AllowRule::host) > 0) continue;
       policy_.allow.push_back(
-          {.host = name, .origin = "Only its lookup was seen, so these ports are a guess."});
+          {.host = name, .origin = "NEW: the run was refused its lookup, so these ports are a guess."});
     }
     for (const auto& [name, value] : recorded_.env)
       remarks_.insert(fmt::format("# The record has no value for env.{}.\n", Printable(name)));
@@ -128,6 +128,9 @@ class Suggestion {
     });
     if (rule == policy_.allow.end()) rule = policy_.allow.insert(rule, wanted);
     AddOnce(rule->ports, *destination.port);
+    if (TextAt(event, "kind").empty())
+      rule->origin = rule->secret ? "NEW: the run was refused this, and it would carry your secret."
+                                  : "NEW: the run was refused this.";
     if (is_narrow) AddOnce(rule->paths, Replaced(path, "*", "%2A"));
     const auto address = Address::Parse(TextAt(event, "address"));
     rule->is_private = rule->is_private || TextAt(event, "private") == "true" ||

@@ -395,8 +395,8 @@ struct KillRequest {
 };
 CORDON_FIELDS(KillRequest, run, signal)
 
-// More reach for a live run, from the CLI by way of the launcher. The gateway is sent it again, as `revoked`,
-// when it ends, and answers both with Ok.
+// More reach for a live run, from the CLI by way of the launcher, which answers with a Document. The gateway
+// is sent it again, as `revoked`, when it ends, and answers both with Ok.
 struct Grant {
   std::string run;
   uint64_t number = 0;
@@ -415,8 +415,9 @@ CORDON_FIELDS(Grant, run, number, allow, push, dollars, once, until_ms, revoked)
 struct ProbeGateway {
   Ipv4 address = 0;
   uint16_t port = 0;
+  bool shares_kernel = false;
 };
-CORDON_FIELDS(ProbeGateway, address, port)
+CORDON_FIELDS(ProbeGateway, address, port, shares_kernel)
 
 struct Placement {
   std::string source;
@@ -424,13 +425,15 @@ struct Placement {
 };
 CORDON_FIELDS(Placement, source, target)
 
-// Has the init move the folders into place and give up its capabilities. Answered with Ok.
+// Has the init move the folders into place, and the last time give up its capabilities. Answered with Ok.
 struct Furnish {
   std::vector<Placement> placements;
   bool shares_kernel = false;  // It must then confine itself as gVisor would have.
   bool allows_setgid = false;
+  bool is_last = true;
+  bool rehearses = false;  // It has time to warm gVisor's caches.
 };
-CORDON_FIELDS(Furnish, placements, shares_kernel, allows_setgid)
+CORDON_FIELDS(Furnish, placements, shares_kernel, allows_setgid, is_last, rehearses)
 
 struct CommandExited {
   int status = 0;

@@ -26,7 +26,8 @@ void SendHeader(int stream, const TreeEntry& entry, const std::string& path) {
   WriteAll(stream, std::string(bytes.begin(), bytes.end()) + path, "the copy");
 }
 
-void SendEntry(int folder, const std::string& name, const std::string& path, int stream, std::vector<std::string>& unreadable) {
+void SendEntry(int folder, const std::string& name, const std::string& path, int stream,
+               std::vector<std::string>& unreadable) {
   const auto status = StatusAt(folder, name);
   if (!status) Check(-1, "read {}", name);
   TreeEntry entry{status->st_mode, static_cast<uint32_t>(path.size())};
@@ -36,11 +37,11 @@ void SendEntry(int folder, const std::string& name, const std::string& path, int
     SendHeader(stream, entry, path + target);
   } else if (S_ISREG(entry.mode) || S_ISDIR(entry.mode)) {
     const Fd opened(openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
-if (!opened && errno == EACCES && !path.empty()) {
-unreadable.push_back(path.substr(1));
-return;
-}
-Check(*opened, "read {}", name);
+    if (!opened && errno == EACCES && !path.empty()) {
+      unreadable.push_back(path.substr(1));
+      return;
+    }
+    Check(*opened, "read {}", name);
     entry.size = S_ISREG(entry.mode) ? status->st_size : 0;
     SendHeader(stream, entry, path);
     ReadExtent({*opened, 0, entry.size},
@@ -100,10 +101,11 @@ void SendTree(const fs::path& path, int stream) {
   const fs::path real = fs::canonical(path, absent);
   if (absent) Fail("read {}: {}", path.native(), absent.message());
   std::vector<std::string> unreadable;
-SendEntry(AT_FDCWD, real, "", stream, unreadable);
-SendHeader(stream, {}, "");
-unreadable.resize(std::min<size_t>(unreadable.size(), 10));
-if (!unreadable.empty()) Fail("all is copied but what is hidden or cannot be read, such as {}", Join(unreadable, ", "));
+  SendEntry(AT_FDCWD, real, "", stream, unreadable);
+  SendHeader(stream, {}, "");
+  unreadable.resize(std::min<size_t>(unreadable.size(), 10));
+  if (!unreadable.empty())
+    Fail("all is copied but what is hidden or cannot be read, such as {}", Join(unreadable, ", "));
 }
 
 void ReceiveTree(int stream, const fs::path& target, const std::string& name,

@@ -1,5 +1,6 @@
 #include "gateway/gateway.h"
 
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "gateway/dial_guard.h"
@@ -111,7 +112,10 @@ class Gateway : Immovable {
 Task<> Serve(Channel& launcher) {
   Gateway gateway(co_await asio::this_coro::executor, launcher);
   // Tasks that still point into the gateway must not outlive it.
-  const OnExit end([] { _exit(0); });
+  const OnExit end([&] {
+    shutdown(launcher.fd(), SHUT_WR);  // It need not wait for our memory to be freed.
+    _exit(0);
+  });
   co_await gateway.Run();
 }
 

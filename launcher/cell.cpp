@@ -49,18 +49,19 @@ Cell::Cell(const Context& context, const Shape& shape, const Order* order)
   BuildRoot(shape.has_image ? order : nullptr);
   if (shape.traced) trace.emplace(stage);
   sandbox.emplace(context, stage, registration.id(), shape, ids, network.network_namespace());
-  sandbox->init().TrySend(ProbeGateway{network.lease().subnet.Gateway(), network.lease().http_port});
+  sandbox->init().TrySend(ProbeGateway{network.lease().subnet.Gateway(), network.lease().http_port,
+                                       sandbox->runtime().SharesKernel()});
   // The runtime waits to be greeted, but only after it has begun, and the gateway starts in that time.
   gateway.emplace(context, registration.id(), ids.gateway);
   if (trace) trace->Greet(sandbox->console().runtime.fd(), deadline);
 
   scratch.emplace(context, shape.limits.disk, ids, stage / "scratch");
+  AwaitBoot(deadline);  // First: a mount that is made while the runtime copies its own could miss them.
   for (const auto& [name, target] :
        {std::pair{"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}, {"home", guest::kHome}, {"work", guest::kWork}}) {
     placements.push_back(
         {stage.ShowOwn(*CloneMount(*Open(scratch->path() / name, O_PATH), name), name), target});
   }
-  AwaitBoot(deadline);
   if (sandbox->runtime().SharesKernel()) return;
   sandbox->ShowMountsToSentry();
   network.Ask<Ok>(ArmTripwire{ids.sentry});
@@ -68,6 +69,13 @@ Cell::Cell(const Context& context, const Shape& shape, const Order* order)
 
 // The sandbox is made before the gateway, yet must not outlive it.
 Cell::~Cell() { sandbox.reset(); }
+
+void Cell::WarmUp() {
+  sandbox->init().Ask<Ok>(
+      Furnish{.placements = {placements.begin(), placements.end() - 1}, .is_last = false, .rehearses = true});
+  placements.erase(placements.begin(), placements.end() - 1);
+  if (trace) trace->Take();
+}
 
 void Cell::BuildRoot(const Order* order) const {
   if (!order) {

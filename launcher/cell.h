@@ -49,7 +49,11 @@ struct Cell : Immovable {
   std::optional<Sandbox> sandbox;
   std::optional<GatewayProcess> gateway;
   std::optional<Scratch> scratch;
-  std::vector<Placement> placements;  // Of the scratch folders.
+  std::vector<Placement>
+      placements;  // Of the scratch folders that are not yet in place. The empty /work is last.
+
+  // Does ahead what it can of a run's start.
+  void WarmUp();
 
  private:
   void BuildRoot(const Order* order) const;

@@ -61,7 +61,7 @@ std::vector<Grant> Grants::Revoke(const Grant& which) {
     return (which.allow.empty() && which.push.empty()) || shares_host ||
            std::ranges::find_first_of(grant.push, which.push) != grant.push.end();
   });
-  if (taken.empty())
+  if (taken.empty() && !(which.allow.empty() && which.push.empty()))
     Fail(
         "the run has no such grant; `cordon inspect` lists them, and what its policy allows cannot be "
         "revoked");

@@ -64,8 +64,9 @@ array MountsSection(const Limits& limits, bool shares_kernel) {
   mounts.push_back(MountEntry("bind", Staged("sys"), "/sys", {"rbind", "ro"}));
   mounts.push_back(MountEntry("bind", Staged("init"), guest::kInit, {"rbind", "ro"}));
 
-  if (shares_kernel) mounts.push_back(MountEntry("bind", Staged("own"), guest::kOwnMounts, {"rbind", "rw", "rslave"}));
-mounts.push_back(MountEntry("bind", Staged("shared"), guest::kSharedMounts, {"rbind", "rw", "rslave"}));
+  if (shares_kernel)
+    mounts.push_back(MountEntry("bind", Staged("own"), guest::kOwnMounts, {"rbind", "rw", "rslave"}));
+  mounts.push_back(MountEntry("bind", Staged("shared"), guest::kSharedMounts, {"rbind", "rw", "rslave"}));
   return mounts;
 }
 

@@ -43,6 +43,7 @@ void StandBy(const Context& context, Fd fork_server) {
     return;
   MakeFolder(WarmFolder(context.instance), 0700);
   Cell cell(context, Shape(), nullptr);
+  cell.WarmUp();
   cell.sandbox->cgroup().Freeze(true);
   auto order = AwaitOrder(context, cell, *fork_server);
   if (!order) return;

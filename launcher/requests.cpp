@@ -61,7 +61,7 @@ class Session {
   }
 
   void operator()(const ExecRequest& request) { Reach(request.run).Send(request, {cli_->fd()}); }
-  void operator()(const Grant& request) { cli_->Send(Reach(request.run).Ask<Ok>(request)); }
+  void operator()(const Grant& request) { cli_->Send(Reach(request.run).Ask<Document>(request)); }
 
   void operator()(const StoredQuery& request) {
     cli_->Send(StoredRuns{request.run.empty() ? store_.VisibleTo(caller_)

@@ -288,8 +288,8 @@ void Run::Conclude() {
       End(Ending::kFailed, 125, error.what());
     }
   };
-  attempt([this] { sandbox().cgroup().Kill(); });
   cell_->gateway->AskToStop();
+  attempt([this] { sandbox().cgroup().Kill(); });
   attempt([this] { cell_->registration.Withdraw(); });
   attempt([this] {
     const OnExit end([this] { BestEffort([this] { cell_->gateway->Kill(); }); });

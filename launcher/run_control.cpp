@@ -99,9 +99,13 @@ void Run::Obey(const Grant& request, Channel& asker, std::vector<Fd>& /*fds*/) {
     asker.TrySend(Failure{error.what()});
     return;
   }
-  for (const Grant& grant : changes) Announce(grant, request.revoked ? "revocation" : "grant");
+  std::vector<std::string> described;
+  for (const Grant& grant : changes) {
+    Announce(grant, request.revoked ? "revocation" : "grant");
+    described.push_back(Describe(grant));
+  }
   asking_.clear();
-  asker.TrySend(Ok{});
+  asker.TrySend(Document{Join(described, "; ")});
 }
 
 // Returns once it is in force.

@@ -49,12 +49,12 @@ const AllowRule& Passes::Screen(const Destination& destination) const {
   if (NormalHost(destination.host).empty()) throw Forbidden("that is not a host's name");
   if (const DenyRule* denial = FindDenial(*deny_, destination)) throw Forbidden(DenialReason(*denial));
   if (const auto covering = Covering(destination); !covering.empty()) return covering.front()->rule;
-  const auto lapsed =
-      std::ranges::find_if(rules_, [&](const auto& live) { return Covers(live->rule, destination); });
-  const std::string cause =
-      lapsed == rules_.end()
-          ? "no rule of the policy allows it"
-          : fmt::format("its rule ({}) is out of its time or its uses", (*lapsed)->rule.origin);
+  std::string cause = "no rule of the policy allows it";
+  for (const auto& live : rules_) {
+    if (Covers(live->rule, destination))
+      cause = fmt::format("its rule ({}) {}", live->rule.origin,
+                          live->revoked ? "has ended" : "is out of its time or its uses");
+  }
   throw Forbidden(fmt::format("{}; allow it with --allow {}", cause, AllowArgument(destination)),
                   NeedsOf(destination));
 }

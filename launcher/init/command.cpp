@@ -25,34 +25,69 @@ void FurnishHome(const StartCommand& command) {
   for (const auto& [name, target] : command.home_links) fs::create_symlink(target, place(name));
 }
 
-[[noreturn]] void Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
-  if (std::ranges::count(command.streams, StartCommand::kTerminal) == 0) {
+// Looks as a shell does. Where nothing is found, it gives a path that says why.
+std::string FindCommand(const StartCommand& command) {
+  const std::string& name = command.argv.front();
+  if (name.contains('/') || !command.env.contains("PATH")) return name;
+  std::string found;
+  for (const fs::path folder : Split(command.env.at("PATH"), ':')) {
+    const fs::path path = command.folder / folder / name;
+    if (access(path.c_str(), X_OK) == 0 && !fs::is_directory(path)) return path;
+    if (errno == EACCES) found = path;
+  }
+  return found;
+}
+
+// With vfork, as copying an address space is most of what gVisor takes to start a program.
+pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
+  const std::string path = FindCommand(command);
+  std::vector<std::string> variables;
+  for (const auto& [name, value] : command.env) variables.push_back(fmt::format("{}={}", name, value));
+  std::vector<std::string> as_script = command.argv;
+  as_script.front() = path;
+  as_script.insert(as_script.begin(), "/bin/sh");
+  const auto argv = Pointers(command.argv);
+  const auto script = Pointers(as_script);
+  const auto envp = Pointers(variables);
+  std::array<int, 3> streams{};
+  std::ranges::transform(command.streams, streams.begin(),
+                         [&](int pipe) { return pipe == StartCommand::kTerminal ? -1 : *pipes.at(pipe); });
+  const std::string lost = fmt::format("cordon: {}: no such folder\n", Printable(command.folder));
+  const std::string name = fmt::format("cordon: {}: ", Printable(argv[0]));
+  sigset_t none;
+  sigemptyset(&none);
+
+  // NOLINTBEGIN(*vfork, bugprone-unsafe-functions): the child only makes system calls.
+  const pid_t pid = vfork();
+  if (pid != 0) return Check(pid, "fork");
+  if (std::ranges::count(streams, -1) == 0) {
     setsid();  // The init's terminal is none of its business.
   } else {
     setpgid(0, 0);
     tcsetpgrp(STDIN_FILENO, getpid());
   }
-  for (int stream = 0; const int pipe : command.streams) {
-    if (pipe != StartCommand::kTerminal) dup2(*pipes.at(pipe), stream);
-    ++stream;
+  for (int stream = 0; stream < 3; ++stream) {
+    if (streams[stream] >= 0) dup2(streams[stream], stream);
   }
+  const auto complain = [](std::string_view text) {
+    std::ignore = write(STDERR_FILENO, text.data(), text.size());
+  };
   if (chdir(command.folder.c_str()) < 0) {
-    std::perror(("cordon: " + Printable(command.folder)).c_str());
+    complain(lost);
     _exit(126);
   }
-  ResetSignals();
-  clearenv();
-  for (const auto& [name, value] : command.env) setenv(name.c_str(), value.c_str(), 1);
-
-  const auto argv = Pointers(command.argv);
-  execvp(argv[0], argv.data());
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  execve(path.c_str(), argv.data(), envp.data());
+  if (errno == ENOEXEC) execve(script[0], script.data(), envp.data());
   const int cause = errno;
-  std::fprintf(
-      stderr, "cordon: %s: %s\n", Printable(argv[0]).c_str(),
+  complain(name);
+  complain(
       cause == ENOENT
           ? "command not found in the sandbox, which has the host's /usr or the image, and what --mount adds"
-          : std::strerror(cause));
+          : strerrordesc_np(cause));
+  complain("\n");
   _exit(cause == ENOENT ? 127 : 126);
+  // NOLINTEND(*vfork, bugprone-unsafe-functions)
 }
 
 }  // namespace
@@ -66,13 +101,11 @@ Command::Command(const StartCommand& start, std::vector<Fd> pipes) {
     Pipe own = MakePipe();
     relays_.emplace_back(std::move(own.read), std::exchange(pipes[index], std::move(own.write)));
   }
-  pid_ = Check(fork(), "fork");
-  if (pid_ == 0) Execute(start, pipes);
+  pid_ = Execute(start, pipes);
 }
 
 void Command::Signal(const SignalCommand& signal) const {
-  // Its group may not exist yet.
-  if (!status_ && (!signal.whole_group || kill(-pid_, signal.signal) < 0)) kill(pid_, signal.signal);
+  if (!status_) kill(signal.whole_group ? -pid_ : pid_, signal.signal);
 }
 
 void Command::NoteExit(int status) {

@@ -16,26 +16,21 @@
 namespace cordon::init {
 namespace {
 
-// With the capabilities kept, for the moment.
+void SetCapabilities(uint32_t mask) {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
+  std::array<__user_cap_data_struct, 2> sets{{{mask, mask, 0}}};
+  Check(syscall(SYS_capset, &header, sets.data()), "set the capabilities");
+}
+
+// With the right to mount kept, for the moment.
 void BecomeAgent() {
   std::ignore = fchown(STDIN_FILENO, guest::kId, guest::kId);  // The terminal.
   Check(prctl(PR_SET_KEEPCAPS, 1), "keep the capabilities");
   Check(setresgid(guest::kId, guest::kId, guest::kId), "take the agent's gid");
   Check(setresuid(guest::kId, guest::kId, guest::kId), "take the agent's uid");
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, 2> sets{};
-  sets[0].effective = sets[0].permitted = CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SETPCAP);
-  Check(syscall(SYS_capset, &header, sets.data()), "keep the capabilities");
-}
-
-void DropCapabilities() {
-  for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; ++capability) {
-    if (prctl(PR_CAPBSET_READ, capability) == 1)
-      Check(prctl(PR_CAPBSET_DROP, capability), "drop capability {}", capability);
-  }
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, 2> none{};
-  Check(syscall(SYS_capset, &header, none.data()), "drop the capabilities");
+  SetCapabilities(CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SETPCAP));
+  for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; ++capability)
+    Check(prctl(PR_CAPBSET_DROP, capability), "drop capability {}", capability);
 }
 
 void FilterForGvisor() {
@@ -111,28 +106,36 @@ void FilterForSharedKernel(bool allows_setgid) {
 
 }  // namespace
 
-void Place(const Furnish& furnish) {
+void Ready(bool shares_kernel) {
   BecomeAgent();
+  if (!shares_kernel) FilterForGvisor();
+}
+
+void Place(const Furnish& furnish) {
   for (const auto& [source, target] : furnish.placements) {
-    if (access(target.c_str(), F_OK) < 0) {  // It is below a scratch folder.
-      const bool is_folder = fs::is_directory(source);
-      fs::create_directories(is_folder ? fs::path(target) : fs::path(target).parent_path());
-      if (!is_folder) WriteFile(target, "");
-    }
-    Check(mount(source.c_str(), target.c_str(), nullptr, MS_BIND | (furnish.shares_kernel ? MS_REC : 0),
-                nullptr),
-          "mount {}", target);
+    const auto bind = [&, from = source.c_str(), to = target.c_str()] {
+      return mount(from, to, nullptr, MS_BIND | (furnish.shares_kernel ? MS_REC : 0), nullptr);
+    };
+    if (bind() == 0) continue;
+    // It is below a scratch folder.
+    const bool is_folder = fs::is_directory(source);
+    fs::create_directories(is_folder ? fs::path(target) : fs::path(target).parent_path());
+    if (!is_folder) WriteFile(target, "");
+    Check(bind(), "mount {}", target);
   }
+  if (!furnish.is_last) return;
   Check(umount2(guest::kSharedMounts, MNT_DETACH), "unmount {}", guest::kSharedMounts);
   Check(mount("none", guest::kOwnMounts, "tmpfs", MS_RDONLY, "mode=755"), "cover {}", guest::kOwnMounts);
   if (!furnish.shares_kernel)
     Check(mount(nullptr, "/", nullptr, MS_REMOUNT | MS_RDONLY, nullptr), "make the root read-only");
-}
-
-void Harden(const Furnish& furnish) {
-  DropCapabilities();
+  SetCapabilities(0);
+  if (furnish.shares_kernel) Confine(furnish);
   Check(prctl(PR_SET_DUMPABLE, 0),
         "forbid tracing");  // The agent has our uid, and must not reach our channel.
+}
+
+void Confine(const Furnish& furnish) {
+  Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
   if (!furnish.shares_kernel) {
     FilterForGvisor();
     return;

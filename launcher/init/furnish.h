@@ -4,10 +4,14 @@
 
 namespace cordon::init {
 
-// Moves the run's folders into place.
+// Does all that can be done before the folders are known.
+void Ready(bool shares_kernel);
+
+// Moves folders into place. The last time, it gives up every capability, and confines all that is started
+// after.
 void Place(const Furnish& furnish);
 
-// Gives up every capability, and filters the system calls of all that is started from here on.
-void Harden(const Furnish& furnish);
+// For a second init, which has nothing to place.
+void Confine(const Furnish& furnish);
 
 }  // namespace cordon::init

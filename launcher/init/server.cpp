@@ -10,6 +10,7 @@
 #include <csignal>
 #include <list>
 
+#include "common/files.h"
 #include "common/process.h"
 #include "launcher/init/command.h"
 #include "launcher/init/furnish.h"
@@ -32,6 +33,17 @@ Message Probe(const ProbeGateway& gateway) {
   }
   if (error != 0) return Failure{std::strerror(error)};
   return Ok{};
+}
+
+// The first program that gVisor starts takes it three times as long as the next.
+void Rehearse() {
+  StartCommand start{.argv = {"true"},
+                     .env = {{"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"}},
+                     .streams = {0, 0, 0},
+                     .folder = "/"};
+  std::vector<Fd> null;
+  null.push_back(Open("/dev/null", O_RDWR));
+  waitpid(Command(start, std::move(null)).pid(), nullptr, 0);
 }
 
 // A channel, and the one command that it may start.
@@ -101,11 +113,12 @@ class Server {
     auto envelope = job.channel.Receive();
     if (!envelope) return false;
     if (const auto* gateway = envelope->As<ProbeGateway>()) {
+      Ready(gateway->shares_kernel);
       job.channel.Send(Probe(*gateway));
     } else if (const auto* furnish = envelope->As<Furnish>(); furnish && !hardened_) {
-      if (!furnish->placements.empty()) Place(*furnish);
-      Harden(*furnish);
-      hardened_ = true;
+      getpid() == 1 ? Place(*furnish) : Confine(*furnish);
+      if (furnish->rehearses) Rehearse();
+      hardened_ = furnish->is_last;
       job.channel.Send(Ok{});
     } else if (!hardened_) {
       Fail("the init is not furnished yet");

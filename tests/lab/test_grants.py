@@ -27,7 +27,7 @@ def test_a_grant_acts_at_once_and_revoking_it_cuts_its_connections(cordon):
     assert "no live run" in cordon.as_user(2002)("revoke", run.id).stderr
     cordon("revoke", run.id, "--allow", "echo.example.org", check=True)
     assert (read_line(run.process.stdout), run.sh(GET)) == ("cut", "")
-    assert "no such grant" in cordon("revoke", run.id).stderr
+    assert "no such grant" in cordon("revoke", run.id, "--allow", "example.org").stderr
     assert [line["kind"] for line in cordon.record() if "number" in line] == ["grant", "revocation"]
 
 
@@ -35,7 +35,7 @@ def test_a_grant_expires_by_itself_and_cuts_its_connections(cordon):
     run = cordon.live()
     cordon("grant", run.id, "--allow", "echo.example.org:7", "--for", "2s", check=True)
     assert run.sh(HOLD) == "welcome\ncut"
-    assert "out of its time" in run.sh("dig echo.example.org")
+    assert "its rule (grant 1) " in run.sh("dig echo.example.org")
     eventually(lambda: "expiry" in [line["kind"] for line in cordon.record()])
 
 

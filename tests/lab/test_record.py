@@ -138,7 +138,12 @@ def test_escape_sequences_reach_the_operator_as_text(cordon, policy):
 
 @pytest.mark.parametrize(
     ("rule", "act"),
-    [("exec = 'id'", "id"), ("open = 'prod.yml'", "cat a/../prod.yml"), ("call = 'chroot'", "chroot /")],
+    [
+        ("exec = 'id'", "id"),
+        ("open = 'prod.yml'", "cat a/../prod.yml"),
+        ("open = '~/.aws/config'", "cat ~/.aws/config"),
+        ("call = 'chroot'", "chroot /"),
+    ],
 )
 def test_an_alarm_can_kill(cordon, policy, rule, act):
     flags = policy(f"[[alarm]]\n{rule}\naction = 'kill'")

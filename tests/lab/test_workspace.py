@@ -226,13 +226,19 @@ def test_the_checked_out_branch_is_never_deleted(cordon, work):
     sh("GIT branch keep", work)
     cordon.sh("git branch -qD keep; git gc -q", "--workspace", work)
     sh("GIT checkout -q keep", work)
-    assert (cordon("apply", "last").returncode, sh("GIT status -sb; GIT log --format=%s", work)) == (1, "## keep\nfirst")
+    assert (cordon("apply", "last").returncode, sh("GIT status -sb; GIT log --format=%s", work)) == (
+        1,
+        "## keep\nfirst",
+    )
 
 
 def test_a_rename_that_cannot_be_finished_keeps_its_source(cordon, work):
     cordon.sh("mv a z; mv src lib", "--workspace", work)
     sh("echo user | tee z > lib", work)
-    assert (cordon("apply", "last").returncode, sh("cat a src/b z lib", work).split()) == (1, ["one", "two", "user", "user"])
+    assert (cordon("apply", "last").returncode, sh("cat a src/b z lib", work).split()) == (
+        1,
+        ["one", "two", "user", "user"],
+    )
 
 
 def test_a_new_repository_comes_over(cordon, work):
