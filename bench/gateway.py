@@ -1,6 +1,7 @@
 """What the gateway costs, beside general proxies.
 
-Its clients run under crun, so that gVisor's network stack is not counted against it.
+Its clients run under crun, so that gVisor's network stack is not counted against it. The peers' clients
+are across a veth too.
 """
 
 import json
@@ -8,8 +9,10 @@ import re
 from collections.abc import Iterator
 
 from .measure import (
+    HOST,
     INTERNET,
     LAB,
+    OUTSIDE,
     TOP,
     Row,
     cpu_microseconds,
@@ -40,12 +43,12 @@ defaults
   timeout server 1m
 listen llm
   mode http
-  bind 127.0.0.1:9003
+  bind {HOST}:9003
   http-request deny unless {{ req.hdr(x-api-key) -m beg sk-ant- }}
   http-request set-header x-api-key real
   server upstream {INTERNET}:9443 ssl verify required ca-file {LAB}/ca.pem verifyhost llm.test
 listen bulk
-  bind 127.0.0.1:9002
+  bind {HOST}:9002
   server upstream {INTERNET}:9002
 """
 
@@ -92,14 +95,14 @@ def call_rows(haproxy: int) -> Iterator[Row]:
                 "$ANTHROPIC_BASE_URL",
             )
 
-    mine, theirs = in_turn(7, ours, lambda: cpu_per_call([haproxy], [], "http://127.0.0.1:9003"))
+    mine, theirs = in_turn(7, ours, lambda: cpu_per_call([haproxy], OUTSIDE, f"http://{HOST}:9003"))
     yield Row("CPU for a 50 kB call, judged, metered and recorded", "µs", mine, "HAProxy", theirs, 1.5)
 
 
 def stream_rows() -> Iterator[Row]:
     proxy = nginx(
         "proxy",
-        "listen 127.0.0.1:9004; location / { proxy_pass http://127.0.0.1:9001; proxy_buffering off; }",
+        f"listen {HOST}:9004; location / {{ proxy_pass http://127.0.0.1:9001; proxy_buffering off; }}",
     )
     with (
         serving("/usr/bin/python3", PEER, "serve_events"),
@@ -116,7 +119,7 @@ def stream_rows() -> Iterator[Row]:
             "read_events",
             "$ANTHROPIC_BASE_URL",
         ]
-        theirs = ["/usr/bin/python3", str(PEER), "read_events", "http://127.0.0.1:9004"]
+        theirs = [*OUTSIDE, "/usr/bin/python3", str(PEER), "read_events", f"http://{HOST}:9004"]
         rounds = [
             [float(number) for client in (ours, theirs) for number in run(*client).split()] for _ in range(9)
         ]
@@ -135,7 +138,7 @@ def bulk_rows() -> Iterator[Row]:
             lambda: float(
                 run("cordon", "exec", name, "--", "/usr/bin/python3", "/peer.py", "read_bulk", "bulk.test")
             ),
-            lambda: float(run("/usr/bin/python3", PEER, "read_bulk", "127.0.0.1")),
+            lambda: float(run(*OUTSIDE, "/usr/bin/python3", PEER, "read_bulk", HOST)),
         )
     yield Row("A download through a tunnel", "Gbit/s", ours, "HAProxy", theirs, 0.9, more_is_better=True)
 

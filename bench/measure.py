@@ -13,7 +13,8 @@ from pathlib import Path
 TOP = Path(__file__).parents[1]
 LAB = Path(os.environ["LAB"])
 CORDON_DIR = Path(os.environ["CORDON_DIR"])
-INTERNET = "203.0.113.10"
+HOST, INTERNET = "203.0.113.1", "203.0.113.10"
+OUTSIDE = ["ip", "netns", "exec", "internet"]
 Sample = Callable[[], float]
 
 
@@ -114,7 +115,7 @@ def detached(*flags: object) -> Iterator[str]:
 @contextlib.contextmanager
 def serving(*command: object, outside: bool = False) -> Iterator[int]:
     """A server on the lab's host, or on its internet. Gives its pid."""
-    with subprocess.Popen([*["ip", "netns", "exec", "internet"] * outside, *map(str, command)]) as server:
+    with subprocess.Popen([*OUTSIDE * outside, *map(str, command)]) as server:
         time.sleep(0.5)
         try:
             yield server.pid

@@ -41,13 +41,15 @@ class Applier {
 
   // Returns the paths that could not be done.
   std::vector<std::string> Do(const std::vector<const Change*>& changes) {
-    for (const Change* change : changes | std::views::reverse) Attempt(*change, &Applier::Clear);
-    for (const Change* change : changes) Attempt(*change, &Applier::Make);
-    for (const Change* change : changes | std::views::reverse) Attempt(*change, &Applier::Close);
+    for (const Change* change : changes | std::views::reverse) Attempt(*change, Step::kClear);
+    for (const Change* change : changes) Attempt(*change, Step::kMake);
+    for (const Change* change : changes | std::views::reverse) Attempt(*change, Step::kClose);
     return {failed_.begin(), failed_.end()};
   }
 
  private:
+  enum class Step { kClear, kMake, kClose };
+
   bool HasContent(int folder, const std::string& name, const FileState& now, const Change& change) const {
     if (now.Type() != change.after.Type() || now.size != change.after.size) return false;
     if (S_ISLNK(now.mode)) return ReadLinkAt(folder, name) == kept_->LinkTargetOf(change);
@@ -55,19 +57,21 @@ class Applier {
     return !S_ISREG(now.mode) || (file && HaveSameBytes({*file, 0, now.size}, kept_->ContentOf(change)));
   }
 
-  void Attempt(const Change& change, void (Applier::*step)(int, const std::string&, const Change&) const) {
+  void Attempt(const Change& change, Step step) {
     if (failed_.contains(change.path)) return;
     try {
       const auto [folder, name] = kept_->Locate(change.path);
       if (!folder && change.after.mode == 0) return;
-      if (!folder && step != &Applier::Clear) Fail("its folder is gone, or is now a link");
+      if (!folder && step != Step::kClear) Fail("its folder is gone, or is now a link");
       // One that is read-only, as Go's and git's are, is opened up for the moment.
       const mode_t mode = folder ? StatusOf(*folder).st_mode & ALLPERMS : S_IWUSR;
       const bool opened_up = (mode & S_IWUSR) == 0 && chmod(PathOf(*folder).c_str(), mode | S_IWUSR) == 0;
       const OnExit restore([&, fd = *folder] {
         if (opened_up) chmod(PathOf(fd).c_str(), mode);
       });
-      (this->*step)(*folder, name, change);
+      if (step == Step::kClear) Clear(*folder, name, change);
+      if (step == Step::kMake) Make(*folder, name, change);
+      if (step == Step::kClose) Close(*folder, name, change);
     } catch (const Error& error) {
       Say(fmt::format("{}: {}", change.path, error.what()));
       failed_.insert(change.path);
@@ -75,7 +79,7 @@ class Applier {
   }
 
   // A file or link is replaced at one stroke, and needs no clearing.
-  void Clear(int folder, const std::string& name, const Change& change) const {
+  static void Clear(int folder, const std::string& name, const Change& change) {
     const auto now = StatusAt(folder, name);
     if (!now || (change.after.mode != 0 && S_ISDIR(now->st_mode) == S_ISDIR(change.after.mode))) return;
     // A folder that the user has put something in stays.
@@ -101,14 +105,15 @@ class Applier {
       Check(ftruncate(*file, static_cast<off_t>(change.after.size)), "write it");
       Check(fchmod(*file, PlainMode(change.after)), "set its mode");
     }
-    if (geteuid() == 0)
+    if (geteuid() == 0) {
       Check(fchownat(folder, made, old.value_or(owner_).st_uid, old.value_or(owner_).st_gid,
                      AT_SYMLINK_NOFOLLOW),
             "set its owner");
+    }
     if (!is_folder) Check(renameat(folder, made, folder, name.c_str()), "replace it");
   }
 
-  void Close(int folder, const std::string& name, const Change& change) const {
+  static void Close(int folder, const std::string& name, const Change& change) {
     if (S_ISDIR(change.after.mode))
       Check(fchmodat(folder, name.c_str(), PlainMode(change.after), AT_SYMLINK_NOFOLLOW), "set its mode");
   }
@@ -140,9 +145,10 @@ Plan PlanFiles(const KeptChanges& kept, const Applier& applier) {
   std::erase_if(plan.changes, [&](const Change* change) {
     const bool stays =
         change->after.mode == 0 && !change->IsFolderOnly() && unwritten_sizes.contains(change->before.size);
-    if (stays)
+    if (stays) {
       plan.left.push_back(
           fmt::format("{}: not removed, as it may have been renamed to what is left alone", change->path));
+    }
     return stays;
   });
   return plan;
@@ -192,9 +198,10 @@ class HistoryPlanner {
       return "";
     const std::string top = TopOf(change);
     const auto [known, is_new] = branches_.try_emplace(top);
-    if (is_new)
+    if (is_new) {
       known->second =
           Trim(AskGit(kept_->workspace() / top, {"symbolic-ref", "--quiet", "HEAD"}).value_or(""));
+    }
     // A ref that was packed is in two files.
     const bool is_own_part =
         ref != std::string::npos && !has_packed_ && change.path.substr(ref) != known->second;

@@ -35,11 +35,12 @@ std::string CheckFirewall(const Instance& instance) {
   const RunEnded trial = Trial(instance, {}, {"true"}).Finish();
   if (trial.status != 0) throw Error(trial.cause.empty() ? "a trial run of `true` failed" : trial.cause);
   const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
-  if (!network.forward_mend.empty())
+  if (!network.forward_mend.empty()) {
     Fail(
         "the host drops what it forwards, as Docker makes it, so direct rules cannot work; let them through: "
         "{}",
         network.forward_mend);
+  }
   return "a trial sandbox reached its gateway";
 }
 

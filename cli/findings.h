@@ -25,9 +25,10 @@ class Findings {
       detail = Trim(error.what());
     }
     list_.push_back({{"check", name}, {"ok", ok}, {"detail", detail}});
-    if (!json_)
+    if (!json_) {
       Print(fmt::format("{:4}  {:{}}  {}\n", ok ? "ok" : "FAIL", name, name.size() > 2 ? 8 : 2,
                         Printable(detail)));
+    }
     return ok;
   }
 

@@ -33,11 +33,12 @@ HostSpec HostSpec::Parse(std::string_view text) {
 
   const std::string_view wildcard = rest.starts_with("*.") ? "*." : "";
   const std::string name = rest == "*" ? "*" : NormalHost(rest.substr(wildcard.size()));
-  if (name.empty())
+  if (name.empty()) {
     Fail(
         "\"{}\" is not a host; write one for each rule, like example.org, *.example.org or "
         "db.example.org:5432, in ASCII",
         text);
+  }
   spec.host = std::string(wildcard) + name;
   return spec;
 }

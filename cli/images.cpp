@@ -84,11 +84,12 @@ void RunImageTool(const std::string& name, std::vector<std::string> arguments, u
                stderr);
   }
   if (shows_bar) std::fputs("\r\033[K", stderr);
-  if (tool.Wait() != 0)
+  if (tool.Wait() != 0) {
     Fail(
         "{} could not read the image; give an OCI or Docker archive, an OCI layout, a registry's reference "
         "or a root folder",
         name);
+  }
 }
 
 std::string Transport(const std::string& reference, const fs::path& draft) {
@@ -100,9 +101,10 @@ std::string Transport(const std::string& reference, const fs::path& draft) {
   const auto has = [&](std::string_view name) {
     return names.contains(fmt::format("\n{}\n", name)) || names.contains(fmt::format("\n./{}\n", name));
   };
-  if (!has("manifest.json") && !has("oci-layout"))
+  if (!has("manifest.json") && !has("oci-layout")) {
     Fail("{} is not an OCI or Docker archive; if it holds a root file system, unpack it and name the folder",
          reference);
+  }
   return (has("manifest.json") ? "docker-archive:" : "oci-archive:") + (draft / "source").native();
 }
 
@@ -172,11 +174,12 @@ std::string NormalImage(std::string_view given, const fs::path& base) {
                        given.contains(".tar") || given.ends_with('/') || given.ends_with(".tgz");
   if (is_path && !fs::exists(path)) Fail("there is no image at {}", path.native());
   if (is_path) return fs::canonical(path);
-  if (fs::exists(path))
+  if (fs::exists(path)) {
     Fail(
         "{0} could be the path here or a registry's image; write ./{0}, or its whole name with the registry "
         "and tag",
         given);
+  }
   if (!IsMadeOf(given, "._-/:@")) Fail("\"{}\" is neither a path nor a registry's reference", given);
   return std::string(given);
 }

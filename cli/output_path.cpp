@@ -20,6 +20,16 @@ void OutputPath::Deliver(int to, std::string_view bytes) {
   log_ ? log_->Write(to, bytes) : WriteAll(to, bytes, "the command's output");
 }
 
+void OutputPath::Take(std::string_view bytes, OutputFilter& filter, int to) {
+  const uint64_t before = total_.fetch_add(bytes.size());
+  const std::string_view piece = limit_ ? bytes.substr(0, *limit_ - std::min(before, *limit_)) : bytes;
+  Deliver(to, shapes_ ? filter.Feed(piece) : piece);
+  const bool found = stops_ && filter.HasFound();
+  if ((!found && piece.size() == bytes.size()) || stopped_.exchange(true)) return;
+  stop_(found ? "the output filter, which saw a credential"
+              : fmt::format("the limit of {} on its output; raise it with --output", FormatSize(*limit_)));
+}
+
 bool OutputPath::Pump(int from, int to, int quit) {
   std::array<char, 64 * kKiB> buffer;
   OutputFilter filter(shapes_);
@@ -34,16 +44,7 @@ bool OutputPath::Pump(int from, int to, int quit) {
       if (size < 0 && errno == EAGAIN) continue;
       if (size <= 0) break;
       if (stopped_) continue;  // The run is ending, and must not be held up.
-      const uint64_t before = total_.fetch_add(size);
-      const std::string_view piece(
-          buffer.data(), limit_ ? std::min<uint64_t>(size, *limit_ - std::min(before, *limit_)) : size);
-      Deliver(to, shapes_ ? filter.Feed(piece) : piece);
-      const bool found = stops_ && filter.HasFound();
-      if ((found || std::cmp_less(piece.size(), size)) && !stopped_.exchange(true)) {
-        stop_(found ? "the output filter, which saw a credential"
-                    : fmt::format("the limit of {} on its output; raise it with --output",
-                                  FormatSize(*limit_)));
-      }
+      Take({buffer.data(), static_cast<size_t>(size)}, filter, to);
     }
     Deliver(to, filter.Flush());
   } catch (const Error& error) {

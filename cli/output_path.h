@@ -25,6 +25,7 @@ class OutputPath : Immovable {
   bool Pump(int from, int to, int quit = -1);
 
  private:
+  void Take(std::string_view bytes, OutputFilter& filter, int to);
   void Deliver(int to, std::string_view bytes);
 
   std::shared_ptr<const CredentialShapes> shapes_;  // Null: nothing is masked.

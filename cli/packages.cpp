@@ -60,9 +60,10 @@ class Registries {
         if (url.starts_with("http")) urls.push_back(Allow(url));
         if (url.contains("//pypi.org/")) Allow("https://files.pythonhosted.org");
       }
-      if (!urls.empty())
+      if (!urls.empty()) {
         settings.env[std::string("PIP_") + variable] = settings.env[std::string("UV_") + variable] =
             Join(urls, " ");
+      }
     }
     if (config.contains("trusted-host"))
       settings.env["PIP_TRUSTED_HOST"] = Replaced(config["trusted-host"], "\\n", " ");

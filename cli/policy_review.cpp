@@ -43,18 +43,26 @@ std::optional<std::string> WarningFor(const Policy& policy, const AllowRule& rul
   }
   if (!rule.secret && rule.header != AllowRule().header) return "`header` does nothing without a `secret`";
   const auto denial = [&](uint16_t port) { return FindDenial(policy.deny, {rule.host, port}); };
-  if (std::ranges::all_of(rule.ports, denial))
+  if (std::ranges::all_of(rule.ports, denial)) {
     return fmt::format("the rule for {} can never match: {}", rule.host,
                        DenialReason(*denial(rule.ports.front())));
+  }
   if (rule.until_ms && *rule.until_ms < NowMs())
     return fmt::format("the rule for {} can never match: its time is past", rule.host);
   const bool restricts = rule.IsNarrow() || rule.ask || rule.uses || rule.from_ms || rule.until_ms;
   for (const AllowRule& other : policy.allow) {
-    if (restricts && Swallows(other, rule))
+    if (restricts && Swallows(other, rule)) {
       return fmt::format("the limits on {} do nothing: rules add up, and {} ({}) allows all of it", rule.host,
                          other.host, other.origin);
+    }
   }
   return std::nullopt;
+}
+
+std::string Allowance(const Policy& policy, const AllowRule& rule) {
+  return fmt::format("allowed by the rule for {} ({}){}{}{}", rule.host, rule.origin,
+                     rule.ask ? ", once you grant it" : "", AddressCondition(policy, rule),
+                     rule.Intercepts() ? "; it is intercepted" : "");
 }
 
 }  // namespace
@@ -82,14 +90,11 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
   for (const bool asks : {false, true}) {
     for (const AllowRule& rule : policy.allow) {
       if (rule.ask != asks || !Covers(rule, destination)) continue;
-      const bool in_time =
-          NowMs() >= rule.from_ms.value_or(0) && NowMs() < rule.until_ms.value_or(NowMs() + 1);
+      const bool in_time = IsInTime(rule);
       why = fmt::format("the rule for {} ({}) {}", rule.host, rule.origin,
                         in_time ? fmt::format("does not allow {} {}", method, path) : "is out of its time");
       if (!in_time || !Permits(rule, method, path)) continue;
-      return {true, fmt::format("allowed by the rule for {} ({}){}{}{}", rule.host, rule.origin,
-                                rule.ask ? ", once you grant it" : "", AddressCondition(policy, rule),
-                                rule.Intercepts() ? "; it is intercepted" : "")};
+      return {true, Allowance(policy, rule)};
     }
   }
   const auto address = Address::Parse(spec.host);

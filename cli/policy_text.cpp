@@ -144,6 +144,7 @@ std::string PolicyToml(const Policy& policy) {
   toml.Put("prices", policy.prices);
   toml.Put("packages", policy.packages);
   std::vector<std::string> published;
+  published.reserve(policy.publish.size());
   for (const auto& [outside, inside] : policy.publish)
     published.push_back(fmt::format("{}:{}", outside, inside));
   toml.Put("publish", published);

@@ -39,7 +39,7 @@ class Detachment {
     _exit(id.empty() ? kCordonFailed : 0);  // The child has said why.
   }
 
-  void LetGoOfStreams() const {
+  static void LetGoOfStreams() {
     const Fd null = Open("/dev/null", O_RDWR);
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(*null, stream);
     // A pipe that the caller's own caller is reading to its end.
@@ -100,8 +100,8 @@ class Session : Immovable {
 
     Fd handed = ready.fds.empty() ? Fd() : std::move(ready.fds.front());
     if (detachment_) {
-      log_.emplace(std::move(handed));
-      detachment_->LetGoOfStreams();
+      log_.emplace(std::exchange(handed, {}));
+      Detachment::LetGoOfStreams();
     }
     std::string stopped_by;
     OutputPath output(policy(), log_ ? &*log_ : nullptr,

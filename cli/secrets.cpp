@@ -29,9 +29,10 @@ std::string FromVariable(const std::string& name, std::string_view purpose) {
 std::string ReadRaw(const SecretSource& source, std::string_view purpose) {
   if (!source.env.empty()) return FromVariable(source.env, purpose);
   if (!source.value.empty()) return source.value;
-  if (const auto& words = source.command; !words.empty())
+  if (const auto& words = source.command; !words.empty()) {
     return RunAsCaller(words.front(), {words.begin() + 1, words.end()},
                        {.purpose = fmt::format("get {}", purpose), .limit = kMaxSecret});
+  }
   try {
     return ReadFile(source.file, kMaxSecret);
   } catch (const Error& error) {

@@ -128,9 +128,10 @@ class Suggestion {
     });
     if (rule == policy_.allow.end()) rule = policy_.allow.insert(rule, wanted);
     AddOnce(rule->ports, *destination.port);
-    if (TextAt(event, "kind").empty())
+    if (TextAt(event, "kind").empty()) {
       rule->origin = rule->secret ? "NEW: the run was refused this, and it would carry your secret."
                                   : "NEW: the run was refused this.";
+    }
     if (is_narrow) AddOnce(rule->paths, Replaced(path, "*", "%2A"));
     const auto address = Address::Parse(TextAt(event, "address"));
     rule->is_private = rule->is_private || TextAt(event, "private") == "true" ||

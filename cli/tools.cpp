@@ -12,9 +12,10 @@ namespace cordon::cli {
 Program CallersProgram(const std::string& name, std::vector<std::string> arguments,
                        std::string_view purpose) {
   const auto path = name.contains('/') ? fs::absolute(name) : host::FindProgram(name, Environment("PATH"));
-  if (!path)
+  if (!path) {
     Fail("cannot {}: \"{}\" is not on your PATH; {}", purpose, name,
          name.contains(' ') ? "each word of a command is an item of its own" : "install it");
+  }
   Program program{*path, std::move(arguments)};
   for (char** variable = environ; *variable; ++variable) program.environment.emplace_back(*variable);
   return program;

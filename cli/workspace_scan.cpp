@@ -38,7 +38,7 @@ void WalkFolders(int folder, const std::string& path, const std::stop_token& sto
     if (type != S_IFDIR || stop.stop_requested() || (is_git_dir && name == "objects")) continue;
     const Fd child = OpenBeneath(folder, name, O_PATH | O_DIRECTORY);
     if (!child && errno == EMFILE) Check(-1, "search {}", path);
-    if (child) WalkFolders(*child, path + "/" + name, stop, visit);
+    if (child) WalkFolders(*child, fmt::format("{}/{}", path, name), stop, visit);
   }
 }
 
@@ -80,9 +80,9 @@ bool IsHarmlessConfig(const fs::path& file, const std::string& before) {
 
 }  // namespace
 
-WorkspaceScan::WorkspaceScan(const Workspace& workspace, std::optional<LinkedRepository> linked,
+WorkspaceScan::WorkspaceScan(Workspace workspace, std::optional<LinkedRepository> linked,
                              const std::string& policy_file)
-    : workspace_(workspace), linked_(std::move(linked)) {
+    : workspace_(std::move(workspace)), linked_(std::move(linked)) {
   thread_ = std::jthread([this, policy_file](const std::stop_token& stop) {
     sigset_t all;  // They are for the main thread to pass on.
     sigfillset(&all);
@@ -90,9 +90,10 @@ WorkspaceScan::WorkspaceScan(const Workspace& workspace, std::optional<LinkedRep
     try {
       if (!policy_file.empty()) Guard(fs::canonical(policy_file));
       Search(stop, std::bind_front(&WorkspaceScan::Visit, this));
-      if (linked_)
+      if (linked_) {
         covers_["/.git"] = {".git", Cover::Kind::kReplaced,
                             fmt::format("gitdir: {}/{}\n", guest::kGitDir, linked_->own)};
+      }
     } catch (const std::exception&) {
       failure_ = std::current_exception();
     }
@@ -153,7 +154,8 @@ void WorkspaceScan::VisitGitDir(int folder, const std::string& path) {
     const auto status = StatusAt(folder, name);
     if (!status) continue;
     guarded_.emplace(status->st_dev, status->st_ino);
-    covers_.try_emplace(path + "/" + name, (path + "/" + name).substr(1), Cover::Kind::kReadOnly);
+    const std::string whole = fmt::format("{}/{}", path, name);
+    covers_.try_emplace(whole, whole.substr(1), Cover::Kind::kReadOnly);
     if (name == "config") configs_[path] = ReadSmallFile(folder, name);
   }
 }
@@ -233,9 +235,10 @@ void WorkspaceScan::SetAside(int folder, const std::string& path, const std::str
 void WorkspaceScan::SweepGitFiles() {
   if (thread_.joinable()) return;  // The command never started.
   for (const fs::path& path : absent_) {
-    if (fs::exists(fs::symlink_status(path)))
+    if (fs::exists(fs::symlink_status(path))) {
       SetAside(*Open(path.parent_path(), O_PATH),
                "/" + path.parent_path().lexically_relative(workspace_.path).native(), path.filename());
+    }
   }
   Search({}, [this](int folder, const std::string& path, const std::vector<FolderEntry>& entries) {
     for (const auto entry :
@@ -243,7 +246,7 @@ void WorkspaceScan::SweepGitFiles() {
       const std::string name(entry);
       const auto status = StatusAt(folder, name);
       if (!status || guarded_.contains({status->st_dev, status->st_ino})) continue;
-      const fs::path file = HostPathOf(path + "/" + name);
+      const fs::path file = HostPathOf(fmt::format("{}/{}", path, name));
       const auto is_sample = [](const FolderEntry& hook) { return hook.name.ends_with(".sample"); };
       if (name == "hooks" && S_ISDIR(status->st_mode) &&
           std::ranges::all_of(ListFolder(*Open(file, O_PATH)), is_sample) && access(file.c_str(), R_OK) == 0)

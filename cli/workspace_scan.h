@@ -12,8 +12,7 @@ namespace cordon::cli {
 // Searches a workspace, as the caller and on a thread of its own, for what must be hidden or guarded.
 class WorkspaceScan : Immovable {
  public:
-  WorkspaceScan(const Workspace& workspace, std::optional<LinkedRepository> linked,
-                const std::string& policy_file);
+  WorkspaceScan(Workspace workspace, std::optional<LinkedRepository> linked, const std::string& policy_file);
 
   // Readable when it has finished.
   int fd() const { return *finished_.read; }

@@ -107,10 +107,11 @@ Cgroups FindCgroups() {
         "/etc/default/grub, then: sudo update-grub && sudo reboot",
         controller);
   }
-  if (!found.parents.contains("freezer"))
+  if (!found.parents.contains("freezer")) {
     Fail(
         "cgroup version 2 is not mounted, even beside version 1; mount it: sudo mkdir -p /run/cgroup2 && "
         "sudo mount -t cgroup2 none /run/cgroup2");
+  }
   return found;
 }
 

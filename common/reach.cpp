@@ -63,6 +63,10 @@ std::string Destination::ToString() const {
   return host.contains(':') ? fmt::format("[{}]:{}", host, *port) : fmt::format("{}:{}", host, *port);
 }
 
+bool IsInTime(const AllowRule& rule) {
+  return NowMs() >= rule.from_ms.value_or(0) && (!rule.until_ms || NowMs() < *rule.until_ms);
+}
+
 bool Covers(const AllowRule& rule, const Destination& destination) {
   return MatchesHost(rule.host, destination.host) &&
          (!destination.port || HasPort(rule.ports, *destination.port));

@@ -27,6 +27,7 @@ struct Destination {
 };
 
 bool Covers(const AllowRule& rule, const Destination& destination);
+bool IsInTime(const AllowRule& rule);
 // Null if none denies it.
 const DenyRule* FindDenial(const std::vector<DenyRule>& rules, const Destination& destination);
 std::string DenialReason(const DenyRule& rule);

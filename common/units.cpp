@@ -132,11 +132,12 @@ int64_t ParseMoment(std::string_view text) {
   tm parts{};
   const std::string spelled = Replaced(std::string(Trim(text)), " ", "T");
   const char* end = strptime(spelled.c_str(), "%FT%T%z", &parts);
-  if (!end || *end != '\0')
+  if (!end || *end != '\0') {
     Fail(
         "\"{}\" is not a time with its zone; write one like 2027-01-31T17:00:00Z, or a duration from the "
         "start",
         text);
+  }
   const int64_t offset = parts.tm_gmtoff;
   return (timegm(&parts) - offset) * 1000;
 }

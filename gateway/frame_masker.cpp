@@ -38,7 +38,8 @@ void FrameMasker::Emit(std::string_view payload) {
     const std::string_view part = payload.substr(0, frame.unsent);
     ready_ += part;
     payload.remove_prefix(part.size());
-    if ((frame.unsent -= part.size()) > 0) return;
+    frame.unsent -= part.size();
+    if (frame.unsent > 0) return;
   }
   ready_ += std::exchange(early_, {});
 }

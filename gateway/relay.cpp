@@ -62,7 +62,8 @@ class Relaying {
     upstream_->End();
     if (heard) uploaded_ = co_await TryWrite(*upstream_, "");
 
-    co_await client.stream().AwaitHangUp();
+    const bool hung_up = co_await client.stream().AwaitHangUp();
+    if (!hung_up) co_return;
     client_gone_ = true;
     if (filter_->OutlastsClient()) co_await Sleep(limits::kIdle);
   }
@@ -133,6 +134,7 @@ class Relaying {
         co_await InflateToClient(piece);
         continue;
       }
+      const OnExit gone([&] { filter_->OnPassed(piece); });
       const std::string_view passed = masker_.Feed(filter_->OnBody(piece));
       if (upstream_->HasReadBody()) {
         last = passed;  // So that the door knows the outcome before the client does.

@@ -40,6 +40,8 @@ class ReplyFilter : Immovable {
   // Both return what the client should get, valid until the next call.
   virtual std::string_view OnBody(std::string_view piece) { return piece; }
   virtual std::string_view OnEnd() { return {}; }
+  // The same piece again, once it has gone on. What is done here delays no event.
+  virtual void OnPassed(std::string_view /*piece*/) {}
 };
 
 // Sends the request and streams the reply back, each no faster than the far side takes it.

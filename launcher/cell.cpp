@@ -86,9 +86,10 @@ void Cell::BuildRoot(const Order* order) const {
   // Nothing is written into the image, where a link could lead anywhere. Our own files are a layer above it.
   const Policy& policy = order->request.policy;
   BuildSkeleton(stage / "skeleton", network.lease().subnet.Gateway());
-  for (size_t i = 0; i < policy.mounts.size(); ++i)
+  for (size_t i = 0; i < policy.mounts.size(); ++i) {
     MakeMountPoint(stage / "skeleton", policy.mounts[i].target,
                    S_ISDIR(StatusOf(*order->offered.mounts[i]).st_mode));
+  }
   AttachMount(*MountForRun({&order->caller, *order->offered.mount_namespace, ids}, *order->offered.image,
                            policy.image, Writes::kRefused),
               stage / "image");

@@ -124,9 +124,10 @@ class ForkServer : Immovable {
       standbys_.erase(ready);
       next_refill_ = Clock::now() + (was_booted ? kRefillDelay : kRefillAfterFailure);
     } else if (const Fd socket = Accept(ready); socket && ready == *scrapes_) {
-      if (ChildrenOf(kScraper) < 4)
+      if (ChildrenOf(kScraper) < 4) {
         Fork(socket, kScraper,
              [](const Context& context, Fd connection) { AnswerScrape(context, connection); });
+      }
     } else if (socket) {
       const uid_t user = PeerCredentials(*socket).uid;
       if (user == 0 || ChildrenOf(user) < kRequestsOfOneUser + context_.config.ceilings.runs)

@@ -16,6 +16,7 @@ constexpr uint64_t kMaxGrants = 10'000;
 
 std::string Describe(const Grant& grant) {
   std::vector<std::string> parts;
+  parts.reserve(grant.allow.size());
   for (const AllowRule& rule : grant.allow)
     parts.push_back(fmt::format("{}:{}", rule.host, fmt::join(rule.ports, ",")));
   for (const auto& pattern : grant.push) parts.push_back("push " + pattern);
@@ -61,10 +62,11 @@ std::vector<Grant> Grants::Revoke(const Grant& which) {
     return (which.allow.empty() && which.push.empty()) || shares_host ||
            std::ranges::find_first_of(grant.push, which.push) != grant.push.end();
   });
-  if (taken.empty() && !(which.allow.empty() && which.push.empty()))
+  if (taken.empty() && !(which.allow.empty() && which.push.empty())) {
     Fail(
         "the run has no such grant; `cordon inspect` lists them, and what its policy allows cannot be "
         "revoked");
+  }
   return taken;
 }
 

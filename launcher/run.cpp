@@ -15,8 +15,9 @@ namespace {
 
 constexpr std::chrono::seconds kSetupLimit{30};
 constexpr std::chrono::seconds kGatewayStopLimit{10};
-// Trace points are read in batches, as waking for each would slow the sandbox.
-constexpr std::chrono::milliseconds kTraceBatch{10};
+// Trace points and the gateway's events are read in batches, as waking for each would slow the run.
+constexpr std::chrono::milliseconds kBatchTime{5};
+constexpr size_t kFullBatch = 200;
 
 RunInfo Register(const Context& context, Cell& cell, const Order& order, bool warm) {
   RunInfo info{cell.registration.id(),
@@ -107,24 +108,28 @@ void Run::Prepare() {
   if (cell_->trace) cell_->trace->Take();  // So far they are the init's own.
 }
 
+// The chatty ones come last, so that they cannot hide the rest. Other launchers wait for the command.
+std::vector<int> Run::Awaited(bool resting) {
+  std::vector<int> fds = {*stop_,
+                          env_ ? cell_->registration.listener() : -1,
+                          cell_->network.fd(),
+                          parking_.Wakers()[0],
+                          parking_.Wakers()[1],
+                          workspace_ && workspace_->gate() ? workspace_->gate()->fd() : -1};
+  for (const Visit& visit : visits_) fds.push_back(visit.cli.fd());
+  fds.insert(fds.end(), {order_->cli.fd(), sandbox().init().fd()});
+  if (!resting)
+    fds.insert(fds.end(), {cell_->trace ? cell_->trace->fd() : -1, cell_->gateway->channel().fd()});
+  return fds;
+}
+
 void Run::Supervise() {
   const auto deadline = Clock::now() + std::chrono::milliseconds(policy().limits.timeout_ms);
   for (auto next_tick = Clock::now() + std::chrono::milliseconds(100); !ended_;) {
-    const bool batching = Clock::now() < next_trace_;
-    // The chatty ones come last, so that they cannot hide the rest. Other launchers wait for the command.
-    std::vector<int> fds = {*stop_,
-                            env_ ? cell_->registration.listener() : -1,
-                            cell_->network.fd(),
-                            parking_.Wakers()[0],
-                            parking_.Wakers()[1],
-                            workspace_ && workspace_->gate() ? workspace_->gate()->fd() : -1};
-    for (const Visit& visit : visits_) fds.push_back(visit.cli.fd());
-    fds.insert(fds.end(), {order_->cli.fd(), cell_->trace && !batching ? cell_->trace->fd() : -1,
-                           sandbox().init().fd(), cell_->gateway->channel().fd()});
-
+    const bool resting = Clock::now() < next_batch_;
     const auto wake = std::min({deadline, watch_ ? next_tick : kNever, parking_.next_step(),
-                                grants_.NextExpiry(), batching ? next_trace_ : kNever});
-    if (const auto ready = AwaitReadable(fds, wake)) Attend(*ready);
+                                grants_.NextExpiry(), resting ? next_batch_ : kNever});
+    if (const auto ready = AwaitReadable(Awaited(resting), wake)) Attend(*ready);
     if (Clock::now() >= deadline) End(Ending::kTimedOut, 124);
     for (const Grant& grant : grants_.TakeExpired()) Announce(grant, "expiry");
     if (Clock::now() >= parking_.next_step())
@@ -147,10 +152,8 @@ void Run::Attend(int ready) {
     OnCli();
   } else if (ready == sandbox().init().fd()) {
     OnInit();
-  } else if (ready == cell_->gateway->channel().fd()) {
-    if (!ReadGateway()) Fail("the gateway has stopped");
-  } else if (cell_->trace && ready == cell_->trace->fd()) {
-    ReadTrace();
+  } else if (ready == cell_->gateway->channel().fd() || (cell_->trace && ready == cell_->trace->fd())) {
+    ReadBatch();
   } else if (workspace_ && workspace_->gate() && ready == workspace_->gate()->fd()) {
     workspace_->gate()->Answer();
   } else {
@@ -250,9 +253,17 @@ void Run::ReadNetplane() {
   }
 }
 
-void Run::ReadTrace() {
+void Run::ReadBatch() {
+  size_t events = 0;
+  for (; events < kFullBatch && AwaitReadable(cell_->gateway->channel().fd(), Clock::now()); ++events) {
+    if (!ReadGateway()) Fail("the gateway has stopped");
+  }
+  if (cell_->trace) events += ReadTrace();
+  if (events < kFullBatch) next_batch_ = Clock::now() + kBatchTime;
+}
+
+size_t Run::ReadTrace() {
   const std::vector<Act> acts = cell_->trace->Take();
-  next_trace_ = Clock::now() + (acts.size() < 200 ? kTraceBatch : std::chrono::milliseconds(0));
   for (const Act& act : acts) {
     const std::string subject = act.subject.substr(0, 1024);
     if (act.on == "exec") recorder_.Write("exec", {{"program", subject}, {"by", act.program}});
@@ -268,6 +279,7 @@ void Run::ReadTrace() {
                               {"rule", rule->pattern},
                               {"action", rule->kills ? "kill" : "record"}});
   }
+  return acts.size();
 }
 
 // The first cause stands.

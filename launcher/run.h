@@ -30,6 +30,7 @@ class Run : Immovable {
 
   // run.cpp
   void Prepare();
+  std::vector<int> Awaited(bool resting);
   void Supervise();
   void Attend(int ready);
   void Tick();
@@ -37,7 +38,8 @@ class Run : Immovable {
   void OnInit();
   bool ReadGateway(Clock::time_point deadline = kNever);
   void ReadNetplane();
-  void ReadTrace();
+  void ReadBatch();
+  size_t ReadTrace();
   void StartCommandIfCovered();
   void End(Ending ending, int status, std::string cause = {});
   void Kill(std::string cause) { End(Ending::kKilled, 128 + SIGKILL, std::move(cause)); }
@@ -77,7 +79,7 @@ class Run : Immovable {
   std::list<Visit> visits_;
   std::vector<Channel> killers_;  // Who wait to hear that it is done.
   std::string asking_;
-  Clock::time_point next_trace_;
+  Clock::time_point next_batch_;
   unsigned unanswered_ = 0;  // Grants that the gateway has yet to confirm.
   bool covered_ = false;
   bool serves_others_ = false;  // Over sockets whose traffic we cannot see.

@@ -3,6 +3,7 @@
 #include <sys/file.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "common/error.h"
 #include "common/text.h"
@@ -77,10 +78,9 @@ std::vector<StoredRun> Store::VisibleTo(const Caller& caller) const {
 StoredRun Store::Find(const Caller& caller, const std::string& name) const {
   for (const bool own : {true, false}) {
     const auto runs = own ? Of(caller.uid) : VisibleTo(caller);
-    const auto found = std::find_if(runs.rbegin(), runs.rend(), [&](const StoredRun& run) {
-      return caller.Means(name, run.id, run.name, run.owner);
-    });
-    if (found != runs.rend()) return *found;
+    for (const StoredRun& run : runs | std::views::reverse) {
+      if (caller.Means(name, run.id, run.name, run.owner)) return run;
+    }
   }
   Fail("you have no run called \"{}\"; `cordon ps --all` lists them", name);
 }

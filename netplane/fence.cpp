@@ -96,7 +96,7 @@ void Fence::Attach(unsigned link_index) {
   }
 }
 
-bool Fence::IsAttached(unsigned link_index) const {
+bool Fence::IsAttached(unsigned link_index) {
   return std::ranges::all_of(std::array{BPF_TC_INGRESS, BPF_TC_EGRESS}, [&](bpf_tc_attach_point point) {
     bpf_tc_hook hook{};
     bpf_tc_opts filter{};

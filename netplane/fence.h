@@ -18,7 +18,7 @@ class Fence : Immovable {
   // Takes over the drop counts of the fence that was pinned there.
   void PinIn(const fs::path& folder);
   void Attach(unsigned link_index);
-  bool IsAttached(unsigned link_index) const;
+  static bool IsAttached(unsigned link_index);
   void Admit(const Wiring& wiring);
   void Forget(const Wiring& wiring);
   Drops DropsOf(const Wiring& wiring) const;

@@ -68,8 +68,7 @@ auto RunRules(const Wiring& wiring) {
         .Load(kIpLength).Is(Be16(protocol == IPPROTO_TCP ? 40 : 28), NFT_CMP_GTE)
         .Load(kIpSource).Is(sandbox)
         .Load(kIpDestination);
-    if (range.prefix < 32) std::move(rule).Mask(Be32(range.Mask()));
-    return Rule(std::move(rule).Is(Be32(range.first)).Load(NFT_META_L4PROTO).Is({protocol}));
+    return Rule(std::move(rule).Mask(Be32(range.Mask())).Is(Be32(range.first)).Load(NFT_META_L4PROTO).Is({protocol}));
   };
   const auto to_port = [&](std::string_view comment, const Ipv4Range& range, uint8_t protocol, uint16_t port) {
     return Rule(to(comment, range, protocol).Load(kDestinationPort).Is(Be16(port)).Accept());

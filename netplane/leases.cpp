@@ -204,7 +204,7 @@ void Leases::Repair() {
         stderr);
   };
   for (const auto& [owner, wiring] : wirings_) {
-    if (fence_.IsAttached(wiring.link_index) || BirthOf(owner) != wiring.owner_birth) continue;
+    if (Fence::IsAttached(wiring.link_index) || BirthOf(owner) != wiring.owner_birth) continue;
     BestEffort([&] {
       fence_.Attach(wiring.link_index);
       note("the eBPF filter of " + wiring.link);

@@ -1,5 +1,7 @@
 #include "common/http/connection.h"
 
+#include <algorithm>
+
 #include "common/http/limits.h"
 
 namespace cordon {
@@ -63,6 +65,7 @@ Task<std::string_view> HttpConnection::ReadBody() {
 
 Task<std::string> HttpConnection::ReadWholeBody(size_t limit) {
   std::string body;
+  body.reserve(std::min(limit, kBufferSize));
   while (!HasReadBody()) {
     const std::string_view piece = co_await ReadBody();
     if (body.size() + piece.size() > limit) {

@@ -7,6 +7,7 @@
 
 #include <boost/asio/posix/stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
+#include <boost/asio/redirect_error.hpp>
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <openssl/err.h>
@@ -96,7 +97,10 @@ class Stream::Socket : public std::enable_shared_from_this<Socket> {
     return ++streak_ % 64 == 0;
   }
 
-  Task<> AwaitForever(Direction direction) { return descriptor_.async_wait(direction, asio::use_awaitable); }
+  template <class Token = asio::use_awaitable_t<>>
+  Task<> AwaitForever(Direction direction, Token token = {}) {
+    return descriptor_.async_wait(direction, token);
+  }
 
   Task<> Await(Direction direction) {
     if (waiters_++ == 0) last_progress_ = Clock::now();
@@ -200,10 +204,13 @@ Task<> Stream::Write(std::string_view bytes) {
 
 Task<> Stream::AwaitReadable() { return socket_->AwaitForever(Descriptor::wait_read); }
 
-Task<> Stream::AwaitHangUp() {
-  co_await AwaitReadable();
+Task<bool> Stream::AwaitHangUp() {
+  boost::system::error_code cancelled;
+  co_await socket_->AwaitForever(Descriptor::wait_read, asio::redirect_error(asio::use_awaitable, cancelled));
+  if (cancelled) co_return false;
   // Unread bytes keep the socket readable, so from here on it can only be polled.
   while (!HasHungUp()) co_await Sleep(std::chrono::milliseconds(200));
+  co_return true;
 }
 
 bool Stream::HasHungUp() const { return Polls(fd(), POLLRDHUP); }

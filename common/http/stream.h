@@ -39,7 +39,8 @@ class Stream {
 
   // Both wait without limit.
   Task<> AwaitReadable();
-  Task<> AwaitHangUp();
+  // False if it is cancelled first. That is how most calls end, and an exception would be slow.
+  Task<bool> AwaitHangUp();
 
   bool HasHungUp() const;
   // Whether the peer has neither closed nor sent anything.

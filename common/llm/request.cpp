@@ -2,53 +2,10 @@
 
 #include <algorithm>
 
-#include <boost/json/monotonic_resource.hpp>
-#include <boost/json/parse.hpp>
-
 #include "common/text.h"
 
 namespace cordon::llm {
 namespace {
-
-// What can be learnt about JSON from its punctuation alone.
-struct Outline {
-  std::vector<size_t> borders;
-  size_t keys = 0;
-  size_t values = 0;
-};
-
-size_t ClosingQuote(std::string_view text, size_t opening) {
-  for (size_t at = opening; (at = text.find('"', at + 1)) != std::string_view::npos;) {
-    const size_t backslashes = at - 1 - text.find_last_not_of('\\', at - 1);
-    if (backslashes % 2 == 0) return at;
-  }
-  return text.size();
-}
-
-Outline OutlineOf(std::string_view text) {
-  Outline outline;
-  for (size_t at = 0, depth = 0; at < text.size() && outline.values <= RequestBody::kMaxValues; ++at) {
-    const char mark = text[at];
-    const bool opens = mark == '{' || mark == '[';
-    const bool closes = mark == '}' || mark == ']';
-    if (mark == '"') at = ClosingQuote(text, at);
-    if (mark == ':') ++outline.keys;
-    if (opens) ++depth;
-    if (opens || mark == ',') ++outline.values;
-    if (depth == 1 && (opens || closes || mark == ',')) outline.borders.push_back(at);
-    if (closes) --depth;
-  }
-  return outline;
-}
-
-size_t CountKeys(const json::value& value) {
-  size_t keys = 0;
-  for (const json::value& item : ItemsOf(value)) keys += CountKeys(item);
-  if (value.is_object()) {
-    for (const auto& field : value.get_object()) keys += 1 + CountKeys(field.value());
-  }
-  return keys;
-}
 
 // "web_search_20250305" and "web_search_preview_2025_03_11" are both "web_search".
 std::string_view WithoutDate(std::string_view type) { return type.substr(0, type.find("_20")); }
@@ -130,36 +87,6 @@ class Walk {
 };
 
 }  // namespace
-
-RequestBody::RequestBody(std::string text)
-    : text_(std::move(text)),
-      value_(json::make_shared_resource<json::monotonic_resource>(text_.size() + 1024)) {
-  Outline outline = OutlineOf(text_);
-  if (outline.values > kMaxValues)
-    throw BadRequest(fmt::format("the body holds more than {}", Count(kMaxValues, "value")));
-  json::error_code error;
-  json::parse_options options;
-  options.max_depth = kMaxDepth;
-  value_ = json::parse(text_, error, value_.storage(), options);
-  if (error) throw BadRequest("the body is not strict JSON in UTF-8: " + error.message());
-  if (!value_.is_object()) throw BadRequest("the body is not a JSON object");
-  // The parser keeps one of each key, however it was escaped.
-  if (CountKeys(value_) != outline.keys) throw BadRequest("the body repeats a key");
-  borders_ = std::move(outline.borders);
-}
-
-std::string RequestBody::Edited(Edits edits) && {
-  if (edits.empty()) return std::move(text_);
-  std::string edited = "{";
-  for (size_t index = 0; const auto& field : value_.get_object()) {
-    const size_t start = borders_.at(index) + 1;
-    const size_t end = borders_.at(++index);
-    if (!edits.contains(field.key())) edited.append(text_, start, end - start).push_back(',');
-  }
-  for (const auto& [key, value] : edits) edited += fmt::format("\"{}\":{},", key, ToJson(value));
-  edited.back() = '}';
-  return edited;
-}
 
 Call Inspect(const Provider& provider, const Endpoint& endpoint, const json::value& body) {
   Call call;

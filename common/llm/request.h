@@ -14,26 +14,6 @@ class BadRequest : public Error {
   using Error::Error;
 };
 
-// A request's JSON. It is forwarded byte for byte, but for the fields that are edited.
-class RequestBody {
- public:
-  static constexpr size_t kMaxDepth = 256;
-  static constexpr size_t kMaxValues = 1'000'000;
-
-  // Throws BadRequest.
-  explicit RequestBody(std::string text);
-
-  const json::value& value() const { return value_; }
-  size_t size() const { return text_.size(); }
-  std::string Edited(Edits edits) &&;
-
- private:
-  std::string text_;
-  json::value value_;
-  std::vector<size_t>
-      borders_;  // Of the top-level fields: the opening brace, each comma and the closing brace.
-};
-
 // Finds every model and feature that a request names, however deep. Throws BadRequest.
 Call Inspect(const Provider& provider, const Endpoint& endpoint, const json::value& body);
 

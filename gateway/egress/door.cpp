@@ -64,9 +64,10 @@ std::string PeerAddress(const Stream& stream) {
   socklen_t size = sizeof peer;
   std::array<char, NI_MAXHOST> text{};
   getpeername(stream.fd(), reinterpret_cast<sockaddr*>(&peer), &size);
-  if (peer.ss_family != AF_UNIX)
+  if (peer.ss_family != AF_UNIX) {
     getnameinfo(reinterpret_cast<sockaddr*>(&peer), size, text.data(), text.size(), nullptr, 0,
                 NI_NUMERICHOST);
+  }
   return text.data();
 }
 
@@ -179,8 +180,9 @@ Task<> EgressDoor::TunnelTo(Stream client, const Destination& destination, bool 
 }
 
 Task<> EgressDoor::ServeRequests(Stream client, Origin connection) {
-  return ServeHttp(std::move(client),
-                   [this, connection](Exchange& exchange) { return ServeRequest(exchange, connection); });
+  return ServeHttp(std::move(client), [this, connection = std::move(connection)](Exchange& exchange) {
+    return ServeRequest(exchange, connection);
+  });
 }
 
 Task<> EgressDoor::ServeRequest(Exchange& exchange, Origin connection) {

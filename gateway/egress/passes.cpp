@@ -14,9 +14,7 @@ Needs NeedsOf(const Destination& destination, const Request* request) {
   return needs;
 }
 
-bool LiveRule::IsInForce() const {
-  return !revoked && NowMs() >= rule.from_ms.value_or(0) && (!rule.until_ms || NowMs() < *rule.until_ms);
-}
+bool LiveRule::IsInForce() const { return !revoked && IsInTime(rule); }
 
 Passes::Passes(const Executor& executor, const Policy& policy, const std::vector<Credential>& credentials,
                const Journal& journal)
@@ -51,9 +49,10 @@ const AllowRule& Passes::Screen(const Destination& destination) const {
   if (const auto covering = Covering(destination); !covering.empty()) return covering.front()->rule;
   std::string cause = "no rule of the policy allows it";
   for (const auto& live : rules_) {
-    if (Covers(live->rule, destination))
+    if (Covers(live->rule, destination)) {
       cause = fmt::format("its rule ({}) {}", live->rule.origin,
                           live->revoked ? "has ended" : "is out of its time or its uses");
+    }
   }
   throw Forbidden(fmt::format("{}; allow it with --allow {}", cause, AllowArgument(destination)),
                   NeedsOf(destination));
@@ -101,6 +100,10 @@ std::optional<Pass> Passes::TryAdmit(const Destination& destination, const Reque
                     NeedsOf(destination, request));
   }
 
+  return Issue(std::move(rules), answer, destination);
+}
+
+Pass Passes::Issue(std::vector<LiveRule*> rules, LiveRule* answer, const Destination& destination) {
   // The first that needs no one's word, or else the first.
   std::ranges::stable_partition(rules, [](const LiveRule* live) { return !live->rule.ask; });
   LiveRule* const term = rules.front()->rule.ask ? answer : rules.front();
@@ -129,9 +132,10 @@ Task<Pass> Passes::Admit(const Destination& destination, const Request* request)
       journal_->Write(Access{"ask", destination.host, destination.port.value_or(0), "",
                              asked["method"].substr(0, 32), asked["path"].substr(0, 1024), asking->origin});
     }
-    if (NowMs() >= *deadline)
+    if (NowMs() >= *deadline) {
       throw Forbidden(fmt::format("its rule ({}) asks, and no one granted it within {}", asking->origin,
                                   FormatDuration(asking->ask_timeout_ms)));
+    }
     co_await AwaitChange(*deadline);
   }
 }

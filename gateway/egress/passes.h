@@ -52,6 +52,8 @@ class Passes : Immovable {
   std::vector<LiveRule*> Covering(const Destination& destination) const;
   std::optional<Pass> TryAdmit(const Destination& destination, const Request* request,
                                const AllowRule*& asking);
+  // `answer` is the grant, if any, that lets through a rule which asks.
+  static Pass Issue(std::vector<LiveRule*> rules, LiveRule* answer, const Destination& destination);
   Task<> AwaitChange(int64_t until_ms);
   Task<> AwaitLapse(const LiveRule& term);
 

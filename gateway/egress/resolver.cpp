@@ -18,9 +18,10 @@ std::string Resolver::Answer(std::string_view query) {
       const AllowRule& rule = passes_->Screen({name});
       const Ipv4 address = book_.AddressOf(name, rule.host != name);
       if (reported_.size() > 4096) reported_.clear();
-      if (reported_.insert(name).second)
+      if (reported_.insert(name).second) {
         journal_->Write(
             Access{.kind = "name", .host = name, .address = FormatIpv4(address), .rule = rule.origin});
+      }
       return address;
     } catch (const Forbidden& refusal) {
       if (!is_echo) journal_->Refused("dns", name.empty() ? asked : name, refusal.what(), refusal.needs());

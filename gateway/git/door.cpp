@@ -11,9 +11,10 @@ namespace {
 constexpr std::string_view kTransfers = "/info/lfs/transfers/";
 
 std::string CredentialMend(const GitPolicy& policy) {
-  if (!policy.secret)
+  if (!policy.secret) {
     return "the server wants a credential; set GITHUB_TOKEN or GITLAB_TOKEN for those forges, or `secret` in "
            "the policy's [[git]]";
+  }
   return fmt::format("the server refused the credential; check {}",
                      policy.secret.env.empty() ? "`secret` in the policy's [[git]]" : policy.secret.env);
 }

@@ -57,15 +57,13 @@ void Push::ParseLine(std::string_view line) {
       capabilities_.emplace(name);
     line = line.substr(0, end);
     section_ = line == "push-cert" ? Section::kCertificate : Section::kCommands;
-    if (section_ == Section::kCommands) ParseCommand(line);
-  } else if (section_ == Section::kCommands) {
+  }
+  if (section_ == Section::kAfterCertificate) throw Unreadable("commands follow the push certificate");
+  // A certificate's commands are read only so that the refusal can name their refs.
+  if (section_ == Section::kCommands || IsObjectId(line.substr(0, line.find(' ')))) {
     ParseCommand(line);
-  } else if (section_ == Section::kAfterCertificate) {
-    throw Unreadable("commands follow the push certificate");
   } else if (line == "push-cert-end") {
     section_ = Section::kAfterCertificate;
-  } else if (IsObjectId(line.substr(0, line.find(' ')))) {
-    ParseCommand(line);  // Only so that the refusal can name its refs.
   }
 }
 

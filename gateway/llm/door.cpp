@@ -201,7 +201,7 @@ Task<Reservation> LlmDoor::AwaitReservation(Exchange& exchange, Demand demand) {
 }
 
 Task<> LlmDoor::ForwardMetered(Exchange& exchange, const llm::Endpoint& endpoint, Outbound& outbound,
-                               std::optional<llm::RequestBody>& body, llm::Call call, Memory::Lease& memory) {
+                               std::optional<RequestBody>& body, llm::Call call, Memory::Lease& memory) {
   const Demand demand = DemandOf(call, body->size(), PriceOf(call));
   const bool wants_stream = llm::StrictFlag(body->value(), "stream") == true;
   const OnExit wake_others([this] { treasury_->settled.Notify(); });
@@ -234,7 +234,7 @@ Task<> LlmDoor::Forward(Exchange& exchange, std::string_view path) {
         std::min(request.body_size.value_or(limits::kLlmRequestBytes), limits::kLlmRequestBytes));
     std::string text = co_await exchange.ReadWholeBody(limits::kLlmRequestBytes);
     memory.ShrinkTo(text.size());
-    std::optional<llm::RequestBody> body(std::move(text));
+    std::optional<RequestBody> body(std::move(text));
     llm::Call call = llm::Inspect(*provider_, endpoint, body->value());
     Authorize(call);
     if (endpoint.metered)

@@ -3,8 +3,8 @@
 #include <deque>
 #include <set>
 
-#include "common/llm/request.h"
 #include "gateway/llm/metered_call.h"
+#include "gateway/llm/request_body.h"
 #include "gateway/services.h"
 
 namespace cordon::gateway {
@@ -28,7 +28,7 @@ class LlmDoor final : public Door {
  private:
   Task<> Forward(Exchange& exchange, std::string_view path);
   Task<> ForwardMetered(Exchange& exchange, const llm::Endpoint& endpoint, Outbound& outbound,
-                        std::optional<llm::RequestBody>& body, llm::Call call, Memory::Lease& memory);
+                        std::optional<RequestBody>& body, llm::Call call, Memory::Lease& memory);
   Task<Reservation> AwaitReservation(Exchange& exchange, Demand demand);
 
   const llm::Endpoint& Admit(const Request& request, std::string_view path) const;

@@ -1,5 +1,7 @@
 #include "gateway/llm/metered_call.h"
 
+#include <algorithm>
+
 #include "common/text.h"
 #include "gateway/llm/prices.h"
 
@@ -32,6 +34,14 @@ void MeteredCall::OnHead(Response& head) {
   const bool is_stream = Lowercase(head.headers.Get("content-type")).starts_with("text/event-stream");
   meter_.emplace(*provider_, is_stream, call_.hides_usage_event);
   if (is_stream) head.body_size = std::nullopt;
+}
+
+std::string_view MeteredCall::OnBody(std::string_view piece) {
+  return call_.hides_usage_event ? meter_->Feed(piece) : piece;
+}
+
+void MeteredCall::OnPassed(std::string_view piece) {
+  if (!call_.hides_usage_event) meter_->Feed(piece);
 }
 
 std::string_view MeteredCall::OnEnd() {

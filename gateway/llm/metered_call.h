@@ -18,8 +18,9 @@ class MeteredCall final : public ReplyFilter {
   bool OutlastsClient() const override { return !wants_stream_; }
   void OnSending() override { sent_at_ = Clock::now(); }
   void OnHead(Response& head) override;
-  std::string_view OnBody(std::string_view piece) override { return meter_->Feed(piece); }
+  std::string_view OnBody(std::string_view piece) override;
   std::string_view OnEnd() override;
+  void OnPassed(std::string_view piece) override;
 
   // Later calls do nothing.
   void Charge();

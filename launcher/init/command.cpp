@@ -42,6 +42,7 @@ std::string FindCommand(const StartCommand& command) {
 pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
   const std::string path = FindCommand(command);
   std::vector<std::string> variables;
+  variables.reserve(command.env.size());
   for (const auto& [name, value] : command.env) variables.push_back(fmt::format("{}={}", name, value));
   std::vector<std::string> as_script = command.argv;
   as_script.front() = path;

@@ -10,7 +10,6 @@
 #include "cli/suggest.h"
 #include "common/channel.h"
 #include "common/http/parser.h"
-#include "common/llm/request.h"
 #include "common/record.h"
 #include "common/report.h"
 #include "gateway/egress/dns.h"
@@ -21,6 +20,7 @@
 #include "gateway/git/push.h"
 #include "gateway/inflater.h"
 #include "gateway/llm/meter.h"
+#include "gateway/llm/request_body.h"
 #include "launcher/alarms.h"
 #include "launcher/grants.h"
 #include "launcher/tally.h"
@@ -85,7 +85,8 @@ void FuzzLlm(std::string_view bytes) {
     InPieces(bytes, [&](std::string_view piece) { meter.Feed(piece); });
     meter.Finish();
   }
-  llm::RequestBody body{std::string(bytes)};
+  gateway::RequestBody body{std::string(bytes)};
+  MustHold(body.value() == ParseJson(bytes));  // Another parser reads the same.
   const llm::Provider& provider = llm::Providers().at(bytes.size() % llm::Providers().size());
   llm::Edits edits;
   llm::Inspect(provider, provider.endpoints.front(), body.value());

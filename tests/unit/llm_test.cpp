@@ -1,11 +1,13 @@
+#include <algorithm>
+#include <array>
 #include <list>
 
 #include "cli/lookup.h"
 #include "cli/price_list.h"
-#include "common/llm/request.h"
 #include "gateway/llm/budget.h"
 #include "gateway/llm/meter.h"
 #include "gateway/llm/prices.h"
+#include "gateway/llm/request_body.h"
 #include "tests/unit/support.h"
 
 namespace cordon::gateway {
@@ -17,7 +19,7 @@ using testing::HasSubstr;
 // `fields` follow the model.
 llm::Call Inspected(std::string_view path, std::string_view fields) {
   const llm::Provider& provider = cli::FindProvider(path == "/messages" ? "anthropic" : "openai");
-  const llm::RequestBody body(fmt::format(R"({{"model": "m", {}}})", fields));
+  const gateway::RequestBody body(fmt::format(R"({{"model": "m", {}}})", fields));
   return Inspect(provider, *std::ranges::find(provider.endpoints, path, &llm::Endpoint::path), body.value());
 }
 
@@ -27,6 +29,7 @@ TEST(LlmRequest, EveryWayOutIsFound) {
       {"/messages", R"("tools": [{"type": "bash_20250124"}], "mcp_servers": [], "container": null)", ""},
       {"/messages",
        R"("messages": [{"content": [{"type": "tool_use", "input": {"source": {"type": "url"}}}]}])", ""},
+      {"/messages", R"("tools": [{"input_schema": {"maximum": 18446744073709552000}}])", ""},
       {"/messages", R"("tools": [{"type": "web_fetch_20250910"}])", "web_fetch"},
       {"/messages", R"("tools": [{"type": "web\u005fsearch_20250305"}])", "web_search"},
       {"/messages", R"("tools": [{"type": "teleport_20990101"}])", "teleport"},
@@ -78,18 +81,39 @@ TEST(LlmRequest, EveryModelIsFound) {
 }
 
 TEST(LlmRequest, WhatCouldBeReadTwoWaysIsRefused) {
-  for (const std::string& fields : std::vector<std::string>{
-           R"("model": "n")", R"("mod\u0065l": "n")", R"("Model": "n")", R"("toolſ": [])",
-           R"("a": [{"b": 1, "b": 2}])", R"("a": "\ud800")", "\"a\": \"\xc0\xaf\"", R"("a": NaN)",
-           R"("a": 1,)", R"("a": 1} {"model": "n")", R"(/* */ "a": 1)", R"("max_tokens": "9")",
-           R"("max_tokens": 1e9)", R"("max_tokens": 0)", R"("n": -1)", R"("store": "true")", R"("stream": 1)",
-           R"("models": ["m\u0000x"])", "\"a\": " + std::string(300, '[') + std::string(300, ']')}) {
+  for (const std::string& fields :
+       std::vector<std::string>{R"("model": "n")",
+                                R"("mod\u0065l": "n")",
+                                R"("Model": "n")",
+                                R"("toolſ": [])",
+                                R"("a": [{"b": 1, "b": 2}])",
+                                R"("a": "\ud800")",
+                                "\"a\": \"\xc0\xaf\"",
+                                R"("a": NaN)",
+                                R"("a": 1,)",
+                                R"("a": 1 "b": 2)",
+                                R"("a": 01)",
+                                R"("a": nul)",
+                                R"("a": "x": 1)",
+                                R"("a": [1}, "b": {])",
+                                R"("a": 1}, {"b": 1)",
+                                R"("a": "\u12")",
+                                R"("a": 1} {"model": "n")",
+                                R"(/* */ "a": 1)",
+                                R"("max_tokens": "9")",
+                                R"("max_tokens": 1e9)",
+                                R"("max_tokens": 0)",
+                                R"("n": -1)",
+                                R"("store": "true")",
+                                R"("stream": 1)",
+                                R"("models": ["m\u0000x"])",
+                                "\"a\": " + std::string(300, '[') + std::string(300, ']')}) {
     EXPECT_THROW(Inspected("/chat/completions", fields), llm::BadRequest) << fields;
   }
 }
 
 TEST(LlmRequest, EditsLeaveTheRestAsItWas) {
-  llm::RequestBody body(R"( {"a": [1.10, {"n": "},\"\\"}], "\u006e" : 5 ,"z":0.7} )");
+  gateway::RequestBody body(R"( {"a": [1.10, {"n": "},\"\\"}], "\u006e" : 5 ,"z":0.7} )");
   EXPECT_EQ(std::move(body).Edited({{"n", 2}, {"new", false}}),
             R"({"a": [1.10, {"n": "},\"\\"}],"z":0.7,"n":2,"new":false})");
 }
