@@ -2,7 +2,6 @@
 
 #include <simdjson.h>
 
-#include <boost/json/monotonic_resource.hpp>
 #include <boost/json/parse.hpp>
 
 #include "common/text.h"
@@ -65,8 +64,7 @@ class TreeBuilder {
 }  // namespace
 
 RequestBody::RequestBody(std::string text)
-    : text_(std::move(text)),
-      value_(json::make_shared_resource<json::monotonic_resource>(text_.size() + (16 * kKiB))) {
+    : text_(std::move(text)), arena_(text_.size() + (32 * kKiB)), value_(&arena_) {
   const size_t size = text_.size();
   text_.append(simdjson::SIMDJSON_PADDING, ' ');
   try {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <boost/json/monotonic_resource.hpp>
+
 #include "common/llm/request.h"
 
 namespace cordon::gateway {
@@ -19,6 +21,7 @@ class RequestBody {
 
  private:
   std::string text_;
+  json::monotonic_resource arena_;
   json::value value_;
   std::vector<size_t> keys_;  // Where each top-level field starts.
 };
