@@ -25,6 +25,7 @@ from .measure import (
 )
 
 RUNS = 250
+LEASES = CORDON_DIR / "bpf/cordon/leases"
 
 
 def start_idle() -> str:
@@ -33,7 +34,7 @@ def start_idle() -> str:
 
 def packet_nanoseconds(name: str) -> float:
     """A segment for the run's gateway, through the loaded program."""
-    leases = json.loads(run("bpftool", "map", "dump", "pinned", CORDON_DIR / "bpf/cordon/leases"))
+    leases = json.loads(run("bpftool", "map", "dump", "pinned", LEASES))
     index, lease = next(
         (entry["key"], entry["value"]) for entry in leases if entry["value"]["link"] == f"cordon-{name}"
     )
@@ -50,6 +51,21 @@ def packet_nanoseconds(name: str) -> float:
     )
     assert timing
     return float(timing[1])
+
+
+def crowded_packet_nanoseconds(name: str) -> float:
+    """The other leases are only entries of the map, so that their sandboxes take no time from the measurement."""
+    size = json.loads(run("bpftool", "--json", "map", "show", "pinned", LEASES))["bytes_value"]
+
+    def change(verb: str, rest: str) -> None:
+        lines = (f"map {verb} pinned {LEASES} key {n} 1 0 0 {rest}\n" for n in range(RUNS - 1))
+        (LAB / "batch").write_text("".join(lines))
+        run("bpftool", "batch", "file", LAB / "batch")
+
+    change("update", "value" + " 0" * size)
+    taken = packet_nanoseconds(name)
+    change("delete", "")
+    return taken
 
 
 def own_mebibytes(name: str) -> float:
@@ -86,18 +102,11 @@ def rows() -> Iterator[Row]:
     yield Row("Cordon's own memory for one idle run (PSS)", "MiB", memory, "the bound", [10] * 3, 1)
 
     name = start_idle()
-    (one_lease,) = in_turn(9, lambda: packet_nanoseconds(name))
+    many, one = in_turn(9, lambda: crowded_packet_nanoseconds(name), lambda: packet_nanoseconds(name))
+    yield Row(f"The tc program for a packet, with {RUNS} leases", "ns", many, "with one", one, 1.1)
     for _ in range(RUNS - 1):
         start_idle()
     time.sleep(5)
     (cores,) = in_turn(4, busy_cores)
     yield Row(f"CPU of {RUNS} idle runs", "cores", cores, "the bound", [0.5] * 4, 1)
     yield Row("A cold start beside them", "ms", in_turn(9, cold_start)[0], "alone", alone, 2)
-    yield Row(
-        f"The tc program for a packet, with {RUNS} leases",
-        "ns",
-        in_turn(9, lambda: packet_nanoseconds(name))[0],
-        "with one",
-        one_lease,
-        1.1,
-    )

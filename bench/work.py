@@ -9,9 +9,9 @@ from .measure import LAB, Row, in_turn, milliseconds, restart, run, settle
 
 PROJECT = LAB / "project"
 JOBS = {
-    "Compiling 40 C files": "rm -f *.o; for file in *.c; do cc -O2 -c $file; done",
+    "Compiling 40 C files": "for file in *.c; do cc -O2 -c $file; done",
     "`git status` of 5,000 files, five times": "for n in 1 2 3 4 5; do git status --short; done",
-    "`npm install` of 2,500 files": "rm -rf node_modules; tools/node tools/npm/bin/npm-cli.js install --offline --cache /tmp/npm",
+    "`npm install` of 2,500 files": "tools/node tools/npm/bin/npm-cli.js install --offline --cache /tmp/npm",
 }
 
 
@@ -50,17 +50,20 @@ def timed(job: str) -> list[str]:
     ]
 
 
-def in_cordon(job: str, *flags: object) -> float:
-    run("git", "clean", "-qfX", "-e", "!tools", "-d", folder=PROJECT)
+def clean() -> None:
+    run("sh", "-c", "rm -rf *.o node_modules package-lock.json", folder=PROJECT)
     settle()
+
+
+def in_cordon(job: str, *flags: object) -> float:
+    clean()
     return (
         float(run("cordon", "run", "--workspace", PROJECT, "--show", "*", *flags, "--", *timed(job))) / 1000
     )
 
 
 def elsewhere(command: list[str]) -> float:
-    run("git", "clean", "-qfX", "-e", "!tools", "-d", folder=PROJECT)
-    settle()
+    clean()
     return float(run(*command, folder=PROJECT)) / 1000
 
 
