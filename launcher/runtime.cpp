@@ -1,9 +1,12 @@
 #include "launcher/runtime.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "common/error.h"
 #include "common/text.h"
+#include "common/units.h"
 #include "launcher/host_filter.h"
 #include "launcher/mounts.h"
 #include "launcher/stage.h"
@@ -16,6 +19,13 @@ constexpr unsigned kLastConfusedRunsc = 20240729;
 
 std::string StateFlag() { return fmt::format("--root={}/state", Stage::kInRuntime); }
 
+// By default gVisor remembers a thousand, which is less than one `git status` looks at. Each holds a
+// descriptor and some memory of the run's.
+uint64_t PathsToCache(uint64_t memory) {
+  return std::max<uint64_t>(1000, std::min<uint64_t>({memory / (256 * kKiB), 65'536,
+                                                      static_cast<uint64_t>(sysconf(_SC_OPEN_MAX)) / 2}));
+}
+
 class Gvisor final : public Runtime {
  public:
   Gvisor(host::Runsc runsc, std::string platform)
@@ -23,14 +33,14 @@ class Gvisor final : public Runtime {
 
   fs::path program() const override { return runsc_.path; }
   bool SharesKernel() const override { return false; }
-  std::vector<std::string> Arguments(const std::string& verb, bool traced) const override {
+  std::vector<std::string> Arguments(const std::string& verb, uint64_t memory, bool traced) const override {
     std::vector<std::string> arguments = {
         StateFlag(),
         fmt::format("--panic-log={}/runtime.log", Stage::kInRuntime),
         "--platform=" + platform_,
         "--network=sandbox",
         "--overlay2=none",
-
+        fmt::format("--dcache={}", PathsToCache(memory)),
         "--ignore-cgroups",  // It is already in ours.
     };
     if (traced) arguments.push_back(fmt::format("--pod-init-config={}/trace.json", Stage::kInRuntime));
@@ -54,7 +64,8 @@ class Crun final : public Runtime {
  public:
   fs::path program() const override { return host::FindTool("crun", "crun"); }
   bool SharesKernel() const override { return true; }
-  std::vector<std::string> Arguments(const std::string& verb, bool /*traced*/) const override {
+  std::vector<std::string> Arguments(const std::string& verb, uint64_t /*memory*/,
+                                     bool /*traced*/) const override {
     return {StateFlag(), "--cgroup-manager=disabled", verb, "--preserve-fds=1"};
   }
   // It has no use for cgroups, yet refuses to start beside a mix of their two versions.

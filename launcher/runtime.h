@@ -15,7 +15,7 @@ class Runtime : Immovable {
   virtual fs::path program() const = 0;
   virtual bool SharesKernel() const = 0;
   // The arguments up to those of `run` or `exec`, which pass descriptor 3 on.
-  virtual std::vector<std::string> Arguments(const std::string& verb, bool traced) const = 0;
+  virtual std::vector<std::string> Arguments(const std::string& verb, uint64_t memory, bool traced) const = 0;
   // Runs in the child that becomes the runtime, in its namespaces: first for `run` alone, then for both.
   virtual void PrepareMounts() const = 0;
   virtual void Confine(bool allows_setgid) const = 0;

@@ -139,7 +139,7 @@ Console Sandbox::Start(const std::string& verb, std::string what, int namespaces
                        const std::function<void()>& prepare) {
   const std::string socket = fmt::format("console-{}.sock", consoles_++ % 1000);
   Fd listener = Listen(*stage_ / socket);
-  auto arguments = runtime_->Arguments(verb, shape_.traced && verb == "run");
+  auto arguments = runtime_->Arguments(verb, shape_.limits.memory, shape_.traced && verb == "run");
   arguments.insert(arguments.end(),
                    {std::move(what), fmt::format("--console-socket={}/{}", Stage::kInRuntime, socket), id_});
   auto [ours, theirs] = MakeSocketPair();
