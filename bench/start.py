@@ -95,6 +95,7 @@ def cni_ptp() -> float:
 
 def rows() -> Iterator[Row]:
     WORK.mkdir(exist_ok=True)
+    trusted = os.environ.pop("SSL_CERT_FILE")  # The lab sets it, and few users do.
     restart("")
     srt = ["node", TOP / "build/peers/node_modules/.bin/srt", "true"]
     ours, light, heavy = in_turn(20, lambda: cordon(2), bubblewrap, lambda: milliseconds(*srt))
@@ -118,3 +119,4 @@ def rows() -> Iterator[Row]:
 
     ours, theirs = in_turn(20, lease, cni_ptp)
     yield Row("One lease, with its filters", "ms", ours, "CNI `ptp` ADD", theirs, 1 / 3)
+    os.environ["SSL_CERT_FILE"] = trusted
