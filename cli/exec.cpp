@@ -9,6 +9,7 @@
 #include "cli/output.h"
 #include "cli/policy_flags.h"
 #include "common/guest.h"
+#include "common/process.h"
 #include "common/tree_stream.h"
 
 namespace cordon::cli {
@@ -72,6 +73,7 @@ void Transfer(const Instance& instance, const std::string& run, std::vector<std:
 int ExecCommand(const Instance& instance, const ExecOptions& options) {
   if (options.command.empty()) Fail("give the command after --, such as: cordon exec {} -- ls", options.run);
   std::signal(SIGPIPE, SIG_IGN);
+  AskForShortTurns();
   Policy added;
   for (const auto& setting : options.env) ApplyEnv(added, setting);
   Entry entry(instance, {options.run, options.command.front(), HasTerminal()});

@@ -13,6 +13,7 @@
 #include "cli/summary.h"
 #include "cli/workspace_scan.h"
 #include "common/json.h"
+#include "common/process.h"
 #include "common/reach.h"
 #include "common/text.h"
 
@@ -66,6 +67,7 @@ class Session : Immovable {
         instance, plan_,
         RunRequest{
             .name = options.name, .terminal = !options.detach && HasTerminal(), .detached = options.detach});
+    AskForShortTurns();  // Only now, as daemons that we start would inherit it.
   }
 
   RunEnded Live() {

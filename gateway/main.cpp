@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "common/process.h"
 #include "common/units.h"
 #include "gateway/confinement.h"
 #include "gateway/gateway.h"
@@ -15,6 +16,7 @@ int main() {
   mallopt(M_TRIM_THRESHOLD, 4 * cordon::kMiB);
   cordon::Channel launcher(cordon::Fd(STDIN_FILENO), "the launcher");
   try {
+    cordon::AskForShortTurns();
     cordon::gateway::Confine();
     cordon::RunToEnd(cordon::gateway::Serve(launcher));
   } catch (const std::exception& error) {
