@@ -40,8 +40,10 @@ constexpr Field kIcmpType{NFT_PAYLOAD_TRANSPORT_HEADER, 0, 1};
 constexpr uint8_t kUnreachable = 3;
 constexpr Field kTcpFlags{NFT_PAYLOAD_TRANSPORT_HEADER, 13, 1};
 
-// Both are keyed by the first address of a /24.
-constexpr const char* kLeased = "leased";  // Gives the port of the listener for steered connections.
+// All are keyed by the first address of a /24.
+constexpr const char* kLeased = "leased";
+// Gives the port of the listener for steered connections. Before Linux 6.5, a map cannot serve as a set.
+constexpr const char* kSteered = "steered";
 constexpr const char* kDirect = "direct";  // Those that have direct rules.
 constexpr uint16_t kDnsPort = 53;
 constexpr int kSourceNatPriority = 100;
@@ -112,7 +114,7 @@ auto SteeringRules() {
   const auto named = [](std::string_view comment) {
     return Rule(FromRun(comment).Load(NFT_META_NFPROTO).Is({NFPROTO_IPV4}).Load(NFT_META_L4PROTO).Is({IPPROTO_TCP}));
   };
-  const auto steer = [](Rule rule) { return Rule(SubnetOf(kIpDestination, std::move(rule)).SteerBy(kLeased).Accept()); };
+  const auto steer = [](Rule rule) { return Rule(SubnetOf(kIpDestination, std::move(rule)).SteerBy(kSteered).Accept()); };
   const auto refuse = [](Rule rule) { return Rule(SubnetOf(kIpDestination, std::move(rule)).IsIn(kLeased).Drop()); };
   const auto upper_half = [&](std::string_view comment) {
     return Rule(named(comment).Load(kIpDestination).Mask(Be32(0x80)).Is(Be32(0x80)));
@@ -187,7 +189,8 @@ nft::Transaction WithoutTables() {
 size_t AddRun(nft::Transaction& change, const Wiring& wiring) {
   const auto rules = RunRules(wiring);
   change.AddChain({NFPROTO_NETDEV, wiring.link, NF_NETDEV_INGRESS, kPriority, NF_DROP, wiring.link}, rules);
-  change.AddElement(NFPROTO_INET, kLeased, wiring.subnet.first, wiring.steered_port);
+  change.AddElement(NFPROTO_INET, kLeased, wiring.subnet.first);
+  change.AddElement(NFPROTO_INET, kSteered, wiring.subnet.first, wiring.steered_port);
   if (!wiring.direct.empty()) change.AddElement(NFPROTO_INET, kDirect, wiring.subnet.first);
   return rules.size();
 }
@@ -198,7 +201,8 @@ void Firewall::Replace(const std::vector<Wiring>& runs, const std::set<unsigned>
   nft::Transaction change = WithoutTables();
   change.AddTable(NFPROTO_NETDEV);
   change.AddTable(NFPROTO_INET);
-  change.AddSet(NFPROTO_INET, kLeased, true);
+  change.AddSet(NFPROTO_INET, kLeased);
+  change.AddSet(NFPROTO_INET, kSteered, true);
   change.AddSet(NFPROTO_INET, kDirect);
   change.AddChain({NFPROTO_INET, "steering", NF_INET_PRE_ROUTING, kPriority, NF_ACCEPT}, SteeringRules());
   change.AddChain({NFPROTO_INET, "input", NF_INET_LOCAL_IN, kPriority, NF_ACCEPT}, InputRules());
@@ -235,7 +239,7 @@ void Firewall::Forget(const Wiring& wiring) {
   chain.DeleteChain(NFPROTO_NETDEV, wiring.link);
   chain.TryCommit(netfilter_);
   nft::Transaction element;
-  element.DeleteElement(NFPROTO_INET, kLeased, wiring.subnet.first);
+  for (const char* set : {kLeased, kSteered}) element.DeleteElement(NFPROTO_INET, set, wiring.subnet.first);
   element.TryCommit(netfilter_);
   rules_.erase(wiring.link);
 }
