@@ -26,7 +26,9 @@ class BeastParser final : public HttpParser, private http::basic_parser<std::is_
 
   std::string_view Parse(std::span<char>& input) override {
     body_ = input.first(0);
-    if (input.empty()) return {};
+    // Beast 1.81 asserts if it is twice shown only part of "0\r\n\r\n", and no chunked body is shorter than
+    // that.
+    if (input.empty() || (HasHead() && this->chunked() && !has_had_chunk_ && input.size() < 5)) return {};
     this->eager(HasHead());
     error_code error;
     input = input.subspan(this->put(boost::asio::const_buffer(input.data(), input.size()), error));
@@ -91,12 +93,15 @@ class BeastParser final : public HttpParser, private http::basic_parser<std::is_
   }
 
   void on_body_init_impl(const boost::optional<uint64_t>& /*length*/, error_code& /*error*/) override {}
-  void on_chunk_header_impl(uint64_t /*size*/, Text /*extensions*/, error_code& /*error*/) override {}
+  void on_chunk_header_impl(uint64_t /*size*/, Text /*extensions*/, error_code& /*error*/) override {
+    has_had_chunk_ = true;
+  }
   void on_finish_impl(error_code& /*error*/) override {}
 
   Head* head_;  // Until it is complete.
   std::span<char> body_;
   bool is_http_10_ = false;
+  bool has_had_chunk_ = false;
 };
 
 }  // namespace
