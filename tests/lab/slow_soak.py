@@ -51,18 +51,17 @@ def test_soak(scratch_host, folder):
                     )
         return Counter(status.result() for status in statuses)
 
-    def quiet_inventory():
-        """With every change removed, and the pool gone."""
-        host("prune", "--older-than", 0, check=True)
-        host("down", check=True)
-        host.configure("")
+    def set_pool(warm):
+        """Not with `down`, which would clear away whatever had leaked."""
+        host.configure("", warm=warm)
+        os.kill(old := daemon_pid(host, "launcher"), signal.SIGTERM)
+        eventually(lambda: status_of(old).get("State", "Z")[0] == "Z")
         host("up", check=True)
 
-    quiet_inventory()
+    host("up", check=True)
     empty = inventory(host)
-    host("down", check=True)
-    host.configure("", warm=2)
-    statuses = batch(RUNS // 2, daemons_too=True)
+    set_pool(2)
+statuses = batch(RUNS // 2, daemons_too=True)
 
     host("up", check=True)
     statuses += batch(50, daemons_too=False)
@@ -87,6 +86,6 @@ def test_soak(scratch_host, folder):
     assert host.host("ss", "-Hltn", f"sport = {HOST_PORT}").stdout.split()[1] == "0"  # No probe got through.
     assert all(host("audit", "verify", run["id"]).returncode == 0 for run in host.json("ps", "--all"))
 
-    quiet_inventory()
-    assert_returns_to(empty | {"processes": inventory(host)["processes"]}, host)
-    assert len([pid for pid in set(all_pids()) - before if status_of(pid).get("State", "Z")[0] != "Z"]) == 2
+    host("prune", "--older-than", 0, check=True)
+    set_pool(0)
+    assert_returns_to(empty | {"processes": sorted(set(empty["processes"]) & before | {daemon_pid(host, name) for name in ["launcher", "netplane"]})}, host)

@@ -17,12 +17,11 @@ def inventory(host):
     """Everything of which a run has one."""
     pins = host.dir / "bpf/cordon"
     namespaces = {os.readlink(fd) for pid in all_pids() for fd in descriptors(pid)}
-    rules = json.loads(host.host("nft", "-j", "-s", "list", "ruleset").stdout)
     return {
         "namespaces": {name for name in namespaces if name.startswith(("net:", "mnt:", "user:"))},
         "links": host.host("ip", "-o", "link").stdout,
         "routes": host.host("ip", "route", "show", "table", "all").stdout,
-        "rules": rules,
+        "rules": host.host("nft", "-s", "list", "ruleset").stdout,
         "maps": [
             call("bpftool", "map", "dump", "pinned", pin).stdout
             for pin in [pins / "leases", pins / "drops", pins / "watched"]
