@@ -33,7 +33,7 @@ def test_exit_status(cordon, command, status):
         (["run", "--in-place", "--", "true"], "--in-place needs --workspace"),
         (["run", "--name", "a/b", "--", "true"], "cannot name a run"),
         (["run", "--policy", "absent.toml", "--", "true"], "absent.toml: No such file"),
-        (["kill", "nobody"], "`cordon ps` lists them"),
+        (["kill", "nobody"], "`cordon ps --all` also lists"),
         (["frobnicate"], "see cordon --help"),
     ],
 )
