@@ -238,7 +238,7 @@ class CommandLine {
 
   void Explain() {
     for (const std::string& word : words_) {
-      std::string& meant = word.ends_with(".toml") && policy_.file.empty() ? policy_.file : word_;
+      std::string& meant = Lowercase(word).ends_with(".toml") && policy_.file.empty() ? policy_.file : word_;
       if (!std::exchange(meant, word).empty()) Fail("give one URL at a time");
     }
     Policy policy = EffectivePolicy(policy_);

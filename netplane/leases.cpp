@@ -8,6 +8,7 @@
 
 #include "common/error.h"
 #include "common/process.h"
+#include "netplane/conntrack.h"
 #include "netplane/host_firewall.h"
 #include "netplane/pool.h"
 
@@ -166,6 +167,7 @@ std::vector<Fd> Leases::Wire(Wiring& wiring) {
 void Leases::Open(pid_t owner, const OpenDirect& request) {
   if (!Of(owner).direct.empty()) Fail("the run's direct rules are set");
   Wiring& wiring = wirings_.at(owner);
+  ForgetConnectionsFrom(wiring.subnet.Sandbox());
   const auto routes = links_.Routes();
   wiring.direct = PlanDirect(request, *config_, routes, instance_->ConfigFile());
   Store(wiring);

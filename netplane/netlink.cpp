@@ -8,6 +8,19 @@
 #include "common/error.h"
 
 namespace cordon::netplane {
+namespace {
+
+const nlattr* FindBetween(const void* start, const void* end, uint16_t type) {
+  for (const auto* attribute = static_cast<const nlattr*>(start);
+       mnl_attr_ok(attribute, static_cast<int>(static_cast<const char*>(end) -
+                                               reinterpret_cast<const char*>(attribute)));
+       attribute = mnl_attr_next(attribute)) {
+    if (mnl_attr_get_type(attribute) == type) return attribute;
+  }
+  return nullptr;
+}
+
+}  // namespace
 
 Netlink::Netlink(int family) : socket_(mnl_socket_open2(family, SOCK_CLOEXEC)) {
   Check(socket_ ? mnl_socket_bind(socket_.get(), 0, MNL_SOCKET_AUTOPID) : -1, "open a netlink socket");
@@ -45,14 +58,12 @@ void Netlink::Exchange(const nlmsghdr* message, std::string_view step,
 }
 
 const nlattr* FindAttribute(const nlmsghdr& message, size_t header_size, uint16_t type) {
-  const auto* end = static_cast<const char*>(mnl_nlmsg_get_payload_tail(&message));
-  for (const auto* attribute =
-           static_cast<const nlattr*>(mnl_nlmsg_get_payload_offset(&message, header_size));
-       mnl_attr_ok(attribute, static_cast<int>(end - reinterpret_cast<const char*>(attribute)));
-       attribute = mnl_attr_next(attribute)) {
-    if (mnl_attr_get_type(attribute) == type) return attribute;
-  }
-  return nullptr;
+  return FindBetween(mnl_nlmsg_get_payload_offset(&message, header_size),
+                     mnl_nlmsg_get_payload_tail(&message), type);
+}
+
+const nlattr* FindNested(const nlattr* nest, uint16_t type) {
+  return nest ? FindBetween(mnl_attr_get_payload(nest), mnl_attr_next(nest), type) : nullptr;
 }
 
 }  // namespace cordon::netplane

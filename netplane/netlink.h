@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <span>
 #include <string_view>
@@ -27,5 +28,7 @@ class Netlink {
 
 // The attribute that follows a message's fixed header, or null.
 const nlattr* FindAttribute(const nlmsghdr& message, size_t header_size, uint16_t type);
+// The same within an attribute, which may be null.
+const nlattr* FindNested(const nlattr* nest, uint16_t type);
 
 }  // namespace cordon::netplane

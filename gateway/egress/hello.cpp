@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/text.h"
+#include "gateway/cursor.h"
 #include "gateway/limits.h"
 
 namespace cordon::gateway {
@@ -10,44 +11,19 @@ namespace {
 
 using Kind = Hello::Kind;
 
-// TLS's numbers and length-prefixed fields. Past the end it gives nothing, and remembers.
-class Fields {
- public:
-  explicit Fields(std::string_view bytes) : rest_(bytes) {}
-
-  bool empty() const { return rest_.empty(); }
-  bool RanOut() const { return ran_out_; }
-  std::string_view Take(size_t size) {
-    ran_out_ = ran_out_ || size > rest_.size();
-    const std::string_view taken = rest_.substr(0, size);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-  size_t Number(size_t size) {
-    size_t value = 0;
-    for (const char byte : Take(size)) value = (value << 8) | static_cast<uint8_t>(byte);
-    return value;
-  }
-  std::string_view Sized(size_t length_size) { return Take(Number(length_size)); }
-
- private:
-  std::string_view rest_;
-  bool ran_out_ = false;
-};
-
 // A second name is malformed: the server might go by the other.
-Hello ReadClientHello(Fields hello) {
+Hello ReadClientHello(Cursor hello) {
   hello.Take(2 + 32);  // The version and the random.
   hello.Sized(1);      // The session.
   hello.Sized(2);      // The ciphers.
   hello.Sized(1);      // The compressions.
-  Fields extensions(hello.empty() ? "" : hello.Sized(2));
+  Cursor extensions(hello.empty() ? "" : hello.Sized(2));
   Hello read{Kind::kTls};
   while (!extensions.empty()) {
     const size_t type = extensions.Number(2);
-    Fields extension(extensions.Sized(2));
+    Cursor extension(extensions.Sized(2));
     if (type != 0) continue;
-    Fields names(extension.Sized(2));
+    Cursor names(extension.Sized(2));
     if (names.Number(1) != 0 || !read.server_name.empty()) return {Kind::kMalformed};
     read.server_name = names.Sized(2);
     if (read.server_name.empty() || names.RanOut() || !names.empty() || !extension.empty())
@@ -57,16 +33,16 @@ Hello ReadClientHello(Fields hello) {
 }
 
 // The hello may be spread over many records.
-Hello ReadTls(Fields records) {
+Hello ReadTls(Cursor records) {
   for (std::string handshake; !records.empty();) {
     if (records.Number(1) != 22) return {Kind::kMalformed};
     records.Take(2);
     handshake += records.Sized(2);
     if (records.RanOut()) break;
-    Fields message(handshake);
+    Cursor message(handshake);
     const size_t type = message.Number(1);
     const std::string_view body = message.Sized(3);
-    if (!message.RanOut()) return type == 1 ? ReadClientHello(Fields(body)) : Hello{Kind::kMalformed};
+    if (!message.RanOut()) return type == 1 ? ReadClientHello(Cursor(body)) : Hello{Kind::kMalformed};
   }
   return {};
 }
@@ -88,7 +64,7 @@ Kind KindOfText(std::string_view bytes) {
 
 Hello ReadHello(std::string_view bytes) {
   const bool is_tls = bytes.starts_with("\x16\x03") || bytes == "\x16";
-  const Hello hello = is_tls ? ReadTls(Fields(bytes)) : Hello{KindOfText(bytes)};
+  const Hello hello = is_tls ? ReadTls(Cursor(bytes)) : Hello{KindOfText(bytes)};
   return hello.kind == Kind::kIncomplete && bytes.size() >= limits::kHelloBytes ? Hello{Kind::kMalformed}
                                                                                 : hello;
 }

@@ -9,6 +9,7 @@
 
 #include "common/owned.h"
 #include "common/text.h"
+#include "gateway/cursor.h"
 #include "gateway/limits.h"
 
 namespace cordon::gateway::git {
@@ -20,24 +21,11 @@ constexpr int kTag = 4;
 constexpr int kOffsetDelta = 6;
 constexpr int kIdDelta = 7;
 
-// Reads bytes off the front of some text. Past the end it gives zeros, and remembers.
-class Cursor {
+// With the ways that a pack writes its numbers.
+class PackCursor : public Cursor {
  public:
-  explicit Cursor(std::string_view bytes) : rest_(bytes) {}
+  using Cursor::Cursor;
 
-  std::string_view rest() const { return rest_; }
-  bool RanOut() const { return ran_out_; }
-
-  std::string_view Take(size_t size) {
-    ran_out_ = ran_out_ || size > rest_.size();
-    const std::string_view taken = rest_.substr(0, size);
-    rest_.remove_prefix(taken.size());
-    return taken;
-  }
-  uint8_t Byte() {
-    const std::string_view byte = Take(1);
-    return byte.empty() ? 0 : static_cast<uint8_t>(byte[0]);
-  }
   // Seven bits a byte, lowest first.
   uint64_t Varint() {
     uint64_t value = 0;
@@ -65,14 +53,10 @@ class Cursor {
     }
     return value;
   }
-
- private:
-  std::string_view rest_;
-  bool ran_out_ = false;
 };
 
 std::string ApplyDelta(std::string_view base, std::string_view delta) {
-  Cursor cursor(delta);
+  PackCursor cursor(delta);
   const uint64_t base_size = cursor.Varint();
   const uint64_t size = cursor.Varint();
   std::string result;
@@ -169,7 +153,7 @@ bool PackReader::Parse(std::string_view pack) {
 }
 
 bool PackReader::BeginEntry(std::string_view pack) {
-  Cursor cursor(pack.substr(position_));
+  PackCursor cursor(pack.substr(position_));
   const uint8_t first = cursor.Byte();
   entry_ = {position_, (first >> 4) & 7, (first & 0x0fU) | (first < 0x80 ? 0 : cursor.Varint() << 4)};
   if (entry_.type == kOffsetDelta) {

@@ -296,6 +296,26 @@ def test_direct_rules_pass_their_own_ports_and_nothing_else(routed_host, ledger)
     assert "the host's own" in routed_host.sh("true", "--direct", "198.51.100.1:7").stderr
 
 
+def test_the_next_run_on_a_subnet_gets_no_reply_that_was_meant_for_the_last(routed_host, cordon):
+    udp = "import socket, time; s = socket.socket(type=socket.SOCK_DGRAM); s.settimeout(9)"
+    repeat = f"s.bind(('{INTERNET}', 4000)); print(flush=True); to = s.recvfrom(9)[1]; [(s.sendto(b'private', to), time.sleep(0.1)) for _ in range(300)]"
+    read_line(
+        cordon.spawn_program("ip", "netns", "exec", "internet", "python3", "-c", f"{udp}; {repeat}").stdout
+    )
+    routed_host.live("--direct", f"{INTERNET}:7")  # While it lives, the kernel tracks connections.
+    last = routed_host.live("--direct", f"{INTERNET}:4000/udp")
+    assert "private" in last.sh(
+        f"python3 -c \"{udp}; s.bind(('', 4000)); s.sendto(b'hi', ('{INTERNET}', 4000)); print(s.recv(9))\""
+    )
+    last.end()
+    eventually(lambda: len(list(routed_host.dir.glob("run/leases/*"))) == 1)
+    following = routed_host.live("--direct", f"{INTERNET}:7")
+    assert following.address == last.address
+    assert "timed out" in following.sh(
+        f"python3 -c \"{udp}; s.bind(('', 4000)); s.settimeout(1); print(s.recv(9))\""
+    )
+
+
 def test_a_direct_rule_makes_the_host_no_router_for_others(routed_host):
     run = routed_host.live("--direct", f"{INTERNET}:7")
     routed_host.host(
