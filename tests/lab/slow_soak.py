@@ -61,7 +61,7 @@ def test_soak(scratch_host, folder):
     host("up", check=True)
     empty = inventory(host)
     set_pool(2)
-statuses = batch(RUNS // 2, daemons_too=True)
+    statuses = batch(RUNS // 2, daemons_too=True)
 
     host("up", check=True)
     statuses += batch(50, daemons_too=False)
@@ -88,4 +88,13 @@ statuses = batch(RUNS // 2, daemons_too=True)
 
     host("prune", "--older-than", 0, check=True)
     set_pool(0)
-    assert_returns_to(empty | {"processes": sorted(set(empty["processes"]) & before | {daemon_pid(host, name) for name in ["launcher", "netplane"]})}, host)
+    assert_returns_to(
+        empty
+        | {
+            "processes": sorted(
+                set(empty["processes"]) & before
+                | {daemon_pid(host, name) for name in ["launcher", "netplane"]}
+            )
+        },
+        host,
+    )

@@ -1,6 +1,5 @@
 """P6 and P7: runs end closed, and leave nothing."""
 
-import json
 import os
 import signal
 import subprocess
