@@ -78,8 +78,8 @@ std::vector<fs::path> ConfiguredPaths(const fs::path& folder) {
     if (key == "core.fsmonitor" && value.contains('/')) paths.emplace_back(HostPath(value, folder));
     if (key != "core.hookspath") continue;
     const fs::path hooks = HostPath(value, folder);
-    paths.push_back(hooks.filename() == "_" ? hooks.parent_path()
-                                            : hooks);  // Husky's call those beside them.
+    // Husky's call those beside them.
+    paths.push_back(hooks.filename() == "_" ? hooks.parent_path() : hooks);
   }
   std::error_code absent;
   paths.push_back(folder / ".git/hooks");

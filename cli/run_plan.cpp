@@ -150,7 +150,6 @@ StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
                                : "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")},
       {"HOME", guest::kHome},
       {"USER", guest::kUser},
-
       {"CORDON_RUN", sandbox.id},
       {"CORDON_GATEWAY", sandbox.gateway_url},
   });

@@ -29,8 +29,8 @@ class Feeder {
     const size_t unsent = Copy();
     pipe_.write = {};
     AwaitReadable(stop_);
-    lseek(STDIN_FILENO, -static_cast<off_t>(unsent + Unread()),
-          SEEK_CUR);  // Has no effect unless it is a file.
+    // Has no effect unless it is a file.
+    lseek(STDIN_FILENO, -static_cast<off_t>(unsent + Unread()), SEEK_CUR);
   }
 
  private:
@@ -101,8 +101,8 @@ PipedStreams::PipedStreams(OutputPath& output) {
     }
     layout_[stream] = static_cast<int>(sandbox_ends_.size());
     Pipe pipe = MakePipe();
-    Check(fchmod(*pipe.read, 0666),
-          "open up a pipe");  // Or the agent, who does not own it, has no /dev/stdin.
+    // Or the agent, who does not own it, has no /dev/stdin.
+    Check(fchmod(*pipe.read, 0666), "open up a pipe");
     if (stream == STDIN_FILENO) {
       sandbox_ends_.push_back(Duplicate(*pipe.read));
       pumps_.emplace_back(

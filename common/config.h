@@ -11,8 +11,8 @@ namespace cordon {
 struct Ceilings {
   uint64_t runs = 32;
   std::optional<uint64_t> memory;  // In use. Unset: three quarters of the host's.
-  std::optional<uint64_t>
-      disk;  // In use, kept changes included. Unset: half of the state folder's file system.
+  // In use, kept changes included. Unset: half of the state folder's file system.
+  std::optional<uint64_t> disk;
   uint64_t records = 1000;
 };
 

@@ -12,8 +12,8 @@ inline constexpr const char* kHome = "/home/agent";
 inline constexpr const char* kWork = "/work";
 inline constexpr const char* kInit = "/run/cordon/init";
 inline constexpr int kChannelFd = 3;  // The init's channel to the launcher.
-inline constexpr const char* kGitDir =
-    "/run/cordon/git";  // The repository of a linked worktree or a submodule.
+// The repository of a linked worktree or a submodule.
+inline constexpr const char* kGitDir = "/run/cordon/git";
 
 // A sandbox boots before its folders are known. They are then mounted below one of these, and the init moves
 // them into place. Nothing but the sandbox changes what is below the first, so gVisor may cache it.

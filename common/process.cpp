@@ -126,8 +126,8 @@ uint64_t BirthOf(pid_t pid) {
   std::array<char, 1024> status{};
   const Fd file(open(fmt::format("/proc/{}/stat", pid).c_str(), O_RDONLY | O_CLOEXEC));
   if (read(*file, status.data(), status.size() - 1) <= 0) return 0;
-  const auto fields =
-      Split(std::strrchr(status.data(), ')') + 2, ' ');  // Past the name, which may hold anything.
+  // Past the name, which may hold anything.
+  const auto fields = Split(std::strrchr(status.data(), ')') + 2, ' ');
   return fields.at(0) == "Z" ? 0 : std::strtoull(std::string(fields.at(19)).c_str(), nullptr, 10);
 }
 

@@ -14,8 +14,8 @@ inline constexpr size_t kLlmEventBytes = 16 * kMiB;    // Of one streamed event,
 inline constexpr size_t kHeldBytes = 96 * kMiB;
 
 inline constexpr size_t kPushRefs = 4096;
-inline constexpr size_t kPushCommitBytes =
-    8 * kMiB;  // Of a pack's start, read to prove that a push only adds.
+// Of a pack's start, read to prove that a push only adds.
+inline constexpr size_t kPushCommitBytes = 8 * kMiB;
 inline constexpr size_t kLfsBatchBytes = kMiB;
 inline constexpr size_t kLfsTransfers = 4096;  // That are offered and not yet forgotten.
 

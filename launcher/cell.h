@@ -49,8 +49,8 @@ struct Cell : Immovable {
   std::optional<Sandbox> sandbox;
   std::optional<GatewayProcess> gateway;
   std::optional<Scratch> scratch;
-  std::vector<Placement>
-      placements;  // Of the scratch folders that are not yet in place. The empty /work is last.
+  // Of the scratch folders that are not yet in place. The empty /work is last.
+  std::vector<Placement> placements;
 
   // Does ahead what it can of a run's start.
   void WarmUp();

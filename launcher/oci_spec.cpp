@@ -106,14 +106,12 @@ std::string OciSpec(const Limits& limits, const RunIds& ids, bool shares_kernel)
   return boost::json::serialize(object{
       {"ociVersion", "1.0.2"},
       {"hostname", guest::kHostname},
-      // gVisor caches only the root's file system, so the sandbox's own folders are reached through that. The
-      // init
-      // then makes the root read-only, as it is on the host all along.
+      // gVisor caches only the root's file system, so the sandbox's own folders are reached through that.
+      // The init then makes the root read-only, as it is on the host all along.
       {"root", {{"path", Staged("root")}, {"readonly", shares_kernel}}},
       {"process", ProcessSection(limits, capabilities, shares_kernel ? guest::kId : 0)},
       {"mounts", MountsSection(limits, shares_kernel)},
       {"linux", LinuxSection(ids, shares_kernel)},
-
   });
 }
 

@@ -15,8 +15,8 @@ namespace {
 
 constexpr const char* kInfo = "info.json";
 constexpr const char* kControl = "control.sock";
-constexpr const char* kCgroups =
-    "cgroups";  // Where this run makes them, as the next daemon might choose otherwise.
+// Where this run makes them, as the next daemon might choose otherwise.
+constexpr const char* kCgroups = "cgroups";
 
 fs::path RunsFolder(const Instance& instance) { return instance.Runtime() / "runs"; }
 
@@ -86,8 +86,8 @@ void Registration::Withdraw() {
 std::vector<RunInfo> LiveRuns(const Instance& instance) { return ReadLiveRuns(instance); }
 
 size_t CountSandboxes(const Instance& instance) {
-  const nlink_t links =
-      StatusOf(*Open(RunsFolder(instance), O_PATH)).st_nlink;  // Btrfs does not count folders so.
+  // Btrfs does not count folders so.
+  const nlink_t links = StatusOf(*Open(RunsFolder(instance), O_PATH)).st_nlink;
   return links >= 2 ? links - 2 : std::distance(fs::directory_iterator(RunsFolder(instance)), {});
 }
 

@@ -96,8 +96,8 @@ void Run::Prepare() {
   terminal_ = sandbox().console().TakeTerminal();
   if (order_->request.detached) {
     handed.push_back(Lock(recorder_.folder() / stored::kLog, O_RDWR | O_CREAT));
-    Check(fchown(*handed.back(), order_->caller.uid, order_->caller.gid),
-          "hand over the log");  // For their quota.
+    // For their quota.
+    Check(fchown(*handed.back(), order_->caller.uid, order_->caller.gid), "hand over the log");
   } else if (order_->request.terminal) {
     handed.push_back(std::move(terminal_));
   }
@@ -185,8 +185,8 @@ void Run::OnCli() {
     Kill(stop->cause.substr(0, 200));
   } else if (envelope->As<SignalCommand>() || envelope->As<Splice>()) {
     serves_others_ = serves_others_ || envelope->As<Splice>();
-    sandbox().init().TrySend(envelope->message,
-                             Borrow(envelope->fds));  // If it has gone, OnInit will say why.
+    // If it has gone, OnInit will say why.
+    sandbox().init().TrySend(envelope->message, Borrow(envelope->fds));
   } else {
     Fail("the CLI spoke out of turn");
   }

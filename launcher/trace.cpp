@@ -119,8 +119,8 @@ void Trace::Greet(int runtime, Clock::time_point deadline) {
 
 std::vector<Act> Trace::Take() {
   std::vector<Act> acts;
-  std::array<char, 3 * size_t{PATH_MAX}>
-      buffer;  // What we read comes first in a message, and the rest is cut off.
+  // What we read comes first in a message, and the rest is cut off.
+  std::array<char, 3 * size_t{PATH_MAX}> buffer;
   for (int count = 0; socket_ && count < 1024; ++count) {
     const ssize_t size = recv(*socket_, buffer.data(), buffer.size(), MSG_DONTWAIT);
     if (size < 0 && errno == EAGAIN) break;

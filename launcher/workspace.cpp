@@ -98,8 +98,8 @@ void WorkspaceMounts::Apply(const Cover& cover) {
     const fs::path stand_in = *stage_ / fmt::format("stand-in-{}", stand_ins_++);
     const mode_t mode = cover.kind == Cover::Kind::kHidden ? 0 : 0444;
     type == S_IFDIR ? MakeFolder(stand_in, 0) : WriteFile(stand_in, cover.content, mode);
-    Check(chown(stand_in.c_str(), agent_, agent_), "cover {}",
-          cover.path);  // Or git would not trust a .git file.
+    // Or git would not trust a .git file.
+    Check(chown(stand_in.c_str(), agent_, agent_), "cover {}", cover.path);
     source = Open(stand_in, O_PATH);
   }
   const Fd mount = CloneMount(*source, cover.path);

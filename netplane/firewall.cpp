@@ -22,8 +22,8 @@ using nft::Field;
 using nft::Rule;
 
 constexpr Field kEtherSource{NFT_PAYLOAD_LL_HEADER, 6, 6};
-constexpr Field kEtherType{NFT_PAYLOAD_LL_HEADER, 12,
-                           2};  // Shows a VLAN tag even if the kernel has moved it.
+// Shows a VLAN tag even if the kernel has moved it.
+constexpr Field kEtherType{NFT_PAYLOAD_LL_HEADER, 12, 2};
 constexpr Field kArpProtocol{NFT_PAYLOAD_NETWORK_HEADER, 2, 2};
 constexpr Field kArpHardwareSize{NFT_PAYLOAD_NETWORK_HEADER, 4, 1};
 constexpr Field kArpProtocolSize{NFT_PAYLOAD_NETWORK_HEADER, 5, 1};

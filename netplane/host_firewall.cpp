@@ -77,9 +77,8 @@ std::string HostFirewallMend() {
       mends.insert(chain.IsOfIptables() ? iptables : chain.Accept("iifname"));
     }
   }
-  return mends.empty()
-             ? iptables
-             : Join({mends.begin(), mends.end()}, " && ");  // Legacy iptables does not show in nftables.
+  // Legacy iptables does not show in nftables.
+  return mends.empty() ? iptables : Join({mends.begin(), mends.end()}, " && ");
 }
 
 std::string HostForwardingMend() {

@@ -57,8 +57,8 @@ Reservation::Reservation(Holds holds, uint64_t max_output)
 
 void Reservation::Settle(double dollars, uint64_t tokens) {
   for (const auto& [budget, amount] : std::exchange(held_, {})) {
-    budget->reserved =
-        --budget->calls_in_flight == 0 ? 0 : budget->reserved - amount;  // With no rounding left over.
+    // With no rounding left over.
+    budget->reserved = --budget->calls_in_flight == 0 ? 0 : budget->reserved - amount;
     budget->spent += budget->unit == Budget::Unit::kDollars ? dollars : static_cast<double>(tokens);
   }
 }

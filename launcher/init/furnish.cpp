@@ -130,8 +130,8 @@ void Place(const Furnish& furnish) {
     Check(mount(nullptr, "/", nullptr, MS_REMOUNT | MS_RDONLY, nullptr), "make the root read-only");
   SetCapabilities(0);
   if (furnish.shares_kernel) Confine(furnish);
-  Check(prctl(PR_SET_DUMPABLE, 0),
-        "forbid tracing");  // The agent has our uid, and must not reach our channel.
+  // The agent has our uid, and must not reach our channel.
+  Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
 }
 
 void Confine(const Furnish& furnish) {

@@ -298,7 +298,8 @@ def test_direct_rules_pass_their_own_ports_and_nothing_else(routed_host, ledger)
 
 def test_the_next_run_on_a_subnet_gets_no_reply_that_was_meant_for_the_last(routed_host, cordon):
     udp = "import socket, time; s = socket.socket(type=socket.SOCK_DGRAM); s.settimeout(9)"
-    repeat = f"s.bind(('{INTERNET}', 4000)); print(flush=True); to = s.recvfrom(9)[1]; [(s.sendto(b'private', to), time.sleep(0.1)) for _ in range(300)]"
+    repeat = f"s.bind(('{INTERNET}', 4000)); print(flush=True); to = s.recvfrom(9)[1]; "
+    repeat += "[(s.sendto(b'private', to), time.sleep(0.1)) for _ in range(300)]"
     read_line(
         cordon.spawn_program("ip", "netns", "exec", "internet", "python3", "-c", f"{udp}; {repeat}").stdout
     )

@@ -103,8 +103,8 @@ TEST(Spawn, ReportsWhatFailedInTheChild) {
 
 TEST(Spawn, PassesOnNothingUnasked) {
   const Fd inheritable(socket(AF_UNIX, SOCK_STREAM, 0));
-  EXPECT_EQ(OutputOf({.path = "/bin/ls", .arguments = {"/proc/self/fd"}}),
-            "0\n1\n2\n3\n");  // 3 is its listing.
+  // 3 is its listing.
+  EXPECT_EQ(OutputOf({.path = "/bin/ls", .arguments = {"/proc/self/fd"}}), "0\n1\n2\n3\n");
   EXPECT_EQ(OutputOf({.path = "/usr/bin/env"}), "");
 }
 
