@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/daemons.h"
+#include "cli/runs.h"
 #include "common/text.h"
 
 namespace cordon::cli {
@@ -48,6 +49,21 @@ RunEnded Trial::Finish() {
   input_ = {};
   output_ = Trim(ReadAll(*printed_, "a trial's output", kMiB));
   return std::get<RunEnded>(run_.Receive().message);
+}
+
+void RunNothing(const Instance& instance, Policy policy) {
+  std::string id;
+  const OnExit forget([&] {
+    if (!id.empty()) BestEffort([&] { RemoveRuns(instance, {id}); });
+  });
+  try {
+    const RunEnded ended = Trial(instance, std::move(policy), {"true"}).Finish();
+    id = ended.id;
+    if (ended.status != 0) throw Error(ended.cause.empty() ? "a trial run of `true` failed" : ended.cause);
+  } catch (const Trial::Failed& failure) {
+    id = failure.id();
+    throw;
+  }
 }
 
 }  // namespace cordon::cli

@@ -60,4 +60,7 @@ class Trial : Immovable {
   std::string output_;
 };
 
+// Runs `true`, and leaves no record that `last` would then mean. Throws if it does not succeed.
+void RunNothing(const Instance& instance, Policy policy);
+
 }  // namespace cordon::cli

@@ -100,7 +100,10 @@ void Down(const Instance& instance) {
   Stop(instance, kNetplane);
 }
 
-bool IsLauncherDown(const Instance& instance) {
+bool IsAllDown(const Instance& instance) {
+  // Runs outlive the daemons. Anyone may count a folder's links.
+  if (const auto runs = StatusAt(AT_FDCWD, instance.Runtime() / "runs"); runs && runs->st_nlink != 2)
+    return false;
   if (geteuid() == 0) return !FindDaemon(instance, kLauncher);
   return !Connect(instance.Socket(kLauncher)) && errno != EACCES;
 }

@@ -11,7 +11,8 @@ void Down(const Instance& instance);
 
 enum class StartDaemons : uint8_t { kNever, kIfRoot };
 
-bool IsLauncherDown(const Instance& instance);
+// No launcher daemon, and no run that has outlived one.
+bool IsAllDown(const Instance& instance);
 Channel ConnectToLauncher(const Instance& instance, StartDaemons start);
 
 }  // namespace cordon::cli

@@ -14,26 +14,28 @@
 namespace cordon::cli {
 namespace {
 
-std::string CheckRoutes(const Instance& instance) {
+std::string CheckRoutes(const Instance& instance, const Config& config) {
   const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
+  if (network.pool != config.pool.ToString())
+    Fail("the daemons still use the pool {}; restart them to take up {}", network.pool,
+         config.pool.ToString());
   const std::string overlap = network.overlapping_routes.empty()
                                   ? "no host route overlaps it"
                                   : "the host routes " + Join(network.overlapping_routes, ", ");
   if (network.free_subnets == 0) {
     const std::string_view other = network.pool.starts_with("10.") ? "172.29.0.0/16" : "10.42.0.0/16";
     Fail(
-        "no /24 of {} is free, and {}; move the pool: sudo mkdir -p {} && echo 'pool = \"{}\"' | sudo tee -a "
-        "{} && "
-        "sudo cordon down && sudo cordon up",
-        network.pool, overlap, instance.ConfigFile().parent_path().native(), other,
-        instance.ConfigFile().native());
+        "no /24 of {} is free: {} leased, and {}; end a run, or set another, such as pool = \"{}\", at the "
+        "top of {} and restart the daemons",
+        network.pool, network.leases, overlap, other, instance.ConfigFile().native());
   }
   return fmt::format("{} free in {}; {}", Count(network.free_subnets, "subnet"), network.pool, overlap);
 }
 
-std::string CheckFirewall(const Instance& instance) {
-  const RunEnded trial = Trial(instance, {}, {"true"}).Finish();
-  if (trial.status != 0) throw Error(trial.cause.empty() ? "a trial run of `true` failed" : trial.cause);
+std::string CheckFirewall(const Instance& instance, const Config& config) {
+  Policy policy;
+  policy.runtime = config.runtimes.front();
+  RunNothing(instance, policy);
   const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
   if (!network.forward_mend.empty()) {
     Fail(
@@ -50,8 +52,14 @@ bool Doctor(const Instance& instance, bool json) {
   Findings findings(json);
   const auto check = std::bind_front(&Findings::Try, &findings);
   check("kernel", [] { return "Linux " + host::CheckKernel(); });
+  Config config;
+  check("config", [&] {
+    config = Config::Load(instance.ConfigFile());
+    return instance.ConfigFile().native() +
+           (fs::exists(instance.ConfigFile()) ? "" : " is absent, so the defaults hold");
+  });
   check("runsc", [&] {
-    const auto runsc = host::FindRunsc(Config::Load(instance.ConfigFile()));
+    const auto runsc = host::FindRunsc(config);
     return fmt::format("{} at {}", runsc.version, runsc.path.native());
   });
   check("cgroups", [] {
@@ -61,12 +69,12 @@ bool Doctor(const Instance& instance, bool json) {
         [] { return "scratch disks are made with " + host::FindTool("mkfs.ext4", "e2fsprogs").native(); });
   // Each of the rest needs all before it.
   const auto daemons = [&] {
-    ConnectToLauncher(instance, StartDaemons::kIfRoot);
+    ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<NetworkStatus>(NetworkQuery{});
     return "running";
   };
   if (findings.all_ok() && check("daemons", daemons) &&
-      check("routes", [&] { return CheckRoutes(instance); })) {
-    check("firewall", [&] { return CheckFirewall(instance); });
+      check("routes", [&] { return CheckRoutes(instance, config); })) {
+    check("firewall", [&] { return CheckFirewall(instance, config); });
   }
   return findings.Finish();
 }

@@ -20,6 +20,7 @@
 #include "cli/verify.h"
 #include "cli/views.h"
 #include "common/text.h"
+#include "common/toml_reader.h"
 
 namespace cordon::cli {
 namespace {
@@ -96,8 +97,15 @@ class CommandLine {
 
   void RefuseStrayWords(const std::string& name) {
     const auto stray = app_.get_subcommand(name)->remaining();
-    if (!stray.empty() && stray.front().starts_with('-'))
-      Fail("there is no flag {}; see cordon {} --help", stray.front(), name);
+    if (!stray.empty() && stray.front().starts_with('-')) {
+      std::vector<std::string> flags;
+      for (const CLI::Option* option : app_.get_subcommand(name)->get_options()) {
+        for (const std::string& flag : option->get_lnames()) flags.push_back("--" + flag);
+      }
+      const std::string hint = SuggestChoice(stray.front().substr(0, stray.front().find('=')), flags);
+      Fail("there is no flag {}; {}", stray.front(),
+           hint.ends_with('?') ? hint : fmt::format("see cordon {} --help", name));
+    }
     if (!stray.empty()) Fail("put -- before the command: cordon {} … -- {} …", name, stray.front());
   }
 

@@ -263,7 +263,7 @@ class Prover : Immovable {
 
 bool Verify(const Instance& instance, bool json) {
   std::signal(SIGPIPE, SIG_IGN);
-  ConnectToLauncher(instance, StartDaemons::kIfRoot);
+  RunNothing(instance, {});  // If no run can start, that is one error and not seven broken promises.
   Prover prover(instance);
   Findings findings(json);
   for (int number = 1;

@@ -32,7 +32,7 @@ std::string Age(int64_t started_ms) {
 std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
 
 std::vector<RunStatus> LiveRuns(const Instance& instance, bool with_status) {
-  if (IsLauncherDown(instance)) return {};
+  if (IsAllDown(instance)) return {};
   return ConnectToLauncher(instance, StartDaemons::kNever).Ask<RunList>(ListRequest{with_status}).runs;
 }
 

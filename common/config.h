@@ -4,6 +4,7 @@
 
 #include "common/files.h"
 #include "common/ipv4.h"
+#include "common/url.h"
 
 namespace cordon {
 
@@ -24,7 +25,7 @@ struct Config {
   std::vector<std::string> runtimes = {"gvisor"};
   uint64_t warm = 2;                   // Sandboxes that are booted ahead.
   std::optional<uint64_t> park_above;  // Live runs. Unset: eight for each processor.
-  std::string metrics;                 // ADDRESS:PORT. Empty: no listener.
+  std::optional<Origin> metrics;       // Where to listen for scrapes.
   Ceilings ceilings;
 
   // A missing file means the defaults.

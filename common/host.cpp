@@ -61,7 +61,8 @@ Runsc FindRunsc(const Config& config) {
   Runsc runsc{config.runsc.empty() ? FindProgram("runsc", kSystemPath).value_or("runsc")
                                    : fs::path(config.runsc)};
   if (!runsc.path.is_absolute() || !fs::exists(runsc.path)) {
-    Fail("{} is not installed; install it: {}", runsc.path.native(), kMend);
+    Fail("{} is not installed; {}install it: {}", runsc.path.native(),
+         config.runsc.empty() ? "" : "mend `runsc` in the configuration, or remove that and ", kMend);
   }
   // "runsc version release-20240729.0" from upstream, "runsc version 0.0~20240729.0" from Debian.
   const std::string output = OutputOf({.path = runsc.path, .arguments = {"--version"}});

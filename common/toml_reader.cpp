@@ -144,9 +144,9 @@ void ReadToml(std::string_view document, std::string_view source,
     read(Setting(node));
   } catch (const toml::parse_error& error) {
     const std::string_view cause = error.description();
-    const std::string_view mend = cause.contains("utf-8")
-                                      ? "save the file as UTF-8"
-                                      : "text goes in straight quotes, as in key = \"value\"";
+    std::string_view mend = "text goes in straight quotes, as in key = \"value\"";
+    if (cause.contains("utf-8")) mend = "save the file as UTF-8";
+    if (cause.contains("redefine")) mend = "give each key and table once";
     Fail("{}:{}: not TOML ({}); {}", source, error.source().begin.line, cause, mend);
   }
 }

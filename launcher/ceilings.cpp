@@ -8,12 +8,31 @@
 namespace cordon::launcher {
 namespace {
 
+uint64_t ScratchInUse(const Instance& instance, pid_t launcher) {
+  std::error_code gone;
+  const fs::space_info space =
+      fs::space(fmt::format("/proc/{}/root{}/scratch", launcher, Stage::PathFor(instance).native()), gone);
+  return gone ? 0 : space.capacity - space.free;
+}
+
 uint64_t MemoryCeiling(const Context& context) {
   return context.config.ceilings.memory.value_or(sysconf(_SC_PHYS_PAGES) / 4 * 3 * sysconf(_SC_PAGESIZE));
 }
 
 uint64_t DiskCeiling(const Context& context) {
   return context.config.ceilings.disk.value_or(fs::space(context.instance.State()).capacity / 2);
+}
+
+// A live run's image does not yet hold what the kernel has not written back, so its file system is asked too.
+uint64_t DiskInUse(const Context& context, const std::vector<RunInfo>& live) {
+  const Store store(context);
+  uint64_t bytes = 0;
+  for (const StoredRun& stored : store.Of(live.front().owner)) {
+    const auto run = std::ranges::find(live, stored.id, &RunInfo::id);
+    bytes += std::max(store.BytesOf(stored),
+                      run == live.end() ? 0 : ScratchInUse(context.instance, run->launcher));
+  }
+  return bytes;
 }
 
 std::string CeilingMend(const Context& context, std::string_view key) {
@@ -35,9 +54,10 @@ void Admit(const Context& context, const Order& order, const std::vector<RunInfo
     Fail("you have {}, which is the most; end one, or {}", Count(ceilings.runs, "live run"),
          CeilingMend(context, "runs"));
   }
-  if (Store(context).Trim(user, std::max<uint64_t>(ceilings.records, 1) - 1) >= ceilings.records) {
+  if (Store(context).Trim(user, ceilings.records - 1) >= ceilings.records) {
     Fail(
-        "you have {} with kept changes, which is the most; remove some with `cordon rm` or `cordon prune`, "
+        "you have {} live or with kept changes, which is the most; remove some with `cordon rm` or `cordon "
+        "prune`, "
         "or {}",
         Count(ceilings.records, "run"), CeilingMend(context, "records"));
   }
@@ -61,7 +81,7 @@ void EnforceCeilings(const Context& context, bool measures_disk) {
     };
     if (memory > MemoryCeiling(context))
       stop(*by_memory.rbegin()->second, "memory", MemoryCeiling(context), "");
-    if (measures_disk && Store(context).BytesOf(user) > DiskCeiling(context))
+    if (measures_disk && DiskInUse(context, runs) > DiskCeiling(context))
       stop(runs.back(), "disk", DiskCeiling(context), "`cordon prune` frees some, and ");
   }
 }

@@ -10,6 +10,7 @@
 #include "launcher/metrics.h"
 #include "launcher/pool.h"
 #include "launcher/requests.h"
+#include "launcher/stage.h"
 #include "launcher/store.h"
 
 namespace cordon::launcher {
@@ -35,7 +36,7 @@ Context Survey(const Daemon& daemon) {
                   HostKey::Load(daemon.instance.State() / "host.key"),
                   new (shared) Counters()};
   Cgroup::PrepareHost(context.cgroups);
-  MakeFolder(daemon.instance.Runtime() / "stage", 0700);
+  MakeFolder(Stage::PathFor(daemon.instance), 0700);
   // OpenSSL loads what these need on first use, which every launcher would otherwise pay for.
   Chain().Append("", {{"signature", context.key.Sign("")}});
   return context;
@@ -51,7 +52,7 @@ class ForkServer : Immovable {
   explicit ForkServer(const Daemon& daemon) : stop_(*daemon.stop), context_(Survey(daemon)) {
     Sweep();
     fs::remove_all(daemon.instance.Runtime() / "warm");
-    if (!daemon.config.metrics.empty()) scrapes_ = ListenForScrapes(daemon.config.metrics);
+    if (daemon.config.metrics) scrapes_ = ListenForScrapes(*daemon.config.metrics);
     listener_ = Listen(daemon.instance.Socket(kLauncher), MembersGroup());
   }
 

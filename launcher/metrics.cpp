@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "common/url.h"
+#include "common/address.h"
 #include "launcher/network.h"
 #include "launcher/pool.h"
 #include "launcher/registry.h"
@@ -41,11 +41,10 @@ std::string Metrics(const Context& context) {
   return text;
 }
 
-Fd ListenForScrapes(const std::string& address) {
-  const auto origin = Origin::Parse(address, false);
-  sockaddr_in local{.sin_family = AF_INET, .sin_port = htons(origin ? origin->port : 0)};
-  if (!origin || inet_pton(AF_INET, origin->host.c_str(), &local.sin_addr) != 1)
-    Fail("`metrics` takes an IPv4 address and a port, such as 127.0.0.1:9464");
+Fd ListenForScrapes(const Origin& origin) {
+  const std::string address = origin.Authority();
+  const sockaddr_in local{
+      AF_INET, htons(origin.port), {htonl(Address::Parse(origin.host)->AsIpv4().value())}};
   Fd listener(Check(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
   const int on = 1;
   setsockopt(*listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);

@@ -8,7 +8,7 @@ namespace cordon::launcher {
 std::string Metrics(const Context& context);
 
 // Listens on ADDRESS:PORT.
-Fd ListenForScrapes(const std::string& address);
+Fd ListenForScrapes(const Origin& origin);
 // Answers any request on the connection with the metrics.
 void AnswerScrape(const Context& context, const Fd& connection);
 

@@ -9,7 +9,9 @@
 
 namespace cordon::launcher {
 
-Stage::Stage(const Instance& instance) : path_(fs::canonical(instance.Runtime()) / "stage") {
+fs::path Stage::PathFor(const Instance& instance) { return fs::canonical(instance.Runtime()) / "stage"; }
+
+Stage::Stage(const Instance& instance) : path_(PathFor(instance)) {
   Check(unshare(CLONE_NEWNS), "make a mount namespace");
   Check(mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "keep the run's mounts to itself");
   AttachMount(*NewMount("tmpfs", {{"size", "32m"}, {"mode", "755"}}), path_);

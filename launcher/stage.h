@@ -13,6 +13,9 @@ class Stage : Immovable {
   // Where the runtime sees it. The gofer's uid could not reach it under CORDON_DIR.
   static constexpr const char* kInRuntime = "/run";
 
+  // The same for every launcher, each in its own mount namespace.
+  static fs::path PathFor(const Instance& instance);
+
   explicit Stage(const Instance& instance);
 
   fs::path operator/(const fs::path& name) const { return path_ / name; }

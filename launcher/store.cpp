@@ -103,13 +103,11 @@ size_t Store::Trim(uid_t owner, size_t most) const {
   return left;
 }
 
-uint64_t Store::BytesOf(uid_t owner) const {
+uint64_t Store::BytesOf(const StoredRun& run) const {
   uint64_t bytes = 0;
-  for (const StoredRun& run : Of(owner)) {
-    const Fd folder(open(FolderOf(run).c_str(), O_PATH | O_CLOEXEC));
-    for (const auto& [name, type] : ListFolder(*folder)) {
-      if (const auto status = StatusAt(*folder, name)) bytes += status->st_blocks * 512;
-    }
+  const Fd folder(open(FolderOf(run).c_str(), O_PATH | O_CLOEXEC));
+  for (const auto& [name, type] : ListFolder(*folder)) {
+    if (const auto status = StatusAt(*folder, name)) bytes += status->st_blocks * 512;
   }
   return bytes;
 }

@@ -38,7 +38,7 @@ class Store {
 
   // Removes the owner's oldest records down to `most`, but none that has changes. Returns how many are left.
   size_t Trim(uid_t owner, size_t most) const;
-  uint64_t BytesOf(uid_t owner) const;
+  uint64_t BytesOf(const StoredRun& run) const;
   // Seals the records whose launchers have died.
   void SealAbandoned() const;
 

@@ -21,7 +21,10 @@ install(FILES cordon.sysusers DESTINATION lib/sysusers.d RENAME cordon.conf)
 install(FILES cordon.bash DESTINATION share/bash-completion/completions RENAME cordon)
 install(FILES cordon.zsh DESTINATION share/zsh/vendor-completions RENAME _cordon)
 install(DIRECTORY ../docs ../examples TYPE DOC)
-install(FILES ../README.md ../CHANGELOG.md cordon.nomad.hcl TYPE DOC)
+install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC)
+# Where the manual's links lead.
+install(FILES cordon.nomad.hcl DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging)
+install(FILES ../cli/prices.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/cli)
 install(FILES ../LICENSE TYPE DOC RENAME copyright)
 
 set(CPACK_GENERATOR DEB)

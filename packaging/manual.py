@@ -7,7 +7,9 @@ from pathlib import Path
 
 CORDON, FOLDER = sys.argv[1], Path(sys.argv[2])
 ENDING = """.SH "EXIT STATUS"
-The command's own; 128+N for a signal; 124 for the time limit; 125 if Cordon failed; 126 and 127 as in a shell.
+125 if Cordon failed. 1 if a check failed, or if apply left something alone.
+.PP
+For run, exec and wait: the command's own; 128+N for a signal; 124 for the time limit; 126 and 127 as in a shell.
 .SH FILES
 .TP
 /etc/cordon/config.toml

@@ -99,7 +99,7 @@ def test_ceilings_on_runs_and_records(scratch_host, folder):
     for _ in range(2):
         alice.sh("echo > new", "--workspace", work, check=True)
     assert [entry["has_changes"] for entry in alice.json("ps", "--all")] == [True, True]
-    assert "2 runs with kept changes" in alice.sh("true").stderr
+    assert "2 runs live or with kept changes" in alice.sh("true").stderr
     alice("rm", "last", check=True)
     assert alice.sh("true").returncode == 0
 
@@ -109,8 +109,8 @@ def test_ceilings_on_what_a_users_runs_take_together(scratch_host, kind, place):
     scratch_host.configure(f"[ceilings]\n{kind} = '200M'")
     scratch_host("up", check=True)
     small, large = (scratch_host.as_user(2001).live() for _ in range(2))
-    small.sh(f"head -c 80M /dev/zero > {place}/f; sync {place}/f")
-    large.send(f"head -c 140M /dev/zero > {place}/f; sync {place}/f")
+    small.sh(f"head -c 80M /dev/zero > {place}/f")
+    large.send(f"head -c 140M /dev/zero > {place}/f")
     assert (large.process.wait(30), f"the ceiling of 200MiB on all your runs' {kind}" in large.end()) == (
         137,
         True,
@@ -123,6 +123,7 @@ def test_verify_proves_every_promise_for_a_member_of_the_group(cordon):
     assert [(entry["check"], entry["ok"]) for entry in alice.json("verify")] == [
         (f"P{n}", True) for n in range(1, 8)
     ]
+    assert alice("doctor").returncode == 0
     assert alice.json("ps", "--all") == []
 
 

@@ -1,6 +1,7 @@
 """P6 and P7: runs end closed, and leave nothing."""
 
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -101,6 +102,7 @@ def test_runs_stay_fenced_without_a_daemon_and_the_next_adopts_them(host, daemon
     os.kill(pid := daemon_pid(host, daemon), how)
     eventually(lambda: status_of(pid).get("State", "Z")[0] == "Z")
     assert run.sh(probe) == "cordon: this is your run's gateway\n7"
+    assert (host("ps").returncode == 125) == (daemon == "launcher")  # Never an empty list.
     kill(doomed.launcher_pid)
     host("up", check=True)
     assert run.sh(probe) == "cordon: this is your run's gateway\n7"
@@ -210,9 +212,28 @@ def test_doctor_gives_the_mend_for_runsc(scratch_host, version, complaint):
 
 def test_doctor_gives_the_mend_for_routes(scratch_host):
     scratch_host.host("ip", "route", "add", "10.0.0.0/8", "dev", "lo")
-    mend = scratch_host("doctor").stdout.split("move the pool: ")[1]
-    scratch_host.host("sh", "-c", mend.replace("sudo ", ""))
+    scratch_host.configure(re.search(r'pool = ".*"', scratch_host("doctor").stdout)[0])
+    assert "restart them" in scratch_host("doctor").stdout
+    scratch_host("down", check=True)
     assert scratch_host("doctor").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("setting", "complaint"),
+    [
+        ("park_abve = 2", "did you mean park_above"),
+        ("warm = 65", "at most 64"),
+        ("runtimes = []", "at least one"),
+        ("metrics = 9464", "127.0.0.1:9464"),
+        ("ceilings.memory = 4096", "give a unit"),
+        ("ceilings.runs = 0", "at least 1"),
+        ("version = 1", "each key and table once"),
+    ],
+)
+def test_a_bad_setting_is_named_by_its_line(scratch_host, setting, complaint):
+    (scratch_host.dir / "config.toml").write_text(f"version = 1\n{setting}")
+    assert re.search(f"FAIL  config .*config.toml:2: .*{complaint}", scratch_host("doctor").stdout)
+    assert complaint in scratch_host("up").stderr
 
 
 def test_doctor_gives_the_mend_for_cgroups(cordon):
