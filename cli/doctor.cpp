@@ -16,9 +16,9 @@ namespace {
 
 std::string CheckRoutes(const Instance& instance, const Config& config) {
   const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
-  if (network.pool != config.pool.ToString())
-    Fail("the daemons still use the pool {}; restart them to take up {}", network.pool,
-         config.pool.ToString());
+  if (const std::string wanted = config.pool.ToString(); network.pool != wanted) {
+    Fail("the daemons still use the pool {}; restart them to take up {}", network.pool, wanted);
+  }
   const std::string overlap = network.overlapping_routes.empty()
                                   ? "no host route overlaps it"
                                   : "the host routes " + Join(network.overlapping_routes, ", ");

@@ -22,8 +22,8 @@ std::string StateFlag() { return fmt::format("--root={}/state", Stage::kInRuntim
 // By default gVisor remembers a thousand, which is less than one `git status` looks at. Each holds a
 // descriptor and some memory of the run's.
 uint64_t PathsToCache(uint64_t memory) {
-  return std::max<uint64_t>(1000, std::min<uint64_t>({memory / (256 * kKiB), 65'536,
-                                                      static_cast<uint64_t>(sysconf(_SC_OPEN_MAX)) / 2}));
+  const auto descriptors = static_cast<uint64_t>(sysconf(_SC_OPEN_MAX));
+  return std::clamp<uint64_t>(std::min(memory / (256 * kKiB), descriptors / 2), 1000, 65'536);
 }
 
 class Gvisor final : public Runtime {
