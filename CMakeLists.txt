@@ -27,15 +27,14 @@ find_package(Boost 1.81 REQUIRED CONFIG COMPONENTS json)
 find_package(fmt REQUIRED)
 find_package(OpenSSL 3 REQUIRED)
 find_package(simdjson REQUIRED)
-find_package(tomlplusplus REQUIRED)
+find_package(tomlplusplus REQUIRED)  # Only its headers are used.
 find_package(ZLIB REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libbpf REQUIRED IMPORTED_TARGET libbpf>=1.1)
 pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libmnl libnftnl)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
-
 pkg_check_modules(ldns REQUIRED IMPORTED_TARGET ldns)
-pkg_check_modules(re2 REQUIRED IMPORTED_TARGET re2)
+find_library(re2 libre2.a REQUIRED)
 
 # A library of every source in the folders, apart from a main.cpp: cordon_library(NAME FOLDER… PUBLIC LIBRARY…)
 function(cordon_library name)

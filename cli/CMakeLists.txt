@@ -1,4 +1,4 @@
-cordon_library(cli . PUBLIC http PkgConfig::re2)
+cordon_library(cli . PUBLIC http ${re2})
 
 foreach(data prices.toml policy.schema.json)
   file(READ ${data} text)
@@ -8,5 +8,7 @@ endforeach()
 target_include_directories(cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 
 add_executable(cordon main.cpp)
-target_link_libraries(cordon cli providers)
+# Binding C++ libraries would take a third of the time that the command needs to start. OpenSSL stays shared, to get
+# the system's updates.
+target_link_libraries(cordon cli providers -static-libstdc++ -static-libgcc)
 target_compile_definitions(cordon PRIVATE CORDON_VERSION="${PROJECT_VERSION}")

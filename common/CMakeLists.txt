@@ -2,7 +2,7 @@
 add_library(wire OBJECT wire.cpp)
 target_link_libraries(wire PUBLIC Boost::json)
 
-cordon_library(common . PUBLIC wire fmt::fmt tomlplusplus::tomlplusplus PkgConfig::seccomp OpenSSL::Crypto)
+cordon_library(common . PUBLIC wire fmt::fmt-header-only PkgConfig::seccomp OpenSSL::Crypto)
 
 cordon_library(http http PUBLIC common OpenSSL::SSL)
 set_source_files_properties(http/asio.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

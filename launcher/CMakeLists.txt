@@ -3,7 +3,7 @@ cordon_library(launcher . PUBLIC common)
 add_executable(cordon-launcher main.cpp)
 target_link_libraries(cordon-launcher launcher)
 
-# Static, so that it runs on any root file system. Debian has no static fmt, hence its own build of these few files.
+# Static, so that it runs on any root file system. It builds these few files itself, as `common` would bring OpenSSL.
 set(init_common channel.cpp fd.cpp files.cpp landlock.cpp process.cpp seccomp.cpp text.cpp tree_stream.cpp)
 list(TRANSFORM init_common PREPEND ${PROJECT_SOURCE_DIR}/common/)
 file(GLOB init_sources CONFIGURE_DEPENDS init/*.cpp)
