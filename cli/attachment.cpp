@@ -2,7 +2,10 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "cli/daemons.h"
+#include "cli/price_list.h"
 #include "cli/runs.h"
 #include "common/text.h"
 
@@ -20,7 +23,10 @@ Attachment::Attachment(const Instance& instance, const RunPlan& plan, RunRequest
   launcher_.Send(request, Borrow(fds));
   fds.clear();
   gateway_.emplace(std::move(ours), "the gateway");
-  gateway_->TrySend(plan.secrets());  // If there is no gateway, the launcher will say why.
+  // The built-in prices are read while the launcher works, and come after the user's own.
+  GatewaySecrets secrets = plan.secrets();
+  if (!plan.policy().llm.empty()) std::ranges::move(BuiltInPrices(), std::back_inserter(secrets.prices));
+  gateway_->TrySend(secrets);  // If there is no gateway, the launcher will say why.
   mint_.emplace(plan.policy(), plan.app_keys(), plan.secrets().route, *gateway_);
 }
 

@@ -40,22 +40,23 @@ Price ReadPrice(const std::string& model, const Setting& table) {
   return price;
 }
 
-void ReadPrices(std::string_view document, std::string_view source, std::vector<Price>& prices) {
+std::vector<Price> ReadPrices(std::string_view document, std::string_view source) {
+  std::vector<Price> prices;
   const auto read_models = [&](const Setting& models) {
     models.ForEachEntry(
         [&](const std::string& model, const Setting& table) { prices.push_back(ReadPrice(model, table)); });
   };
   ReadToml(document, source,
            {VersionKey(1), {"date", [](const Setting& /*for readers*/) {}}, {"models", read_models}});
+  return prices;
 }
 
 }  // namespace
 
 std::vector<Price> LoadPrices(const std::string& file) {
-  std::vector<Price> prices;
-  if (!file.empty()) ReadPrices(ReadFile(file, kMaxTomlSize), file, prices);
-  ReadPrices(kBuiltInPrices, "the built-in prices", prices);
-  return prices;
+  return ReadPrices(ReadFile(file, kMaxTomlSize), file);
 }
+
+std::vector<Price> BuiltInPrices() { return ReadPrices(kBuiltInPrices, "the built-in prices"); }
 
 }  // namespace cordon::cli

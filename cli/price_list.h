@@ -6,7 +6,7 @@
 
 namespace cordon::cli {
 
-// The prices in `file`, if one is named, and after them those that Cordon comes with.
 std::vector<Price> LoadPrices(const std::string& file);
+std::vector<Price> BuiltInPrices();
 
 }  // namespace cordon::cli

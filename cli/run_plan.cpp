@@ -77,7 +77,7 @@ RunPlan::RunPlan(Policy policy, std::vector<std::string> command, bool may_idle)
   packages_ = AllowRegistries(policy_);
   for (AllowRule& rule : policy_.allow) BrokerApi(rule);
   secrets_.git_token = RandomHex(32);
-  if (!policy_.llm.empty()) secrets_.prices = LoadPrices(policy_.prices);
+  if (!policy_.llm.empty() && !policy_.prices.empty()) secrets_.prices = LoadPrices(policy_.prices);
   secrets_.route = CallersRoute();
 }
 

@@ -180,7 +180,7 @@ TEST(Meter, ReadsTheSameWhereverAStreamIsSplit) {
 }
 
 TEST(Prices, GoByTheModelItsVariantAndTheLengthOfThePrompt) {
-  const auto prices = cli::LoadPrices("");
+  const auto prices = cli::BuiltInPrices();
   const Price* haiku = FindPrice(prices, "claude-haiku-4-5-20251001", {});
   ASSERT_NE(haiku, nullptr);
   EXPECT_DOUBLE_EQ(Cost(*haiku, {1'000'000, 1'000'000, 1'000'000, 1'000'000, 1'000'000}),
