@@ -18,6 +18,7 @@ namespace {
 constexpr const char* kDraft = ".cordon-apply";
 
 enum class Standing : uint8_t { kToDo, kDone, kConflict };
+enum class AfterFailure : uint8_t { kGoOn, kStop };
 
 mode_t PlainMode(const FileState& state) {
   return state.mode & (S_ISDIR(state.mode) ? ACCESSPERMS | S_ISVTX | S_ISGID : ACCESSPERMS);
@@ -25,8 +26,8 @@ mode_t PlainMode(const FileState& state) {
 
 class Applier {
  public:
-  explicit Applier(const KeptChanges& kept)
-      : kept_(&kept), owner_(StatusOf(*Open(kept.workspace(), O_PATH))) {}
+  Applier(const KeptChanges& kept, AfterFailure after_failure)
+      : kept_(&kept), after_failure_(after_failure), owner_(StatusOf(*Open(kept.workspace(), O_PATH))) {}
 
   Standing StandingOf(const Change& change) const {
     const auto [folder, name] = kept_->Locate(change.path);
@@ -39,12 +40,32 @@ class Applier {
     return (now == change.before && !change.contested) || is_midway ? Standing::kToDo : Standing::kConflict;
   }
 
-  // Returns the paths that could not be done.
-  std::vector<std::string> Do(const std::vector<const Change*>& changes) {
-    for (const Change* change : changes | std::views::reverse) Attempt(*change, Step::kClear);
+  // A new file may be a renamed one, so if it is not written, no file of its size is removed.
+  void NoteUnwritten(const Change& change) {
+    if (change.before.mode == 0 && !change.IsFolderOnly()) unwritten_sizes_.insert(change.after.size);
+  }
+
+  // Returns the paths that could not be done. What is in nothing's way is removed last, once all that takes
+  // its place is there.
+  std::set<std::string> Do(const std::vector<const Change*>& changes) {
+    std::set<fs::path> in_the_way;
+    for (const Change* change : changes) {
+      const bool is_replaced =
+          change->after.mode != 0 && S_ISDIR(change->before.mode) != S_ISDIR(change->after.mode);
+      if (is_replaced ||
+          (change->after.mode == 0 && in_the_way.contains(fs::path(change->path).parent_path())))
+        in_the_way.insert(change->path);
+    }
+    const auto backwards = changes | std::views::reverse;
+    for (const Change* change : backwards) {
+      if (in_the_way.contains(change->path)) Attempt(*change, Step::kClear);
+    }
     for (const Change* change : changes) Attempt(*change, Step::kMake);
-    for (const Change* change : changes | std::views::reverse) Attempt(*change, Step::kClose);
-    return {failed_.begin(), failed_.end()};
+    for (const Change* change : backwards) {
+      if (change->after.mode == 0) Attempt(*change, Step::kClear);
+    }
+    for (const Change* change : backwards) Attempt(*change, Step::kClose);
+    return failed_;
   }
 
  private:
@@ -58,7 +79,7 @@ class Applier {
   }
 
   void Attempt(const Change& change, Step step) {
-    if (failed_.contains(change.path)) return;
+    if (after_failure_ == AfterFailure::kStop ? !failed_.empty() : failed_.contains(change.path)) return;
     try {
       const auto [folder, name] = kept_->Locate(change.path);
       if (!folder && change.after.mode == 0) return;
@@ -75,13 +96,16 @@ class Applier {
     } catch (const Error& error) {
       Say(fmt::format("{}: {}", change.path, error.what()));
       failed_.insert(change.path);
+      NoteUnwritten(change);
     }
   }
 
   // A file or link is replaced at one stroke, and needs no clearing.
-  static void Clear(int folder, const std::string& name, const Change& change) {
+  void Clear(int folder, const std::string& name, const Change& change) const {
     const auto now = StatusAt(folder, name);
     if (!now || (change.after.mode != 0 && S_ISDIR(now->st_mode) == S_ISDIR(change.after.mode))) return;
+    if (change.after.mode == 0 && !change.IsFolderOnly() && unwritten_sizes_.contains(change.before.size))
+      Fail("not removed, as it may have been renamed to what could not be written");
     // A folder that the user has put something in stays.
     if (unlinkat(folder, name.c_str(), S_ISDIR(now->st_mode) ? AT_REMOVEDIR : 0) < 0 &&
         (errno != ENOTEMPTY || change.after.mode != 0))
@@ -119,8 +143,10 @@ class Applier {
   }
 
   const KeptChanges* kept_;
+  AfterFailure after_failure_;
   struct stat owner_;  // Whose the new files are, when root applies them.
   std::set<std::string> failed_;
+  std::set<uint64_t> unwritten_sizes_;
 };
 
 struct Plan {
@@ -128,33 +154,23 @@ struct Plan {
   std::vector<std::string> left;  // Each says what is left alone, and why.
 };
 
-Plan PlanFiles(const KeptChanges& kept, const Applier& applier) {
+Plan PlanFiles(const KeptChanges& kept, Applier& applier) {
   Plan plan;
   std::set<fs::path> blocked;
-  std::set<uint64_t> unwritten_sizes;
   for (const Change& change : kept.files()) {
     const bool is_below_blocked = blocked.contains(fs::path(change.path).parent_path());
     const Standing standing = is_below_blocked ? Standing::kConflict : applier.StandingOf(change);
     if (standing == Standing::kToDo) plan.changes.push_back(&change);
     if (standing != Standing::kConflict) continue;
     blocked.insert(change.path);
-    if (change.before.mode == 0 && !change.IsFolderOnly()) unwritten_sizes.insert(change.after.size);
+    applier.NoteUnwritten(change);
     if (!is_below_blocked)
       plan.left.push_back(fmt::format("{}: left alone, as it has been changed outside the run", change.path));
   }
-  std::erase_if(plan.changes, [&](const Change* change) {
-    const bool stays =
-        change->after.mode == 0 && !change->IsFolderOnly() && unwritten_sizes.contains(change->before.size);
-    if (stays) {
-      plan.left.push_back(
-          fmt::format("{}: not removed, as it may have been renamed to what is left alone", change->path));
-    }
-    return stays;
-  });
   return plan;
 }
 
-// The parts of one repository's history, each of which comes over whole or not at all: the objects, each ref
+// The parts of one repository's history, of which a conflict holds back the whole: the objects, each ref
 // with its log, and the checkout, which is HEAD with its log, its branch and the index.
 class HistoryPlanner {
  public:
@@ -232,14 +248,16 @@ class HistoryPlanner {
 bool Apply(const KeptChanges& kept) {
   AnnounceWithheld(kept.withheld());
   if (kept.workspace().empty()) return true;
-  Applier applier(kept);
-  Plan files = PlanFiles(kept, applier);
-  const Plan history = HistoryPlanner(kept, applier).Make();
+  Applier file_applier(kept, AfterFailure::kGoOn);
+  Applier history_applier(kept, AfterFailure::kStop);  // Or a ref could name an object that is missing.
+  Plan files = PlanFiles(kept, file_applier);
+  Plan history = HistoryPlanner(kept, history_applier).Make();
   const auto tip = [&] { return AskGit(kept.workspace(), {"rev-parse", "--quiet", "--verify", "HEAD"}); };
   const auto tip_before = history.changes.empty() ? std::nullopt : tip();
 
-  applier.Do(files.changes);
-  const auto failed = applier.Do(history.changes);
+  const auto failed = file_applier.Do(files.changes);
+  if (!history_applier.Do(history.changes).empty())
+    history.left.emplace_back("the rest of the git history is left alone; mend that, and apply again");
   if (tip_before && !tip() &&
       AskGit(kept.workspace(), {"update-ref", "HEAD", std::string(Trim(*tip_before))})) {
     files.left.emplace_back("the checked-out branch is kept, though the run deleted it");
@@ -248,7 +266,7 @@ bool Apply(const KeptChanges& kept) {
   std::ranges::for_each(files.left, Say);
   std::ranges::for_each(history.left, Say);
   const auto count = std::ranges::count_if(files.changes, [&](const Change* change) {
-    return !change->IsFolderOnly() && std::ranges::count(failed, change->path) == 0;
+    return !change->IsFolderOnly() && !failed.contains(change->path);
   });
   Say(fmt::format("applied {}{} to {}", Count(count, "file"),
                   history.changes.empty() || !history.left.empty() ? "" : " and the git history",

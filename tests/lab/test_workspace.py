@@ -241,6 +241,26 @@ def test_a_rename_that_cannot_be_finished_keeps_its_source(cordon, work):
     )
 
 
+@pytest.mark.parametrize(
+    ("edit", "roots", "state"),
+    [
+        (COMMIT, ".git/objects", "GIT fsck --no-dangling; GIT log --format=%s"),
+        ("git gc -q", ".git", "GIT fsck; GIT log --format=%s"),
+        ("mv src/b .", ".", "cat src/b"),
+    ],
+)
+def test_a_write_that_fails_loses_nothing(cordon, work, edit, roots, state):
+    alice = cordon.as_user(ALICE)
+    call("chown", "-R", f"{ALICE}:{ALICE}", work)
+    before = sh(state, work)
+    alice.sh(edit, "--workspace", work, check=True)
+    os.chown(work / roots, 0, 0)
+    refused = alice("apply", "last")
+    assert (refused.returncode, "Permission denied" in refused.stderr, sh(state, work)) == (1, True, before)
+    os.chown(work / roots, ALICE, ALICE)
+    assert (alice("apply", "last").returncode, alice("diff", "last").stdout) == (0, "")
+
+
 def test_a_new_repository_comes_over(cordon, work):
     cordon.sh("git clone -q . n", "--workspace", work)
     cordon("apply", "last", check=True)
