@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <ranges>
 
+#include "cli/folder_walk.h"
 #include "cli/git_files.h"
 #include "cli/output.h"
 #include "common/error.h"
-#include "common/owned.h"
 #include "common/text.h"
 
 namespace cordon::cli {
@@ -82,14 +82,9 @@ class Applier {
     if (after_failure_ == AfterFailure::kStop ? !failed_.empty() : failed_.contains(change.path)) return;
     try {
       const auto [folder, name] = kept_->Locate(change.path);
-      if (!folder && change.after.mode == 0) return;
-      if (!folder && step != Step::kClear) Fail("its folder is gone, or is now a link");
-      // One that is read-only, as Go's and git's are, is opened up for the moment.
-      const mode_t mode = folder ? StatusOf(*folder).st_mode & ALLPERMS : S_IWUSR;
-      const bool opened_up = (mode & S_IWUSR) == 0 && chmod(PathOf(*folder).c_str(), mode | S_IWUSR) == 0;
-      const OnExit restore([&, fd = *folder] {
-        if (opened_up) chmod(PathOf(fd).c_str(), mode);
-      });
+      if (!folder && (change.after.mode == 0 || step == Step::kClear)) return;
+      if (!folder) Fail("its folder is gone, or is now a link");
+      const OpenedUp opened(*folder);  // Go's and git's are read-only.
       if (step == Step::kClear) Clear(*folder, name, change);
       if (step == Step::kMake) Make(*folder, name, change);
       if (step == Step::kClose) Close(*folder, name, change);

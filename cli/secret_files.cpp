@@ -11,11 +11,11 @@
 namespace cordon::cli {
 namespace {
 
-bool HoldsPrivateKey(int folder, const std::string& name) {
+bool MayHoldPrivateKey(int folder, const std::string& name) {
+  const Fd file(openat(folder, name.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  if (!file) return errno == EACCES;  // The agent may be able to change its mode.
   std::string start(64 * kKiB, '\0');
-  start.resize(std::max<ssize_t>(
-      read(*Fd(openat(folder, name.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)), start.data(), start.size()),
-      0));
+  start.resize(std::max<ssize_t>(read(*file, start.data(), start.size()), 0));
   return start.contains("PRIVATE KEY") || start.contains("PuTTY-User-Key");
 }
 
@@ -36,7 +36,7 @@ bool IsSecretFile(int folder, const FolderEntry& entry) {
     return true;
   return (name.starts_with("id_") ||
           ends({".pem", ".key", ".ppk", "_rsa", "_ed25519", "credentials.json"})) &&
-         !ends({".py", ".go", ".rs", ".c", ".js", ".ts"}) && HoldsPrivateKey(folder, entry.name);
+         !ends({".py", ".go", ".rs", ".c", ".js", ".ts"}) && MayHoldPrivateKey(folder, entry.name);
 }
 
 std::string WithoutCredentials(std::string_view text) {

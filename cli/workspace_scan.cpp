@@ -1,11 +1,10 @@
 #include "cli/workspace_scan.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
-
-#include <climits>
 
 #include "cli/output.h"
 #include "cli/secret_files.h"
@@ -17,29 +16,10 @@
 namespace cordon::cli {
 namespace {
 
-using FolderVisitor = std::function<void(int, const std::string&, const std::vector<FolderEntry>&)>;
-
-bool Has(const std::vector<FolderEntry>& entries, const std::string& name) {
-  return std::ranges::find(entries, name, &FolderEntry::name) != entries.end();
-}
-
-bool IsGitDir(const std::vector<FolderEntry>& entries) {
-  return LooksLikeGitDir([&](const std::string& name) { return Has(entries, name); });
-}
-
-void WalkFolders(int folder, const std::string& path, const std::stop_token& stop,
-                 const FolderVisitor& visit) {
-  if (path.size() > PATH_MAX)
-    Fail("the workspace has folders nested too deep to search, at {}…; remove them", path.substr(1, 60));
-  const auto entries = ListFolder(folder);
-  visit(folder, path, entries);
-  const bool is_git_dir = path.ends_with("/.git") && IsGitDir(entries);
-  for (const auto& [name, type] : entries) {
-    if (type != S_IFDIR || stop.stop_requested() || (is_git_dir && name == "objects")) continue;
-    const Fd child = OpenBeneath(folder, name, O_PATH | O_DIRECTORY);
-    if (!child && errno == EMFILE) Check(-1, "search {}", path);
-    if (child) WalkFolders(*child, fmt::format("{}/{}", path, name), stop, visit);
-  }
+// We cannot list it, yet the agent could enter it, or change its mode.
+bool IsBeyondSearch(int folder) {
+  const auto may = [&](int what) { return access(PathOf(folder).c_str(), what) == 0; };
+  return !may(R_OK | X_OK) && (may(X_OK) || StatusOf(folder).st_uid == geteuid());
 }
 
 std::string ReadSmallFile(int folder, const std::string& name) {
@@ -89,7 +69,7 @@ WorkspaceScan::WorkspaceScan(Workspace workspace, std::optional<LinkedRepository
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     try {
       if (!policy_file.empty()) Guard(fs::canonical(policy_file));
-      Search(stop, std::bind_front(&WorkspaceScan::Visit, this));
+      Search({std::bind_front(&WorkspaceScan::Visit, this), stop});
       if (linked_) {
         covers_["/.git"] = {".git", Cover::Kind::kReplaced,
                             fmt::format("gitdir: {}/{}\n", guest::kGitDir, linked_->own)};
@@ -101,9 +81,9 @@ WorkspaceScan::WorkspaceScan(Workspace workspace, std::optional<LinkedRepository
   });
 }
 
-void WorkspaceScan::Search(const std::stop_token& stop, const FolderVisitor& visit) const {
-  WalkFolders(*Open(workspace_.path, O_PATH), "", stop, visit);
-  if (linked_) WalkFolders(*Open(linked_->common, O_PATH), "/.git", stop, visit);
+void WorkspaceScan::Search(const FolderWalk& walk) const {
+  if (linked_) walk.From(*Open(linked_->common, O_PATH), "/.git");
+  walk.From(*Open(workspace_.path, O_PATH), "");
 }
 
 fs::path WorkspaceScan::HostPathOf(const std::string& path) const {
@@ -112,6 +92,12 @@ fs::path WorkspaceScan::HostPathOf(const std::string& path) const {
 }
 
 void WorkspaceScan::Visit(int folder, const std::string& path, const std::vector<FolderEntry>& entries) {
+  const auto is_shown = [&](const std::string& glob) { return MatchesFileGlob(glob, path); };
+  if (entries.empty() && !path.empty() && IsBeyondSearch(folder) &&
+      std::ranges::none_of(workspace_.show, is_shown)) {
+    const size_t slash = path.rfind('/');
+    Hide(folder, path.substr(0, slash), {path.substr(slash + 1), S_IFDIR});
+  }
   // Dependencies come with test keys, and hold none of the user's.
   const bool is_vendored =
       path.contains("/node_modules") || path.contains("/site-packages") || IsInGitDir(path);
@@ -131,7 +117,7 @@ void WorkspaceScan::Visit(int folder, const std::string& path, const std::vector
     }
   }
   if (IsGitDir(entries)) VisitGitDir(folder, path);
-  if (!workspace_.in_place || !Has(entries, ".git")) return;
+  if (!workspace_.in_place || !HasEntry(entries, ".git")) return;
   if (!fs::is_directory(HostPathOf(path + "/.git"))) Guard(HostPathOf(path + "/.git"));
   for (const fs::path& configured : ConfiguredPaths(HostPathOf(path))) Guard(configured);
 }
@@ -234,29 +220,39 @@ void WorkspaceScan::SetAside(int folder, const std::string& path, const std::str
 
 void WorkspaceScan::SweepGitFiles() {
   if (thread_.joinable()) return;  // The command never started.
-  for (const fs::path& path : absent_) {
-    if (fs::exists(fs::symlink_status(path))) {
-      SetAside(*Open(path.parent_path(), O_PATH),
-               "/" + path.parent_path().lexically_relative(workspace_.path).native(), path.filename());
+  try {
+    Search({.visit = std::bind_front(&WorkspaceScan::Sweep, this), .opens_up = true});
+  } catch (const std::exception& error) {
+    Fail("part of the workspace may hold new files that git would obey: {}", error.what());
+  }
+}
+
+void WorkspaceScan::Sweep(int folder, const std::string& path, const std::vector<FolderEntry>& entries) {
+  for (const fs::path& awaited : absent_) {
+    // At every folder on the way, as the next may be closed, or be a link.
+    if (std::error_code closed;
+        IsWithin(awaited, HostPathOf(path)) && fs::exists(fs::symlink_status(awaited, closed))) {
+      const Fd parent = Open(awaited.parent_path(), O_PATH);
+      const OpenedUp opened(*parent);
+      SetAside(*parent, "/" + awaited.parent_path().lexically_relative(workspace_.path).native(),
+               awaited.filename());
     }
   }
-  Search({}, [this](int folder, const std::string& path, const std::vector<FolderEntry>& entries) {
-    for (const auto entry :
-         IsGitDir(entries) ? Split(kCommandingEntries, ' ') : std::vector<std::string_view>()) {
-      const std::string name(entry);
-      const auto status = StatusAt(folder, name);
-      if (!status || guarded_.contains({status->st_dev, status->st_ino})) continue;
-      const fs::path file = HostPathOf(fmt::format("{}/{}", path, name));
-      const auto is_sample = [](const FolderEntry& hook) { return hook.name.ends_with(".sample"); };
-      if (name == "hooks" && S_ISDIR(status->st_mode) &&
-          std::ranges::all_of(ListFolder(*Open(file, O_PATH)), is_sample) && access(file.c_str(), R_OK) == 0)
-        continue;
-      if (name == "config" && S_ISREG(status->st_mode) && IsHarmlessConfig(file, SettingsOf(configs_[path])))
-        continue;
-      SetAside(folder, path, name);
-      if (name == "config" && !configs_[path].empty()) WriteFile(file, configs_[path], 0600);
-    }
-  });
+  if (!IsGitDir(entries)) return;
+  for (const auto entry : Split(kCommandingEntries, ' ')) {
+    const std::string name(entry);
+    const auto status = StatusAt(folder, name);
+    if (!status || guarded_.contains({status->st_dev, status->st_ino})) continue;
+    const fs::path file = HostPathOf(fmt::format("{}/{}", path, name));
+    const auto is_sample = [](const FolderEntry& hook) { return hook.name.ends_with(".sample"); };
+    if (name == "hooks" && S_ISDIR(status->st_mode) && access(file.c_str(), R_OK | X_OK) == 0 &&
+        std::ranges::all_of(ListFolder(*Open(file, O_PATH)), is_sample))
+      continue;
+    if (name == "config" && S_ISREG(status->st_mode) && IsHarmlessConfig(file, SettingsOf(configs_[path])))
+      continue;
+    SetAside(folder, path, name);
+    if (name == "config" && !configs_[path].empty()) WriteFile(file, configs_[path], 0600);
+  }
 }
 
 }  // namespace cordon::cli

@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "cli/folder_walk.h"
 #include "cli/git_files.h"
 #include "common/messages.h"
 #include "common/owned.h"
@@ -22,15 +23,14 @@ class WorkspaceScan : Immovable {
   void SweepGitFiles();
 
  private:
-  void Search(
-      const std::stop_token& stop,
-      const std::function<void(int, const std::string&, const std::vector<FolderEntry>&)>& visit) const;
+  void Search(const FolderWalk& walk) const;
   void Visit(int folder, const std::string& path, const std::vector<FolderEntry>& entries);
   void VisitGitDir(int folder, const std::string& path);
   void Hide(int folder, const std::string& path, const FolderEntry& entry);
   void Strip(int folder, const std::string& path, const std::string& name);
   void Guard(const fs::path& host_path);
   void Pin(std::string_view path);
+  void Sweep(int folder, const std::string& path, const std::vector<FolderEntry>& entries);
   void SetAside(int folder, const std::string& path, const std::string& name);
   fs::path HostPathOf(const std::string& path) const;
 

@@ -95,6 +95,7 @@ std::string ReadLinkAt(int folder, const std::string& name) {
 std::vector<FolderEntry> ListFolder(int folder) {
   std::vector<FolderEntry> entries;
   const int own = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (own < 0 && (errno == EMFILE || errno == ENFILE)) Check(-1, "list a folder");
   const Owned<DIR, closedir> listing(own < 0 ? nullptr : fdopendir(own));
   while (const dirent* entry = listing ? readdir(listing.get()) : nullptr) {
     const std::string_view name = entry->d_name;

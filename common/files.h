@@ -43,7 +43,7 @@ struct FolderEntry {
   mode_t type;  // S_IFREG or the like.
 };
 
-// Without . and .., and in no order.
+// Without . and .., and in no order. Empty if it is absent, or closed to us.
 std::vector<FolderEntry> ListFolder(int folder);
 
 // Part of an open file.

@@ -313,6 +313,28 @@ def test_nothing_that_the_hosts_git_would_execute_comes_over(cordon, folder, mod
     assert sprung == (set(TRAPS) if mode == "control" else set())
 
 
+@pytest.mark.parametrize(
+    "obstacle",
+    [
+        "chmod 111 n/.git",
+        "chmod 555 n/.git",
+        "chmod 0 n",
+        "chmod 111 .",
+        "for top in $(seq 9); do mkdir -p $top/$(printf '%0200d/' $(seq 15)); (cd $top; mkdir d; mv 0* d; "
+        "mkdir -p $(printf '%0200d/' $(seq 9)); mv d $(printf '%0200d/' $(seq 9))); done",
+    ],
+    ids=["unlisted", "read-only", "closed-above", "top", "too-deep"],
+)
+def test_nothing_keeps_the_sweep_from_a_new_repository(cordon, work, obstacle):
+    call("chown", "-R", f"{ALICE}:{ALICE}", work)
+    script = f"git init -q n; git -C n config core.fsmonitor trap; {obstacle}"
+    said = cordon.as_user(ALICE).sh(script, "--workspace", work, "--in-place").stderr
+    assert (not (work / "n/.git/config").exists(), "n/.git/config, which is new" in said) == (True, True)
+    if obstacle.startswith("chmod"):
+        _, mode, path = obstacle.split()
+        assert stat.S_IMODE((work / path).stat().st_mode) == int(mode, 8)
+
+
 def test_in_place_guards_hold_while_the_run_is_live(cordon, work):
     before = tree(work / ".git")
     run = cordon.live("--workspace", work, "--in-place")
@@ -365,6 +387,16 @@ def test_well_known_secrets_are_hidden_and_announced(cordon, work, flags):
     cordon("apply", "last")
     assert ((work / ".env").read_text(), (work / "e").exists()) == ("A=s3cret\n", False)
     assert cordon.sh("cat .env", "--workspace", work, "--show", ".env").stdout == "A=s3cret\n"
+
+
+@pytest.mark.parametrize("closing", ["111 deep", "444 deep", "0 deep/server.key"])
+def test_what_cannot_be_searched_is_hidden(cordon, work, closing):
+    sh("mkdir deep; echo A=s3cret > deep/.env", work)
+    (work / "deep/server.key").write_text(PRIVATE_KEY)
+    sh(f"chown -R {ALICE}:{ALICE} .; chmod {closing}", work)
+    script = "chmod -R u+rwX deep; cat a deep/.env deep/server.key"
+    result = cordon.as_user(ALICE).sh(script, "--workspace", work)
+    assert (result.stdout, "hiding deep" in result.stderr) == ("one\n", True)
 
 
 @pytest.mark.parametrize("glob", ["b", "src", "./src/", "src/*", "**/b", "src/**", "/work/src/b"])
