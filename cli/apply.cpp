@@ -7,6 +7,7 @@
 
 #include "cli/folder_walk.h"
 #include "cli/git_files.h"
+#include "cli/kept_history.h"
 #include "cli/output.h"
 #include "common/error.h"
 #include "common/text.h"
@@ -35,8 +36,9 @@ class Applier {
     if (HasContent(*folder, name, now, change) && PlainMode(now) == PlainMode(change.after))
       return Standing::kDone;
     // An earlier try may have stopped between removing one kind of thing and making another.
-    const bool is_midway = (now.mode == 0 && change.before.Type() != change.after.Type()) ||
-                           (S_ISDIR(now.mode) && S_ISDIR(change.after.mode));
+    const bool is_midway =
+        (now.mode == 0 && change.before.mode != 0 && change.before.Type() != change.after.Type()) ||
+        (S_ISDIR(now.mode) && S_ISDIR(change.after.mode));
     return (now == change.before && !change.contested) || is_midway ? Standing::kToDo : Standing::kConflict;
   }
 
@@ -73,7 +75,7 @@ class Applier {
 
   bool HasContent(int folder, const std::string& name, const FileState& now, const Change& change) const {
     if (now.Type() != change.after.Type() || now.size != change.after.size) return false;
-    if (S_ISLNK(now.mode)) return ReadLinkAt(folder, name) == kept_->LinkTargetOf(change);
+    if (S_ISLNK(now.mode)) return ReadLinkAt(folder, name) == kept_->TextOf(change);
     const Fd file = S_ISREG(now.mode) ? OpenBeneath(folder, name, O_RDONLY) : Fd();
     return !S_ISREG(now.mode) || (file && HaveSameBytes({*file, 0, now.size}, kept_->ContentOf(change)));
   }
@@ -117,7 +119,7 @@ class Applier {
     if (is_folder) {
       Check(mkdirat(folder, made, S_IRWXU), "make it");
     } else if (S_ISLNK(change.after.mode)) {
-      Check(symlinkat(kept_->LinkTargetOf(change).c_str(), folder, made), "make it");
+      Check(symlinkat(kept_->TextOf(change).c_str(), folder, made), "make it");
     } else {
       const Fd file = OpenBeneath(folder, made, O_WRONLY | O_CREAT | O_EXCL, 0600);
       CopyExtent(kept_->ContentOf(change), Check(*file, "write it"), 0);
@@ -160,7 +162,9 @@ Plan PlanFiles(const KeptChanges& kept, Applier& applier) {
     blocked.insert(change.path);
     applier.NoteUnwritten(change);
     if (!is_below_blocked)
-      plan.left.push_back(fmt::format("{}: left alone, as it has been changed outside the run", change.path));
+      plan.left.push_back(fmt::format(
+          "{}: left alone, as it has been changed outside the run; `cordon diff` shows the run's version",
+          change.path));
   }
   return plan;
 }
@@ -169,30 +173,25 @@ Plan PlanFiles(const KeptChanges& kept, Applier& applier) {
 // with its log, and the checkout, which is HEAD with its log, its branch and the index.
 class HistoryPlanner {
  public:
-  HistoryPlanner(const KeptChanges& kept, const Applier& applier)
-      : kept_(&kept),
-        applier_(&applier),
-        has_packed_(std::ranges::any_of(
-            kept.history(), [](const Change& change) { return change.path.ends_with("/packed-refs"); })) {}
+  HistoryPlanner(const KeptChanges& kept, const Applier& applier) : kept_(&kept), applier_(&applier) {}
 
-  Plan Make() {
+  Plan Make(const KeptHistory& history) {
     std::map<std::string, std::vector<const Change*>> parts;
-    for (const Change& change : kept_->history()) parts[PartOf(change)].push_back(&change);
+    for (const auto& [path, change] : history.changes()) parts[PartOf(change)].push_back(&change);
     Plan plan;
     for (const auto& [name, changes] : parts) {
       // `git status` alone rewrites the index.
       if (changes.size() == 1 && changes.front()->path.ends_with("/index") && parts.size() == 1) continue;
-      const auto conflict =
-          std::ranges::find_if(changes, [this](const Change* change) { return Conflicts(*change); });
-      if (name.empty() || conflict == changes.end()) {
+      if (name.empty() ||
+          std::ranges::none_of(changes, [this](const Change* change) { return Conflicts(*change); })) {
         std::ranges::copy_if(changes, std::back_inserter(plan.changes), [&](const Change* change) {
           return applier_->StandingOf(*change) == Standing::kToDo || IsStaleIndex(*change);
         });
       } else {
         plan.left.push_back(
-            fmt::format("{} is left alone, as {} has been changed outside the run; `cordon diff --stat` "
-                        "names the run's commits",
-                        name, (*conflict)->path));
+            fmt::format("{} is left alone, as git has changed it outside the run; `cordon diff --stat` names "
+                        "the run's last commit, for `git merge`",
+                        name));
       }
     }
     return plan;
@@ -203,21 +202,17 @@ class HistoryPlanner {
 
   // Empty for the objects, which sort first, so that no ref ever names one that is missing.
   std::string PartOf(const Change& change) {
-    const size_t ref = change.path.find("refs/");
-    if (change.IsFolderOnly() ? change.after.mode != 0
-                              : ref == std::string::npos && change.path.contains("/objects/"))
-      return "";
+    const auto place = RefPath::Of(change.path);
+    if (change.IsFolderOnly() || (!place && change.path.contains("/objects/"))) return "";
     const std::string top = TopOf(change);
     const auto [known, is_new] = branches_.try_emplace(top);
     if (is_new) {
       known->second =
           Trim(AskGit(kept_->workspace() / top, {"symbolic-ref", "--quiet", "HEAD"}).value_or(""));
     }
-    // A ref that was packed is in two files.
-    const bool is_own_part =
-        ref != std::string::npos && !has_packed_ && change.path.substr(ref) != known->second;
-    return is_own_part ? top + change.path.substr(ref)
-                       : "the checked-out branch" + (top.empty() ? "" : " of " + top);
+    return place && place->ref != known->second
+               ? top + place->ref
+               : "the checked-out branch" + (top.empty() ? "" : " of " + top);
   }
 
   // While nothing is staged, replacing the index loses nothing.
@@ -228,36 +223,45 @@ class HistoryPlanner {
   }
 
   bool Conflicts(const Change& change) const {
-    const bool is_a_note = change.path.ends_with("MSG") || change.path.ends_with("_HEAD");
-    return !is_a_note && applier_->StandingOf(change) == Standing::kConflict && !IsStaleIndex(change);
+    return !IsGitNote(change.path) && applier_->StandingOf(change) == Standing::kConflict &&
+           !IsStaleIndex(change);
   }
 
   const KeptChanges* kept_;
   const Applier* applier_;
-  bool has_packed_;
+
   std::map<std::string, std::string> branches_;  // The one that is checked out, by the repository's top.
 };
 
+void AnnounceRewinds(const KeptHistory& history, const Plan& plan) {
+  for (const MovedRef& moved : history.refs()) {
+    if (moved.from.empty() || moved.to.empty() ||
+        std::ranges::count(plan.changes, moved.repository + moved.ref, &Change::path) == 0 ||
+        history.IsAncestor(moved.repository, moved.from, moved.to))
+      continue;
+    Say(fmt::format("git: {} was rewound or rewritten; it was at {}", moved.Name(), moved.from));
+  }
+}
+
 }  // namespace
 
-bool Apply(const KeptChanges& kept) {
+bool Apply(KeptChanges kept) {
   AnnounceWithheld(kept.withheld());
   if (kept.workspace().empty()) return true;
   Applier file_applier(kept, AfterFailure::kGoOn);
   Applier history_applier(kept, AfterFailure::kStop);  // Or a ref could name an object that is missing.
   Plan files = PlanFiles(kept, file_applier);
-  Plan history = HistoryPlanner(kept, history_applier).Make();
-  const auto tip = [&] { return AskGit(kept.workspace(), {"rev-parse", "--quiet", "--verify", "HEAD"}); };
-  const auto tip_before = history.changes.empty() ? std::nullopt : tip();
+  const KeptHistory kept_history(kept);
+  Plan history = HistoryPlanner(kept, history_applier).Make(kept_history);
 
   const auto failed = file_applier.Do(files.changes);
-  if (!history_applier.Do(history.changes).empty())
+  if (history_applier.Do(history.changes).empty()) {
+    AnnounceRewinds(kept_history, history);
+  } else {
     history.left.emplace_back("the rest of the git history is left alone; mend that, and apply again");
-  if (tip_before && !tip() &&
-      AskGit(kept.workspace(), {"update-ref", "HEAD", std::string(Trim(*tip_before))})) {
-    files.left.emplace_back("the checked-out branch is kept, though the run deleted it");
   }
 
+  kept_history.AnnounceRemovedRefs();
   std::ranges::for_each(files.left, Say);
   std::ranges::for_each(history.left, Say);
   const auto count = std::ranges::count_if(files.changes, [&](const Change* change) {

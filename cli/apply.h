@@ -5,6 +5,6 @@
 namespace cordon::cli {
 
 // `cordon apply`. Returns false if some paths were left alone, as the user had changed them meanwhile.
-bool Apply(const KeptChanges& kept);
+bool Apply(KeptChanges kept);
 
 }  // namespace cordon::cli

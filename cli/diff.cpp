@@ -6,6 +6,7 @@
 #include <array>
 #include <csignal>
 
+#include "cli/kept_history.h"
 #include "cli/output.h"
 #include "cli/tools.h"
 #include "common/error.h"
@@ -90,16 +91,9 @@ void PrintInColour(int patch) {
   }
 }
 
-json::object MovedRefs(const KeptChanges& kept) {
+void PrintChangesAsJson(const KeptChanges& kept, const KeptHistory& history) {
   json::object refs;
-  for (const Change& change : kept.history()) {
-    if (!change.path.contains(".git/refs/") || change.IsFolderOnly() || change.after.size > 128) continue;
-    refs[Replaced(change.path, ".git/refs/", "refs/")] = Trim(kept.LinkTargetOf(change));
-  }
-  return refs;
-}
-
-void PrintChangesAsJson(const KeptChanges& kept) {
+  for (const MovedRef& moved : history.refs()) refs[moved.Name()] = moved.to;
   json::array files;
   for (const Change& change : kept.files()) {
     if (change.IsFolderOnly()) continue;
@@ -111,15 +105,16 @@ void PrintChangesAsJson(const KeptChanges& kept) {
 
   Print(JsonLine({{"workspace", kept.workspace().native()},
                   {"files", files},
-                  {"refs", MovedRefs(kept)},
+                  {"refs", refs},
                   {"withheld", json::array(kept.withheld().begin(), kept.withheld().end())}}));
 }
 
 }  // namespace
 
-void PrintDiff(const KeptChanges& kept, DiffForm form) {
+void PrintDiff(KeptChanges kept, DiffForm form) {
+  const KeptHistory history(kept);
   if (form == DiffForm::kJson) {
-    PrintChangesAsJson(kept);
+    PrintChangesAsJson(kept, history);
     return;
   }
   std::signal(SIGPIPE, SIG_IGN);  // Or the repository would be left behind.
@@ -143,11 +138,12 @@ void PrintDiff(const KeptChanges& kept, DiffForm form) {
   if (const int status = differ.Wait(); status != 0 && status != 128 + SIGPIPE)
     Fail("git could not write the patch");
 
-  for (const auto& moved : MovedRefs(kept)) {
-    const std::string_view commit = TextOf(moved.value());
-    Say(fmt::format("git: the run left {} {}{}", std::string_view(moved.key()),
-                    commit.empty() ? "removed or packed" : "at ", commit));
+  for (const MovedRef& moved : history.refs()) {
+    if (moved.to.empty()) continue;
+    Say(fmt::format("git: the run left {} at {}, and {}", moved.Name(), moved.to,
+                    moved.from.empty() ? "it is new" : "yours is at " + moved.from));
   }
+  history.AnnounceRemovedRefs();
   AnnounceWithheld(kept.withheld());
 }
 

@@ -7,6 +7,6 @@ namespace cordon::cli {
 enum class DiffForm : uint8_t { kPatch, kStat, kJson };
 
 // `cordon diff`: the run's files against the workspace as it is now.
-void PrintDiff(const KeptChanges& kept, DiffForm form);
+void PrintDiff(KeptChanges kept, DiffForm form);
 
 }  // namespace cordon::cli

@@ -29,7 +29,7 @@ bool LooksLikeGitDir(const std::function<bool(const std::string&)>& has);
 inline constexpr std::string_view kCommandingEntries =
     "config config.worktree commondir hooks rebase-merge sequencer";
 
-// Runs the caller's git where it reads no repository's files but the configuration. Empty if it fails.
+// Runs the caller's git, for a command that starts no other program. Empty if it fails.
 std::optional<std::string> AskGit(const fs::path& folder, std::vector<std::string> arguments);
 
 }  // namespace cordon::cli

@@ -1,5 +1,8 @@
 #include "cli/kept_changes.h"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "cli/daemons.h"
@@ -11,6 +14,12 @@
 namespace cordon::cli {
 namespace {
 
+Fd OpenOrigin(const fs::path& folder, int flags) {
+  if (!fs::exists(folder))
+    Fail("the run's changes are to {}, which is gone; move it back there", folder.native());
+  return Open(folder, flags | O_DIRECTORY);
+}
+
 std::vector<Fd> OpenChanges(const Instance& instance, const std::string& run) {
   Channel launcher = ConnectToLauncher(instance, StartDaemons::kIfRoot);
   launcher.Send(OpenStored{run, OpenStored::Part::kChanges});
@@ -19,7 +28,7 @@ std::vector<Fd> OpenChanges(const Instance& instance, const std::string& run) {
     std::vector<Fd> folders;
     folders.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
     for (const auto& path : {crashed->workspace, crashed->git_dir}) {
-      if (!path.empty()) folders.push_back(Open(path, O_RDONLY | O_DIRECTORY));
+      if (!path.empty()) folders.push_back(OpenOrigin(path, O_RDONLY));
     }
     launcher.Send(Ok{}, Borrow(folders));
     answer = launcher.Receive();
@@ -27,6 +36,13 @@ std::vector<Fd> OpenChanges(const Instance& instance, const std::string& run) {
   if (!answer) Fail("the launcher has stopped");
   if (const auto* failure = answer->As<Failure>()) throw Error(failure->message);
   return std::move(answer->fds);
+}
+
+// Git makes these again, and would believe the run's over the objects themselves.
+bool IsGitCache(std::string_view path) {
+  return IsInGitDir(path) &&
+         (path.contains("/objects/info/commit-graph") || path.ends_with("/objects/info/packs") ||
+          path.contains("/objects/pack/multi-pack-index"));
 }
 
 // From the workspace's top, or from the current folder if that is within it.
@@ -54,8 +70,9 @@ KeptChanges::KeptChanges(const Instance& instance, const std::string& run,
     Fail("the changes were kept by a later Cordon; upgrade this one");
   const auto kept = std::get<Changes>(Decode(text));
   workspace_ = kept.workspace;
-  top_ = Open(workspace_, O_PATH | O_DIRECTORY);
-  if (!kept.git_dir.empty()) git_dir_ = Open(kept.git_dir, O_PATH | O_DIRECTORY);
+  git_path_ = kept.git_dir;
+  top_ = OpenOrigin(workspace_, O_PATH);
+  if (!git_path_.empty()) git_dir_ = OpenOrigin(git_path_, O_PATH);
   contents_ = std::move(fds.at(1));
 
   std::vector<fs::path> wanted;
@@ -74,8 +91,9 @@ KeptChanges::KeptChanges(const Instance& instance, const std::string& run,
       return IsWithin(change.path, below) || (S_ISDIR(change.after.mode) && IsWithin(below, change.path));
     };
     if (!wanted.empty() && std::ranges::none_of(wanted, is_meant)) continue;
+    if (IsGitCache(change.path)) continue;
     if (!WouldGitObey(change)) {
-      (IsInGitDir(change.path) ? history_ : files_).push_back(change);
+      (IsInGitDir(change.path) ? git_files_ : files_).push_back(change);
     } else if (!change.IsFolderOnly() && !change.path.ends_with(".sample") && change.after.mode != 0) {
       withheld_.push_back(change.path);
     }
@@ -116,10 +134,36 @@ bool KeptChanges::WouldGitObey(const Change& change) {
   return false;
 }
 
-std::string KeptChanges::LinkTargetOf(const Change& change) const {
-  std::string target;
-  ReadExtent(ContentOf(change), [&](std::string_view piece) { target += piece; });
-  return target;
+Extent KeptChanges::ContentOf(const Change& change) const {
+  return {rewritten_.contains(change.path) ? *own_contents_ : *contents_, change.offset, change.after.size};
+}
+
+std::string KeptChanges::TextOf(const Change& change) const {
+  std::string text;
+  ReadExtent(ContentOf(change), [&](std::string_view piece) { text += piece; });
+  return text;
+}
+
+void KeptChanges::SetContent(Change& change, std::string_view text) {
+  if (!own_contents_)
+    own_contents_ = Fd(Check(memfd_create("contents", MFD_CLOEXEC), "hold a file's content"));
+  change.offset = Check(lseek(*own_contents_, 0, SEEK_END), "hold a file's content");
+  change.after = {S_IFREG | 0644, text.size()};
+  WriteAll(*own_contents_, text, "a file's content");
+  rewritten_.insert(change.path);
+}
+
+FileState KeptChanges::StateOf(const std::string& path) const {
+  const auto [folder, name] = Locate(path);
+  return FileState::Of(StatusAt(*folder, name));
+}
+
+bool KeptChanges::IsAsFound(const Change& change) const {
+  return !change.contested && StateOf(change.path) == change.before;
+}
+
+fs::path KeptChanges::HostPathOf(const std::string& path) const {
+  return git_dir_ && path.starts_with(".git/") ? git_path_ / path.substr(5) : workspace_ / path;
 }
 
 std::pair<Fd, std::string> KeptChanges::Locate(const std::string& path) const {
@@ -131,10 +175,7 @@ std::pair<Fd, std::string> KeptChanges::Locate(const std::string& path) const {
 
 void AnnounceWithheld(const std::vector<std::string>& paths) {
   if (paths.empty()) return;
-  const std::vector<std::string> first(paths.begin(), paths.begin() + std::min<long>(std::ssize(paths), 10));
-  Say(fmt::format("left out, as git on this host could be made to run something by them: {}{}",
-                  Join(first, ", "),
-                  paths.size() > 10 ? fmt::format(" and {} more", paths.size() - 10) : ""));
+  Say("left out, as git on this host could be made to run something by them: " + FirstFew(paths, 10));
 }
 
 }  // namespace cordon::cli

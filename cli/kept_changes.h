@@ -16,13 +16,21 @@ class KeptChanges {
 
   const fs::path& workspace() const { return workspace_; }
   const std::vector<Change>& files() const { return files_; }
-  // Commits, refs and the index.
-  const std::vector<Change>& history() const { return history_; }
+  // Objects, refs and the index, as the run left them.
+  const std::vector<Change>& git_files() const { return git_files_; }
   // What the host's git would execute, or be told by what to execute.
   const std::vector<std::string>& withheld() const { return withheld_; }
 
-  Extent ContentOf(const Change& change) const { return {*contents_, change.offset, change.after.size}; }
-  std::string LinkTargetOf(const Change& change) const;
+  Extent ContentOf(const Change& change) const;
+  // The same in memory, or a link's target.
+  std::string TextOf(const Change& change) const;
+  // Makes it a change to a file with this text.
+  void SetContent(Change& change, std::string_view text);
+
+  FileState StateOf(const std::string& path) const;
+  // Whether no one but the run has changed it.
+  bool IsAsFound(const Change& change) const;
+  fs::path HostPathOf(const std::string& path) const;
   // The folder that holds the path now, reached through no link, and its name there. No descriptor if there
   // is none.
   std::pair<Fd, std::string> Locate(const std::string& path) const;
@@ -31,13 +39,16 @@ class KeptChanges {
   bool WouldGitObey(const Change& change);
 
   fs::path workspace_;
+  fs::path git_path_;
   Fd top_;
   Fd git_dir_;
   Fd contents_;
-  std::set<std::string> present_;  // The paths that the run made or changed.
+  Fd own_contents_;
+  std::set<std::string> rewritten_;  // The paths whose content is there.
+  std::set<std::string> present_;    // The paths that the run made or changed.
   std::map<fs::path, std::vector<fs::path>> configured_;
   std::vector<Change> files_;
-  std::vector<Change> history_;
+  std::vector<Change> git_files_;
   std::vector<std::string> withheld_;
 };
 

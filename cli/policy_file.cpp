@@ -163,7 +163,11 @@ class PolicyReader {
       LlmPolicy& llm = entry->second;
       provider.Read({
           {"upstream", [&](const Setting& url) { SetUpstream(llm, url.Text()); }},
-          SecretKey(llm.secret),
+          {"secret",
+           [&](const Setting& value) {
+             llm.keyless = !value.IsTable() && value.Texts() == std::vector<std::string>{"false"};
+             if (!llm.keyless) SecretKey(llm.secret).read(value);
+           }},
           {"models", [&](const Setting& list) { ReadModels(list, llm); }},
           {"features",
            [&](const Setting& list) {

@@ -149,12 +149,13 @@ void FillDefaults(const llm::Provider& provider, LlmPolicy& llm) {
   // A key from the environment is meant for the server that the environment names.
   const std::string configured = llm.secret ? "" : Environment(std::string(provider.url_variable));
   if (llm.upstream.empty()) SetUpstream(llm, configured.empty() ? provider.upstream : configured);
-  if (llm.secret) return;
+  if (llm.secret || llm.keyless) return;
   llm::Names variables(provider.keys.size());
   std::ranges::transform(provider.keys, variables.begin(), &llm::KeyKind::variable);
   llm.secret.env = FirstSet(variables);
   // A local server may want no key.
-  if (!llm.secret && !Url::Parse(llm.upstream).origin.IsLoopback()) llm.secret.env = variables.front();
+  const Origin origin = Url::Parse(llm.upstream).origin;
+  if (!llm.secret && origin.tls && !origin.IsLoopback()) llm.secret.env = variables.front();
 }
 
 void SettleWorkspace(Workspace& workspace) {

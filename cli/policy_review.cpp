@@ -8,6 +8,7 @@
 #include "common/fd.h"
 #include "common/reach.h"
 #include "common/text.h"
+#include "common/url.h"
 
 namespace cordon::cli {
 namespace {
@@ -106,6 +107,11 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
   for (const GitPolicy& git : policy.git) {
     if (RepositoryName(git.url) == NormalRepositoryName(spec.host + spec.path))
       return {true, "allowed for git alone, by the [[git]] for " + git.url};
+  }
+  for (const auto& [name, llm] : policy.llm) {
+    if (const Origin upstream = Url::Parse(llm.upstream).origin;
+        upstream.host == spec.host && upstream.port == destination.port)
+      return {true, fmt::format("allowed only through the gateway's base URL, by [llm.{}]", name)};
   }
   return {false, "refused: " + why};
 }

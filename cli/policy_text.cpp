@@ -82,7 +82,7 @@ void PutDoors(TomlWriter& toml, const Policy& policy) {
   for (const auto& [name, llm] : policy.llm) {
     toml.Table(fmt::format("[llm.{}]", name));
     toml.Put("upstream", llm.upstream);
-    toml.Put("secret", llm.secret);
+    llm.secret ? toml.Put("secret", llm.secret) : toml.Raw("secret", "false");
     toml.Put("models", llm.models);
     toml.Put("features", llm.features);
     toml.Put("max_usd", llm.max_usd);

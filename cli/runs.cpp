@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 
 #include "cli/audit.h"
@@ -11,6 +12,7 @@
 #include "cli/host_rules.h"
 #include "cli/output.h"
 #include "cli/run_log.h"
+#include "common/address.h"
 #include "common/json.h"
 #include "common/record.h"
 #include "common/text.h"
@@ -111,6 +113,11 @@ void GrantOrRevoke(const Instance& instance, const GrantOptions& options, bool r
   const std::string done = ConnectToLauncher(instance, StartDaemons::kNever).Ask<Document>(grant).text;
   Say(fmt::format("{} {}", revoke ? "revoked" : "granted",
                   done.empty() ? "nothing, as it has no grants" : done));
+  if (!revoke && std::ranges::any_of(grant.allow, [](const AllowRule& rule) {
+        return Address::Parse(rule.host).has_value();
+      }))
+    Say("a granted address is reached only with $CORDON_GATEWAY as the proxy; any other way needs a new run "
+        "with --direct");
 }
 
 }  // namespace cordon::cli

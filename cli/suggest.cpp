@@ -28,6 +28,7 @@ class Suggestion {
   explicit Suggestion(Policy recorded) : recorded_(std::move(recorded)), policy_(recorded_) {
     policy_.tier = "standard";
     policy_.env.clear();
+    policy_.output.patterns.clear();
     policy_.llm.clear();
     policy_.git.clear();
     policy_.allow.clear();
@@ -58,6 +59,8 @@ class Suggestion {
     }
     for (const auto& [name, value] : recorded_.env)
       remarks_.insert(fmt::format("# The record has no value for env.{}.\n", Printable(name)));
+    if (!recorded_.output.patterns.empty())
+      remarks_.insert("# The record has no text for output.patterns; copy them from the run's policy.\n");
     return "# The agent chose what it tried. Read every rule before you use this.\n" +
            Join({remarks_.begin(), remarks_.end()}, "") + PolicyToml(policy_);
   }

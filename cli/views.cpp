@@ -174,7 +174,7 @@ void InspectRun(const Instance& instance, const std::string& run, bool json) {
   Rows rows;
   for (const auto& [key, value] : shown) rows.push_back({key, value});
   PrintTable(rows);
-  Print("\n# Its policy, without the values of variables.\n" + PolicyToml(PolicyFrom(policy)));
+  Print("\n# Its policy, without the text of variables and patterns.\n" + PolicyToml(PolicyFrom(policy)));
 }
 
 void ShowTop(const Instance& instance, bool json) {

@@ -200,9 +200,7 @@ CoverList WorkspaceScan::Finish() {
   if (failure_) std::rethrow_exception(failure_);
   if (!announced_.empty()) {
     std::ranges::sort(announced_);
-    const std::string more = announced_.size() > 5 ? fmt::format(" and {} more", announced_.size() - 5) : "";
-    announced_.resize(std::min<size_t>(announced_.size(), 5));
-    Say(fmt::format("hiding {}{}{}", Join(announced_, ", "), more,
+    Say(fmt::format("hiding {}{}", FirstFew(announced_, 5),
                     workspace_.hide.empty() ? "; --show GLOB shows them" : ""));
   }
   CoverList list;  // A folder sorts before what it holds, and must be covered before it.

@@ -25,10 +25,10 @@ void RequireBetween(std::string_view name, T value, std::type_identity_t<T> leas
   Fail("the {} limit is {}, but must be between {} and {}", name, format(value), format(least), format(most));
 }
 
-void RequireEncryption(const std::string& url) {
+void RequireEncryption(const std::string& url, std::string_view other_mend = "") {
   const Origin origin = Url::Parse(url).origin;
   if (!origin.tls && !origin.IsLoopback())
-    Fail("{} would get the key unencrypted; use https, or a server on loopback", url);
+    Fail("{} would get the key unencrypted; use https, or a server on loopback{}", url, other_mend);
 }
 
 }  // namespace
@@ -66,7 +66,8 @@ void Validate(const Mount& mount) {
 }
 
 void Validate(const LlmPolicy& llm) {
-  if (!llm.upstream.empty()) RequireEncryption(llm.upstream);
+  if (llm.secret && !llm.upstream.empty())
+    RequireEncryption(llm.upstream, ", or send no key with secret = false");
   if (llm.requests_per_minute == 0) Fail("requests_per_minute must be at least 1");
 }
 

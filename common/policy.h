@@ -69,6 +69,7 @@ struct LlmPolicy {
   std::optional<uint64_t> max_total_tokens;
   std::optional<uint64_t> max_requests;
   std::optional<uint64_t> requests_per_minute;
+  bool keyless = false;  // Only the CLI needs it, to leave `secret` without its default.
 };
 CORDON_FIELDS(LlmPolicy, upstream, secret, models, features, max_usd, max_total_tokens, max_requests,
               requests_per_minute)

@@ -97,6 +97,12 @@ bool MatchesGlob(std::string_view pattern, std::string_view text) {
   }
 }
 
+std::string FirstFew(std::vector<std::string> items, size_t most) {
+  const std::string more = items.size() > most ? fmt::format(" and {} more", items.size() - most) : "";
+  items.resize(std::min(items.size(), most));
+  return Join(items, ", ") + more;
+}
+
 bool MatchesAnyGlob(const std::vector<std::string>& patterns, std::string_view text) {
   return std::ranges::any_of(patterns,
                              [&](const std::string& pattern) { return MatchesGlob(pattern, text); });

@@ -22,6 +22,8 @@ bool EqualsIgnoringCase(std::string_view left, std::string_view right);
 std::string_view Trim(std::string_view text);
 std::vector<std::string_view> Split(std::string_view text, char separator);
 std::string Join(const std::vector<std::string>& items, std::string_view separator);
+// "a, b and 3 more".
+std::string FirstFew(std::vector<std::string> items, size_t most);
 // `*` stands for any run of characters, and nothing else is special.
 bool MatchesGlob(std::string_view pattern, std::string_view text);
 bool MatchesAnyGlob(const std::vector<std::string>& patterns, std::string_view text);

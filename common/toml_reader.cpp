@@ -125,7 +125,10 @@ void Setting::Read(const std::vector<Key>& keys) const {
     if (key == keys.end()) {
       std::vector<std::string> names(keys.size());
       std::ranges::transform(keys, names.begin(), &Key::name);
-      Fail("unknown key; {}", SuggestChoice(name, names));
+      const std::string hint = SuggestChoice(name, names);
+      const bool may_be_misplaced = !node_->key.empty() && !hint.ends_with('?');
+      Fail("unknown key{}; {}",
+           may_be_misplaced ? " in this table (keys of no table go at the top of the file)" : "", hint);
     }
     key->read(value);
   });

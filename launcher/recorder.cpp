@@ -34,7 +34,7 @@ Recorder::Recorder(const Context& context, const RunInfo& info, const Policy& po
   // An argument or a variable's value may be a prompt, or a secret that Cordon was not told of.
   GatewaySetup recorded{policy};
   for (auto& [name, value] : recorded.policy.env) value.clear();
-  recorded.policy.output.patterns.clear();
+  for (std::string& pattern : recorded.policy.output.patterns) pattern.clear();
   Append("start", {{"version", kRecordVersion},
                    {"id", info.id},
                    {"name", info.name},

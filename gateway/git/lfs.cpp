@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "common/git_names.h"
 #include "common/text.h"
 #include "gateway/masker.h"
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/git_names.h"
 #include "common/text.h"
 #include "gateway/limits.h"
 
@@ -20,18 +21,6 @@ std::string DataBand(std::string_view multiplexed) {
 }
 
 }  // namespace
-
-bool IsValidRef(std::string_view ref) {
-  const auto is_bad_byte = [](unsigned char c) {
-    return c <= ' ' || c == 0x7f || std::strchr("~^:?*[\\", c);
-  };
-  const auto is_bad_part = [](std::string_view part) {
-    return part.empty() || part.starts_with('.') || part.ends_with(".lock");
-  };
-  return ref.starts_with("refs/") && ref.size() <= 1024 && !ref.ends_with('.') && !ref.contains("..") &&
-         !ref.contains("@{") && std::ranges::none_of(ref, is_bad_byte) &&
-         std::ranges::none_of(Split(ref, '/'), is_bad_part);
-}
 
 bool Push::Parse(std::string_view body) {
   std::string_view rest = body.substr(size_);

@@ -56,7 +56,4 @@ class Push {
   size_t size_ = 0;
 };
 
-// As `git check-ref-format` has it, and below refs/.
-bool IsValidRef(std::string_view ref);
-
 }  // namespace cordon::gateway::git

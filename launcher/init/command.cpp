@@ -82,10 +82,9 @@ pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
   if (errno == ENOEXEC) execve(script[0], script.data(), envp.data());
   const int cause = errno;
   complain(name);
-  complain(
-      cause == ENOENT
-          ? "command not found in the sandbox, which has the host's /usr or the image, and what --mount adds"
-          : strerrordesc_np(cause));
+  complain(cause == ENOENT ? "command not found in the sandbox, which has the host's /usr or the image, and "
+                             "what --workspace and --mount add"
+                           : strerrordesc_np(cause));
   complain("\n");
   _exit(cause == ENOENT ? 127 : 126);
   // NOLINTEND(*vfork, bugprone-unsafe-functions)

@@ -110,6 +110,24 @@ def test_a_refused_run_succeeds_under_its_suggested_policy_and_reaches_nothing_m
     assert cordon.sh(more, *suggested).stdout == ""
 
 
+def test_a_suggestion_says_what_the_record_lacks(cordon, policy):
+    cordon.sh("true", *policy("env.CI = 'on'\noutput.patterns = 'ACME-[0-9]+'"), check=True)
+    text = cordon("policy", "suggest", "last").stdout
+    assert ("no value for env.CI" in text, "no text for output.patterns" in text, "ACME" in text) == (
+        True,
+        True,
+        False,
+    )
+    cordon("policy", "check", policy(text)[1], check=True)
+
+
+def test_a_granted_address_is_reached_through_the_proxy(cordon):
+    run = cordon.live()
+    assert "$CORDON_GATEWAY as the proxy" in cordon("grant", run.id, "--allow", "203.0.113.10:80").stderr
+    assert "cordon" not in run.sh("curl -sx $CORDON_GATEWAY http://203.0.113.10/")
+    assert [line["host"] for line in cordon.record() if line["kind"] == "request"] == ["203.0.113.10"]
+
+
 @pytest.mark.parametrize(
     ("text", "complaint"),
     [
@@ -126,11 +144,14 @@ def test_policy_check(cordon, policy, text, complaint):
 
 
 def test_explain_names_the_deciding_rule(cordon, policy):
-    flags = policy("[[allow]]\nhost = '*.a.test'\nmethods = 'GET'\n[[deny]]\nhost = 'no.a.test'")
+    flags = policy(
+        "[[allow]]\nhost = '*.a.test'\nmethods = 'GET'\n[[deny]]\nhost = 'no.a.test'\n[llm.openai]"
+    )
     for asked, status, words in [
         (["https://b.a.test/x?q"], 0, ":1), if its address is public; it is intercepted"),
         (["b.a.test", "--method", "put"], 1, ":1) does not allow PUT /"),
         (["http://no.a.test"], 1, ":4), and a denial always wins"),
+        (["api.openai.com/v1/models"], 0, "base URL, by [llm.openai]"),
         (["a.test:22"], 1, "--allow a.test:22"),
     ]:
         result = cordon("policy", "explain", *flags, *asked)

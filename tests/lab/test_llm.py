@@ -267,6 +267,18 @@ def test_a_websocket_gets_426_at_once(start):
     )
 
 
+def test_a_server_can_be_sent_no_key(cordon, policy, ledger):
+    keyless = policy("[llm.openai]\nupstream = 'http://api.openai.com'\nsecret = false")
+    explained = policy(cordon("policy", "explain", *keyless, check=True).stdout)
+    for flags, env in [
+        (explained, {}),
+        (["--llm", "openai=http://api.openai.com"], {"OPENAI_API_KEY": None}),
+    ]:
+        cordon.sh(curl("/chat/completions", CHAT, **OPENAI), *flags, env=env, check=True)
+    assert [("authorization" in entry["headers"]) for entry in ledger.requests] == [False, False]
+    assert "secret = false" in cordon.sh("true", "--llm", "openai=http://api.openai.com").stderr
+
+
 def test_a_local_server_needs_no_key(cordon):
     with Server(("127.0.0.1", 0), lambda _: openai.serve, tls=False) as server:
         server.start()

@@ -222,14 +222,52 @@ def test_the_agents_own_branch_comes_over_beside_the_users_commit(cordon, work):
     assert sh("GIT status -sb; GIT log -1 --format=%s agent", work) == "## main\n?? c\nsecond"
 
 
-def test_the_checked_out_branch_is_never_deleted(cordon, work):
-    sh("GIT branch keep", work)
-    cordon.sh("git branch -qD keep; git gc -q", "--workspace", work)
-    sh("GIT checkout -q keep", work)
-    assert (cordon("apply", "last").returncode, sh("GIT status -sb; GIT log --format=%s", work)) == (
-        1,
-        "## keep\nfirst",
-    )
+@pytest.mark.parametrize("packing", ["true", "GIT gc -q"], ids=["loose", "packed"])
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "git branch -qD keep; git tag -d v1; git reflog expire --expire=all --all; git gc -q",
+        "rm -rf .git",
+        "rm -rf .git/refs .git/packed-refs; echo junk | tee .git/HEAD > .git/logs/HEAD",
+        "rm -rf .git/refs .git/packed-refs .git/HEAD; mkdir .git/HEAD; chmod 0 .git",
+    ],
+)
+def test_apply_loses_no_ref_and_no_log(cordon, work, packing, damage):
+    sh(f"GIT branch keep; GIT tag v1; {packing}", work)
+    before = sh(state := "GIT fsck; GIT show-ref; GIT reflog --all; GIT status -sb; stat -c %a .git", work)
+    cordon.sh(damage, "--workspace", work)
+    assert cordon.json("diff", "last")["refs"].items() >= {"refs/heads/keep": "", "refs/tags/v1": ""}.items()
+    for command in ["diff", "apply"]:
+        assert "git: the run removed refs/heads/keep" in cordon(command, "last", check=True).stderr
+    assert sh(state, work) == before
+
+
+def test_a_history_that_was_begun_anew_leaves_the_old_one_in_reach(cordon, work):
+    first = sh("GIT rev-parse main", work)
+    cordon.sh("rm -rf .git; git init -qb main; git add .; git commit -qm fresh", "--workspace", work)
+    assert f"main was rewound or rewritten; it was at {first}" in cordon("apply", "last", check=True).stderr
+    assert sh("GIT fsck; GIT log --format=%s; GIT log -g --format=%H", work).split() == ["fresh", first]
+
+
+@pytest.mark.parametrize(
+    ("packing", "repacking", "agents"),
+    # Once the user has packed them anew, nothing tells which of them the user moved.
+    [("true", "true", "second"), ("GIT gc -q", "true", "second"), ("GIT gc -q", "GIT gc -q", "first")],
+)
+def test_refs_that_the_run_packed_are_judged_one_by_one(cordon, work, packing, repacking, agents):
+    sh(f"GIT branch both; GIT branch agents; {packing}", work)
+    moves = "git tag new/tag; git branch -f both; git branch -f agents; git checkout -q main; git gc -q"
+    cordon.sh(f"{COMMIT}; {moves}", "--workspace", work)
+    sh(f"GIT commit -qm users --allow-empty; GIT branch -f both; {repacking}", work)
+    for _ in range(2):
+        assert "refs/heads/both is left alone" in cordon("apply", "last").stderr
+        assert sh("GIT fsck; GIT for-each-ref --format='%(refname:short) %(subject)'", work).split("\n") == [
+            "agent second",
+            f"agents {agents}",
+            "both users",
+            "main users",
+            "new/tag second",
+        ]
 
 
 def test_a_rename_that_cannot_be_finished_keeps_its_source(cordon, work):
@@ -245,7 +283,7 @@ def test_a_rename_that_cannot_be_finished_keeps_its_source(cordon, work):
     ("edit", "roots", "state"),
     [
         (COMMIT, ".git/objects", "GIT fsck --no-dangling; GIT log --format=%s"),
-        ("git gc -q", ".git", "GIT fsck; GIT log --format=%s"),
+        (f"{COMMIT}; git gc -q", ".git/objects/pack", "GIT fsck --no-dangling; GIT log --format=%s"),
         ("mv src/b .", ".", "cat src/b"),
     ],
 )
@@ -259,6 +297,21 @@ def test_a_write_that_fails_loses_nothing(cordon, work, edit, roots, state):
     assert (refused.returncode, "Permission denied" in refused.stderr, sh(state, work)) == (1, True, before)
     os.chown(work / roots, ALICE, ALICE)
     assert (alice("apply", "last").returncode, alice("diff", "last").stdout) == (0, "")
+
+
+def test_a_clone_comes_over_with_its_packed_refs(cordon, work):
+    cordon.sh("git tag v1; git clone -q . prefs", "--workspace", work, check=True)
+    cordon("apply", "last", check=True)
+    assert (
+        sh("GIT fsck; GIT log --format=%D", work / "prefs")
+        == "HEAD -> main, tag: v1, origin/main, origin/HEAD"
+    )
+
+
+def test_a_workspace_that_has_moved_is_named(cordon, work, folder):
+    cordon.sh("echo x > a", "--workspace", work)
+    work.rename(folder / "moved")
+    assert f"changes are to {work}, which is gone; move it back" in cordon("apply", "last").stderr
 
 
 def test_a_new_repository_comes_over(cordon, work):
