@@ -161,10 +161,10 @@ Plan PlanFiles(const KeptChanges& kept, Applier& applier) {
     if (standing != Standing::kConflict) continue;
     blocked.insert(change.path);
     applier.NoteUnwritten(change);
-    if (!is_below_blocked)
-      plan.left.push_back(fmt::format(
-          "{}: left alone, as it has been changed outside the run; `cordon diff` shows the run's version",
-          change.path));
+    if (is_below_blocked) continue;
+    plan.left.push_back(fmt::format(
+        "{}: left alone, as it has been changed outside the run; `cordon diff` shows the run's version",
+        change.path));
   }
   return plan;
 }
@@ -187,10 +187,10 @@ class HistoryPlanner {
         std::ranges::copy_if(changes, std::back_inserter(plan.changes), [&](const Change* change) {
           return applier_->StandingOf(*change) == Standing::kToDo || IsStaleIndex(*change);
         });
-      } else {
+      } else if (std::ranges::any_of(changes, MovesRef)) {
         plan.left.push_back(
             fmt::format("{} is left alone, as git has changed it outside the run; `cordon diff --stat` names "
-                        "the run's last commit, for `git merge`",
+                        "the run's last commit",
                         name));
       }
     }
@@ -198,6 +198,11 @@ class HistoryPlanner {
   }
 
  private:
+  static bool MovesRef(const Change* change) {
+    const auto place = RefPath::Of(change->path);
+    return place && !place->is_log;
+  }
+
   static std::string TopOf(const Change& change) { return change.path.substr(0, change.path.find(".git/")); }
 
   // Empty for the objects, which sort first, so that no ref ever names one that is missing.
@@ -210,7 +215,7 @@ class HistoryPlanner {
       known->second =
           Trim(AskGit(kept_->workspace() / top, {"symbolic-ref", "--quiet", "HEAD"}).value_or(""));
     }
-    return place && place->ref != known->second
+    return place && place->ref != known->second && place->ref != "HEAD"
                ? top + place->ref
                : "the checked-out branch" + (top.empty() ? "" : " of " + top);
   }
@@ -235,9 +240,9 @@ class HistoryPlanner {
 
 void AnnounceRewinds(const KeptHistory& history, const Plan& plan) {
   for (const MovedRef& moved : history.refs()) {
-    if (moved.from.empty() || moved.to.empty() ||
+    if (moved.from.empty() || moved.to.empty() || moved.ref == kStash || moved.ref == "HEAD" ||
         std::ranges::count(plan.changes, moved.repository + moved.ref, &Change::path) == 0 ||
-        history.IsAncestor(moved.repository, moved.from, moved.to))
+        (!moved.ref.starts_with("refs/tags/") && history.IsAncestor(moved.repository, moved.from, moved.to)))
       continue;
     Say(fmt::format("git: {} was rewound or rewritten; it was at {}", moved.Name(), moved.from));
   }
@@ -261,7 +266,7 @@ bool Apply(KeptChanges kept) {
     history.left.emplace_back("the rest of the git history is left alone; mend that, and apply again");
   }
 
-  kept_history.AnnounceRemovedRefs();
+  kept_history.AnnounceWhatStays();
   std::ranges::for_each(files.left, Say);
   std::ranges::for_each(history.left, Say);
   const auto count = std::ranges::count_if(files.changes, [&](const Change* change) {
@@ -270,7 +275,7 @@ bool Apply(KeptChanges kept) {
   Say(fmt::format("applied {}{} to {}", Count(count, "file"),
                   history.changes.empty() || !history.left.empty() ? "" : " and the git history",
                   kept.workspace().native()));
-  return files.left.empty() && history.left.empty() && failed.empty();
+  return files.left.empty() && history.left.empty() && failed.empty() && !kept_history.LeavesWork();
 }
 
 }  // namespace cordon::cli

@@ -143,7 +143,7 @@ void PrintDiff(KeptChanges kept, DiffForm form) {
     Say(fmt::format("git: the run left {} at {}, and {}", moved.Name(), moved.to,
                     moved.from.empty() ? "it is new" : "yours is at " + moved.from));
   }
-  history.AnnounceRemovedRefs();
+  history.AnnounceWhatStays();
   AnnounceWithheld(kept.withheld());
 }
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "cli/daemons.h"
 #include "cli/git_files.h"
@@ -38,11 +39,17 @@ std::vector<Fd> OpenChanges(const Instance& instance, const std::string& run) {
   return std::move(answer->fds);
 }
 
-// Git makes these again, and would believe the run's over the objects themselves.
+// Git makes these again, and would believe the run's over the objects themselves. A lock is a dead git's.
 bool IsGitCache(std::string_view path) {
   return IsInGitDir(path) &&
          (path.contains("/objects/info/commit-graph") || path.ends_with("/objects/info/packs") ||
-          path.contains("/objects/pack/multi-pack-index"));
+          path.contains("/objects/pack/multi-pack-index") || path.ends_with(".lock"));
+}
+
+bool IsRebaseState(const std::string& path) {
+  const auto is_within = [&](const char* folder) { return (path + "/").contains(folder); };
+  return IsInGitDir(path) && !path.contains("/refs/") &&
+         std::ranges::any_of(std::array{"/rebase-merge/", "/rebase-apply/", "/sequencer/"}, is_within);
 }
 
 // From the workspace's top, or from the current folder if that is within it.
@@ -62,7 +69,7 @@ KeptChanges::KeptChanges(const Instance& instance, const std::string& run,
                          const std::vector<std::string>& paths) {
   std::vector<Fd> fds = OpenChanges(instance, run);
   if (fds.empty()) {
-    Say("that run has no kept changes; `cordon ps --all` shows which have");
+    Say("that run changed nothing, or ran in place; `cordon ps --all` shows which have kept changes");
     return;
   }
   const std::string text = ReadAll(*fds.at(0), "the list of changes");
@@ -90,13 +97,18 @@ KeptChanges::KeptChanges(const Instance& instance, const std::string& run,
     const auto is_meant = [&](const fs::path& below) {
       return IsWithin(change.path, below) || (S_ISDIR(change.after.mode) && IsWithin(below, change.path));
     };
-    if (!wanted.empty() && std::ranges::none_of(wanted, is_meant)) continue;
-    if (IsGitCache(change.path)) continue;
-    if (!WouldGitObey(change)) {
-      (IsInGitDir(change.path) ? git_files_ : files_).push_back(change);
-    } else if (!change.IsFolderOnly() && !change.path.ends_with(".sample") && change.after.mode != 0) {
-      withheld_.push_back(change.path);
-    }
+    if (wanted.empty() || std::ranges::any_of(wanted, is_meant)) Sort(change);
+  }
+}
+
+void KeptChanges::Sort(const Change& change) {
+  if (IsGitCache(change.path)) return;
+  const bool is_rebase_state = IsRebaseState(change.path);
+  if (is_rebase_state) rebase_files_.push_back(change);
+  if (!is_rebase_state && !WouldGitObey(change)) {
+    (IsInGitDir(change.path) ? git_files_ : files_).push_back(change);
+  } else if (!change.IsFolderOnly() && !change.path.ends_with(".sample") && change.after.mode != 0) {
+    withheld_.push_back(change.path);
   }
 }
 

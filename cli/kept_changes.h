@@ -18,6 +18,8 @@ class KeptChanges {
   const std::vector<Change>& files() const { return files_; }
   // Objects, refs and the index, as the run left them.
   const std::vector<Change>& git_files() const { return git_files_; }
+  // The state of a rebase or the like. It is withheld too.
+  const std::vector<Change>& rebase_files() const { return rebase_files_; }
   // What the host's git would execute, or be told by what to execute.
   const std::vector<std::string>& withheld() const { return withheld_; }
 
@@ -36,6 +38,7 @@ class KeptChanges {
   std::pair<Fd, std::string> Locate(const std::string& path) const;
 
  private:
+  void Sort(const Change& change);
   bool WouldGitObey(const Change& change);
 
   fs::path workspace_;
@@ -49,6 +52,7 @@ class KeptChanges {
   std::map<fs::path, std::vector<fs::path>> configured_;
   std::vector<Change> files_;
   std::vector<Change> git_files_;
+  std::vector<Change> rebase_files_;
   std::vector<std::string> withheld_;
 };
 

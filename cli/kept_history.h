@@ -6,7 +6,9 @@
 
 namespace cordon::cli {
 
-// A path in a .git folder that is a ref's own file, or its log.
+inline constexpr std::string_view kStash = "refs/stash";
+
+// A path in a .git folder that is the file of a ref or of HEAD, or its log.
 struct RefPath {
   std::string repository;  // With a final slash.
   std::string ref;
@@ -41,21 +43,29 @@ class KeptHistory {
   bool IsAncestor(const std::string& repository, const std::string& ancestor,
                   const std::string& commit) const;
 
-  void AnnounceRemovedRefs() const;
+  // Whether some of it needs the user's hand.
+  bool LeavesWork() const { return !left_.empty(); }
+  void AnnounceWhatStays() const;
 
  private:
   using Refs = std::map<std::string, std::string>;
 
   void Unpack(const Change& packed);
   void AddRef(const std::string& path, const std::string& id, bool contested);
+  void MergeLog(const Change& log, const RefPath& place);
   bool WouldLose(const Change& change) const;
+  void LeaveIfClashing(const MovedRef& added);
+  void NoteRebase(const Change& change);
+  void LeaveCheckout(const std::string& repository);
   void NoteMove(const std::string& repository, const std::string& ref, const std::string& to);
   const Refs& UsersRefs(const std::string& repository);
+  std::optional<std::string> Ask(const std::string& repository, std::vector<std::string> arguments) const;
   std::string TextOf(const Change& change, uint64_t limit) const;
 
   KeptChanges* kept_;
   std::map<std::string, Change> changes_;
   std::vector<MovedRef> refs_;
+  std::vector<std::string> left_;
   std::map<std::string, Refs> users_refs_;
 };
 

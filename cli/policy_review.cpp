@@ -66,6 +66,27 @@ std::string Allowance(const Policy& policy, const AllowRule& rule) {
                      rule.Intercepts() ? "; it is intercepted" : "");
 }
 
+// Other than by an [[allow]].
+std::optional<std::string> OtherWay(const Policy& policy, const Destination& destination,
+                                    const std::string& path) {
+  const auto address = Address::Parse(destination.host);
+  for (const DirectRule& rule : policy.direct) {
+    if (address && AddressRange::Of(rule.range).Contains(*address) &&
+        std::ranges::count(rule.ports, *destination.port) > 0)
+      return "allowed by the direct rule for " + rule.range.ToString();
+  }
+  for (const GitPolicy& git : policy.git) {
+    if (RepositoryName(git.url) == NormalRepositoryName(destination.host + path))
+      return "allowed for git alone, by the [[git]] for " + git.url;
+  }
+  for (const auto& [name, llm] : policy.llm) {
+    if (const Origin upstream = Url::Parse(llm.upstream).origin;
+        upstream.host == destination.host && upstream.port == destination.port)
+      return fmt::format("allowed only through the gateway's base URL, by [llm.{}]", name);
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<std::string> PolicyWarnings(const Policy& policy) {
@@ -98,21 +119,7 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
       return {true, Allowance(policy, rule)};
     }
   }
-  const auto address = Address::Parse(spec.host);
-  for (const DirectRule& rule : policy.direct) {
-    if (address && AddressRange::Of(rule.range).Contains(*address) &&
-        std::ranges::count(rule.ports, *destination.port) > 0)
-      return {true, "allowed by the direct rule for " + rule.range.ToString()};
-  }
-  for (const GitPolicy& git : policy.git) {
-    if (RepositoryName(git.url) == NormalRepositoryName(spec.host + spec.path))
-      return {true, "allowed for git alone, by the [[git]] for " + git.url};
-  }
-  for (const auto& [name, llm] : policy.llm) {
-    if (const Origin upstream = Url::Parse(llm.upstream).origin;
-        upstream.host == spec.host && upstream.port == destination.port)
-      return {true, fmt::format("allowed only through the gateway's base URL, by [llm.{}]", name)};
-  }
+  if (const auto door = OtherWay(policy, destination, spec.path)) return {true, *door};
   return {false, "refused: " + why};
 }
 

@@ -113,11 +113,10 @@ void GrantOrRevoke(const Instance& instance, const GrantOptions& options, bool r
   const std::string done = ConnectToLauncher(instance, StartDaemons::kNever).Ask<Document>(grant).text;
   Say(fmt::format("{} {}", revoke ? "revoked" : "granted",
                   done.empty() ? "nothing, as it has no grants" : done));
-  if (!revoke && std::ranges::any_of(grant.allow, [](const AllowRule& rule) {
-        return Address::Parse(rule.host).has_value();
-      }))
-    Say("a granted address is reached only with $CORDON_GATEWAY as the proxy; any other way needs a new run "
-        "with --direct");
+  const auto is_address = [](const AllowRule& rule) { return Address::Parse(rule.host).has_value(); };
+  if (revoke || std::ranges::none_of(grant.allow, is_address)) return;
+  Say("a granted address is reached only with $CORDON_GATEWAY as the proxy; any other way needs a new run "
+      "with --direct");
 }
 
 }  // namespace cordon::cli

@@ -212,8 +212,9 @@ void WorkspaceScan::SetAside(int folder, const std::string& path, const std::str
   const std::string aside = fmt::format("{}.from-cordon-{}", name, RandomHex(2));
   Check(renameat(folder, name.c_str(), folder, aside.c_str()), "set aside {}/{}, which git would obey", path,
         name);
-  Say(fmt::format("git would obey {}, which is new, so it is renamed to {}",
-                  HostPathOf(path + "/" + name).native(), aside));
+  Say(fmt::format(
+      "git would obey {}, which is new, so it is renamed to {}; if it is your own, rename it back",
+      HostPathOf(path + "/" + name).native(), aside));
 }
 
 void WorkspaceScan::SweepGitFiles() {

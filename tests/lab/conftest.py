@@ -52,6 +52,16 @@ def folder():
 
 
 @pytest.fixture
+def work(folder):
+    """A repository with one commit."""
+    sh(
+        "mkdir -p w/src; cd w; echo one > a; echo two > src/b; GIT init -qb main; GIT add .; GIT commit -qm first",
+        folder,
+    )
+    return folder / "w"
+
+
+@pytest.fixture
 def ledger():
     yield Ledger()
     (LAB / "script.json").unlink(missing_ok=True)

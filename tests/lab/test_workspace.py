@@ -10,14 +10,9 @@ import stat
 import pytest
 
 from harness import call, eventually
+from repository import ALICE, COMMIT, GIT, sh
 
-ALICE = 2001
-GIT = "git -c user.name=a -c user.email=a@b -c safe.directory=* -c protocol.file.allow=always"
 PRIVATE_KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nc2VjcmV0\n-----END OPENSSH PRIVATE KEY-----\n"
-
-
-def sh(script, folder):
-    return call("sh", "-efc", script.replace("GIT", GIT), cwd=folder).stdout.strip()
 
 
 def tree(top):
@@ -33,15 +28,6 @@ def tree(top):
 
     paths = [top / folder / name for folder, *groups in os.walk(top) for names in groups for name in names]
     return {str(path.relative_to(top)): describe(path) for path in paths}
-
-
-@pytest.fixture
-def work(folder):
-    sh(
-        "mkdir -p w/src; cd w; echo one > a; echo two > src/b; GIT init -qb main; GIT add .; GIT commit -qm first",
-        folder,
-    )
-    return folder / "w"
 
 
 def test_removing_everything_changes_nothing_on_the_host(cordon, work):
@@ -143,6 +129,21 @@ def test_apply_never_writes_through_a_link_and_strips_setuid(cordon, work, folde
     assert stat.S_IMODE((work / "moved").stat().st_mode) == 0o755
 
 
+def test_a_rename_that_cannot_be_finished_keeps_its_source(cordon, work):
+    cordon.sh("mv a z; mv src lib", "--workspace", work)
+    sh("echo user | tee z > lib", work)
+    assert (cordon("apply", "last").returncode, sh("cat a src/b z lib", work).split()) == (
+        1,
+        ["one", "two", "user", "user"],
+    )
+
+
+def test_a_workspace_that_has_moved_is_named(cordon, work, folder):
+    cordon.sh("echo x > a", "--workspace", work)
+    work.rename(folder / "moved")
+    assert f"changes are to {work}, which is gone; move it back" in cordon("apply", "last").stderr
+
+
 def test_an_interrupted_apply_can_be_run_again(cordon, work):
     cordon.sh(
         "rm a; mkdir a; for n in 1 2 3 4 5; do echo $n > a/$n; done; rm -r src; echo > src",
@@ -195,129 +196,6 @@ def test_another_users_changes_are_out_of_reach(cordon, work):
     cordon.sh("echo x > a", "--workspace", work, "--name", "mine")
     for command in ["diff", "apply", "audit", "rm", "logs", "inspect", "wait"]:
         assert "you have no run called" in cordon.as_user(2002)(command, cordon.record()[0]["id"]).stderr
-
-
-COMMIT = "git checkout -qb agent; echo new > c; git add .; git commit -qm second"
-
-
-def test_commits_come_over(cordon, work):
-    cordon.sh(f"{COMMIT}; git gc -q", "--workspace", work)
-    sh("touch a; GIT status", work)  # Which rewrites the index.
-    cordon("apply", "last", check=True)
-    assert sh("GIT fsck; GIT status -sb; GIT log --format=%s", work) == "## agent\nsecond\nfirst"
-
-
-def test_a_branch_that_the_user_moved_is_left_alone(cordon, work):
-    cordon.sh("echo new > c; git add .; git commit -qm agents", "--workspace", work)
-    sh("GIT commit -qm users --allow-empty", work)
-    assert "the checked-out branch is left alone" in cordon("apply", "last").stderr
-    commit = cordon.json("diff", "last")["refs"]["refs/heads/main"]
-    assert sh(f"GIT log -1 --format=%s; GIT log -1 --format=%s {commit}", work) == "users\nagents"
-
-
-def test_the_agents_own_branch_comes_over_beside_the_users_commit(cordon, work):
-    cordon.sh(COMMIT, "--workspace", work)
-    sh("GIT commit -qm users --allow-empty", work)
-    assert cordon("apply", "last").returncode == 1
-    assert sh("GIT status -sb; GIT log -1 --format=%s agent", work) == "## main\n?? c\nsecond"
-
-
-@pytest.mark.parametrize("packing", ["true", "GIT gc -q"], ids=["loose", "packed"])
-@pytest.mark.parametrize(
-    "damage",
-    [
-        "git branch -qD keep; git tag -d v1; git reflog expire --expire=all --all; git gc -q",
-        "rm -rf .git",
-        "rm -rf .git/refs .git/packed-refs; echo junk | tee .git/HEAD > .git/logs/HEAD",
-        "rm -rf .git/refs .git/packed-refs .git/HEAD; mkdir .git/HEAD; chmod 0 .git",
-    ],
-)
-def test_apply_loses_no_ref_and_no_log(cordon, work, packing, damage):
-    sh(f"GIT branch keep; GIT tag v1; {packing}", work)
-    before = sh(state := "GIT fsck; GIT show-ref; GIT reflog --all; GIT status -sb; stat -c %a .git", work)
-    cordon.sh(damage, "--workspace", work)
-    assert cordon.json("diff", "last")["refs"].items() >= {"refs/heads/keep": "", "refs/tags/v1": ""}.items()
-    for command in ["diff", "apply"]:
-        assert "git: the run removed refs/heads/keep" in cordon(command, "last", check=True).stderr
-    assert sh(state, work) == before
-
-
-def test_a_history_that_was_begun_anew_leaves_the_old_one_in_reach(cordon, work):
-    first = sh("GIT rev-parse main", work)
-    cordon.sh("rm -rf .git; git init -qb main; git add .; git commit -qm fresh", "--workspace", work)
-    assert f"main was rewound or rewritten; it was at {first}" in cordon("apply", "last", check=True).stderr
-    assert sh("GIT fsck; GIT log --format=%s; GIT log -g --format=%H", work).split() == ["fresh", first]
-
-
-@pytest.mark.parametrize(
-    ("packing", "repacking", "agents"),
-    # Once the user has packed them anew, nothing tells which of them the user moved.
-    [("true", "true", "second"), ("GIT gc -q", "true", "second"), ("GIT gc -q", "GIT gc -q", "first")],
-)
-def test_refs_that_the_run_packed_are_judged_one_by_one(cordon, work, packing, repacking, agents):
-    sh(f"GIT branch both; GIT branch agents; {packing}", work)
-    moves = "git tag new/tag; git branch -f both; git branch -f agents; git checkout -q main; git gc -q"
-    cordon.sh(f"{COMMIT}; {moves}", "--workspace", work)
-    sh(f"GIT commit -qm users --allow-empty; GIT branch -f both; {repacking}", work)
-    for _ in range(2):
-        assert "refs/heads/both is left alone" in cordon("apply", "last").stderr
-        assert sh("GIT fsck; GIT for-each-ref --format='%(refname:short) %(subject)'", work).split("\n") == [
-            "agent second",
-            f"agents {agents}",
-            "both users",
-            "main users",
-            "new/tag second",
-        ]
-
-
-def test_a_rename_that_cannot_be_finished_keeps_its_source(cordon, work):
-    cordon.sh("mv a z; mv src lib", "--workspace", work)
-    sh("echo user | tee z > lib", work)
-    assert (cordon("apply", "last").returncode, sh("cat a src/b z lib", work).split()) == (
-        1,
-        ["one", "two", "user", "user"],
-    )
-
-
-@pytest.mark.parametrize(
-    ("edit", "roots", "state"),
-    [
-        (COMMIT, ".git/objects", "GIT fsck --no-dangling; GIT log --format=%s"),
-        (f"{COMMIT}; git gc -q", ".git/objects/pack", "GIT fsck --no-dangling; GIT log --format=%s"),
-        ("mv src/b .", ".", "cat src/b"),
-    ],
-)
-def test_a_write_that_fails_loses_nothing(cordon, work, edit, roots, state):
-    alice = cordon.as_user(ALICE)
-    call("chown", "-R", f"{ALICE}:{ALICE}", work)
-    before = sh(state, work)
-    alice.sh(edit, "--workspace", work, check=True)
-    os.chown(work / roots, 0, 0)
-    refused = alice("apply", "last")
-    assert (refused.returncode, "Permission denied" in refused.stderr, sh(state, work)) == (1, True, before)
-    os.chown(work / roots, ALICE, ALICE)
-    assert (alice("apply", "last").returncode, alice("diff", "last").stdout) == (0, "")
-
-
-def test_a_clone_comes_over_with_its_packed_refs(cordon, work):
-    cordon.sh("git tag v1; git clone -q . prefs", "--workspace", work, check=True)
-    cordon("apply", "last", check=True)
-    assert (
-        sh("GIT fsck; GIT log --format=%D", work / "prefs")
-        == "HEAD -> main, tag: v1, origin/main, origin/HEAD"
-    )
-
-
-def test_a_workspace_that_has_moved_is_named(cordon, work, folder):
-    cordon.sh("echo x > a", "--workspace", work)
-    work.rename(folder / "moved")
-    assert f"changes are to {work}, which is gone; move it back" in cordon("apply", "last").stderr
-
-
-def test_a_new_repository_comes_over(cordon, work):
-    cordon.sh("git clone -q . n", "--workspace", work)
-    cordon("apply", "last", check=True)
-    assert sh("GIT status -s; GIT log --format=%s", work / "n") == "first"
 
 
 # Each makes the host's git create $MARK, in the folder that is named first.
