@@ -175,15 +175,26 @@ class HistoryPlanner {
  public:
   HistoryPlanner(const KeptChanges& kept, const Applier& applier) : kept_(&kept), applier_(&applier) {}
 
-  Plan Make(const KeptHistory& history) {
+  // With the folders of all parts.
+  std::vector<const Change*> Objects(const KeptHistory& history) const {
+    std::vector<const Change*> objects;
+    for (const auto& [path, change] : history.changes()) {
+      if (IsObjectOrFolder(change) && applier_->StandingOf(change) == Standing::kToDo)
+        objects.push_back(&change);
+    }
+    return objects;
+  }
+
+  Plan Rest(const KeptHistory& history) {
     std::map<std::string, std::vector<const Change*>> parts;
-    for (const auto& [path, change] : history.changes()) parts[PartOf(change)].push_back(&change);
+    for (const auto& [path, change] : history.changes()) {
+      if (!IsObjectOrFolder(change)) parts[PartOf(change)].push_back(&change);
+    }
     Plan plan;
     for (const auto& [name, changes] : parts) {
       // `git status` alone rewrites the index.
-      if (changes.size() == 1 && changes.front()->path.ends_with("/index") && parts.size() == 1) continue;
-      if (name.empty() ||
-          std::ranges::none_of(changes, [this](const Change* change) { return Conflicts(*change); })) {
+      if (history.changes().size() == 1 && changes.front()->path.ends_with("/index")) continue;
+      if (std::ranges::none_of(changes, [this](const Change* change) { return Conflicts(*change); })) {
         std::ranges::copy_if(changes, std::back_inserter(plan.changes), [&](const Change* change) {
           return applier_->StandingOf(*change) == Standing::kToDo || IsStaleIndex(*change);
         });
@@ -198,6 +209,10 @@ class HistoryPlanner {
   }
 
  private:
+  static bool IsObjectOrFolder(const Change& change) {
+    return change.IsFolderOnly() || (change.path.contains("/objects/") && !RefPath::Of(change.path));
+  }
+
   static bool MovesRef(const Change* change) {
     const auto place = RefPath::Of(change->path);
     return place && !place->is_log;
@@ -205,10 +220,8 @@ class HistoryPlanner {
 
   static std::string TopOf(const Change& change) { return change.path.substr(0, change.path.find(".git/")); }
 
-  // Empty for the objects, which sort first, so that no ref ever names one that is missing.
   std::string PartOf(const Change& change) {
     const auto place = RefPath::Of(change.path);
-    if (change.IsFolderOnly() || (!place && change.path.contains("/objects/"))) return "";
     const std::string top = TopOf(change);
     const auto [known, is_new] = branches_.try_emplace(top);
     if (is_new) {
@@ -234,7 +247,6 @@ class HistoryPlanner {
 
   const KeptChanges* kept_;
   const Applier* applier_;
-
   std::map<std::string, std::string> branches_;  // The one that is checked out, by the repository's top.
 };
 
@@ -256,10 +268,12 @@ bool Apply(KeptChanges kept) {
   Applier file_applier(kept, AfterFailure::kGoOn);
   Applier history_applier(kept, AfterFailure::kStop);  // Or a ref could name an object that is missing.
   Plan files = PlanFiles(kept, file_applier);
-  const KeptHistory kept_history(kept);
-  Plan history = HistoryPlanner(kept, history_applier).Make(kept_history);
+  KeptHistory kept_history(kept);
+  HistoryPlanner planner(kept, history_applier);
 
   const auto failed = file_applier.Do(files.changes);
+  if (history_applier.Do(planner.Objects(kept_history)).empty()) kept_history.LeaveBrokenRefs();
+  Plan history = planner.Rest(kept_history);
   if (history_applier.Do(history.changes).empty()) {
     AnnounceRewinds(kept_history, history);
   } else {

@@ -80,6 +80,7 @@ KeptHistory::KeptHistory(KeptChanges& kept) : kept_(&kept) {
     if (moved.from.empty() && !moved.to.empty()) LeaveIfClashing(moved);
   }
   for (const Change& change : kept.rebase_files()) NoteRebase(change);
+  AddMissingFolders();
 }
 
 void KeptHistory::Unpack(const Change& packed) {
@@ -113,8 +114,18 @@ void KeptHistory::AddRef(const std::string& path, const std::string& id, bool co
   Change& change = changes_.try_emplace(path, path).first->second;
   change.contested = contested;
   kept_->SetContent(change, id + "\n");
-  for (fs::path folder = fs::path(path).parent_path(); RefPath::Of(folder); folder = folder.parent_path()) {
-    if (kept_->StateOf(folder).mode == 0) changes_[folder] = {folder, {}, {S_IFDIR | 0755}};
+}
+
+// `git gc`, on either side, removes those that it has emptied.
+void KeptHistory::AddMissingFolders() {
+  for (const auto& [path, change] : changes_) {
+    if (change.after.mode == 0) continue;
+    for (fs::path folder = fs::path(path).parent_path();
+         IsInGitDir(folder.parent_path().native()) && !changes_.contains(folder) &&
+         kept_->StateOf(folder).mode == 0;
+         folder = folder.parent_path()) {
+      changes_[folder] = {folder, {}, {S_IFDIR | 0755}};
+    }
   }
 }
 
@@ -189,6 +200,23 @@ void KeptHistory::NoteRebase(const Change& change) {
         "git: the run left a rebase unfinished, so only its files come over, and not its checkout");
   } else if (change.after.mode == 0 && kept_->IsAsFound(change)) {
     left_.emplace_back("git: the run ended your rebase; end it here too, with: git rebase --quit");
+  }
+}
+
+void KeptHistory::LeaveBrokenRefs() {
+  for (const MovedRef& moved : refs_) {
+    // Git cannot tell in a repository that is not there yet, or whose depth is about to change.
+    if (moved.to.empty() || !changes_.contains(moved.repository + moved.ref) ||
+        UsersRefs(moved.repository).empty() || changes_.contains(moved.repository + "shallow") ||
+        Ask(moved.repository,
+            {"rev-list", "--quiet", "--objects", "--missing=allow-promisor", moved.to, "--not", "--all"}))
+      continue;
+    for (const char* folder : {"", "logs/"}) changes_.erase(moved.repository + folder + moved.ref);
+    LeaveCheckout(moved.repository);
+    left_.push_back(
+        fmt::format("git: {} is left alone, as part of its history is not in your repository; if you pruned "
+                    "that, fetch it and apply again",
+                    moved.Name()));
   }
 }
 

@@ -43,6 +43,8 @@ class KeptHistory {
   bool IsAncestor(const std::string& repository, const std::string& ancestor,
                   const std::string& commit) const;
 
+  // Once the objects have come over: leaves out each ref whose history they do not complete.
+  void LeaveBrokenRefs();
   // Whether some of it needs the user's hand.
   bool LeavesWork() const { return !left_.empty(); }
   void AnnounceWhatStays() const;
@@ -52,6 +54,7 @@ class KeptHistory {
 
   void Unpack(const Change& packed);
   void AddRef(const std::string& path, const std::string& id, bool contested);
+  void AddMissingFolders();
   void MergeLog(const Change& log, const RefPath& place);
   bool WouldLose(const Change& change) const;
   void LeaveIfClashing(const MovedRef& added);

@@ -11,6 +11,7 @@ if "LAB" not in os.environ:
 pytest.register_assert_rewrite("harness")
 
 from harness import LAB, Cordon, Ledger, call, eventually  # noqa: E402
+from repository import sh  # noqa: E402
 
 
 @pytest.fixture

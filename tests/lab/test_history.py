@@ -103,6 +103,14 @@ STORIES = {
         state="GIT status -sb; GIT log -1 --format=%s",
         expected="## main\nagent",
     ),
+    "emptied-folders": Story(
+        before="GIT branch f/old; for n in $(seq 0 255); do mkdir -p .git/objects/$(printf %02x $n); done",
+        inside="git switch -qc f/new; commit x agent",
+        after="GIT branch -qD f/old; GIT gc -q",
+        state="GIT log -1 --format=%s f/new",
+        expected="agent",
+    ),
+    "staged": Story(inside="echo x > x; git add x", state="GIT status -s", expected="A  x"),
     "commit-and-gc": Story(
         before="GIT gc -q",
         inside="commit x agent",
@@ -160,6 +168,15 @@ STORIES = {
         after="cordon apply last || GIT branch -qD f",
         state="GIT branch",
         expected="* f/x\n  main",
+    ),
+    "pruned": Story(
+        before="GIT switch -qc t; commit t tmp; GIT switch -q main",
+        inside="git switch -qc f t; commit x agent",
+        after="GIT branch -qD t; GIT reflog expire --expire=now --all; GIT gc -q --prune=now",
+        status=1,
+        said="part of its history is not in your repository",
+        state="GIT branch",
+        expected="* main",
     ),
     "unfinished-rebase": Story(
         before="diverge; echo mine >> src/b",
