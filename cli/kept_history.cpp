@@ -189,10 +189,11 @@ void KeptHistory::LeaveIfClashing(const MovedRef& added) {
 void KeptHistory::NoteRebase(const Change& change) {
   const fs::path path = change.path;
   const std::string repository = path.parent_path().parent_path().native() + "/";
-  if (path.filename() == "autostash" && change.before.mode == 0 && IsId(Trim(TextOf(change, kKiB))))
-    left_.push_back(fmt::format(
-        "git: the run's rebase had put your uncommitted edits aside; get them with: git stash apply {}",
-        Trim(TextOf(change, kKiB))));
+  if (const std::string id(Trim(TextOf(change, kKiB)));
+      path.filename() == "autostash" && change.before.mode == 0 && IsId(id)) {
+    left_.push_back(
+        "git: the run's rebase had put your uncommitted edits aside; get them with: git stash apply " + id);
+  }
   if (path.filename() != "head-name") return;
   if (change.before.mode == 0) {
     LeaveCheckout(repository);
