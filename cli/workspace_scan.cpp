@@ -67,6 +67,7 @@ WorkspaceScan::WorkspaceScan(Workspace workspace, std::optional<LinkedRepository
     sigset_t all;  // They are for the main thread to pass on.
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
+    AskForShortTurns();  // So that the starting sandbox never waits long for our processor.
     try {
       if (!policy_file.empty()) Guard(fs::canonical(policy_file));
       Search({std::bind_front(&WorkspaceScan::Visit, this), stop});
