@@ -95,7 +95,7 @@ def size_rows() -> Iterator[Row]:
         settle(2)
         return milliseconds("cordon", "run", "--workspace", folder, "--", "true")
 
-    ours, theirs = in_turn(15, lambda: start(large), lambda: start(empty))
+    ours, theirs = in_turn(40, lambda: start(large), lambda: start(empty))
     yield Row("A run of `true` on 200,000 files", "ms", ours, "on none", theirs, 2)
     for folder in [large, empty]:
         run(
