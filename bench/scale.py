@@ -58,7 +58,8 @@ def crowded_packet_nanoseconds(name: str) -> float:
     size = json.loads(run("bpftool", "--json", "map", "show", "pinned", LEASES))["bytes_value"]
 
     def change(verb: str, rest: str) -> None:
-        lines = (f"map {verb} pinned {LEASES} key {n} 1 0 0 {rest}\n" for n in range(RUNS - 1))
+        # The keys are far above any real link's index.
+        lines = (f"map {verb} pinned {LEASES} key {n} 0 0 64 {rest}\n" for n in range(RUNS - 1))
         (LAB / "batch").write_text("".join(lines))
         run("bpftool", "batch", "file", LAB / "batch")
 
