@@ -174,7 +174,7 @@ std::string NormalImage(std::string_view given, const fs::path& base) {
                        given.contains(".tar") || given.ends_with('/') || given.ends_with(".tgz");
   if (is_path && !fs::exists(path)) Fail("there is no image at {}", path.native());
   if (is_path) return fs::canonical(path);
-  if (fs::exists(path)) {
+  if (std::error_code closed; fs::exists(path, closed)) {
     Fail(
         "{0} could be the path here or a registry's image; write ./{0}, or its whole name with the registry "
         "and tag",
@@ -222,9 +222,11 @@ void ListImages(bool json) {
 void RemoveImage(const std::string& name) {
   const Fd turn = Lock(ImageCache());
   const std::string digest = Replaced(name, "sha256:", "");
+  std::error_code closed;
+  const fs::path path = fs::weakly_canonical(fs::absolute(name), closed);
   for (const fs::path& folder : CachedImages()) {
     const auto is_named = [&](const std::string& source) {
-      return ReferenceOf(source) == name || ReferenceOf(source) == fs::weakly_canonical(fs::absolute(name));
+      return ReferenceOf(source) == name || ReferenceOf(source) == path;
     };
     if (!(digest.size() >= 6 && folder.filename().native().starts_with(digest)) &&
         std::ranges::none_of(SourcesOf(folder), is_named))

@@ -101,7 +101,8 @@ def test_an_image_from_a_real_registry(alice, layout, folder):
             lambda: call("skopeo", "copy", f"oci:{layout}", f"docker://{reference}", check=False).returncode
             == 0
         )
-        alice("image", "pull", reference, check=True)
+        (closed := folder / "closed").mkdir(mode=0o700)
+        alice("image", "pull", reference, check=True, cwd=closed)
         assert "could not read the image" in alice.sh("true", "--image", f"{host}:5000/nope").stderr
     finally:
         registry.kill()

@@ -55,7 +55,7 @@ def test_the_size_is_copied_and_follows_a_resize(inside):
 
 
 def test_ctrl_c_ends_the_foreground_job_alone(inside):
-    inside.enter("sh -c 'echo started; sleep 100'")
+    inside.enter("sh -c 'echo started; read x'")  # A builtin, so that the signal cannot fall into a fork.
     inside.shows("^started")
     inside.press("C-c")
     inside.shows(r"\^C.*^inside")
