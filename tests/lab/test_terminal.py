@@ -139,9 +139,10 @@ def test_exec_with_a_terminal_of_its_own(cordon, screen, runtime):
     screen.enter("cordon exec last --env PS1='inside$ ' -- bash --norc; echo status $?")
     screen.shows("^inside")
     screen.tmux("resize-window", "-x", 90, "-y", 40)
-    screen.enter("sleep 0.5; stty size; grep CapPrm /proc/self/status; echo ready; sleep 99")
+    screen.enter("sleep 0.5; stty size; grep CapPrm /proc/self/status; sh -c 'echo ready; read x'")
     screen.shows(r"^40 90$.*^CapPrm:\s+0+$.*^ready")
     screen.press("C-c")
+    screen.shows(r"\^C.*^inside")
     screen.enter("exit 4")
     screen.shows("^status 4")
 
