@@ -1,9 +1,10 @@
-cordon_library(cli . PUBLIC http ${re2})
+cordon_library(cli tty commands ../client/host ../client/policy ../client/workspace ../client/image ../client/session
+               PUBLIC http ${re2})
 
-foreach(data prices.toml policy.schema.json)
-  file(READ ${data} text)
+foreach(data prices.toml schema.json)
+  file(READ ../client/policy/${data} text)
   file(CONFIGURE OUTPUT ${data}.inc CONTENT "R\"data(@text@)data\"" @ONLY)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${data})
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ../client/policy/${data})
 endforeach()
 target_include_directories(cli PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 

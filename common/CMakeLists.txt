@@ -1,8 +1,8 @@
 # Apart from the rest, because the static cordon-init links it too and it is slow to compile.
-add_library(wire OBJECT wire.cpp)
+add_library(wire OBJECT protocol/wire.cpp)
 target_link_libraries(wire PUBLIC Boost::json)
 
-cordon_library(common . PUBLIC wire fmt::fmt-header-only PkgConfig::seccomp OpenSSL::Crypto)
+cordon_library(common base sys net policy protocol stored host PUBLIC wire fmt::fmt-header-only PkgConfig::seccomp OpenSSL::Crypto)
 
 cordon_library(http http PUBLIC common OpenSSL::SSL)
 set_source_files_properties(http/asio.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -11,10 +11,10 @@
 
 #include <cstdint>
 
-#include "common/error.h"
-#include "common/files.h"
-#include "common/landlock.h"
-#include "common/seccomp.h"
+#include "common/base/error.h"
+#include "common/sys/files.h"
+#include "common/sys/landlock.h"
+#include "common/sys/seccomp.h"
 
 namespace cordon::gateway {
 namespace {

@@ -3,11 +3,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "gateway/dial_guard.h"
+#include "gateway/core/dial_guard.h"
+#include "gateway/core/server.h"
 #include "gateway/egress/door.h"
 #include "gateway/git/door.h"
 #include "gateway/llm/door.h"
-#include "gateway/server.h"
 
 namespace cordon::gateway {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/channel.h"
 #include "common/http/async.h"
+#include "common/protocol/channel.h"
 
 namespace cordon::gateway {
 

@@ -4,8 +4,8 @@
 
 #include <csignal>
 
-#include "common/process.h"
-#include "common/units.h"
+#include "common/base/units.h"
+#include "common/sys/process.h"
 #include "gateway/confinement.h"
 #include "gateway/gateway.h"
 

@@ -6,7 +6,7 @@
 
 #include <bpf/bpf.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace cordon::netplane {
 

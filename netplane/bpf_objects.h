@@ -5,8 +5,8 @@
 
 #include <bpf/libbpf.h>
 
-#include "common/files.h"
-#include "common/owned.h"
+#include "common/base/owned.h"
+#include "common/sys/files.h"
 
 namespace cordon::netplane {
 

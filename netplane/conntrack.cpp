@@ -7,7 +7,7 @@
 #include <array>
 #include <vector>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "netplane/netlink.h"
 
 namespace cordon::netplane {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/ipv4.h"
+#include "common/net/ipv4.h"
 
 namespace cordon::netplane {
 

@@ -6,10 +6,10 @@
 
 #include <fmt/ranges.h>
 
-#include "common/address.h"
-#include "common/channel.h"
-#include "common/reach.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/net/address.h"
+#include "common/policy/rules.h"
+#include "common/protocol/channel.h"
 
 namespace cordon::netplane {
 namespace {

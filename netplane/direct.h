@@ -2,8 +2,8 @@
 
 #include <set>
 
-#include "common/config.h"
-#include "common/messages.h"
+#include "common/host/config.h"
+#include "common/protocol/messages.h"
 #include "netplane/links.h"
 #include "netplane/wiring.h"
 

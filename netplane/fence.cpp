@@ -11,7 +11,7 @@
 #include <bpf/bpf.h>
 
 #include "bpf/fence.h"
-#include "common/error.h"
+#include "common/base/error.h"
 #include "netplane/firewall.h"
 
 namespace cordon::netplane {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "common/files.h"
-#include "common/messages.h"
-#include "common/owned.h"
+#include "common/base/owned.h"
+#include "common/protocol/messages.h"
+#include "common/sys/files.h"
 #include "netplane/bpf_objects.h"
 #include "netplane/wiring.h"
 

@@ -10,7 +10,7 @@
 // After netinet/in.h, whose definitions it would repeat.
 #include <linux/netfilter.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "netplane/nft.h"
 
 namespace cordon::netplane {

@@ -5,8 +5,8 @@
 
 #include <libnftnl/chain.h>
 
-#include "common/error.h"
-#include "common/text.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
 #include "netplane/nft.h"
 #include "netplane/wiring.h"
 

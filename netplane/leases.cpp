@@ -6,8 +6,8 @@
 
 #include <algorithm>
 
-#include "common/error.h"
-#include "common/process.h"
+#include "common/base/error.h"
+#include "common/sys/process.h"
 #include "netplane/conntrack.h"
 #include "netplane/host_firewall.h"
 #include "netplane/pool.h"

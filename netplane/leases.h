@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/instance.h"
+#include "common/host/instance.h"
 #include "netplane/direct.h"
 #include "netplane/fence.h"
 #include "netplane/firewall.h"

@@ -6,8 +6,8 @@
 #include <linux/veth.h>
 #include <sched.h>
 
-#include "common/error.h"
-#include "common/files.h"
+#include "common/base/error.h"
+#include "common/sys/files.h"
 
 namespace cordon::netplane {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "common/fd.h"
+#include "common/sys/fd.h"
 #include "netplane/netlink.h"
 #include "netplane/wiring.h"
 

@@ -5,7 +5,7 @@
 #include <array>
 #include <cstdint>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace cordon::netplane {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <libmnl/libmnl.h>
 
-#include "common/owned.h"
+#include "common/base/owned.h"
 
 namespace cordon::netplane {
 

@@ -12,8 +12,8 @@
 #include <libnftnl/table.h>
 #include <libnftnl/udata.h>
 
-#include "common/error.h"
-#include "common/json.h"
+#include "common/base/error.h"
+#include "common/base/json.h"
 
 namespace cordon::netplane::nft {
 namespace {

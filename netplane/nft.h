@@ -9,8 +9,8 @@
 #include <libnftnl/expr.h>
 #include <libnftnl/rule.h>
 
-#include "common/daemon.h"
-#include "common/ipv4.h"
+#include "common/host/daemon.h"
+#include "common/net/ipv4.h"
 #include "netplane/netlink.h"
 
 // Just enough of nftables to write rules that read like nft's own.

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/ipv4.h"
+#include "common/net/ipv4.h"
 
 namespace cordon::netplane {
 

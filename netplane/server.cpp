@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/channel.h"
-#include "common/process.h"
+#include "common/protocol/channel.h"
+#include "common/sys/process.h"
 #include "netplane/leases.h"
 
 namespace cordon::netplane {

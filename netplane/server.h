@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/daemon.h"
+#include "common/host/daemon.h"
 
 namespace cordon::netplane {
 

@@ -4,7 +4,7 @@
 
 #include <bpf/bpf.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "tripwire.skel.h"
 
 namespace cordon::netplane {

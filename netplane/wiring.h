@@ -3,9 +3,9 @@
 #include <array>
 #include <string>
 
-#include "common/ipv4.h"
-#include "common/messages.h"
-#include "common/policy.h"
+#include "common/net/ipv4.h"
+#include "common/policy/policy.h"
+#include "common/protocol/messages.h"
 
 namespace cordon::netplane {
 

@@ -24,7 +24,7 @@ install(DIRECTORY ../docs ../examples TYPE DOC)
 install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC)
 # Where the manual's links lead.
 install(FILES cordon.nomad.hcl DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging)
-install(FILES ../cli/prices.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/cli)
+install(FILES ../client/policy/prices.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/client/policy)
 install(FILES ../LICENSE TYPE DOC RENAME copyright)
 
 set(CPACK_GENERATOR DEB)

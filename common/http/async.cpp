@@ -9,7 +9,7 @@
 #include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace cordon {
 

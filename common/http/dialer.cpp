@@ -8,10 +8,10 @@
 #include <boost/asio/redirect_error.hpp>
 #include <boost/asio/use_awaitable.hpp>
 
-#include "common/files.h"
+#include "common/base/text.h"
 #include "common/http/limits.h"
-#include "common/reach.h"
-#include "common/text.h"
+#include "common/policy/rules.h"
+#include "common/sys/files.h"
 
 namespace cordon {
 namespace {

@@ -2,12 +2,12 @@
 
 #include <deque>
 
-#include "common/address.h"
 #include "common/http/connection.h"
-#include "common/messages.h"
-#include "common/parent_proxy.h"
-#include "common/route.h"
-#include "common/url.h"
+#include "common/net/address.h"
+#include "common/net/parent_proxy.h"
+#include "common/net/route.h"
+#include "common/net/url.h"
+#include "common/protocol/messages.h"
 
 namespace cordon {
 

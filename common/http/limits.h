@@ -2,7 +2,7 @@
 
 #include <chrono>
 
-#include "common/units.h"
+#include "common/base/units.h"
 
 // The bounds on every HTTP connection.
 namespace cordon::limits {

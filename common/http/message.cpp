@@ -4,7 +4,7 @@
 #include <array>
 #include <span>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace cordon {
 namespace {

@@ -5,8 +5,8 @@
 #include <boost/beast/http/basic_parser.hpp>
 #include <boost/beast/http/status.hpp>
 
+#include "common/base/text.h"
 #include "common/http/limits.h"
-#include "common/text.h"
 
 namespace cordon {
 namespace {

@@ -13,8 +13,8 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "common/base/units.h"
 #include "common/http/github.h"
-#include "common/units.h"
 
 namespace cordon {
 namespace {

@@ -5,10 +5,10 @@
 #include <span>
 #include <string_view>
 
-#include "common/error.h"
-#include "common/fd.h"
+#include "common/base/error.h"
 #include "common/http/async.h"
 #include "common/http/tls.h"
+#include "common/sys/fd.h"
 
 namespace cordon {
 

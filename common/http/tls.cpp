@@ -5,7 +5,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
-#include "common/error.h"
+#include "common/base/error.h"
 
 namespace cordon {
 namespace {

@@ -4,7 +4,7 @@
 
 #include <openssl/types.h>
 
-#include "common/owned.h"
+#include "common/base/owned.h"
 
 namespace cordon {
 

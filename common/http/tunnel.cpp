@@ -1,6 +1,6 @@
 #include "common/http/tunnel.h"
 
-#include "common/units.h"
+#include "common/base/units.h"
 
 namespace cordon {
 namespace {

@@ -3,8 +3,8 @@
 #include <set>
 #include <vector>
 
-#include "common/json.h"
-#include "common/usage.h"
+#include "common/base/json.h"
+#include "common/policy/usage.h"
 
 // All that Cordon knows about one LLM API. Each has a file beside this one, and nothing else names it.
 namespace cordon::llm {

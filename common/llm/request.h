@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/error.h"
+#include "common/base/error.h"
 #include "common/llm/provider.h"
 
 namespace cordon::llm {

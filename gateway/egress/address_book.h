@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/policy.h"
+#include "common/policy/policy.h"
 
 namespace cordon::gateway {
 

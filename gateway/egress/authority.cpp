@@ -7,10 +7,10 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
-#include "common/address.h"
-#include "common/error.h"
-#include "common/text.h"
-#include "gateway/limits.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/net/address.h"
+#include "gateway/core/limits.h"
 
 namespace cordon::gateway {
 namespace {

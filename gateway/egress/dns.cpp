@@ -5,7 +5,7 @@
 
 #include <ldns/ldns.h>
 
-#include "common/owned.h"
+#include "common/base/owned.h"
 
 namespace cordon::gateway {
 namespace {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <variant>
 
-#include "common/ipv4.h"
+#include "common/net/ipv4.h"
 
 namespace cordon::gateway {
 

@@ -4,12 +4,12 @@
 #include <netdb.h>
 #include <sys/socket.h>
 
+#include "common/base/text.h"
 #include "common/http/tunnel.h"
-#include "common/text.h"
+#include "gateway/core/relay.h"
+#include "gateway/core/server.h"
 #include "gateway/egress/hello.h"
 #include "gateway/egress/request.h"
-#include "gateway/relay.h"
-#include "gateway/server.h"
 
 namespace cordon::gateway {
 namespace {

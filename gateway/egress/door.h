@@ -1,9 +1,9 @@
 #pragma once
 
+#include "gateway/core/exchange.h"
+#include "gateway/core/services.h"
 #include "gateway/egress/authority.h"
 #include "gateway/egress/resolver.h"
-#include "gateway/exchange.h"
-#include "gateway/services.h"
 
 namespace cordon::gateway {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/text.h"
-#include "gateway/cursor.h"
-#include "gateway/limits.h"
+#include "common/base/text.h"
+#include "gateway/core/cursor.h"
+#include "gateway/core/limits.h"
 
 namespace cordon::gateway {
 namespace {

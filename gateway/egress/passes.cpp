@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "common/base/text.h"
 #include "common/http/github.h"
-#include "common/text.h"
 
 namespace cordon::gateway {
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "common/address.h"
+#include "common/base/owned.h"
 #include "common/http/async.h"
 #include "common/http/message.h"
-#include "common/owned.h"
-#include "common/reach.h"
-#include "gateway/journal.h"
+#include "common/net/address.h"
+#include "common/policy/rules.h"
+#include "gateway/core/journal.h"
 
 namespace cordon::gateway {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "common/reach.h"
-#include "common/text.h"
-#include "gateway/exchange.h"
-#include "gateway/journal.h"
+#include "common/base/text.h"
+#include "common/policy/rules.h"
+#include "gateway/core/exchange.h"
+#include "gateway/core/journal.h"
 
 namespace cordon::gateway {
 

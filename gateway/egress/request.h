@@ -1,8 +1,8 @@
 #pragma once
 
 #include "common/http/message.h"
-#include "common/messages.h"
-#include "common/url.h"
+#include "common/net/url.h"
+#include "common/protocol/messages.h"
 
 namespace cordon::gateway {
 

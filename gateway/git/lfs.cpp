@@ -2,9 +2,9 @@
 
 #include <charconv>
 
-#include "common/git_names.h"
-#include "common/text.h"
-#include "gateway/masker.h"
+#include "common/base/text.h"
+#include "common/policy/git_names.h"
+#include "gateway/core/masker.h"
 
 namespace cordon::gateway::git {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <deque>
 
-#include "common/json.h"
+#include "common/base/json.h"
+#include "gateway/core/services.h"
 #include "gateway/git/remote.h"
-#include "gateway/services.h"
 
 namespace cordon::gateway::git {
 

@@ -7,10 +7,10 @@
 #include <openssl/evp.h>
 #include <zlib.h>
 
-#include "common/owned.h"
-#include "common/text.h"
-#include "gateway/cursor.h"
-#include "gateway/limits.h"
+#include "common/base/owned.h"
+#include "common/base/text.h"
+#include "gateway/core/cursor.h"
+#include "gateway/core/limits.h"
 
 namespace cordon::gateway::git {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/git_names.h"
-#include "common/text.h"
-#include "gateway/limits.h"
+#include "common/base/text.h"
+#include "common/policy/git_names.h"
+#include "gateway/core/limits.h"
 
 namespace cordon::gateway::git {
 namespace {

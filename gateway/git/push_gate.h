@@ -1,8 +1,8 @@
 #pragma once
 
+#include "gateway/core/services.h"
 #include "gateway/git/pack.h"
 #include "gateway/git/remote.h"
-#include "gateway/services.h"
 
 namespace cordon::gateway::git {
 

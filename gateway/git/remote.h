@@ -1,8 +1,8 @@
 #pragma once
 
+#include "gateway/core/relay.h"
 #include "gateway/git/push.h"
 #include "gateway/git/tokens.h"
-#include "gateway/relay.h"
 
 namespace cordon::gateway::git {
 

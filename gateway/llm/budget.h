@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "common/usage.h"
+#include "common/policy/usage.h"
 
 namespace cordon::gateway {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "common/text.h"
-#include "common/toml_reader.h"
-#include "gateway/limits.h"
+#include "common/base/text.h"
+#include "common/base/toml_reader.h"
+#include "gateway/core/limits.h"
 #include "gateway/llm/prices.h"
 
 namespace cordon::gateway {

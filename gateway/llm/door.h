@@ -3,9 +3,9 @@
 #include <deque>
 #include <set>
 
+#include "gateway/core/services.h"
 #include "gateway/llm/metered_call.h"
 #include "gateway/llm/request_body.h"
-#include "gateway/services.h"
 
 namespace cordon::gateway {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/llm/request.h"
-#include "gateway/limits.h"
+#include "gateway/core/limits.h"
 
 namespace cordon::gateway {
 namespace {

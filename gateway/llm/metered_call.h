@@ -1,9 +1,9 @@
 #pragma once
 
-#include "gateway/journal.h"
+#include "gateway/core/journal.h"
+#include "gateway/core/relay.h"
 #include "gateway/llm/budget.h"
 #include "gateway/llm/meter.h"
-#include "gateway/relay.h"
 
 namespace cordon::gateway {
 

@@ -3,7 +3,7 @@
 #include <set>
 #include <vector>
 
-#include "common/usage.h"
+#include "common/policy/usage.h"
 
 namespace cordon::gateway {
 

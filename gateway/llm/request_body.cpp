@@ -4,8 +4,8 @@
 
 #include <boost/json/parse.hpp>
 
-#include "common/text.h"
-#include "common/units.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 
 namespace cordon::gateway {
 namespace {

@@ -12,7 +12,7 @@ from llm import CHAT, MESSAGE, OPENAI, RESPONSE, ask, curl
 from mocks import openai
 from mocks.web import Server
 
-PRICES = tomllib.loads((TOP / "cli/prices.toml").read_text())["models"]
+PRICES = tomllib.loads((TOP / "client/policy/prices.toml").read_text())["models"]
 
 
 @pytest.fixture

@@ -1,10 +1,10 @@
 #include <sys/socket.h>
 
-#include "common/channel.h"
-#include "common/process.h"
-#include "common/text.h"
-#include "common/units.h"
-#include "common/url.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "common/net/url.h"
+#include "common/protocol/channel.h"
+#include "common/sys/process.h"
 #include "tests/unit/support.h"
 
 namespace cordon {

@@ -1,11 +1,11 @@
 #include <openssl/ssl.h>
 
-#include "cli/host_rules.h"
-#include "common/reach.h"
-#include "common/text.h"
-#include "gateway/dial_guard.h"
+#include "client/policy/host_rules.h"
+#include "common/base/text.h"
+#include "common/policy/rules.h"
+#include "gateway/core/dial_guard.h"
+#include "gateway/core/frame_masker.h"
 #include "gateway/egress/hello.h"
-#include "gateway/frame_masker.h"
 #include "tests/unit/support.h"
 
 namespace cordon::gateway {

@@ -1,5 +1,5 @@
-#include "common/process.h"
-#include "common/text.h"
+#include "common/base/text.h"
+#include "common/sys/process.h"
 #include "gateway/git/pack.h"
 #include "tests/unit/support.h"
 

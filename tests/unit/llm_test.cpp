@@ -2,8 +2,8 @@
 #include <array>
 #include <list>
 
-#include "cli/lookup.h"
-#include "cli/price_list.h"
+#include "client/policy/lookup.h"
+#include "client/policy/price_list.h"
 #include "gateway/llm/budget.h"
 #include "gateway/llm/meter.h"
 #include "gateway/llm/prices.h"

@@ -5,7 +5,7 @@
 
 #include <bpf/bpf.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "netplane/direct.h"
 #include "netplane/fence.h"
 #include "netplane/pool.h"

@@ -1,7 +1,7 @@
-#include "cli/git_config.h"
-#include "cli/policy_file.h"
-#include "cli/policy_flags.h"
-#include "common/messages.h"
+#include "client/policy/file.h"
+#include "client/policy/flags.h"
+#include "client/policy/git_config.h"
+#include "common/protocol/messages.h"
 #include "tests/unit/support.h"
 
 namespace cordon::cli {

@@ -1,7 +1,7 @@
-#include "common/record.h"
+#include "common/stored/record.h"
 
-#include "cli/output_filter.h"
-#include "common/text.h"
+#include "client/session/output_filter.h"
+#include "common/base/text.h"
 #include "tests/fuzz/targets.h"
 #include "tests/unit/support.h"
 

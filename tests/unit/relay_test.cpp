@@ -7,7 +7,7 @@
 
 #include "common/http/parser.h"
 #include "common/http/stream.h"
-#include "gateway/masker.h"
+#include "gateway/core/masker.h"
 #include "tests/unit/support.h"
 
 namespace cordon::gateway {

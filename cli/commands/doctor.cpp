@@ -1,0 +1,82 @@
+#include "cli/commands/doctor.h"
+
+#include <functional>
+
+#include "cli/commands/findings.h"
+#include "cli/commands/run.h"
+#include "cli/tty/output.h"
+#include "client/host/daemons.h"
+#include "client/session/attachment.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/host/requirements.h"
+
+namespace cordon::cli {
+namespace {
+
+std::string CheckRoutes(const Instance& instance, const Config& config) {
+  const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
+  if (const std::string wanted = config.pool.ToString(); network.pool != wanted) {
+    Fail("the daemons still use the pool {}; restart them to take up {}", network.pool, wanted);
+  }
+  const std::string overlap = network.overlapping_routes.empty()
+                                  ? "no host route overlaps it"
+                                  : "the host routes " + Join(network.overlapping_routes, ", ");
+  if (network.free_subnets == 0) {
+    const std::string_view other = network.pool.starts_with("10.") ? "172.29.0.0/16" : "10.42.0.0/16";
+    Fail(
+        "no /24 of {} is free: {} leased, and {}; end a run, or set another, such as pool = \"{}\", at the "
+        "top of {} and restart the daemons",
+        network.pool, network.leases, overlap, other, instance.ConfigFile().native());
+  }
+  return fmt::format("{} free in {}; {}", Count(network.free_subnets, "subnet"), network.pool, overlap);
+}
+
+std::string CheckFirewall(const Instance& instance, const Config& config) {
+  Policy policy;
+  policy.runtime = config.runtimes.front();
+  RunNothing(instance, policy);
+  const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
+  if (!network.forward_mend.empty()) {
+    Fail(
+        "the host drops what it forwards, as Docker makes it, so direct rules cannot work; let them through: "
+        "{}",
+        network.forward_mend);
+  }
+  return "a trial sandbox reached its gateway";
+}
+
+}  // namespace
+
+bool Doctor(const Instance& instance, bool json) {
+  Findings findings(json);
+  const auto check = std::bind_front(&Findings::Try, &findings);
+  check("kernel", [] { return "Linux " + host::CheckKernel(); });
+  Config config;
+  check("config", [&] {
+    config = Config::Load(instance.ConfigFile());
+    return instance.ConfigFile().native() +
+           (fs::exists(instance.ConfigFile()) ? "" : " is absent, so the defaults hold");
+  });
+  check("runsc", [&] {
+    const auto runsc = host::FindRunsc(config);
+    return fmt::format("{} at {}", runsc.version, runsc.path.native());
+  });
+  check("cgroups", [] {
+    return fmt::format("version {} with memory, pids and cpu", host::FindCgroups().unified ? 2 : 1);
+  });
+  check("disk",
+        [] { return "scratch disks are made with " + host::FindTool("mkfs.ext4", "e2fsprogs").native(); });
+  // Each of the rest needs all before it.
+  const auto daemons = [&] {
+    ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<NetworkStatus>(NetworkQuery{});
+    return "running";
+  };
+  if (findings.all_ok() && check("daemons", daemons) &&
+      check("routes", [&] { return CheckRoutes(instance, config); })) {
+    check("firewall", [&] { return CheckFirewall(instance, config); });
+  }
+  return findings.Finish();
+}
+
+}  // namespace cordon::cli

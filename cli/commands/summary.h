@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/protocol/messages.h"
+
+namespace cordon::cli {
+
+// What the user should know about how a run ended, a line each. An uneventful run with no door has none.
+std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy, bool detached);
+
+}  // namespace cordon::cli

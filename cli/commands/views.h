@@ -1,0 +1,12 @@
+#pragma once
+
+#include "common/host/instance.h"
+
+namespace cordon::cli {
+
+// `cordon ps`, `inspect` and `top`.
+void ListRuns(const Instance& instance, bool all, bool json);
+void InspectRun(const Instance& instance, const std::string& run, bool json);
+void ShowTop(const Instance& instance, bool json);
+
+}  // namespace cordon::cli

@@ -1,0 +1,38 @@
+#include "cli/tty/output.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/sys/fd.h"
+
+namespace cordon::cli {
+
+void Say(std::string_view message) { std::fprintf(stderr, "cordon: %s\n", Printable(Trim(message)).c_str()); }
+
+void Print(std::string_view text) { WriteAll(STDOUT_FILENO, text, "to stdout"); }
+
+void PrintTable(const std::vector<std::vector<std::string>>& rows) {
+  std::vector<size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], Printable(row[i]).size());
+  }
+  std::string table;
+  for (const auto& row : rows) {
+    for (size_t i = 0; i < row.size(); ++i) {
+      table += i + 1 < row.size() ? fmt::format("{:{}}  ", Printable(row[i]), widths[i])
+                                  : Printable(row[i]) + "\n";
+    }
+  }
+  Print(table);
+}
+
+std::string Environment(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value ? value : "";
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,19 @@
+#pragma once
+
+#include "common/protocol/messages.h"
+
+namespace cordon::cli {
+
+// What `--agent` stands for.
+struct Agent {
+  std::string name;  // Of its program, too.
+  std::string install_command;
+  // Sets what the policy has left unset.
+  void (*fill_policy)(Policy&);
+  // Adds its first-run settings, once the environment is known.
+  void (*furnish_home)(StartCommand&);
+};
+
+const Agent& FindAgent(std::string_view name);
+
+}  // namespace cordon::cli

@@ -1,0 +1,108 @@
+#include "client/policy/host_rules.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/net/address.h"
+#include "common/net/url.h"
+#include "common/policy/rules.h"
+
+namespace cordon::cli {
+
+HostSpec HostSpec::Parse(std::string_view text) {
+  std::string_view rest = Trim(text);
+  if (rest.contains('@'))
+    Fail("a host cannot hold a user name or password; give the credential as a `secret`");
+  if (rest.contains('/') && AddressRange::Parse(rest)) return {Lowercase(rest)};
+  if (const auto address = Address::Parse(rest)) return {address->ToString()};
+
+  HostSpec spec;
+  if (const size_t scheme_end = rest.find("://"); scheme_end != std::string_view::npos)
+    rest.remove_prefix(scheme_end + 3);
+  const size_t slash = std::min(rest.find('/'), rest.size());
+  if (rest.size() > slash + 1) spec.path = rest.substr(slash);
+  rest = rest.substr(0, slash);
+  if (const size_t colon = rest.rfind(':'); colon != std::string_view::npos && !rest.ends_with(']')) {
+    spec.port = ParsePort(rest.substr(colon + 1));
+    rest = rest.substr(0, colon);
+  }
+  if (rest.starts_with('[') && rest.ends_with(']')) rest = rest.substr(1, rest.size() - 2);
+  if (rest.starts_with('.'))
+    Fail("{0} could mean the domain or its subdomains; write *{0} for the subdomains", rest);
+
+  const std::string_view wildcard = rest.starts_with("*.") ? "*." : "";
+  const std::string name = rest == "*" ? "*" : NormalHost(rest.substr(wildcard.size()));
+  if (name.empty()) {
+    Fail(
+        "\"{}\" is not a host; write one for each rule, like example.org, *.example.org or "
+        "db.example.org:5432, in ASCII",
+        text);
+  }
+  spec.host = std::string(wildcard) + name;
+  return spec;
+}
+
+void SetHost(AllowRule& rule, std::string_view text) {
+  const HostSpec spec = HostSpec::Parse(text);
+  if (spec.host.contains('/'))
+    Fail("a range of addresses needs a direct rule, such as --direct {}:443", spec.host);
+  if (!spec.path.empty())
+    Fail("a rule is for all of {}; leave the path out, or give it as `paths` in a policy file", spec.host);
+  const auto address = Address::Parse(spec.host);
+  if (spec.host == "localhost" || Origin{true, spec.host}.IsLoopback()) {
+    Fail("inside, {} is the sandbox itself; a service on this host is {}:{}", spec.host, kHostService,
+         spec.port ? std::to_string(*spec.port) : "PORT");
+  }
+  rule.host = spec.host;
+  rule.is_private = rule.is_private || address;  // It can be no surprise.
+  if (spec.port) rule.ports = {*spec.port};
+}
+
+void SetHost(DenyRule& rule, std::string_view text) {
+  const HostSpec spec = HostSpec::Parse(text);
+  if (!spec.path.empty())
+    Fail("a denial is for all of {}; leave the path out, or narrow its [[allow]] with `paths`", spec.host);
+  rule.host = spec.host;
+  if (spec.port) rule.ports = {*spec.port};
+}
+
+std::vector<uint16_t> ParsePorts(const std::vector<std::string>& texts) {
+  std::vector<uint16_t> ports;
+  for (const auto& text : texts) {
+    for (const auto port : Split(text, ',')) ports.push_back(ParsePort(port));
+  }
+  return ports;
+}
+
+bool ParseProtocol(std::string_view text) {
+  if (!EqualsIgnoringCase(text, "tcp") && !EqualsIgnoringCase(text, "udp"))
+    Fail("the protocol is tcp or udp");
+  return EqualsIgnoringCase(text, "udp");
+}
+
+DirectRule ParseDirect(std::string_view text) {
+  const size_t colon = text.find(':');
+  if (colon == std::string_view::npos) Fail("give the ports too, such as {}:5432", text);
+  const auto ports = Split(text.substr(colon + 1), '/');
+  return {Ipv4Range::Parse(Trim(text.substr(0, colon))), ParsePorts({std::string(ports[0])}),
+          ports.size() > 1 && ParseProtocol(ports[1])};
+}
+
+PublishedPort ParsePublished(std::string_view text) {
+  if (text.starts_with("127.0.0.1:") || text.starts_with("localhost:")) text.remove_prefix(10);
+  const auto ports = Split(text, ':');
+  if (ports.size() > 2 || text.contains('.'))
+    Fail("a port is published on loopback only; write PORT or OUTSIDE:INSIDE");
+  return {ParsePort(ports.front()), ParsePort(ports.back())};
+}
+
+std::string ParseMethod(std::string_view text) {
+  std::string method(Trim(text));
+  if (method.empty() || !IsMadeOf(method, "-"))
+    Fail("\"{}\" is not a method; write one for each item, such as GET", text);
+  for (char& letter : method) letter = static_cast<char>(std::toupper(letter));
+  return method;
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/toml_reader.h"
+#include "common/llm/provider.h"
+
+namespace cordon::cli {
+
+// The item with this `name`, in any letter case. Throws with a suggestion if there is none.
+const auto& FindNamed(const auto& items, std::string_view name, std::string_view kind) {
+  std::vector<std::string> names;
+  for (const auto& item : items) {
+    if (EqualsIgnoringCase(item.name, Trim(name))) return item;
+    names.emplace_back(item.name);
+  }
+  Fail("there is no {} \"{}\"; {}", kind, name, SuggestChoice(name, names));
+}
+
+inline const llm::Provider& FindProvider(std::string_view name) {
+  return FindNamed(llm::Providers(), name, "provider");
+}
+
+}  // namespace cordon::cli

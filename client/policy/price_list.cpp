@@ -1,0 +1,62 @@
+#include "client/policy/price_list.h"
+
+#include "common/base/error.h"
+#include "common/base/toml_reader.h"
+#include "common/sys/files.h"
+
+namespace cordon::cli {
+namespace {
+
+constexpr std::string_view kBuiltInPrices =
+#include "prices.toml.inc"
+    ;
+
+// `more` are the table's other keys.
+Rates ReadRates(const Setting& table, std::vector<Key> more) {
+  std::map<std::string_view, double> given;
+  for (const std::string_view name : {"input", "output", "cache_read", "cache_write", "long_cache_write"}) {
+    more.push_back({name, [&given, name](const Setting& rate) { given[name] = ParseDollars(rate.Text()); }});
+  }
+  table.Read(more);
+  if (!given.contains("input") || !given.contains("output")) Fail("a price needs both input and output");
+  const auto rate = [&](std::string_view name, double otherwise) {
+    return given.contains(name) ? given[name] : otherwise;
+  };
+  const double input = given["input"];
+  return {input, given["output"], rate("cache_read", input), rate("cache_write", input),
+          rate("long_cache_write", rate("cache_write", input))};
+}
+
+Price ReadPrice(const std::string& model, const Setting& table) {
+  Price price{.model = model, .web_search = 0.01};
+  const auto read_long = [&](const Setting& rates) {
+    price.long_rates = ReadRates(
+        rates, {{"above", [&](const Setting& tokens) { price.long_prompt = ParseCount(tokens.Text()); }}});
+    if (!price.long_prompt) Fail("say from what size a prompt is long: above = TOKENS");
+  };
+  price.rates = ReadRates(table, {{"long_prompt", read_long}, {"web_search", [&](const Setting& fee) {
+                                                                 price.web_search = ParseDollars(fee.Text());
+                                                               }}});
+  return price;
+}
+
+std::vector<Price> ReadPrices(std::string_view document, std::string_view source) {
+  std::vector<Price> prices;
+  const auto read_models = [&](const Setting& models) {
+    models.ForEachEntry(
+        [&](const std::string& model, const Setting& table) { prices.push_back(ReadPrice(model, table)); });
+  };
+  ReadToml(document, source,
+           {VersionKey(1), {"date", [](const Setting& /*for readers*/) {}}, {"models", read_models}});
+  return prices;
+}
+
+}  // namespace
+
+std::vector<Price> LoadPrices(const std::string& file) {
+  return ReadPrices(ReadFile(file, kMaxTomlSize), file);
+}
+
+std::vector<Price> BuiltInPrices() { return ReadPrices(kBuiltInPrices, "the built-in prices"); }
+
+}  // namespace cordon::cli

@@ -1,0 +1,145 @@
+#include "client/session/github_app.h"
+
+#include <openssl/pem.h>
+
+#include "cli/tty/output.h"
+#include "common/base/json.h"
+#include "common/base/text.h"
+#include "common/http/github.h"
+
+namespace cordon::cli {
+namespace {
+
+std::string Base64Url(std::string_view bytes) {
+  std::string text = Base64(bytes);
+  std::erase(text, '=');
+  std::ranges::replace(text, '+', '-');
+  std::ranges::replace(text, '/', '_');
+  return text;
+}
+
+std::optional<time_t> ParseTime(std::string_view text, const char* format) {
+  tm parts{};
+  if (!strptime(std::string(text).c_str(), format, &parts)) return std::nullopt;
+  return timegm(&parts);
+}
+
+json::value BodyOf(const Reply& reply, std::string_view step) {
+  json::value body = ParseJson(reply.body);
+  if (reply.status / 100 == 2) return body;
+  Fail("GitHub answered {} when asked to {}: {}", reply.status, step,
+       TextOf(Field(body, "message")).substr(0, 200));
+}
+
+Task<> RequestToken(const Route& route, const GitPolicy& policy, std::string jwt, GitToken& token) {
+  Dialer dialer(route);
+  const Url repository = Url::Parse(policy.url);
+  const Url api = github::ApiOf(repository);
+  const std::string_view path =
+      std::string_view(repository.path)
+          .substr(0, repository.path.size() - (repository.path.ends_with(".git") ? 4 : 0));
+
+  const Reply found =
+      co_await github::Call(dialer, api, "GET", fmt::format("/repos{}/installation", path), jwt, "");
+  if (found.status == 404)
+    Fail("the App {} is not installed on the repository; install it there", policy.github_app);
+  const uint64_t installation =
+      CountOf(Field(BodyOf(found, "find the App's installation"), "id")).value_or(0);
+
+  // Without these two, the token could do everything that the installation can.
+  json::object scope;
+  scope["repositories"].emplace_array().emplace_back(path.substr(path.rfind('/') + 1));
+  scope["permissions"].emplace_object()["contents"] = policy.push.empty() ? "read" : "write";
+  const Reply minted = co_await github::Call(dialer, api, "POST",
+                                             fmt::format("/app/installations/{}/access_tokens", installation),
+                                             jwt, ToJson(scope));
+  const json::value body = BodyOf(minted, "mint a token");
+
+  // By GitHub's own clock, as ours may be off.
+  const time_t now = ParseTime(minted.headers.Get("date"), "%a, %d %b %Y %T").value_or(std::time(nullptr));
+  const time_t expiry = ParseTime(TextOf(Field(body, "expires_at")), "%FT%T").value_or(now);
+  token.secret = TextOf(Field(body, "token"));
+  token.lifetime_ms = 1000 * std::max<time_t>(expiry - now - 1, 1);
+  token.api = api.ToString();
+  if (token.secret.empty() || !IsMadeOf(token.secret, "._-")) Fail("GitHub's answer holds no token");
+}
+
+Task<> RevokeEach(const Route& route, const std::vector<GitToken>& tokens) {
+  Dialer dialer(route);
+  for (const GitToken& token : tokens) {
+    const bool revoked = co_await github::Revoke(dialer, token);
+    if (!revoked) Say(fmt::format("could not revoke a token at {}; it expires within the hour", token.api));
+  }
+}
+
+}  // namespace
+
+std::string SignAppJwt(std::string_view app, std::string_view key) {
+  const Owned<BIO, BIO_free> pem(BIO_new_mem_buf(key.data(), static_cast<int>(key.size())));
+  const auto no_passphrase = [](char* /*buffer*/, int /*size*/, int /*writing*/, void* /*data*/) {
+    return -1;
+  };
+  const Owned<EVP_PKEY, EVP_PKEY_free> rsa(
+      PEM_read_bio_PrivateKey(pem.get(), nullptr, no_passphrase, nullptr));
+  if (!rsa || EVP_PKEY_is_a(rsa.get(), "RSA") != 1) {
+    Fail("the secret of the GitHub App {} is not an RSA key in PEM; use the file that GitHub generated", app);
+  }
+
+  const time_t now = std::time(nullptr);  // With a minute's slack at each end, for clocks that differ.
+  const std::string message = Base64Url(R"({"alg":"RS256","typ":"JWT"})") + "." +
+                              Base64Url(ToJson({{"iss", app}, {"iat", now - 60}, {"exp", now + 540}}));
+  std::string signature(EVP_PKEY_get_size(rsa.get()), '\0');
+  size_t size = signature.size();
+  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> signer(EVP_MD_CTX_new());
+  if (EVP_DigestSignInit(signer.get(), nullptr, EVP_sha256(), nullptr, rsa.get()) != 1 ||
+      EVP_DigestSign(signer.get(), reinterpret_cast<unsigned char*>(signature.data()), &size,
+                     reinterpret_cast<const unsigned char*>(message.data()), message.size()) != 1) {
+    Fail("cannot sign with the key of the GitHub App {}", app);
+  }
+  return message + "." + Base64Url(signature);
+}
+
+TokenMint::TokenMint(const Policy& policy, const std::map<size_t, std::string>& keys, Route route,
+                     Channel& gateway)
+    : policy_(&policy), keys_(&keys), route_(std::move(route)), gateway_(&gateway) {}
+
+TokenMint::~TokenMint() {
+  if (unrevoked_.empty()) return;
+  BestEffort([this] {
+    while (AwaitReadable(gateway_->fd(), Clock::now() + std::chrono::seconds(15)) && Serve()) {
+    }
+  });
+  BestEffort([this] { RunToEnd(RevokeEach(route_, unrevoked_)); });
+}
+
+GitToken TokenMint::Mint(size_t repository) {
+  const GitPolicy& policy = policy_->git.at(repository);
+  GitToken token{.repository = repository};
+  try {
+    RunToEnd(RequestToken(route_, policy, SignAppJwt(policy.github_app, keys_->at(repository)), token));
+    unrevoked_.push_back(token);
+  } catch (const Error& error) {
+    token = {.repository = repository,
+             .failure = fmt::format("no token for {}: {}", policy.url, error.what())};
+  }
+  gateway_->TrySend(token);
+  return token;
+}
+
+void TokenMint::MintAll() {
+  for (const auto& [repository, key] : *keys_) {
+    if (const GitToken token = Mint(repository); !token.failure.empty()) throw Error(token.failure);
+  }
+}
+
+bool TokenMint::Serve() {
+  auto envelope = gateway_->Receive();
+  if (!envelope) return false;
+  if (const auto* request = envelope->As<GitTokenRequest>()) Mint(request->repository);
+  if (const auto* revoked = envelope->As<GitToken>()) {
+    std::erase_if(unrevoked_, [&](const GitToken& token) { return token.secret == revoked->secret; });
+  }
+  return true;
+}
+
+}  // namespace cordon::cli

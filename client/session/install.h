@@ -1,0 +1,16 @@
+#pragma once
+
+#include "client/policy/agents.h"
+
+namespace cordon::cli {
+
+// How the caller's own install of an agent appears in the sandbox.
+struct Install {
+  std::vector<Mount> mounts;                    // The program or its package, and never the folder around it.
+  std::map<std::string, std::string> programs;  // A name for the PATH, and the path inside.
+};
+
+// With an image, the host's /usr is not there.
+Install FindInstall(const Agent& agent, bool has_hosts_usr);
+
+}  // namespace cordon::cli

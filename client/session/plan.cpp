@@ -1,0 +1,186 @@
+#include "client/session/plan.h"
+
+#include <algorithm>
+
+#include "cli/tty/output.h"
+#include "client/policy/git_config.h"
+#include "client/policy/lookup.h"
+#include "client/policy/price_list.h"
+#include "client/policy/review.h"
+#include "client/session/github_app.h"
+#include "client/session/secrets.h"
+#include "client/session/trust.h"
+#include "client/workspace/secret_files.h"
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/policy/guest.h"
+#include "common/sys/files.h"
+
+namespace cordon::cli {
+namespace {
+
+void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
+  std::vector<std::string> shown = {"/usr", policy.workspace.path,
+                                    policy.image.starts_with('/') ? policy.image : ""};
+  for (const Mount& mount : policy.mounts) shown.push_back(mount.source);
+  const fs::path file = fs::weakly_canonical(secret_file);
+  for (const auto& path : shown) {
+    if (!path.empty() && IsWithin(file, fs::weakly_canonical(path))) {
+      Fail("the agent could read the secret in {}; move it out of {}", file.native(),
+           fs::weakly_canonical(path).native());
+    }
+  }
+}
+
+void WarnOfBareKeys(const Policy& policy) {
+  for (const llm::Provider& provider : llm::Providers()) {
+    for (const llm::KeyKind& kind : provider.keys) {
+      if (!policy.env.contains(std::string(kind.variable)) || policy.llm.contains(std::string(provider.name)))
+        continue;
+      Say(fmt::format("the agent gets {} as it is; with --llm {} it would get a token instead", kind.variable,
+                      provider.name));
+    }
+  }
+}
+
+// By its own prefix, or else by the variable that it came from.
+const llm::KeyKind& KindOf(const llm::Provider& provider, std::string_view key, std::string_view variable) {
+  auto kind = std::ranges::find_if(provider.keys, [&](const llm::KeyKind& known) {
+    return !known.recognised_by.empty() && key.starts_with(known.recognised_by);
+  });
+  if (kind == provider.keys.end()) kind = std::ranges::find(provider.keys, variable, &llm::KeyKind::variable);
+  return kind == provider.keys.end() ? provider.keys.front() : *kind;
+}
+
+}  // namespace
+
+RunPlan::RunPlan(Policy policy, std::vector<std::string> command, bool may_idle)
+    : policy_(std::move(policy)), command_(std::move(command)) {
+  if (!policy_.image.empty()) image_ = OpenImage(policy_.image);
+  if (!policy_.workspace.path.empty()) linked_ = FindLinkedRepository(policy_.workspace.path);
+  if (command_.empty() && may_idle) command_ = {guest::kInit, "idle"};
+  if (command_.empty() && policy_.agent.empty()) command_ = image_.command;
+  if (command_.empty() && policy_.agent.empty())
+    Fail("give the command after --, such as: cordon run -- sh -c 'id; env'");
+  if (!policy_.agent.empty()) {
+    install_ = FindInstall(FindAgent(policy_.agent), policy_.image.empty());
+    policy_.mounts.insert(policy_.mounts.end(), install_.mounts.begin(), install_.mounts.end());
+    if (command_.empty()) command_ = {policy_.agent};
+  }
+  if (!policy_.agent.empty() && command_.front().starts_with('-')) {
+    Fail("the command starts with the program's name: -- {} {}", policy_.agent, ShellWords(command_));
+  }
+  WarnOfBareKeys(policy_);
+  std::ranges::for_each(PolicyWarnings(policy_), Say);
+  for (auto& [name, llm] : policy_.llm) BrokerLlm(name, llm);
+  for (GitPolicy& git : policy_.git) BrokerGit(git);
+  packages_ = AllowRegistries(policy_);
+  for (AllowRule& rule : policy_.allow) BrokerApi(rule);
+  secrets_.git_token = RandomHex(32);
+  if (!policy_.llm.empty() && !policy_.prices.empty()) secrets_.prices = LoadPrices(policy_.prices);
+  secrets_.route = CallersRoute();
+}
+
+void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
+  const std::string purpose = fmt::format("the {} key", name);
+  const std::string secret = llm.secret ? ReadKey(llm.secret, purpose) : "";
+  const llm::KeyKind& kind = KindOf(FindProvider(name), secret, llm.secret.env);
+  secrets_.llm[name] = {fmt::format("{}{}", kind.token_prefix, RandomHex(32)), secret,
+                        std::string(kind.variable)};
+  Guard(llm.secret, secret, purpose);
+}
+
+void RunPlan::BrokerGit(GitPolicy& git) {
+  const std::string purpose = fmt::format("the secret for {}", git.url);
+  std::string secret;
+  if (git.github_app.empty()) {
+    if (git.secret) secret = ReadKey(git.secret, purpose);
+    secrets_.git.push_back(secret);
+  } else {
+    secret = app_keys_[secrets_.git.size()] = ReadSecret(git.secret, purpose);
+    SignAppJwt(git.github_app, secret);  // To find a bad key now.
+    secrets_.git.emplace_back();
+  }
+  Guard(git.secret, secret, purpose);
+}
+
+void RunPlan::BrokerApi(AllowRule& rule) {
+  Credential& credential = secrets_.allow.emplace_back();
+  if (!rule.secret) return;
+  const std::string purpose = fmt::format("the secret for {}", rule.host);
+  credential = {"cordon_" + RandomHex(24), ReadKey(rule.secret, purpose), rule.placeholder};
+  // One variable may stand for a secret at several hosts.
+  credential.token = std::ranges::find(secrets_.allow, rule.placeholder, &Credential::variable)->token;
+  Guard(rule.secret, credential.secret, purpose);
+}
+
+void RunPlan::Guard(SecretSource& source, const std::string& secret, std::string_view purpose) const {
+  if (!source.file.empty()) RefuseIfVisible(policy_, source.file);
+  if (source.command.size() > 1) source.command.resize(1);
+  if (!std::exchange(source.value, {}).empty()) source.file = "the package manager's configuration";
+
+  const auto holds_it = [&](const std::string& text) {
+    return secret.size() >= kShortestSecret && text.contains(secret);
+  };
+  for (const auto& [name, value] : policy_.env) {
+    if (holds_it(value))
+      Fail("the variable {} would give the agent {}; leave it out, as Cordon sets a token", name, purpose);
+  }
+  if (std::ranges::any_of(command_, holds_it)) {
+    Fail("the command holds {}; put $VARIABLES in single quotes, so that they are expanded inside", purpose);
+  }
+}
+
+std::vector<Fd> RunPlan::OpenHostPaths() const {
+  std::vector<Fd> opened;
+  opened.reserve(policy_.mounts.size() + 1);
+  for (const Mount& mount : policy_.mounts) opened.push_back(Open(mount.source, O_PATH));
+  if (!policy_.workspace.path.empty()) opened.push_back(Open(policy_.workspace.path, O_RDONLY | O_DIRECTORY));
+  if (linked_) opened.push_back(Open(linked_->common, O_RDONLY | O_DIRECTORY));
+  if (!policy_.image.empty()) opened.push_back(Open(image_.root, O_RDONLY | O_DIRECTORY));
+  return opened;
+}
+
+StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
+  StartCommand start{.argv = command_, .env = policy_.env};
+  start.env.insert({
+      {"PATH", fmt::format("{}/.local/bin:{}", guest::kHome,
+                           image_.env.contains("PATH")
+                               ? image_.env.at("PATH")
+                               : "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")},
+      {"HOME", guest::kHome},
+      {"USER", guest::kUser},
+      {"CORDON_RUN", sandbox.id},
+      {"CORDON_GATEWAY", sandbox.gateway_url},
+  });
+  start.env.insert(image_.env.begin(), image_.env.end());
+  start.env.insert({{"SHELL", policy_.image.empty() ? "/bin/bash" : "/bin/sh"}, {"LANG", "C.UTF-8"}});
+  // `git add .` would fail on a file that it cannot read.
+  if (!policy_.workspace.path.empty()) start.home_files[kGitIgnores] = HiddenFilesForGit(policy_.workspace);
+  for (const auto& [name, credential] : secrets_.llm) {
+    const llm::Provider& provider = FindProvider(name);
+    start.env[credential.variable] = credential.token;
+    start.env[std::string(provider.url_variable)] =
+        fmt::format("{}/{}{}", sandbox.gateway_url, name, provider.url_includes_version ? "/v1" : "");
+  }
+  if (!policy_.git.empty()) {
+    start.home_files[".config/git/config"] = GitConfig(policy_, sandbox.gateway_url, secrets_.git_token);
+  }
+  PackageSettings packages = packages_;
+  for (const Credential& credential : secrets_.allow) {
+    if (credential.variable.empty()) continue;
+    start.env[credential.variable] = credential.token;
+    for (auto* texts : {&packages.env, &packages.home_files}) {
+      for (auto& [name, text] : *texts)
+        text = Replaced(text, fmt::format("${{{}}}", credential.variable), credential.token);
+    }
+  }
+  start.env.merge(packages.env);
+  start.home_files.merge(packages.home_files);
+  FurnishTrust(start, secrets_.route, sandbox.authority);  // With no rule too, as a grant may come.
+  for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
+  if (!policy_.agent.empty()) FindAgent(policy_.agent).furnish_home(start);
+  return start;
+}
+
+}  // namespace cordon::cli

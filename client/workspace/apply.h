@@ -1,0 +1,10 @@
+#pragma once
+
+#include "client/workspace/kept_changes.h"
+
+namespace cordon::cli {
+
+// `cordon apply`. Returns false if some paths were left alone, as the user had changed them meanwhile.
+bool Apply(KeptChanges kept);
+
+}  // namespace cordon::cli

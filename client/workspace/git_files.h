@@ -1,0 +1,35 @@
+#pragma once
+
+#include "common/sys/files.h"
+
+namespace cordon::cli {
+
+// Which of a workspace's files the host's own git would execute, or be told by what to execute.
+
+// The repository of a linked worktree or a submodule, which lies outside it.
+struct LinkedRepository {
+  fs::path common;  // What is shared as the second tree.
+  std::string own;  // The workspace's own folder below that. Empty for a submodule.
+};
+
+// Unset if the workspace is neither. Its .git file alone is not believed: the repository must point back.
+std::optional<LinkedRepository> FindLinkedRepository(const fs::path& workspace);
+
+// The files and folders that the configuration of the repository at `folder` makes git run or read as more
+// configuration, as absolute paths: core.hooksPath, includes, and the targets of linked hooks.
+std::vector<fs::path> ConfiguredPaths(const fs::path& folder);
+
+// For a path in a .git folder: whether it holds only history, and never a command or a setting.
+bool IsPlainGitData(std::string_view path);
+
+// Whether a folder with these entries is one that git would take for a repository, whatever it is called.
+bool LooksLikeGitDir(const std::function<bool(const std::string&)>& has);
+
+// The entries of such a folder that can make git execute something.
+inline constexpr std::string_view kCommandingEntries =
+    "config config.worktree commondir hooks rebase-merge sequencer";
+
+// Runs the caller's git, for a command that starts no other program. Empty if it fails.
+std::optional<std::string> AskGit(const fs::path& folder, std::vector<std::string> arguments);
+
+}  // namespace cordon::cli

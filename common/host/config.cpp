@@ -1,0 +1,89 @@
+#include "common/host/config.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/toml_reader.h"
+#include "common/base/units.h"
+#include "common/net/address.h"
+
+namespace cordon {
+namespace {
+
+std::vector<std::string> ParseRuntimes(std::vector<std::string> names) {
+  if (names.empty()) Fail("name at least one, such as \"gvisor\"");
+  const std::vector<std::string> known = {"gvisor", "gvisor-kvm", "crun"};
+  for (auto& name : names) {
+    name = Lowercase(name);
+    if (std::ranges::count(known, name) == 0)
+      Fail("there is no runtime \"{}\"; {}", name, SuggestChoice(name, known));
+  }
+  return names;
+}
+
+uint64_t ParseCeilingCount(const Setting& setting) {
+  const uint64_t count = ParseCount(setting.Text());
+  if (count == 0) Fail("it must be at least 1; to shut a user out, take them out of the group");
+  return count;
+}
+
+uint64_t ParseCeilingSize(const Setting& setting) {
+  const uint64_t size = ParseSize(setting.Text());
+  if (size < 64 * kMiB) Fail("{} is less than 64MiB; give a unit, as in \"8GiB\"", FormatSize(size));
+  return size;
+}
+
+uint64_t ParseWarm(const Setting& setting) {
+  const uint64_t count = ParseCount(setting.Text());
+  if (count > 64) Fail("at most 64 sandboxes can be booted ahead");
+  return count;
+}
+
+Origin ParseListener(std::string_view text) {
+  const auto origin = Origin::Parse(text, false);
+  const auto address = origin ? Address::Parse(origin->host) : std::nullopt;
+  if (!address || !address->AsIpv4() || !text.contains(':'))
+    Fail("give an IPv4 address and a port, such as \"127.0.0.1:9464\"");
+  return *origin;
+}
+
+void ReadCeilings(const Setting& table, Ceilings& ceilings) {
+  table.Read({
+      {"runs", [&](const Setting& count) { ceilings.runs = ParseCeilingCount(count); }},
+      {"memory", [&](const Setting& size) { ceilings.memory = ParseCeilingSize(size); }},
+      {"disk", [&](const Setting& size) { ceilings.disk = ParseCeilingSize(size); }},
+      {"records", [&](const Setting& count) { ceilings.records = ParseCeilingCount(count); }},
+  });
+}
+
+Ipv4Range ParsePool(std::string_view text) {
+  const auto pool = Ipv4Range::Parse(text);
+  if (pool.prefix < 8 || pool.prefix > Subnet::kPrefix) Fail("the pool must be between a /8 and a /24");
+  return pool;
+}
+
+}  // namespace
+
+Config Config::Load(const fs::path& path) {
+  Config config;
+  if (!fs::exists(path)) return config;
+  ReadToml(ReadFile(path, kMaxTomlSize), path.native(),
+           {
+               VersionKey(1),
+               {"pool", [&](const Setting& pool) { config.pool = ParsePool(pool.Text()); }},
+               {"direct",
+                [&](const Setting& ranges) {
+                  for (const auto& range : ranges.Texts()) config.direct.push_back(Ipv4Range::Parse(range));
+                }},
+               {"runtimes", [&](const Setting& names) { config.runtimes = ParseRuntimes(names.Texts()); }},
+               {"warm", [&](const Setting& count) { config.warm = ParseWarm(count); }},
+               CountKey("park_above", config.park_above),
+               {"metrics", [&](const Setting& address) { config.metrics = ParseListener(address.Text()); }},
+               {"ceilings", [&](const Setting& table) { ReadCeilings(table, config.ceilings); }},
+               {"runsc", [&](const Setting& runsc) { config.runsc = path.parent_path() / runsc.Text(); }},
+           });
+  return config;
+}
+
+}  // namespace cordon

@@ -1,0 +1,128 @@
+#include "common/host/requirements.h"
+
+#include <linux/landlock.h>
+#include <mntent.h>
+#include <sys/syscall.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/owned.h"
+#include "common/base/text.h"
+#include "common/sys/process.h"
+
+namespace cordon::host {
+namespace {
+
+constexpr std::string_view kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+constexpr unsigned kOldestRunsc = 20240729;
+
+bool Lists(std::string_view list, char separator, std::string_view item) {
+  return std::ranges::count(Split(Trim(list), separator), item) > 0;
+}
+
+// This process's group in the version 1 hierarchy that has `controller`.
+fs::path OwnGroup(std::string_view controller) {
+  const std::string memberships = ReadFile("/proc/self/cgroup");
+  for (const auto line : Split(memberships, '\n')) {
+    const auto fields = Split(line, ':');
+    if (fields.size() >= 3 && Lists(fields[1], ',', controller)) {
+      return fs::path(std::string_view(fields[2].begin(), line.end())).relative_path();
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string CheckKernel() {
+  utsname system{};
+  Check(uname(&system), "read the kernel's version");
+  if (strverscmp(system.release, "5.19") < 0) {
+    Fail("Linux {} is too old; install 5.19 or later: sudo apt-get install linux-image-generic",
+         system.release);
+  }
+  if (syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) < 1) {
+    Fail(
+        "Landlock is off; add landlock to the lsm= list in /etc/default/grub, then: sudo update-grub && sudo "
+        "reboot");
+  }
+  if (!fs::exists("/dev/loop-control")) Fail("there are no loop devices; load them: sudo modprobe loop");
+  if (Trim(ReadFile("/proc/sys/user/max_user_namespaces")) == "0") {
+    Fail("user namespaces are off; turn them on: sudo sysctl user.max_user_namespaces=16384");
+  }
+  return system.release;
+}
+
+Runsc FindRunsc(const Config& config) {
+  constexpr std::string_view kMend = "sudo apt-get install -t bookworm-backports runsc";
+  Runsc runsc{config.runsc.empty() ? FindProgram("runsc", kSystemPath).value_or("runsc")
+                                   : fs::path(config.runsc)};
+  if (!runsc.path.is_absolute() || !fs::exists(runsc.path)) {
+    Fail("{} is not installed; {}install it: {}", runsc.path.native(),
+         config.runsc.empty() ? "" : "mend `runsc` in the configuration, or remove that and ", kMend);
+  }
+  // "runsc version release-20240729.0" from upstream, "runsc version 0.0~20240729.0" from Debian.
+  const std::string output = OutputOf({.path = runsc.path, .arguments = {"--version"}});
+  runsc.version = Split(Split(output, '\n').front(), ' ').back();
+  const size_t date = runsc.version.find("20");
+  if (date != std::string::npos)
+    runsc.date = static_cast<unsigned>(std::strtoul(&runsc.version[date], nullptr, 10));
+  if (runsc.date < kOldestRunsc) {
+    Fail("runsc {} is not a release from {} or later; upgrade it: {}", runsc.version, kOldestRunsc, kMend);
+  }
+  return runsc;
+}
+
+fs::path FindTool(std::string_view name, std::string_view package) {
+  const auto path = FindProgram(name, kSystemPath);
+  if (!path) Fail("{} is not installed; install it: sudo apt-get install {}", name, package);
+  return *path;
+}
+
+Cgroups FindCgroups() {
+  const std::vector<std::string> needed = {"memory", "pids", "cpu"};
+  Cgroups found;
+  const Owned<FILE, endmntent> mounts(setmntent("/proc/self/mounts", "re"));
+  if (!mounts) Check(-1, "open /proc/self/mounts");
+  while (const mntent* mount = getmntent(mounts.get())) {
+    const std::string_view type = mount->mnt_type;
+    const fs::path top = mount->mnt_dir;
+    if (type == "cgroup2") found.parents["freezer"] = top / "cordon";
+    for (const auto& controller : needed) {
+      if (type == "cgroup" && Lists(mount->mnt_opts, ',', controller)) {
+        found.parents[controller] = top / OwnGroup(controller);
+      } else if (type == "cgroup2" && Lists(ReadFile(top / "cgroup.controllers"), ' ', controller)) {
+        // Not below our own group: in version 2, one that holds processes cannot hand controllers down.
+        found.parents[controller] = top / "cordon";
+        found.unified = true;
+      }
+    }
+  }
+  for (const auto& controller : needed) {
+    if (found.parents.contains(controller)) continue;
+    Fail(
+        "the {0} cgroup controller is missing; add cgroup_enable={0} to the kernel's command line in "
+        "/etc/default/grub, then: sudo update-grub && sudo reboot",
+        controller);
+  }
+  if (!found.parents.contains("freezer")) {
+    Fail(
+        "cgroup version 2 is not mounted, even beside version 1; mount it: sudo mkdir -p /run/cgroup2 && "
+        "sudo mount -t cgroup2 none /run/cgroup2");
+  }
+  return found;
+}
+
+std::optional<fs::path> FindProgram(std::string_view name, std::string_view search_path) {
+  for (const fs::path folder : Split(search_path, ':')) {
+    // A relative entry would pick up whatever the current folder holds.
+    fs::path path = folder / name;
+    if (path.is_absolute() && access(path.c_str(), X_OK) == 0 && fs::is_regular_file(path)) return path;
+  }
+  return std::nullopt;
+}
+
+}  // namespace cordon::host

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <string>
+
+#include "common/base/describe.h"
+
+namespace cordon {
+
+// How the caller's own programs reach the outside.
+struct Route {
+  std::string trusted_certificates;  // PEM. Empty: the host's store.
+  std::string https_proxy;           // A URL, which may hold a password.
+  std::string http_proxy;
+  std::string no_proxy;
+};
+CORDON_FIELDS(Route, trusted_certificates, https_proxy, http_proxy, no_proxy)
+
+}  // namespace cordon

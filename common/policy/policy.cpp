@@ -1,0 +1,167 @@
+#include "common/policy/policy.h"
+
+#include <set>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/net/address.h"
+#include "common/net/url.h"
+#include "common/policy/guest.h"
+#include "common/policy/rules.h"
+#include "common/sys/files.h"
+
+namespace cordon {
+namespace {
+
+constexpr size_t kMaxMounts = 64;
+constexpr size_t kMaxAlarms = 256;
+constexpr size_t kMaxRules = 10'000;
+constexpr size_t kMaxDirect = 64;  // Rules, and ports in each.
+
+template <class T, class Format>
+void RequireBetween(std::string_view name, T value, std::type_identity_t<T> least,
+                    std::type_identity_t<T> most, Format format) {
+  if (value >= least && value <= most) return;
+  Fail("the {} limit is {}, but must be between {} and {}", name, format(value), format(least), format(most));
+}
+
+void RequireEncryption(const std::string& url, std::string_view other_mend = "") {
+  const Origin origin = Url::Parse(url).origin;
+  if (!origin.tls && !origin.IsLoopback())
+    Fail("{} would get the key unencrypted; use https, or a server on loopback{}", url, other_mend);
+}
+
+}  // namespace
+
+void Validate(const Limits& limits) {
+  const auto plain = [](auto number) { return fmt::format("{}", number); };
+  RequireBetween("memory", limits.memory, 64 * kMiB, 16384 * kGiB, FormatSize);
+  RequireBetween("cpus", limits.cpus.value_or(1), 0.1, 4096, plain);
+  RequireBetween("pids", limits.pids, 4, 1'000'000, plain);
+  RequireBetween("descriptors", limits.descriptors, 32, 1'048'576, plain);
+  RequireBetween("disk", limits.disk, 8 * kMiB, 8192 * kGiB, FormatSize);
+  RequireBetween("timeout", limits.timeout_ms, 1, uint64_t{365} * 86'400'000, FormatDuration);
+  RequireBetween("connections", limits.connections, 2, 2048, plain);
+  RequireBetween("connections_per_second", limits.connections_per_second, 2, 1'000'000, plain);
+}
+
+void Validate(const Mount& mount) {
+  const fs::path target = mount.target;
+  if (!target.is_absolute() || target.lexically_normal().native() != mount.target || !target.has_filename() ||
+      mount.target.contains('\0')) {
+    Fail("cannot mount at \"{}\"; give an absolute path such as /data", mount.target);
+  }
+  for (const fs::path own : {"/bin", "/dev", "/etc", "/lib", "/lib64", "/proc", "/run/cordon", "/sbin",
+                             "/sys", "/usr", guest::kWork}) {
+    if (IsWithin(target, own) || IsWithin(own, target)) {
+      Fail("cannot mount at {}, as the sandbox needs {} for itself; use a path such as /data", mount.target,
+           own.native());
+    }
+  }
+  for (const fs::path scratch : {"/tmp", "/var/tmp", guest::kHome}) {
+    if (IsWithin(scratch, target)) {
+      Fail("a mount at {} would hide {}; use a path below that", mount.target, scratch.native());
+    }
+  }
+}
+
+void Validate(const LlmPolicy& llm) {
+  if (llm.secret && !llm.upstream.empty())
+    RequireEncryption(llm.upstream, ", or send no key with secret = false");
+  if (llm.requests_per_minute == 0) Fail("requests_per_minute must be at least 1");
+}
+
+void Validate(const GitPolicy& git) {
+  RequireEncryption(git.url);
+  if (!git.github_app.empty() && !git.secret)
+    Fail("github_app needs the App's key: secret = {{ file = \"app.pem\" }}");
+  if (git.username.contains(':')) Fail("a username cannot hold a colon");
+  for (const auto& pattern : git.push) {
+    if (pattern.empty() || pattern.ends_with('/') ||
+        pattern.find_first_of(" ,:?[^~\\") != std::string::npos) {
+      Fail("\"{}\" can match no ref; write one pattern for each item, with * as the only wildcard", pattern);
+    }
+  }
+}
+
+void Validate(const AllowRule& rule) {
+  if (rule.ports.empty()) Fail("`ports` is empty; name some, or leave the key out for 80 and 443");
+  if (rule.secret && rule.placeholder.empty())
+    Fail("a secret needs a `placeholder`: the variable that the agent will find it in");
+  if (!rule.secret && !rule.placeholder.empty()) Fail("a placeholder needs a `secret` to stand for");
+  if (rule.secret && rule.host == "*") Fail("a secret cannot be for every host; name its own");
+  if (rule.header.empty() || !IsMadeOf(rule.header, "-_")) Fail("\"{}\" cannot name a header", rule.header);
+  if (rule.from_ms && rule.until_ms && *rule.from_ms >= *rule.until_ms)
+    Fail("`from` must come before `until`");
+  if (rule.uses == 0) Fail("`uses` must be at least 1");
+  if (rule.ask_timeout_ms > 600'000) Fail("ask_timeout can be at most 10m, as clients wait no longer");
+  if (const auto address = Address::Parse(rule.host); address && ScopeOf(*address) == Scope::kForbidden) {
+    Fail("{} is link-local or reserved, and can never be allowed", rule.host);
+  }
+  if (IsInternal(rule.host) && rule.host != kHostService && !PeerOf(rule.host)) {
+    Fail("the names under cordon.internal are {} and NAME.run.cordon.internal", kHostService);
+  }
+  for (const auto& path : rule.paths) {
+    if (!path.starts_with('/') || path.find_first_of("?# ") != std::string::npos) {
+      Fail("\"{}\" can match no path; write one like /api/**, with no host or query", path);
+    }
+  }
+}
+
+void Validate(const DirectRule& rule) {
+  if (rule.range.prefix > 32 || (rule.range.first & ~rule.range.Mask()) != 0)
+    Fail("a direct rule's range is malformed");
+  if (rule.ports.empty() || rule.ports.size() > kMaxDirect)
+    Fail("a direct rule needs from 1 to {} `ports`", kMaxDirect);
+}
+
+std::string NormalRepositoryName(std::string_view host_and_path) {
+  while (host_and_path.ends_with('/')) host_and_path.remove_suffix(1);
+  if (host_and_path.ends_with(".git")) host_and_path.remove_suffix(4);
+  return Lowercase(host_and_path);
+}
+
+std::string RepositoryName(const std::string& url) {
+  const Url parsed = Url::Parse(url);
+  return NormalRepositoryName(parsed.origin.Authority() + parsed.path);
+}
+
+void Validate(const Policy& policy) {
+  Validate(policy.limits);
+  if (policy.workspace.in_place && policy.workspace.path.empty()) Fail("--in-place needs --workspace DIR");
+  if (policy.alarm.size() > kMaxAlarms) Fail("a policy can have at most {} alarms", kMaxAlarms);
+  if (!policy.alarm.empty() && (!policy.alarms || policy.runtime == "crun"))
+    Fail("[[alarm]] needs gVisor, and `alarms` left on");
+  if (policy.mounts.size() > kMaxMounts) Fail("a run can have at most {} mounts", kMaxMounts);
+  for (const Mount& mount : policy.mounts) {
+    Validate(mount);
+    for (const Mount& other : policy.mounts) {
+      if (&other != &mount && IsWithin(other.target, mount.target)) {
+        Fail("the mounts at {} and {} overlap; give each a path of its own", mount.target, other.target);
+      }
+    }
+  }
+  for (const auto& [provider, llm] : policy.llm) Validate(llm);
+  if (policy.allow.size() + policy.deny.size() > kMaxRules)
+    Fail("a policy can have at most {}", Count(kMaxRules, "rule"));
+  if (policy.direct.size() > kMaxDirect) Fail("a policy can have at most {} direct rules", kMaxDirect);
+  for (const AllowRule& rule : policy.allow) Validate(rule);
+  for (const DirectRule& rule : policy.direct) Validate(rule);
+  std::set<std::string> repositories;
+  for (const GitPolicy& git : policy.git) {
+    Validate(git);
+    if (!repositories.insert(RepositoryName(git.url)).second)
+      Fail("{} is listed twice; give it one [[git]]", git.url);
+  }
+}
+
+void ValidateRunName(std::string_view name) {
+  if (name.size() > 64 || name.starts_with('-') || name == "last" || !IsMadeOf(name, "._-")) {
+    Fail(
+        "\"{}\" cannot name a run; use up to 64 letters, digits, dots, dashes and underscores, and not "
+        "\"last\"",
+        name);
+  }
+}
+
+}  // namespace cordon

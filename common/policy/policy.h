@@ -1,0 +1,192 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/base/describe.h"
+#include "common/base/units.h"
+#include "common/net/ipv4.h"
+
+namespace cordon {
+
+struct Limits {
+  uint64_t memory = 4 * kGiB;
+  std::optional<double> cpus;  // Unset: an equal share when the host is busy.
+  uint64_t pids = 512;
+  uint64_t descriptors = 1024;
+  uint64_t disk = 10 * kGiB;
+  uint64_t timeout_ms = uint64_t{4} * 3'600'000;
+  std::optional<double> budget;  // In dollars, for all providers together.
+  uint64_t connections = 256;
+  uint64_t connections_per_second = 1000;
+  std::optional<uint64_t> upload;  // Bytes sent out, through all doors together.
+  std::optional<uint64_t> output;  // Bytes of stdout and stderr.
+};
+CORDON_FIELDS(Limits, memory, cpus, pids, descriptors, disk, timeout_ms, budget, connections,
+              connections_per_second, upload, output)
+
+struct Workspace {
+  std::string path;  // Empty: /work is an empty, disposable folder.
+  bool in_place = false;
+  std::vector<std::string> hide;  // Globs, beside the well-known secret files.
+  std::vector<std::string> show;  // Globs of well-known secret files that are not hidden.
+};
+CORDON_FIELDS(Workspace, path, in_place, hide, show)
+
+// A host file or folder, shown read-only.
+struct Mount {
+  std::string source;
+  std::string target;
+};
+CORDON_FIELDS(Mount, source, target)
+
+// A stand-in key such as "none", for a local server, is no secret, and masking it would garble replies.
+inline constexpr size_t kShortestSecret = 8;
+
+// Where the CLI finds a secret. At most one field is set.
+struct SecretSource {
+  std::string env;
+  std::string file;
+  std::vector<std::string> command;
+
+  std::string value;  // From a package manager's configuration. Not among the fields that are sent.
+
+  explicit operator bool() const {
+    return !env.empty() || !file.empty() || !command.empty() || !value.empty();
+  }
+};
+CORDON_FIELDS(SecretSource, env, file, command)
+
+struct LlmPolicy {
+  std::string upstream;
+  SecretSource secret;
+  std::vector<std::string> models;  // Globs. Empty: any.
+  std::vector<std::string> features;
+  std::optional<double> max_usd;
+  std::optional<uint64_t> max_total_tokens;
+  std::optional<uint64_t> max_requests;
+  std::optional<uint64_t> requests_per_minute;
+  bool keyless = false;  // Only the CLI needs it, to leave `secret` without its default.
+};
+CORDON_FIELDS(LlmPolicy, upstream, secret, models, features, max_usd, max_total_tokens, max_requests,
+              requests_per_minute)
+
+struct GitPolicy {
+  std::string url;                // In its HTTP form.
+  std::string given_url;          // As the user wrote it.
+  std::vector<std::string> push;  // Globs of branches, or of whole refs if they start with refs/.
+  bool allow_force = false;
+  bool allow_delete = false;
+  SecretSource secret;
+  std::string username = "x-access-token";
+  std::string github_app;  // If set, `secret` is this App's key.
+};
+CORDON_FIELDS(GitPolicy, url, given_url, push, allow_force, allow_delete, secret, username, github_app)
+
+// The same for every way to write one repository: "github.com/acme/widgets".
+std::string RepositoryName(const std::string& url);
+std::string NormalRepositoryName(std::string_view host_and_path);
+
+struct AllowRule {
+  std::string host;  // A name, *.suffix, * or an address.
+  std::vector<uint16_t> ports = {80, 443};
+  bool is_private = false;
+  std::vector<std::string> methods;  // Empty: any.
+  std::vector<std::string> paths;    // Globs. Empty: any.
+  SecretSource secret;
+  std::string placeholder;  // The agent's variable. Set if there is a secret.
+  std::string header = "Authorization";
+  bool ask = false;
+  uint64_t ask_timeout_ms = 60'000;
+  std::optional<uint64_t> uses;
+  std::optional<int64_t> from_ms;  // Since the epoch.
+  std::optional<int64_t> until_ms;
+  std::string origin;  // The file and line, or the flag.
+
+  bool IsNarrow() const { return !methods.empty() || !paths.empty(); }
+  bool Intercepts() const { return IsNarrow() || !placeholder.empty(); }
+};
+CORDON_FIELDS(AllowRule, host, ports, is_private, methods, paths, secret, placeholder, header, ask,
+              ask_timeout_ms, uses, from_ms, until_ms, origin)
+
+struct DenyRule {
+  std::string host;             // As in an AllowRule, or a range of addresses.
+  std::vector<uint16_t> ports;  // Empty: all.
+  std::string origin;
+};
+CORDON_FIELDS(DenyRule, host, ports, origin)
+
+// Packets that pass the gateway by.
+struct DirectRule {
+  Ipv4Range range;
+  std::vector<uint16_t> ports;
+  bool udp = false;
+};
+CORDON_FIELDS(DirectRule, range, ports, udp)
+
+struct PublishedPort {
+  uint16_t outside = 0;  // On the host's loopback.
+  uint16_t inside = 0;
+};
+CORDON_FIELDS(PublishedPort, outside, inside)
+
+// The system calls that an alarm can be for: those that ordinary work has no use for.
+inline constexpr std::string_view kWatchedCalls =
+    "bpf chroot finit_module init_module kexec_load keyctl mount open_by_handle_at pivot_root "
+    "process_vm_writev ptrace reboot setns swapon umount2 unshare";
+
+// What a program inside does that is worth knowing of.
+struct AlarmRule {
+  std::string on;       // exec, open or call.
+  std::string pattern;  // A glob of paths, or of the names of system calls.
+  bool kills = false;
+};
+CORDON_FIELDS(AlarmRule, on, pattern, kills)
+
+// What becomes of credential-shaped text in the command's output. Stored logs are always masked.
+struct OutputPolicy {
+  std::string live = "pass";          // Or mask, or stop.
+  std::vector<std::string> patterns;  // In RE2, beside the built-in ones.
+};
+CORDON_FIELDS(OutputPolicy, live, patterns)
+
+// All that a run may do. Whatever is not named here is refused.
+struct Policy {
+  std::string agent;
+  std::string tier = "standard";
+  std::string runtime = "gvisor";
+  std::string image;
+  Limits limits;
+  Workspace workspace;
+  std::vector<Mount> mounts;
+  std::map<std::string, std::string> env;
+  std::map<std::string, LlmPolicy> llm;  // By provider.
+  std::string prices;                    // A file of them.
+  std::vector<GitPolicy> git;
+  std::vector<AllowRule> allow;
+  std::vector<DenyRule> deny;
+  std::vector<DirectRule> direct;
+  std::vector<std::string> packages;
+  std::vector<PublishedPort> publish;
+  bool alarms = true;
+  std::vector<AlarmRule> alarm;
+  OutputPolicy output;
+};
+CORDON_FIELDS(Policy, agent, tier, runtime, image, limits, workspace, mounts, env, llm, prices, git, allow,
+              deny, direct, packages, publish, alarms, alarm, output)
+
+// Each throws if a run cannot have this. The CLI calls them to explain, and the launcher because it trusts no
+// CLI.
+void Validate(const Limits& limits);
+void Validate(const Mount& mount);
+void Validate(const LlmPolicy& llm);
+void Validate(const GitPolicy& git);
+void Validate(const AllowRule& rule);
+void Validate(const DirectRule& rule);
+void Validate(const Policy& policy);
+void ValidateRunName(std::string_view name);
+
+}  // namespace cordon

@@ -1,0 +1,44 @@
+#pragma once
+
+#include "common/policy/policy.h"
+
+namespace cordon {
+
+// Which rules cover which hosts and requests. DNS, SNI, Host, CONNECT and `policy explain` all ask here.
+
+inline constexpr std::string_view kHostService = "host.cordon.internal";
+
+// In lowercase, without a final dot, and an address in its usual spelling. Empty if it is not a host.
+std::string NormalHost(std::string_view host);
+// No wildcard matches these.
+bool IsInternal(std::string_view host);
+// The NAME of NAME.run.cordon.internal.
+std::optional<std::string> PeerOf(std::string_view host);
+
+// `host` is in its normal form.
+bool MatchesHost(std::string_view pattern, std::string_view host);
+
+// Where the agent wants to go. A lookup has no port.
+struct Destination {
+  std::string host;
+  std::optional<uint16_t> port;
+
+  std::string ToString() const;
+};
+
+bool Covers(const AllowRule& rule, const Destination& destination);
+bool IsInTime(const AllowRule& rule);
+// Null if none denies it.
+const DenyRule* FindDenial(const std::vector<DenyRule>& rules, const Destination& destination);
+std::string DenialReason(const DenyRule& rule);
+// What to give --allow.
+std::string AllowArgument(const Destination& destination);
+
+// Whether the rule's methods and paths pass the request, however a server might read its path.
+bool Permits(const AllowRule& rule, std::string_view method, std::string_view path);
+// With dot segments and needless escapes resolved. This is what is judged, and what the server gets.
+std::string NormalPath(std::string_view path);
+// `*` stays within a segment, and `**` does not.
+bool MatchesPath(std::string_view pattern, std::string_view path);
+
+}  // namespace cordon

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+
+#include "gateway/core/masker.h"
+
+namespace cordon::gateway {
+
+// Masks secrets in what a WebSocket server sends, also where a frame's header falls in the middle of one.
+class FrameMasker {
+ public:
+  explicit FrameMasker(std::vector<std::string> secrets) : data_(secrets), control_(std::move(secrets)) {}
+
+  // What can go out now. Valid until the next call.
+  std::string_view Feed(std::string_view piece);
+
+ private:
+  // A frame that has begun to arrive, and has not all gone out.
+  struct Frame {
+    std::string header;
+    uint64_t unsent;
+  };
+
+  void ReadHeader(char byte);
+  void Emit(std::string_view payload);
+
+  Masker data_;
+  Masker control_;
+  std::string header_;  // So far.
+  std::string control_frame_;
+  std::optional<uint64_t> unread_;  // Of the payload, once the header is whole.
+  std::deque<Frame> waiting_;
+  std::string ready_;
+  std::string early_;  // Control frames, which go out between two others.
+};
+
+}  // namespace cordon::gateway

@@ -1,0 +1,50 @@
+#pragma once
+
+#include "common/http/dialer.h"
+#include "gateway/core/exchange.h"
+#include "gateway/core/memory.h"
+
+namespace cordon::gateway {
+
+// A request that a door has approved, with the real credential in it.
+struct Outbound {
+  Origin origin;
+  Request request;
+  // Masked wherever the reply has them.
+  std::vector<std::string> secrets;
+  // What the door has read of the body, which is freed once sent. If the request's size is more, or unknown,
+  // the rest is streamed from the client.
+  std::string body;
+  Memory::Lease memory;
+  Scope nearest = Scope::kPrivate;
+  // The agent chose the server, so what needs no masking passes as it is: cookies, encodings and WebSockets.
+  bool is_agents_own = false;
+
+  void SetBody(std::string whole, Memory::Lease lease) {
+    request.body_size = whole.size();
+    body = std::move(whole);
+    memory = std::move(lease);
+  }
+};
+
+// A door's view of the reply. By itself it changes nothing.
+class ReplyFilter : Immovable {
+ public:
+  virtual ~ReplyFilter() = default;
+
+  // Whether to go on reading when the client has hung up.
+  virtual bool OutlastsClient() const { return false; }
+  virtual void OnSending() {}
+  // May throw, to give the client another answer.
+  virtual void OnHead(Response& /*head*/) {}
+  // Both return what the client should get, valid until the next call.
+  virtual std::string_view OnBody(std::string_view piece) { return piece; }
+  virtual std::string_view OnEnd() { return {}; }
+  // The same piece again, once it has gone on. What is done here delays no event.
+  virtual void OnPassed(std::string_view /*piece*/) {}
+};
+
+// Sends the request and streams the reply back, each no faster than the far side takes it.
+Task<> Relay(Exchange& exchange, Dialer& dialer, Outbound& outbound, ReplyFilter& filter);
+
+}  // namespace cordon::gateway

@@ -1,0 +1,102 @@
+#include "gateway/core/server.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "common/base/text.h"
+#include "common/http/dialer.h"
+#include "gateway/core/limits.h"
+
+namespace cordon::gateway {
+namespace {
+
+Task<bool> ServeOne(HttpConnection& client, const std::function<Task<>(Exchange&)>& answer) {
+  std::optional<Request> request;
+  std::optional<Reply> complaint;
+  try {
+    request = co_await client.ReadRequest();
+  } catch (const HttpError& error) {
+    complaint = Reply::Text(error.status(), error.what());
+  }
+  if (!request && !complaint) co_return false;
+
+  Exchange exchange(client, std::move(request).value_or(Request()));
+  if (complaint) {
+    co_await exchange.Respond(std::move(*complaint));
+    co_return false;
+  }
+  co_await answer(exchange);
+  co_return co_await exchange.Finish();
+}
+
+}  // namespace
+
+Task<> Acceptor::Run(Fd listener, Handler handler) {
+  const Executor executor = co_await asio::this_coro::executor;
+
+  Stream arrivals(executor, std::move(listener), limits::kIdle);
+  while (true) {
+    co_await arrivals.AwaitReadable();
+    Fd socket(accept4(arrivals.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    // Tied to the run's link, or what is still queued when we die would go to the next run that gets this
+    // subnet.
+    if (!socket || setsockopt(*socket, SOL_SOCKET, SO_BINDTOIFINDEX, &link_index_, sizeof link_index_) < 0)
+      continue;
+    SendAtOnce(*socket);
+    Stream stream(executor, std::move(socket), limits::kIdle);
+    if (const std::string reason = Objection(); !reason.empty()) {
+      journal_->Refused("gateway", "a connection", reason);
+      stream.Abort();
+    } else {
+      ++open_;
+      Detach(executor, Hold(handler(std::move(stream))));
+    }
+  }
+}
+
+std::string Acceptor::Objection() {
+  if (const auto now = Clock::now(); now - second_ >= std::chrono::seconds(1)) {
+    second_ = now;
+    this_second_ = 0;
+  }
+  if (open_ >= limits_->connections)
+    return fmt::format("{} are open; raise the limit with --connections", Count(open_, "connection"));
+  if (++this_second_ <= limits_->connections_per_second) return {};
+  return fmt::format("more than {} in a second; raise the limit with --connections-per-second",
+                     Count(limits_->connections_per_second, "connection"));
+}
+
+Task<> Acceptor::Hold(Task<> connection) {
+  const OnExit closed([this] { --open_; });
+  co_await std::move(connection);
+}
+
+Task<> ServeHttp(Stream stream, std::function<Task<>(Exchange&)> answer) {
+  HttpConnection client(std::move(stream));
+  try {
+    for (bool open = true; open;) open = co_await ServeOne(client, answer);
+  } catch (const std::exception&) {
+    // A body with no length would otherwise seem to have ended well.
+    if (!client.KeepsAlive()) client.stream().Abort();
+  }
+}
+
+Task<> Router::CloseDoors() {
+  for (const auto& [name, door] : doors_) co_await door->Close();
+}
+
+Task<> Router::Serve(Exchange& exchange) {
+  const std::string_view path = exchange.request().Path();
+  const size_t end = std::min(path.find('/', 1), path.size());
+  if (const auto door = doors_.find(path.substr(1, end - 1)); path.starts_with('/') && door != doors_.end()) {
+    return door->second->Serve(exchange, path.substr(end));
+  }
+  if (path == "/") return exchange.Respond(Reply::Text(200, "this is your run's gateway"));
+  constexpr std::string_view kReason = "the policy opens no such door; --llm and --git open them";
+  journal_->Refused("gateway", fmt::format("{} {}", exchange.request().method, path), kReason);
+  return exchange.Respond(Reply::Text(404, kReason));
+}
+
+}  // namespace cordon::gateway

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "gateway/core/exchange.h"
+#include "gateway/core/journal.h"
+
+namespace cordon::gateway {
+
+// Accepts the agent's connections, and holds their number and their rate to the limits.
+class Acceptor : Immovable {
+ public:
+  using Handler = std::function<Task<>(Stream)>;
+
+  Acceptor(unsigned link_index, const Limits& limits, const Journal& journal)
+      : link_index_(link_index), limits_(&limits), journal_(&journal) {}
+
+  Task<> Run(Fd listener, Handler handler);
+
+ private:
+  // Why there is no room for one more. Empty if there is.
+  std::string Objection();
+  Task<> Hold(Task<> connection);
+
+  unsigned link_index_;
+  const Limits* limits_;
+  const Journal* journal_;
+  size_t open_ = 0;
+  Clock::time_point second_;
+  size_t this_second_ = 0;
+};
+
+// Answers requests on one connection until it ends.
+Task<> ServeHttp(Stream stream, std::function<Task<>(Exchange&)> answer);
+
+// Sends each request to the door that its first path segment names.
+class Router {
+ public:
+  explicit Router(const Journal& journal) : journal_(&journal) {}
+
+  void Add(const std::string& name, std::unique_ptr<Door> door) { doors_[name] = std::move(door); }
+  Task<> Serve(Exchange& exchange);
+  Task<> CloseDoors();
+
+ private:
+  const Journal* journal_;
+  std::map<std::string, std::unique_ptr<Door>, std::less<>> doors_;
+};
+
+}  // namespace cordon::gateway

@@ -1,0 +1,120 @@
+#include "init/command.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/policy/guest.h"
+#include "common/sys/files.h"
+#include "common/sys/process.h"
+
+namespace cordon::init {
+namespace {
+
+// Here and not in the launcher, so that root never writes to a path that a caller chose.
+void FurnishHome(const StartCommand& command) {
+  const auto place = [](const std::string& name) {
+    fs::path path = fs::path(guest::kHome) / name;
+    fs::create_directories(path.parent_path());
+    return path;
+  };
+  for (const auto& [name, content] : command.home_files) WriteFile(place(name), content, 0600);
+  for (const auto& [name, target] : command.home_links) fs::create_symlink(target, place(name));
+}
+
+// Looks as a shell does. Where nothing is found, it gives a path that says why.
+std::string FindCommand(const StartCommand& command) {
+  const std::string& name = command.argv.front();
+  if (name.contains('/') || !command.env.contains("PATH")) return name;
+  std::string found;
+  for (const fs::path folder : Split(command.env.at("PATH"), ':')) {
+    const fs::path path = command.folder / folder / name;
+    if (access(path.c_str(), X_OK) == 0 && !fs::is_directory(path)) return path;
+    if (errno == EACCES) found = path;
+  }
+  return found;
+}
+
+// With vfork, as copying an address space is most of what gVisor takes to start a program.
+pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
+  const std::string path = FindCommand(command);
+  std::vector<std::string> variables;
+  variables.reserve(command.env.size());
+  for (const auto& [name, value] : command.env) variables.push_back(fmt::format("{}={}", name, value));
+  std::vector<std::string> as_script = command.argv;
+  as_script.front() = path;
+  as_script.insert(as_script.begin(), "/bin/sh");
+  const auto argv = Pointers(command.argv);
+  const auto script = Pointers(as_script);
+  const auto envp = Pointers(variables);
+  std::array<int, 3> streams{};
+  std::ranges::transform(command.streams, streams.begin(),
+                         [&](int pipe) { return pipe == StartCommand::kTerminal ? -1 : *pipes.at(pipe); });
+  const std::string lost = fmt::format("cordon: {}: no such folder\n", Printable(command.folder));
+  const std::string name = fmt::format("cordon: {}: ", Printable(argv[0]));
+  sigset_t none;
+  sigemptyset(&none);
+
+  // NOLINTBEGIN(*vfork, bugprone-unsafe-functions): the child only makes system calls.
+  const pid_t pid = vfork();
+  if (pid != 0) return Check(pid, "fork");
+  if (std::ranges::count(streams, -1) == 0) {
+    setsid();  // The init's terminal is none of its business.
+  } else {
+    setpgid(0, 0);
+    tcsetpgrp(STDIN_FILENO, getpid());
+  }
+  for (int stream = 0; stream < 3; ++stream) {
+    if (streams[stream] >= 0) dup2(streams[stream], stream);
+  }
+  const auto complain = [](std::string_view text) {
+    std::ignore = write(STDERR_FILENO, text.data(), text.size());
+  };
+  if (chdir(command.folder.c_str()) < 0) {
+    complain(lost);
+    _exit(126);
+  }
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+  execve(path.c_str(), argv.data(), envp.data());
+  if (errno == ENOEXEC) execve(script[0], script.data(), envp.data());
+  const int cause = errno;
+  complain(name);
+  complain(cause == ENOENT ? "command not found in the sandbox, which has the host's /usr or the image, and "
+                             "what --workspace and --mount add"
+                           : strerrordesc_np(cause));
+  complain("\n");
+  _exit(cause == ENOENT ? 127 : 126);
+  // NOLINTEND(*vfork, bugprone-unsafe-functions)
+}
+
+}  // namespace
+
+Command::Command(const StartCommand& start, std::vector<Fd> pipes) {
+  if (start.argv.empty()) Fail("there is no command");
+  FurnishHome(start);
+
+  for (int index = 0; std::cmp_less(index, pipes.size()); ++index) {
+    if (index == start.streams[STDIN_FILENO]) continue;
+    Pipe own = MakePipe();
+    relays_.emplace_back(std::move(own.read), std::exchange(pipes[index], std::move(own.write)));
+  }
+  pid_ = Execute(start, pipes);
+}
+
+void Command::Signal(const SignalCommand& signal) const {
+  if (!status_) kill(signal.whole_group ? -pid_ : pid_, signal.signal);
+}
+
+void Command::NoteExit(int status) {
+  status_ = status;
+  for (OutputRelay& relay : relays_) relay.WindDown();
+}
+
+std::optional<int> Command::FinalStatus() const {
+  return std::ranges::all_of(relays_, &OutputRelay::IsDone) ? status_ : std::nullopt;
+}
+
+}  // namespace cordon::init

@@ -1,0 +1,28 @@
+#pragma once
+
+#include "common/protocol/messages.h"
+#include "init/output_relay.h"
+
+namespace cordon::init {
+
+// The command, started as a shell starts a job: in a process group of its own, and in the terminal's
+// foreground if there is one. If it cannot be run, it says why and exits with 126 or 127.
+class Command {
+ public:
+  Command(const StartCommand& start, std::vector<Fd> pipes);
+
+  pid_t pid() const { return pid_; }
+  std::vector<OutputRelay>& relays() { return relays_; }
+
+  void Signal(const SignalCommand& signal) const;
+  void NoteExit(int status);
+  // Set once it has exited and its output has been passed on.
+  std::optional<int> FinalStatus() const;
+
+ private:
+  pid_t pid_;
+  std::vector<OutputRelay> relays_;
+  std::optional<int> status_;
+};
+
+}  // namespace cordon::init

@@ -1,0 +1,25 @@
+// PID 1 of a sandbox. It starts commands, passes signals to them, reaps orphans and reports their exits.
+// With arguments, it is the inner half of `cordon cp`, or a command that only waits.
+#include "common/base/text.h"
+#include "common/policy/guest.h"
+#include "common/sys/tree_stream.h"
+#include "init/server.h"
+
+int main(int argc, char** argv) {
+  const std::vector<std::string> words(argv + 1, argv + argc);
+  try {
+    if (words.empty()) {
+      cordon::init::Serve({cordon::Fd(cordon::guest::kChannelFd), "the launcher"});
+    } else if (words[0] == "send") {
+      cordon::SendTree(words.at(1), STDOUT_FILENO);
+    } else if (words[0] == "receive") {
+      cordon::ReceiveTree(STDIN_FILENO, words.at(1), words.at(2));
+    } else {
+      pause();
+    }
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", cordon::Printable(error.what()).c_str());
+    return 1;
+  }
+}

@@ -1,0 +1,135 @@
+#include "launcher/host/cgroup.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+
+namespace cordon::launcher {
+namespace {
+
+constexpr uint64_t kCpuPeriodMicroseconds = 100'000;
+
+// From a file of lines such as "oom_kill 3".
+uint64_t Statistic(std::string_view file, std::string_view name) {
+  for (const auto line : Split(file, '\n')) {
+    if (line.starts_with(name) && line.substr(name.size()).starts_with(' '))
+      return ParseCount(line.substr(name.size()));
+  }
+  return 0;
+}
+
+}  // namespace
+
+void Cgroup::PrepareHost(const host::Cgroups& host) {
+  const fs::path& parent = host.parents.at("freezer");
+  MakeFolder(parent);
+  if (!host.unified) return;
+  for (const fs::path& folder : {parent.parent_path(), parent}) {
+    WriteSetting(folder / "cgroup.subtree_control", "+memory +pids +cpu");
+  }
+}
+
+std::vector<fs::path> Cgroup::Folders(const host::Cgroups& host, std::string_view name) {
+  std::vector<fs::path> folders;
+  for (const auto& [controller, parent] : host.parents) {
+    if (std::ranges::count(folders, parent / name) == 0) folders.push_back(parent / name);
+  }
+  return folders;
+}
+
+void Cgroup::Remove(const fs::path& folder) {
+  const auto deadline = Clock::now() + std::chrono::seconds(5);
+  while (rmdir(folder.c_str()) < 0 && errno != ENOENT) {
+    if (errno != EBUSY || Clock::now() > deadline) Check(-1, "remove the cgroup {}", folder.native());
+    if (fs::exists(folder / "cgroup.kill")) WriteSetting(folder / "cgroup.kill", "1");
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+}
+
+Cgroup::Cgroup(const host::Cgroups& host, std::string name, const CgroupLimits& limits)
+    : host_(&host), name_(std::move(name)) {
+  try {
+    for (const auto& folder : Folders(host, name_)) {
+      Check(mkdir(folder.c_str(), 0755), "create the cgroup {}", folder.native());
+    }
+    Apply(limits);
+    folder_ = Open(File("freezer", ""), O_PATH);
+  } catch (...) {
+    RemoveAll();
+    throw;
+  }
+}
+
+Cgroup::~Cgroup() { RemoveAll(); }
+
+void Cgroup::RemoveAll() const noexcept {
+  BestEffort([this] { std::ranges::for_each(Folders(*host_, name_), Remove); });
+}
+
+fs::path Cgroup::File(const std::string& controller, std::string_view name) const {
+  return host_->parents.at(controller) / name_ / name;
+}
+
+void Cgroup::Apply(const CgroupLimits& limits) const {
+  const std::string memory = std::to_string(limits.memory);
+  const auto quota = static_cast<uint64_t>(limits.cpus.value_or(0) * kCpuPeriodMicroseconds);
+  // A kernel without swap accounting has no such file.
+  const auto limit_swap = [&](std::string_view name, std::string_view value) {
+    if (fs::exists(File("memory", name))) WriteSetting(File("memory", name), value);
+  };
+  WriteSetting(File("pids", "pids.max"), std::to_string(limits.tasks));
+  if (host_->unified) {
+    WriteSetting(File("memory", "memory.max"), memory);
+    limit_swap("memory.swap.max", "0");
+    if (limits.cpus)
+      WriteSetting(File("cpu", "cpu.max"), fmt::format("{} {}", quota, kCpuPeriodMicroseconds));
+  } else {
+    WriteSetting(File("memory", "memory.limit_in_bytes"), memory);
+    limit_swap("memory.memsw.limit_in_bytes", memory);
+    WriteSetting(File("memory", "memory.swappiness"), "0");
+    WriteSetting(File("memory", "memory.oom_control"), "0");  // Inherited otherwise; 1 would hang, not kill.
+    if (limits.cpus) WriteSetting(File("cpu", "cpu.cfs_quota_us"), std::to_string(quota));
+  }
+}
+
+void Cgroup::Join() const {
+  // Moving one's own thread skips a global lock that takes milliseconds.
+  for (const auto& folder : Folders(*host_, name_)) {
+    if (folder.parent_path() != host_->parents.at("freezer")) WriteSetting(folder / "tasks", "0");
+  }
+}
+
+void Cgroup::Freeze(bool frozen) const { WriteSetting(File("freezer", "cgroup.freeze"), frozen ? "1" : "0"); }
+
+void Cgroup::Kill() const { WriteSetting(File("freezer", "cgroup.kill"), "1"); }
+
+uint64_t Cgroup::CpuMicroseconds() const {
+  return Statistic(ReadFile(File("freezer", "cpu.stat")), "usage_usec");
+}
+
+uint64_t Cgroup::OutOfMemoryKills() const {
+  return Statistic(ReadFile(File("memory", host_->unified ? "memory.events" : "memory.oom_control")),
+                   "oom_kill");
+}
+
+uint64_t Cgroup::MemoryInUse(const host::Cgroups& host, std::string_view name) {
+  const Fd file(open((host.parents.at("memory") / name / "memory.stat").c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string statistics = file ? ReadAll(*file, "memory.stat") : "";
+  return Statistic(statistics, host.unified ? "anon" : "rss") + Statistic(statistics, "shmem");
+}
+
+std::vector<pid_t> Cgroup::Processes() const {
+  std::vector<pid_t> pids;
+  const std::string list = ReadFile(File("pids", "cgroup.procs"));
+  for (const auto line : Split(list, '\n')) {
+    if (!line.empty()) pids.push_back(static_cast<pid_t>(ParseCount(line)));
+  }
+  return pids;
+}
+
+}  // namespace cordon::launcher

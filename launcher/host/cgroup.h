@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/base/owned.h"
+#include "common/host/requirements.h"
+
+namespace cordon::launcher {
+
+struct CgroupLimits {
+  uint64_t memory;
+  uint64_t tasks;
+  std::optional<double> cpus;
+};
+
+// One control group, in version 2's hierarchy or across version 1's.
+class Cgroup : Immovable {
+ public:
+  // Lets version 2 hand the controllers down to runs.
+  static void PrepareHost(const host::Cgroups& host);
+  static std::vector<fs::path> Folders(const host::Cgroups& host, std::string_view name);
+  // Without the cache that the kernel could drop. 0 if there is no such group.
+  static uint64_t MemoryInUse(const host::Cgroups& host, std::string_view name);
+  // Waits a little for the last process to go.
+  static void Remove(const fs::path& folder);
+
+  Cgroup(const host::Cgroups& host, std::string name, const CgroupLimits& limits);
+  ~Cgroup();
+
+  // To start a process in. It must then call Join, while it has one thread, for the groups of version 1.
+  int fd() const { return *folder_; }
+  void Join() const;
+  void Freeze(bool frozen) const;
+  // None of its processes runs another instruction of its own, though they take a while to go.
+  void Kill() const;
+  uint64_t CpuMicroseconds() const;
+  uint64_t OutOfMemoryKills() const;
+  std::vector<pid_t> Processes() const;
+
+ private:
+  fs::path File(const std::string& controller, std::string_view name) const;
+  void Apply(const CgroupLimits& limits) const;
+  void RemoveAll() const noexcept;
+
+  const host::Cgroups* host_;
+  std::string name_;
+  Fd folder_;
+};
+
+}  // namespace cordon::launcher

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/sys/fd.h"
+#include "launcher/host/caller.h"
+#include "launcher/shared/ids.h"
+
+namespace cordon::launcher {
+
+enum class Writes : uint8_t { kRefused, kAllowed };
+
+// What a caller has opened, and where.
+struct Offer {
+  const Caller* caller;
+  int mount_namespace;
+  RunIds ids;
+};
+
+// Turns a file or folder that the caller opened into a mount for the sandbox.
+//
+// A descriptor is not permission: anyone can open /etc. So the mount shows the caller's own files as the
+// agent's, and everyone else's as belonging to no one in the sandbox, which the kernel lets it read if the
+// world may, and never write. For root, the folder's owner stands in for the caller.
+Fd MountForRun(const Offer& offer, int opened, std::string_view what, Writes writes);
+
+}  // namespace cordon::launcher

@@ -1,0 +1,89 @@
+#include "launcher/sandbox/runtime.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
+#include "launcher/host/mounts.h"
+#include "launcher/sandbox/host_filter.h"
+#include "launcher/sandbox/stage.h"
+
+namespace cordon::launcher {
+namespace {
+
+// Up to this release, runsc takes every network namespace of a new kernel for the host's (gvisor#10704).
+constexpr unsigned kLastConfusedRunsc = 20240729;
+
+std::string StateFlag() { return fmt::format("--root={}/state", Stage::kInRuntime); }
+
+// By default gVisor remembers a thousand, which is less than one `git status` looks at. Each holds a
+// descriptor and some memory of the run's.
+uint64_t PathsToCache(uint64_t memory) {
+  const auto descriptors = static_cast<uint64_t>(sysconf(_SC_OPEN_MAX));
+  return std::clamp<uint64_t>(std::min(memory / (256 * kKiB), descriptors / 2), 1000, 65'536);
+}
+
+class Gvisor final : public Runtime {
+ public:
+  Gvisor(host::Runsc runsc, std::string platform)
+      : runsc_(std::move(runsc)), platform_(std::move(platform)) {}
+
+  fs::path program() const override { return runsc_.path; }
+  bool SharesKernel() const override { return false; }
+  std::vector<std::string> Arguments(const std::string& verb, uint64_t memory, bool traced) const override {
+    std::vector<std::string> arguments = {
+        StateFlag(),
+        fmt::format("--panic-log={}/runtime.log", Stage::kInRuntime),
+        "--platform=" + platform_,
+        "--network=sandbox",
+        "--overlay2=none",
+        fmt::format("--dcache={}", PathsToCache(memory)),
+        "--ignore-cgroups",  // It is already in ours.
+    };
+    if (traced) arguments.push_back(fmt::format("--pod-init-config={}/trace.json", Stage::kInRuntime));
+    arguments.insert(arguments.end(), {verb, "--pass-fd=3:3"});
+    return arguments;
+  }
+  void PrepareMounts() const override {
+    // runsc tells the guest whatever it reads here, and runtimes size their heaps by it.
+    BindReadOnly(fs::path(Stage::kInRuntime) / "meminfo", "/proc/meminfo");
+    if (runsc_.date <= kLastConfusedRunsc) AttachMount(*NewMount("tmpfs", {}), "/proc/sys/net");
+  }
+  void Confine(bool allows_setgid) const override { LoadHostFilter(allows_setgid); }
+
+ private:
+  host::Runsc runsc_;
+  std::string platform_;
+};
+
+// Its init loads the seccomp allowlist and Landlock, once the folders are in place.
+class Crun final : public Runtime {
+ public:
+  fs::path program() const override { return host::FindTool("crun", "crun"); }
+  bool SharesKernel() const override { return true; }
+  std::vector<std::string> Arguments(const std::string& verb, uint64_t /*memory*/,
+                                     bool /*traced*/) const override {
+    return {StateFlag(), "--cgroup-manager=disabled", verb, "--preserve-fds=1"};
+  }
+  // It has no use for cgroups, yet refuses to start beside a mix of their two versions.
+  void PrepareMounts() const override { AttachMount(*NewMount("tmpfs", {}), "/sys/fs/cgroup"); }
+  void Confine(bool /*allows_setgid*/) const override {}
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> Runtime::Named(const Context& context, const std::string& name) {
+  if (std::ranges::count(context.config.runtimes, name) == 0) {
+    Fail("this host offers the runtimes {}, and not {}; its administrator lists them as `runtimes` in {}",
+         Join(context.config.runtimes, ", "), name, context.instance.ConfigFile().native());
+  }
+  if (name == "crun") return std::make_unique<Crun>();
+  if (name == "gvisor-kvm" && !fs::exists("/dev/kvm"))
+    Fail("gvisor-kvm needs /dev/kvm, which this host lacks");
+  return std::make_unique<Gvisor>(context.runsc, name == "gvisor-kvm" ? "kvm" : "systrap");
+}
+
+}  // namespace cordon::launcher

@@ -1,0 +1,95 @@
+#include "launcher/sandbox/scratch.h"
+
+#include <linux/loop.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/policy/policy.h"
+#include "common/sys/process.h"
+#include "launcher/host/mounts.h"
+
+namespace cordon::launcher {
+namespace {
+
+void Format(const fs::path& mkfs, int image) {
+  // e2fsck can do what a journal would after a power cut, so there is none, and nothing is written that can
+  // be left out.
+  OutputOf({.path = mkfs,
+            .arguments = {"-q", "-b", "4096", "-i", "8192", "-m", "0", "-O",
+                          "^has_journal,^resize_inode,sparse_super2", "-E",
+                          "lazy_itable_init=1,nodiscard,num_backup_sb=0", PathOf(3)},
+            .descriptors = {kDevNull, kDevNull, kDevNull, image}});
+}
+
+// The device frees itself with its last user.
+Fd AttachLoopDevice(int image) {
+  const Fd control = Open("/dev/loop-control", O_RDWR);
+  const loop_config config{.fd = static_cast<uint32_t>(image),
+                           .block_size = 4096,
+                           .info = {.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO}};
+  for (int tries = 0;; ++tries) {
+    const int number = Check(ioctl(*control, LOOP_CTL_GET_FREE), "find a free loop device");
+    Fd device = Open(fmt::format("/dev/loop{}", number), O_RDWR);
+    if (ioctl(*device, LOOP_CONFIGURE, &config) == 0) return device;
+    if (errno != EBUSY || tries == 1000)
+      Check(-1, "set up a loop device");  // EBUSY: another run was quicker.
+  }
+}
+
+}  // namespace
+
+void Scratch::Mount(uint64_t attributes) {
+  const Fd device = AttachLoopDevice(*image_);
+  AttachMount(
+      *NewMount("ext4",
+                {{"source", fs::read_symlink(PathOf(*device))}, {"nobarrier", ""}, {"noinit_itable", ""}},
+                kInert | MOUNT_ATTR_NOATIME | attributes),
+      path_);
+}
+
+// The lock is held for as long as a loop device has the file, so this waits for the dead run's mount to go.
+Scratch::Scratch(const fs::path& image, fs::path mount_point)
+    : image_(Lock(image, O_RDWR)), path_(std::move(mount_point)) {
+  const int status = Spawn({.path = host::FindTool("e2fsck", "e2fsprogs"),
+                            .arguments = {"-y", PathOf(3)},
+                            .descriptors = {kDevNull, kDevNull, kDevNull, *image_}})
+                         .Wait();
+  if (status > 2) Fail("the disk with the run's changes is beyond repair (e2fsck ended with {})", status);
+  Mount(MOUNT_ATTR_RDONLY);
+}
+
+void Scratch::Keep(const fs::path& image) const {
+  Check(linkat(AT_FDCWD, PathOf(*image_).c_str(), AT_FDCWD, image.c_str(), AT_SYMLINK_FOLLOW),
+        "name the scratch disk");
+}
+
+Scratch::Scratch(const Context& context, uint64_t size, const RunIds& ids, fs::path mount_point)
+    : image_(Open(context.instance.State(), O_TMPFILE | O_RDWR, 0600)), path_(std::move(mount_point)) {
+  Check(ftruncate(*image_, static_cast<off_t>(size)), "make a scratch disk of {}", FormatSize(size));
+  Check(flock(*image_, LOCK_EX), "lock the scratch disk");
+  Format(context.mkfs, *image_);
+  Mount(0);
+  for (const auto& [name, mode] :
+       {std::pair{"work", 0755}, {"home", 0700}, {"tmp", 01777}, {"var-tmp", 01777}}) {
+    const fs::path folder = path_ / name;
+    MakeFolder(folder, mode);
+    const uid_t owner = (mode & S_ISVTX) != 0 ? ids.sentry : ids.agent;
+    Check(chown(folder.c_str(), owner, owner), "hand over the scratch folder {}", name);
+  }
+}
+
+bool Scratch::IsFull() const {
+  struct statvfs space{};
+  Check(statvfs(path_.c_str(), &space), "measure the scratch disk");
+  // A write that does not fit may leave its whole size free.
+  return space.f_bavail * space.f_frsize < std::min(2 * kMiB, space.f_blocks * space.f_frsize / 8) ||
+         space.f_favail == 0;
+}
+
+}  // namespace cordon::launcher

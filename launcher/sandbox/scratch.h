@@ -1,0 +1,29 @@
+#pragma once
+
+#include "launcher/host/context.h"
+#include "launcher/shared/ids.h"
+
+namespace cordon::launcher {
+
+// Everything that a run can write, apart from an in-place workspace: a file system of a fixed size, on a
+// sparse file. Not a tmpfs, whose files and inodes would count as memory.
+class Scratch {
+ public:
+  // Has no name until Keep gives it one.
+  Scratch(const Context& context, uint64_t size, const RunIds& ids, fs::path mount_point);
+  // The one that a crash left in `image`, mended and read-only.
+  Scratch(const fs::path& image, fs::path mount_point);
+
+  // It holds the folders work, home, tmp and var-tmp.
+  const fs::path& path() const { return path_; }
+  void Keep(const fs::path& image) const;
+  bool IsFull() const;
+
+ private:
+  void Mount(uint64_t attributes);
+
+  Fd image_;
+  fs::path path_;
+};
+
+}  // namespace cordon::launcher

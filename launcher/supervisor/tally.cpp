@@ -1,0 +1,51 @@
+#include "launcher/supervisor/tally.h"
+
+#include <algorithm>
+
+#include "common/base/error.h"
+
+namespace cordon::launcher {
+namespace {
+
+constexpr size_t kDistinctRefusals = 50;
+constexpr size_t kListedPushes = 1000;
+
+void Add(Refusal refusal, RunEnded& summary) {
+  const auto find = [&] {
+    return std::ranges::find_if(summary.refusals, [&](const Refusal& seen) {
+      return seen.door == refusal.door && seen.subject == refusal.subject && seen.reason == refusal.reason;
+    });
+  };
+  if (find() == summary.refusals.end() && summary.refusals.size() >= kDistinctRefusals) {
+    refusal = {"gateway", "other requests", "too many kinds to list"};
+  }
+  if (const auto seen = find(); seen != summary.refusals.end()) {
+    ++seen->count;
+  } else {
+    refusal.count = 1;
+    summary.refusals.push_back(std::move(refusal));
+  }
+}
+
+void Add(const LlmCall& call, RunEnded& summary) {
+  Spend& spend = summary.spend;
+  ++spend.calls;
+  spend.estimated_calls += call.estimated ? 1 : 0;
+  spend.unpriced_calls += call.unpriced ? 1 : 0;
+  spend.usage += call.usage;
+  spend.usd += call.usd;
+}
+
+void Add(const GitPush& push, RunEnded& summary) {
+  if (summary.pushes.size() < kListedPushes) summary.pushes.push_back(push);
+}
+
+void Add(const auto& /*event*/, RunEnded& /*summary*/) { Fail("the gateway sent an unexpected message"); }
+
+}  // namespace
+
+void Tally(const Message& event, RunEnded& summary) {
+  std::visit([&](const auto& body) { Add(body, summary); }, event);
+}
+
+}  // namespace cordon::launcher
