@@ -141,6 +141,7 @@ CORDON_FIELDS(GitPush, repository, ref, from, to)
 
 enum class Ending : uint8_t { kExited, kTimedOut, kKilled, kFailed };
 BOOST_DESCRIBE_ENUM(Ending, kExited, kTimedOut, kKilled, kFailed)
+constexpr auto NamesOf(Ending /*tag*/) { return std::array{"exited", "timed_out", "killed", "failed"}; }
 
 // Sent once the sandbox and the gateway are dead.
 struct RunEnded {

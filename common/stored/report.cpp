@@ -6,11 +6,6 @@ namespace {
 using boost::json::array;
 using boost::json::object;
 
-const char* NameOf(Ending ending) {
-  constexpr std::array kNames = {"exited", "timed_out", "killed", "failed"};
-  return kNames.at(static_cast<size_t>(ending));
-}
-
 }  // namespace
 
 uint64_t CountRefusals(const RunEnded& ended) {
