@@ -1,5 +1,5 @@
 cordon_library(cli tty commands ../client/host ../client/policy ../client/workspace ../client/image ../client/session
-               PUBLIC http ${re2})
+               PUBLIC host http ${re2})
 
 foreach(data prices.toml schema.json)
   file(READ ../client/policy/${data} text)

@@ -1,8 +1,9 @@
-# Apart from the rest, because the static cordon-init links it too and it is slow to compile.
-add_library(wire OBJECT protocol/wire.cpp)
-target_link_libraries(wire PUBLIC Boost::json)
+# The static programs link this too. Whoever uses the record's chain adds libcrypto, shared or static.
+cordon_library(common base sys net policy protocol stored PUBLIC Boost::json fmt::fmt-header-only seccomp)
+# Apart, so that a static program that does not need them does not link what they need.
+set_source_files_properties(base/toml_reader.cpp stored/record.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-cordon_library(common base sys net policy protocol stored host PUBLIC wire fmt::fmt-header-only PkgConfig::seccomp OpenSSL::Crypto)
+cordon_library(host host PUBLIC common OpenSSL::Crypto)
 
 cordon_library(http http PUBLIC common OpenSSL::SSL)
 set_source_files_properties(http/asio.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

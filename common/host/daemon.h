@@ -8,6 +8,7 @@
 
 #include "common/host/config.h"
 #include "common/host/instance.h"
+#include "common/sys/unix_socket.h"
 
 namespace cordon {
 
@@ -22,7 +23,7 @@ struct Daemon {
   Config config;
   Fd stop;  // Readable when the daemon is told to stop.
 
-  std::string supervisor;  // systemd's socket, if it started us.
+  std::string notify_socket;  // systemd's socket, if it started us.
 
   void AnnounceReady() const;
 };
@@ -30,12 +31,5 @@ struct Daemon {
 // The whole of a daemon's main, which takes `[--dir DIR]`. Only one of each name runs in an instance.
 int DaemonMain(std::string_view name, std::span<char*> arguments, const std::function<void(Daemon&)>& serve);
 std::optional<pid_t> FindDaemon(const Instance& instance, std::string_view name);
-
-// For root alone, or for a group's members as well.
-Fd Listen(const fs::path& path, std::optional<gid_t> group = std::nullopt, int type = SOCK_STREAM);
-// Both leave errno set and return no descriptor on failure.
-Fd Connect(const fs::path& path);
-Fd Accept(int listener);
-ucred PeerCredentials(int socket);
 
 }  // namespace cordon

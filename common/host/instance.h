@@ -20,6 +20,9 @@ struct Instance {
   fs::path ConfigFile() const { return Place("config.toml", "/etc/cordon/config.toml"); }
 
   fs::path Socket(std::string_view daemon) const { return Runtime() / daemon += ".sock"; }
+  // A folder for each live sandbox, named by its monitor's pid.
+  fs::path Registry() const { return Runtime() / "runs"; }
+  static fs::path KillSocket(const fs::path& registry_entry) { return registry_entry / "kill.sock"; }
   fs::path LockFile(std::string_view daemon) const { return Runtime() / daemon += ".lock"; }
   fs::path LogFile(std::string_view daemon) const { return State() / daemon += ".log"; }
 

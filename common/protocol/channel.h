@@ -1,17 +1,25 @@
 #pragma once
 
+#include <chrono>
 #include <optional>
-#include <string>
+#include <variant>
 #include <vector>
 
-#include "common/base/error.h"
-#include "common/protocol/messages.h"
-#include "common/sys/fd.h"
+#include <boost/mp11/algorithm.hpp>
+
+#include "common/protocol/connection.h"
+#include "common/protocol/replies.h"
+#include "common/sys/poller.h"
 
 namespace cordon {
 
+// How long a part of Cordon has for a request that needs no real work.
+inline constexpr std::chrono::seconds kReplyLimit{10};
+
+// One of a set of messages, with the descriptors that came with it.
+template <class Messages>
 struct Envelope {
-  Message message;
+  Messages message;
   std::vector<Fd> fds;
 
   template <class T>
@@ -20,51 +28,92 @@ struct Envelope {
   }
 };
 
-// Messages and descriptors over a Unix stream socket. The peer may be hostile: a message is bounded in size,
-// and once begun must pass within a few seconds.
-class Channel {
+// One end of a conversation. `Sent` and `Received` are variants of the only messages that may pass.
+template <class Sent, class Received>
+class Channel : public Connection {
  public:
-  static constexpr size_t kMaxMessage = 16 * kMiB;
+  using Connection::Connection;
+  using Incoming = Envelope<Received>;
 
-  // `peer` names the other end in errors.
-  Channel(Fd socket, std::string peer, size_t max_message = kMaxMessage)
-      : socket_(std::move(socket)), peer_(std::move(peer)), max_message_(max_message) {}
-
-  int fd() const { return *socket_; }
-
-  void Send(const Message& message, const std::vector<int>& fds = {});
-  // For a peer that is free to have left.
-  bool TrySend(const Message& message, const std::vector<int>& fds = {}) noexcept;
-  // Empty when the peer has closed.
-  std::optional<Envelope> Receive(Clock::time_point deadline = kNever);
-
-  // Receives a T. The peer's Failure is thrown, and so is anything else.
+  // Never waits: what the socket does not take is queued for Flush. The peer is free to have gone.
   template <class T>
-  T Expect(std::vector<Fd>* fds = nullptr, Clock::time_point deadline = kNever) {
-    auto envelope = Receive(deadline);
-    if (!envelope) Fail("{} has stopped", peer_);
-    if (const auto* failure = envelope->As<Failure>()) throw Error(failure->message);
-    if (!envelope->As<T>()) Fail("{} sent an unexpected message", peer_);
-    if (fds) *fds = std::move(envelope->fds);
-    return std::get<T>(std::move(envelope->message));
+    requires boost::mp11::mp_contains<Sent, T>::value
+  void Post(const T& message, const std::vector<int>& fds = {}) {
+    PostDocument(Document::Of(message, framing()), fds);
+  }
+
+  // Never waits. Unset if no whole message has come, or the peer has closed.
+  std::optional<Incoming> TryReceive() {
+    auto frame = TryReceiveFrame();
+    if (!frame) return std::nullopt;
+    std::optional<Incoming> incoming;
+    boost::mp11::mp_for_each<boost::mp11::mp_transform<boost::mp11::mp_identity, Received>>([&](auto type) {
+      using T = typename decltype(type)::type;
+      if (frame->document.template Is<T>())
+        incoming.emplace(frame->document.template As<T>(), std::move(frame->fds));
+    });
+    if (!incoming) FailAsUnexpected();
+    return incoming;
+  }
+
+  // For an event loop: flushes, and gives `handle` the next message, or nothing once the peer has closed.
+  void Watch(Poller& poller, std::function<void(std::optional<Incoming>)> handle) {
+    if (unsent() > 0) poller.OnWritable(fd(), [this] { Flush(); });
+    poller.OnReadable(fd(), [this, handle = std::move(handle)] {
+      if (auto incoming = TryReceive(); incoming || closed()) handle(std::move(incoming));
+    });
+  }
+
+  // The rest wait, so they are not for an event loop.
+
+  template <class T>
+  void Send(const T& message, const std::vector<int>& fds = {}) {
+    Post(message, fds);
+    Flush(After(kReplyLimit));
+  }
+
+  // Unset when the peer has closed.
+  std::optional<Incoming> Receive(Clock::time_point deadline = After(kReplyLimit)) {
+    while (true) {
+      if (auto incoming = TryReceive(); incoming || closed()) return incoming;
+      if (!AwaitReadable(fd(), deadline)) FailAsLate();
+    }
   }
 
   template <class T>
-  T Ask(const Message& request, std::vector<Fd>* fds = nullptr) {
+  T Expect(std::vector<Fd>* fds = nullptr, Clock::time_point deadline = After(kReplyLimit)) {
+    return Unwrap<T>(Receive(deadline), fds);
+  }
+
+  template <class T, class Request>
+  T Ask(const Request& request, std::vector<Fd>* fds = nullptr) {
     Send(request);
     return Expect<T>(fds);
   }
 
- private:
-  bool Fill(std::span<char> buffer, std::vector<Fd>& fds, Clock::time_point deadline);
+  // Throws the peer's Failure, and throws if it sent anything else but a T.
+  template <class T>
+  T Unwrap(std::optional<Incoming> incoming, std::vector<Fd>* fds = nullptr) const {
+    if (!incoming) FailAsGone();
+    if constexpr (boost::mp11::mp_contains<Received, Failure>::value) {
+      if (const auto* failure = incoming->template As<Failure>()) failure->Throw();
+    }
+    if (!incoming->template As<T>()) FailAsUnexpected();
+    if (fds) *fds = std::move(incoming->fds);
+    return std::get<T>(std::move(incoming->message));
+  }
 
-  Fd socket_;
-  std::string peer_;
-  size_t max_message_;
+  [[noreturn]] void FailAsUnexpected() const {
+    Fail(Code::kProtocolError, "{} sent an unexpected message", peer());
+  }
 };
 
-std::vector<int> Borrow(const std::vector<Fd>& fds);
-// One recvmsg that does not wait, and appends the descriptors that came with the bytes.
-ssize_t ReceiveWithFds(int socket, std::span<char> buffer, std::vector<Fd>& fds);
+// For std::visit: a lambda for each message.
+template <class... Handlers>
+struct Overloaded : Handlers... {
+  using Handlers::operator()...;
+};
+template <class... Handlers>
+Overloaded(Handlers...) -> Overloaded<Handlers...>;
 
 }  // namespace cordon

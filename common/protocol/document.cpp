@@ -1,45 +1,104 @@
-#include <optional>
-#include <stdexcept>
+#include "common/protocol/document.h"
 
-#include <boost/core/type_name.hpp>
-#include <boost/describe.hpp>
-#include <boost/json.hpp>
-#include <boost/mp11.hpp>
+#include <algorithm>
 
-#include "common/protocol/messages.h"
+#include <boost/json/parse.hpp>
 
 namespace cordon {
+namespace {
 
-namespace json = boost::json;
+// A type that release 0.1 stored, or that its live runs send and receive.
+struct Version1Type {
+  std::string_view old_name;
+  std::string_view name;
+  // For those that we send: its reader takes exactly these fields. The values stand in for absent ones.
+  std::string_view fields;
+};
 
-// A message is a JSON array of its type's name and its fields.
-std::string Encode(const Message& message) {
-  const auto tagged = []<class T>(const T& body) {
-    return json::array{json::string(boost::core::type_name<T>()), json::value_from(body)};
-  };
-  return json::serialize(std::visit(tagged, message));
+constexpr auto kVersion1Types = std::to_array<Version1Type>({
+    // Stored.
+    {"cordon::Changes", "changes"},
+    {"cordon::Unsettled", "uncaptured_changes"},
+    {"cordon::Wiring", "lease"},
+    {"cordon::RunInfo", "live_run"},
+    // Replies.
+    {"cordon::Ok", "ok", "{}"},
+    {"cordon::Failure", "failure", R"({"message":""})"},
+    {"cordon::Document", "text"},
+    // With the netplane.
+    {"cordon::LeaseResume", "lease.resume"},
+    {"cordon::DropsQuery", "lease.drops_query"},
+    {"cordon::Drops", "lease.drops", R"({"by_reason":{}})"},
+    {"cordon::Tripped", "lease.tripped", "{}"},
+    {"cordon::PacketDropped", "lease.packet_dropped", R"({"reason":"","protocol":"","address":"","port":0})"},
+    // With a run's control socket.
+    {"cordon::StopRun", "run.stop", R"({"cause":""})"},
+    {"cordon::KillRequest", "control.signal", R"({"run":"","signal":0})"},
+    {"cordon::ListRequest", "control.status_query", R"({"with_status":true})"},
+    {"cordon::RunStatus", "control.status"},
+    {"cordon::ExecRequest", "control.exec", R"({"run":"","program":"","terminal":false})"},
+    {"cordon::ExecReady", "control.exec_ready"},
+    {"cordon::Splice", "run.splice", R"({"run":"","port":0})"},
+    {"cordon::Grant", "control.grant",
+     R"({"run":"","number":0,"allow":[],"push":[],"dollars":0,"once":false,"until_ms":null,"revoked":false})"},
+    // With its init.
+    {"cordon::StartCommand", "command.start",
+     R"({"argv":[],"env":{},"home_files":{},"home_links":{},"streams":[],"folder":""})"},
+    {"cordon::SignalCommand", "command.signal", R"({"signal":0,"whole_group":false})"},
+    {"cordon::CommandSuspended", "command.suspended"},
+    {"cordon::CommandExited", "command.exited"},
+});
+
+Document FromVersion1(json::array& pair) {
+  const auto* type = std::ranges::find(kVersion1Types, TextOf(pair.at(0)), &Version1Type::old_name);
+  return {std::string(type == kVersion1Types.end() ? "" : type->name), 1, std::move(pair.at(1)),
+          Framing::kVersion1};
 }
 
-Message Decode(std::string_view bytes) {
+json::value ToVersion1(const Document& document) {
+  const auto* type = std::ranges::find(kVersion1Types, document.type, &Version1Type::name);
+  if (type == kVersion1Types.end() || type->fields.empty())
+    Fail(Code::kProtocolError, "a run that an earlier Cordon started does not take {}", document.type);
+  json::value body = ParseJson(type->fields);
+  for (auto& field : body.as_object()) {
+    if (const auto* given = document.body.as_object().if_contains(field.key())) field.value() = *given;
+  }
+  return json::array{type->old_name, std::move(body)};
+}
+
+}  // namespace
+
+Document Document::Parse(std::string_view bytes) {
   json::parse_options options;
   options.allow_invalid_utf8 = true;  // Arguments and paths are bytes.
-  const json::value parsed = json::parse(bytes, {}, options);
-  const json::string& name = parsed.at(0).as_string();
-
-  std::optional<Message> message;
-  using Types = boost::mp11::mp_transform<boost::mp11::mp_identity, Message>;
-  boost::mp11::mp_for_each<Types>([&]<class T>(boost::mp11::mp_identity<T>) {
-    static const std::string kName = boost::core::type_name<T>();
-    if (name == kName) message = json::value_to<T>(parsed.at(1));
-  });
-  if (!message) throw std::runtime_error("unknown message type");
-  return std::move(*message);
+  json::error_code error;
+  json::value parsed = json::parse(bytes, error, {}, options);
+  if (auto* pair = parsed.if_array(); pair && pair->size() == 2) return FromVersion1(*pair);
+  if (!Field(parsed, "body").is_object()) Fail(Code::kProtocolError, "it is damaged, or is not Cordon's");
+  return {std::string(TextOf(Field(parsed, "type"))), CountOf(Field(parsed, "version")).value_or(0),
+          std::move(parsed.as_object()["body"])};
 }
 
-json::object FieldsOf(const Message& message) {
-  return std::visit([](const auto& body) { return json::value_from(body).as_object(); }, message);
+std::string Document::Serialize() && {
+  if (framing == Framing::kVersion1) return ToJson(ToVersion1(*this));
+  json::object envelope = {{"type", type}, {"version", version}};
+  envelope.emplace("body", std::move(body));
+  return ToJson(std::move(envelope));
 }
 
-Policy PolicyFrom(const json::value& fields) { return json::value_to<Policy>(fields); }
+void Document::Read(const Format& format, const std::function<void(UnknownFields)>& decode) const {
+  if (type != format.name) Fail(Code::kProtocolError, "it is not a {}", format.name);
+  if (version > format.version) {
+    Fail(Code::kLaterVersion, "a later Cordon wrote version {} of {}, and this one reads version {}", version,
+         format.name, format.version);
+  }
+  try {
+    decode(format.restricts ? UnknownFields::kRefusedIfSet : UnknownFields::kIgnored);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception&) {
+    Fail(Code::kProtocolError, "a field of {} has the wrong type", format.name);
+  }
+}
 
 }  // namespace cordon

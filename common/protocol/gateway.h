@@ -6,25 +6,26 @@
 #include <string>
 #include <vector>
 
-#include "common/base/describe.h"
 #include "common/net/route.h"
 #include "common/policy/policy.h"
-#include "common/policy/usage.h"
+#include "common/protocol/control.h"
+#include "common/protocol/events.h"
 #include "common/protocol/netplane.h"
 
 namespace cordon {
 
-// From the launcher. Carries the lease's sockets and the channel to the CLI.
+// From the monitor, which then leaves the channel to the supervisor. Carries the lease's sockets and the
+// channel to the client.
 struct GatewaySetup {
   Policy policy;
   LeaseGranted lease;
 };
-CORDON_FIELDS(GatewaySetup, policy, lease)
+CORDON_FORMAT(GatewaySetup, ("gateway.setup", 1, true), policy, lease)
 
 struct GatewayReady {
   std::string authority;
 };
-CORDON_FIELDS(GatewayReady, authority)
+CORDON_FORMAT(GatewayReady, ("gateway.ready", 1), authority)
 
 struct Credential {
   std::string token;     // What the agent holds.
@@ -33,7 +34,7 @@ struct Credential {
 };
 CORDON_FIELDS(Credential, token, secret, variable)
 
-// From the CLI, over a socket pair that no daemon reads.
+// From the client, over a socket pair that no daemon reads.
 struct GatewaySecrets {
   std::map<std::string, Credential> llm;  // By provider.
   std::vector<Price> prices;
@@ -42,14 +43,14 @@ struct GatewaySecrets {
   std::vector<Credential> allow;  // For each rule.
   Route route;
 };
-CORDON_FIELDS(GatewaySecrets, llm, prices, git_token, git, allow, route)
+CORDON_FORMAT(GatewaySecrets, ("gateway.secrets", 1, true), llm, prices, git_token, git, allow, route)
 
 struct GitTokenRequest {
   uint64_t repository = 0;
 };
-CORDON_FIELDS(GitTokenRequest, repository)
+CORDON_FORMAT(GitTokenRequest, ("gateway.git_token_request", 1), repository)
 
-// From the CLI: a GitHub App's installation token. The gateway sends it back once it has revoked it.
+// From the client: a GitHub App's installation token. The gateway sends it back once it has revoked it.
 struct GitToken {
   uint64_t repository = 0;
   std::string secret;
@@ -57,6 +58,14 @@ struct GitToken {
   std::string api;
   std::string failure;  // If set, there is no token.
 };
-CORDON_FIELDS(GitToken, repository, secret, lifetime_ms, api, failure)
+CORDON_FORMAT(GitToken, ("gateway.git_token", 1), repository, secret, lifetime_ms, api, failure)
+
+using ToGateway = std::variant<GatewaySetup, Grant>;
+using FromGateway = std::variant<Ok, Failure, GatewayReady, Refusal, Access, LlmCall, GitPush, Splice>;
+using GatewayChannel = Channel<ToGateway, FromGateway>;
+
+using SecretsToGateway = std::variant<GatewaySecrets, GitToken>;
+using SecretsFromGateway = std::variant<GitTokenRequest, GitToken>;
+using SecretsChannel = Channel<SecretsToGateway, SecretsFromGateway>;
 
 }  // namespace cordon

@@ -1,22 +1,31 @@
-// Between a launcher and the init in its sandbox.
+// Between a supervisor and the init in its sandbox.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <vector>
 
-#include "common/base/describe.h"
 #include "common/net/ipv4.h"
+#include "common/protocol/command.h"
 
 namespace cordon {
 
-// Answered with Ok if the gateway can be reached.
-struct ProbeGateway {
-  Ipv4 address = 0;
-  uint16_t port = 0;
-  bool shares_kernel = false;
+// What the init must add to the runtime's own confinement.
+enum class GuestConfinement : uint8_t {
+  kNamespaces,      // The guest has a kernel of its own, and is only kept from making user namespaces.
+  kFull,            // The guest shares the host's kernel, so it gets Landlock and a seccomp allowlist.
+  kFullWithSetgid,  // The same, but it may set the setgid bit, as work in a setgid folder needs.
 };
-CORDON_FIELDS(ProbeGateway, address, port, shares_kernel)
+constexpr auto NamesOf(GuestConfinement /*tag*/) {
+  return std::array{"namespaces", "full", "full_with_setgid"};
+}
+
+// The first message to any init. Answered with Ok if the gateway can be reached.
+struct Handshake {
+  GuestConfinement confinement = GuestConfinement::kFull;
+  Ipv4 gateway = 0;
+  uint16_t port = 0;
+};
+CORDON_FORMAT(Handshake, ("init.handshake", 1, true), confinement, gateway, port)
 
 struct Placement {
   std::string source;
@@ -24,19 +33,20 @@ struct Placement {
 };
 CORDON_FIELDS(Placement, source, target)
 
-// Has the init move the folders into place, and the last time give up its capabilities. Answered with Ok.
-struct Furnish {
+// Has the init bind folders in place. Answered with Ok.
+struct SetUpMounts {
   std::vector<Placement> placements;
-  bool shares_kernel = false;  // It must then confine itself as gVisor would have.
-  bool allows_setgid = false;
+  // The init then gives up its capabilities. Until the last, it uses its time to warm the runtime's caches.
   bool is_last = true;
-  bool rehearses = false;  // It has time to warm gVisor's caches.
 };
-CORDON_FIELDS(Furnish, placements, shares_kernel, allows_setgid, is_last, rehearses)
+CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last)
 
-struct CommandExited {
-  int status = 0;
-};
-CORDON_FIELDS(CommandExited, status)
+// Carries the init's end of a CommandChannel.
+struct AddJob {};
+CORDON_FORMAT(AddJob, ("init.add_job", 1))
+
+using ToInit = std::variant<Handshake, SetUpMounts, StartCommand, SignalCommand, AddJob, Splice>;
+using FromInit = std::variant<Ok, Failure, CommandSuspended, CommandExited>;
+using InitChannel = Channel<ToInit, FromInit>;
 
 }  // namespace cordon

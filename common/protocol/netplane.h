@@ -1,4 +1,4 @@
-// Between a launcher and the netplane.
+// Between a monitor and the netplane.
 #pragma once
 
 #include <cstdint>
@@ -6,21 +6,22 @@
 #include <string>
 #include <vector>
 
-#include "common/base/describe.h"
 #include "common/net/ipv4.h"
 #include "common/policy/policy.h"
+#include "common/protocol/channel.h"
 
 namespace cordon {
 
+// Carries the sandbox's network namespace, and an rtnetlink socket that was made inside it.
 struct LeaseRequest {
   std::string run;
 };
-CORDON_FIELDS(LeaseRequest, run)
+CORDON_FORMAT(LeaseRequest, ("lease.request", 1), run)
 
 CORDON_FIELDS(Subnet, first)
 
-// Carries the network namespace, then the gateway's sockets: for HTTP, for steered connections and for DNS.
-// Lasts as long as the process that asked.
+// Carries the gateway's sockets: for HTTP, for steered connections and for DNS. The lease lasts as long as
+// the process that asked.
 struct LeaseGranted {
   Subnet subnet;
   Ipv4Range pool;
@@ -31,45 +32,29 @@ struct LeaseGranted {
     return "http://" + FormatIpv4(subnet.Gateway()) + ":" + std::to_string(http_port);
   }
 };
-CORDON_FIELDS(LeaseGranted, subnet, pool, link_index, http_port)
-
-// All that the filters know about one run. The netplane stores it for the next netplane.
-struct Wiring {
-  std::string link;
-  unsigned link_index = 0;
-  Ipv4Range pool;
-  Subnet subnet;
-  uint16_t http_port = 0;
-  uint16_t steered_port = 0;
-  uint16_t dns_port = 0;
-  std::vector<DirectRule> direct;
-  uint32_t tripwire_uid = 0;
-  int owner = 0;
-  uint64_t owner_birth = 0;  // Tells it from a later process with that pid.
-};
-CORDON_FIELDS(Wiring, link, link_index, pool, subnet, http_port, steered_port, dns_port, direct, tripwire_uid,
-              owner, owner_birth)
+CORDON_FORMAT(LeaseGranted, ("lease.granted", 1), subnet, pool, link_index, http_port)
 
 // Answered with Ok.
 struct OpenDirect {
   std::vector<DirectRule> rules;
   std::vector<DenyRule> deny;
 };
-CORDON_FIELDS(OpenDirect, rules, deny)
+CORDON_FORMAT(OpenDirect, ("lease.open_direct", 1, true), rules, deny)
 
 // Ties a new connection to its process's lease, after the netplane has restarted. Answered with Ok.
 struct LeaseResume {};
-CORDON_FIELDS(LeaseResume)
+CORDON_FORMAT(LeaseResume, ("lease.resume", 2))
 
-// From now on, a process of this uid is killed if it executes a program. Answered with Ok.
+// From now on, a process of this uid in this cgroup is killed if it executes a program. Answered with Ok.
 struct ArmTripwire {
   uint32_t uid = 0;
+  uint64_t cgroup = 0;  // Its id in the version 2 hierarchy.
 };
-CORDON_FIELDS(ArmTripwire, uid)
+CORDON_FORMAT(ArmTripwire, ("lease.arm_tripwire", 1), uid, cgroup)
 
 // This and PacketDropped come unasked.
 struct Tripped {};
-CORDON_FIELDS(Tripped)
+CORDON_FORMAT(Tripped, ("lease.tripped", 2))
 
 // A sample: Drops has the exact counts.
 struct PacketDropped {
@@ -78,18 +63,18 @@ struct PacketDropped {
   std::string address;
   uint16_t port = 0;
 };
-CORDON_FIELDS(PacketDropped, reason, protocol, address, port)
+CORDON_FORMAT(PacketDropped, ("lease.packet_dropped", 2), reason, protocol, address, port)
 
 struct DropsQuery {};
-CORDON_FIELDS(DropsQuery)
+CORDON_FORMAT(DropsQuery, ("lease.drops_query", 2))
 
 struct Drops {
   std::map<std::string, uint64_t> by_reason;
 };
-CORDON_FIELDS(Drops, by_reason)
+CORDON_FORMAT(Drops, ("lease.drops", 2), by_reason)
 
 struct NetworkQuery {};
-CORDON_FIELDS(NetworkQuery)
+CORDON_FORMAT(NetworkQuery, ("network.query", 1))
 
 struct NetworkStatus {
   std::string pool;
@@ -97,10 +82,14 @@ struct NetworkStatus {
   uint64_t leases = 0;
   uint64_t repairs = 0;  // Of filters that someone else removed.
   std::vector<std::string> overlapping_routes;
-  std::string firewall_mend;  // What to run if the gateway's traffic does not arrive.
-  std::string forward_mend;   // Set if direct rules are permitted, and the host drops what it would forward.
+  std::string firewall_fix;  // What to run if the gateway's traffic does not arrive.
+  std::string forward_fix;   // Set if direct rules are permitted, and the host drops what it would forward.
 };
-CORDON_FIELDS(NetworkStatus, pool, free_subnets, leases, repairs, overlapping_routes, firewall_mend,
-              forward_mend)
+CORDON_FORMAT(NetworkStatus, ("network.status", 1), pool, free_subnets, leases, repairs, overlapping_routes,
+              firewall_fix, forward_fix)
+
+using ToNetplane = std::variant<LeaseRequest, LeaseResume, OpenDirect, ArmTripwire, DropsQuery, NetworkQuery>;
+using FromNetplane = std::variant<Ok, Failure, LeaseGranted, Drops, NetworkStatus, Tripped, PacketDropped>;
+using NetplaneChannel = Channel<ToNetplane, FromNetplane>;
 
 }  // namespace cordon

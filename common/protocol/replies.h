@@ -1,40 +1,36 @@
+// The replies that several channels share.
 #pragma once
 
 #include <string>
-#include <variant>
+#include <system_error>
 
-#include <boost/json/fwd.hpp>
-
-#include "common/protocol/control.h"
-#include "common/protocol/gateway.h"
-#include "common/protocol/init.h"
-#include "common/protocol/netplane.h"
-#include "common/protocol/run.h"
-#include "common/stored/changes.h"
+#include "common/base/describe.h"
+#include "common/base/error.h"
 
 namespace cordon {
 
 struct Ok {};
-CORDON_FIELDS(Ok)
+CORDON_FORMAT(Ok, ("ok", 2))
 
+// An Error on its way to another process. The message gives the cause; the client adds the advice.
 struct Failure {
+  Code code = Code::kInternal;
   std::string message;
+  Facts facts;
+
+  static Failure Of(const std::exception& thrown) {
+    if (const auto* error = dynamic_cast<const Error*>(&thrown))
+      return {error->code(), error->what(), error->facts()};
+    const bool is_system = dynamic_cast<const std::system_error*>(&thrown) != nullptr;
+    return {is_system ? Code::kSystemError : Code::kInternal, thrown.what()};
+  }
+  [[noreturn]] void Throw() const { throw Error(code, message, facts); }
 };
-CORDON_FIELDS(Failure, message)
+CORDON_FORMAT(Failure, ("failure", 2), code, message, facts)
 
-using Message =
-    std::variant<Ok, Failure, LeaseRequest, LeaseGranted, LeaseResume, ArmTripwire, Tripped, PacketDropped,
-                 DropsQuery, Drops, Wiring, NetworkQuery, NetworkStatus, RunRequest, SandboxReady,
-                 StartCommand, SignalCommand, CommandSuspended, Refusal, RunEnded, ListRequest, RunInfo,
-                 RunList, KillRequest, ProbeGateway, CommandExited, GatewaySetup, GatewaySecrets, LlmCall,
-                 GitPush, GitTokenRequest, GitToken, OpenDirect, Access, Splice, GatewayReady, Grant,
-                 CoverList, StopRun, RunStatus, ExecRequest, ExecReady, StoredQuery, StoredRuns, OpenStored,
-                 Unsettled, RemoveStored, KeyQuery, MetricsQuery, Document, Shutdown, Furnish, Changes>;
-
-std::string Encode(const Message& message);
-boost::json::object FieldsOf(const Message& message);
-// From a record's first line.
-Policy PolicyFrom(const boost::json::value& fields);
-Message Decode(std::string_view bytes);
+struct TextReply {
+  std::string text;
+};
+CORDON_FORMAT(TextReply, ("text", 2), text)
 
 }  // namespace cordon

@@ -39,14 +39,11 @@ struct Change {
 CORDON_FIELDS(Change, path, before, after, offset, contested)
 
 struct Changes {
-  static constexpr uint64_t kVersion = 1;
-
-  uint64_t version = kVersion;
   std::string workspace;
   std::string git_dir;          // If set, paths below .git/ are below this instead.
   std::vector<Change> changes;  // A folder comes before what it holds.
 };
-CORDON_FIELDS(Changes, version, workspace, git_dir, changes)
+CORDON_FORMAT(Changes, ("changes", 2), workspace, git_dir, changes)
 
 // Whether any part of the path is .git.
 bool IsInGitDir(std::string_view path);

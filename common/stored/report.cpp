@@ -33,7 +33,9 @@ object ReportOf(const RunEnded& ended) {
       {"id", ended.id},
       {"status", ended.status},
       {"ending", NameOf(ended.ending)},
+      {"code", Encode(ended.code)},
       {"cause", ended.cause},
+      {"facts", Encode(ended.facts)},
       {"out_of_memory", ended.out_of_memory},
       {"out_of_disk", ended.out_of_disk},
       {"seconds", static_cast<double>(ended.duration_ms) / 1000},
@@ -51,6 +53,7 @@ object ReportOf(const RunEnded& ended) {
       {"refusals", std::move(refusals)},
       {"pushes", std::move(pushes)},
       {"alarms", ended.alarms},
+      {"alarm_repeats", ended.alarm_repeats},
       {"changed_files", ended.changed_files},
       {"dropped_packets", object(ended.drops.by_reason.begin(), ended.drops.by_reason.end())},
   };

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/base/json.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/run.h"
 
 namespace cordon {
 

@@ -14,8 +14,6 @@
 #include "common/base/error.h"
 
 namespace cordon {
-namespace {
-
 bool Poll(std::span<pollfd> fds, Clock::time_point deadline) {
   while (true) {
     const auto left = std::max(deadline - Clock::now(), Clock::duration::zero());
@@ -25,8 +23,6 @@ bool Poll(std::span<pollfd> fds, Clock::time_point deadline) {
     if (ready >= 0 || errno != EINTR) return Check(ready, "poll") > 0;
   }
 }
-
-}  // namespace
 
 Fd::~Fd() {
   if (fd_ >= 0) close(fd_);
@@ -45,6 +41,13 @@ std::pair<Fd, Fd> MakeSocketPair() {
 }
 
 Fd Duplicate(int fd) { return Fd(Check(fcntl(fd, F_DUPFD_CLOEXEC, 0), "duplicate a descriptor")); }
+
+std::vector<int> Borrow(const std::vector<Fd>& fds) {
+  std::vector<int> numbers;
+  numbers.reserve(fds.size());
+  for (const Fd& fd : fds) numbers.push_back(*fd);
+  return numbers;
+}
 
 std::string PathOf(int fd) { return fmt::format("/proc/self/fd/{}", fd); }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <poll.h>
+
 #include <chrono>
 #include <initializer_list>
 #include <limits>
@@ -8,11 +10,14 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 namespace cordon {
 
 using Clock = std::chrono::steady_clock;
 inline constexpr Clock::time_point kNever = Clock::time_point::max();
+
+inline Clock::time_point After(Clock::duration wait) { return Clock::now() + wait; }
 
 // The time of day, in milliseconds since the epoch.
 inline int64_t NowMs() {
@@ -47,6 +52,7 @@ struct Pipe {
 Pipe MakePipe();
 std::pair<Fd, Fd> MakeSocketPair();
 Fd Duplicate(int fd);
+std::vector<int> Borrow(const std::vector<Fd>& fds);
 
 // The path through which a call that takes no descriptor reaches one.
 std::string PathOf(int fd);
@@ -54,6 +60,8 @@ std::string PathOf(int fd);
 // Blocks the signals and returns a descriptor that reads them.
 Fd CatchSignals(std::initializer_list<int> signals);
 
+// poll(2) with a deadline. Returns whether any is ready.
+bool Poll(std::span<pollfd> fds, Clock::time_point deadline);
 // Waits for one of `fds` to be readable or closed, and returns the first that is. Negative ones are skipped.
 std::optional<int> AwaitReadable(std::span<const int> fds, Clock::time_point deadline = kNever);
 bool AwaitReadable(int fd, Clock::time_point deadline = kNever);

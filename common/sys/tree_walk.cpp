@@ -1,13 +1,12 @@
-#include "client/workspace/folder_walk.h"
+#include "common/sys/tree_walk.h"
 
-#include <algorithm>
+#include <exception>
 
 #include <climits>
 
-#include "client/workspace/git_files.h"
 #include "common/base/error.h"
 
-namespace cordon::cli {
+namespace cordon {
 
 OpenedUp::OpenedUp(int folder) : folder_(folder) {
   const mode_t mode = StatusOf(folder).st_mode & ALLPERMS;
@@ -18,9 +17,9 @@ OpenedUp::~OpenedUp() {
   if (old_mode_) chmod(PathOf(folder_).c_str(), *old_mode_);
 }
 
-void FolderWalk::From(int folder, const std::string& path) const {
+void TreeWalk::From(int folder, const std::string& path) const {
   if (path.size() > PATH_MAX)
-    Fail("the workspace has folders nested too deep to search, at {}…; remove them", path.substr(1, 60));
+    Fail("folders are nested too deep to search, at {}…; remove them", path.substr(1, 60));
   std::optional<OpenedUp> opened;
   if (opens_up) opened.emplace(folder);
   std::exception_ptr failure;
@@ -31,11 +30,10 @@ void FolderWalk::From(int folder, const std::string& path) const {
       if (!failure) failure = std::current_exception();
     }
   };
-  const auto entries = ListFolder(folder);
+  auto entries = ListFolder(folder);
   attempt([&] { visit(folder, path, entries); });
-  const bool is_git_dir = path.ends_with("/.git") && IsGitDir(entries);
   for (const FolderEntry& entry : entries) {
-    if (entry.type != S_IFDIR || stop.stop_requested() || (is_git_dir && entry.name == "objects")) continue;
+    if (entry.type != S_IFDIR) continue;
     attempt([&] {
       const Fd child = OpenBeneath(folder, entry.name, O_PATH | O_DIRECTORY);
       if (!child && errno == EMFILE) Check(-1, "search {}", path);
@@ -45,12 +43,4 @@ void FolderWalk::From(int folder, const std::string& path) const {
   if (failure) std::rethrow_exception(failure);
 }
 
-bool HasEntry(const std::vector<FolderEntry>& entries, const std::string& name) {
-  return std::ranges::find(entries, name, &FolderEntry::name) != entries.end();
-}
-
-bool IsGitDir(const std::vector<FolderEntry>& entries) {
-  return LooksLikeGitDir([&](const std::string& name) { return HasEntry(entries, name); });
-}
-
-}  // namespace cordon::cli
+}  // namespace cordon

@@ -1,11 +1,14 @@
 #pragma once
 
-#include <stop_token>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "common/base/owned.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon {
 
 // Gives the caller every right to a folder of their own, for the moment.
 class OpenedUp : Immovable {
@@ -18,18 +21,16 @@ class OpenedUp : Immovable {
   std::optional<mode_t> old_mode_;
 };
 
-// A walk through a workspace, but not through git's objects.
-struct FolderWalk {
-  // Takes each folder, its path and what it holds. One that cannot be listed holds nothing.
-  std::function<void(int, const std::string&, const std::vector<FolderEntry>&)> visit;
-  std::stop_token stop;
+// A depth-first walk through a tree that someone else may have written. It follows no link.
+struct TreeWalk {
+  // Takes each folder, its path and its entries; a folder that cannot be listed has none. The walk goes on
+  // into the folders that are still among the entries afterwards.
+  std::function<void(int folder, const std::string& path, std::vector<FolderEntry>& entries)> visit;
   bool opens_up = false;
 
-  // A failure spares no other folder. The first is thrown at the end.
-  void From(int folder, const std::string& path) const;
+  // Each level adds "/NAME" to `path`, and a path longer than PATH_MAX is a failure. A failure spares no
+  // other folder: the first is thrown at the end.
+  void From(int folder, const std::string& path = "") const;
 };
 
-bool HasEntry(const std::vector<FolderEntry>& entries, const std::string& name);
-bool IsGitDir(const std::vector<FolderEntry>& entries);
-
-}  // namespace cordon::cli
+}  // namespace cordon

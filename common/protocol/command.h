@@ -1,0 +1,54 @@
+// About one command inside a sandbox. These pass between a client, a supervisor and an init.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/protocol/channel.h"
+
+namespace cordon {
+
+// Carries the pipes.
+struct StartCommand {
+  static constexpr int kTerminal = -1;
+
+  std::vector<std::string> argv;
+  std::map<std::string, std::string> env;
+  std::map<std::string, std::string> home_files;                // Path below the home folder, and content.
+  std::map<std::string, std::string> home_links;                // Path below the home folder, and target.
+  std::array<int, 3> streams{kTerminal, kTerminal, kTerminal};  // Which pipe is stdin, stdout and stderr.
+  std::string folder = "/work";
+};
+CORDON_FORMAT(StartCommand, ("command.start", 2), argv, env, home_files, home_links, streams, folder)
+
+struct SignalCommand {
+  int signal = 0;
+  bool whole_group = false;  // As a terminal sends it.
+};
+CORDON_FORMAT(SignalCommand, ("command.signal", 2), signal, whole_group)
+
+struct CommandSuspended {};
+CORDON_FORMAT(CommandSuspended, ("command.suspended", 2))
+
+struct CommandExited {
+  int status = 0;
+};
+CORDON_FORMAT(CommandExited, ("command.exited", 2), status)
+
+// Carries a socket, which the init joins to a port on the sandbox's loopback. A gateway names the run that
+// it is for, and a monitor the run that it is from.
+struct Splice {
+  std::string run;
+  uint16_t port = 0;
+};
+CORDON_FORMAT(Splice, ("run.splice", 2), run, port)
+
+// A client's channel to an init, for one `exec`. The sandbox is hostile, so its messages must be small.
+using CommandChannel = Channel<std::variant<StartCommand, SignalCommand>,
+                               std::variant<Failure, CommandSuspended, CommandExited>>;
+inline constexpr size_t kMaxFromSandbox = 4 * kKiB;
+
+}  // namespace cordon
