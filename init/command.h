@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/protocol/messages.h"
+#include "common/protocol/init.h"
 #include "init/output_relay.h"
 
 namespace cordon::init {

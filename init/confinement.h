@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/protocol/messages.h"
+#include "common/protocol/init.h"
 
 namespace cordon::init {
 

@@ -3,7 +3,7 @@
 #include <set>
 
 #include "common/host/config.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/netplane.h"
 #include "netplane/links.h"
 #include "netplane/wiring.h"
 

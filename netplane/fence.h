@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/base/owned.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/netplane.h"
 #include "common/sys/files.h"
 #include "netplane/bpf_objects.h"
 #include "netplane/wiring.h"

@@ -5,7 +5,7 @@
 
 #include "common/net/ipv4.h"
 #include "common/policy/policy.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/netplane.h"
 
 namespace cordon::netplane {
 

@@ -7,7 +7,7 @@
 #include "common/net/parent_proxy.h"
 #include "common/net/route.h"
 #include "common/net/url.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/gateway.h"
 
 namespace cordon {
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/http/dialer.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/gateway.h"
 
 // The part of GitHub's API that both the CLI and the gateway use.
 namespace cordon::github {

@@ -8,6 +8,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/sys/fd.h"
 
 namespace cordon {
 namespace {

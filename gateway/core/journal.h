@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "common/http/message.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/gateway.h"
 
 namespace cordon::gateway {
 

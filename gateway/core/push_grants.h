@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include "common/protocol/messages.h"
+#include "common/protocol/gateway.h"
 
 namespace cordon::gateway {
 

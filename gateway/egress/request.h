@@ -2,7 +2,7 @@
 
 #include "common/http/message.h"
 #include "common/net/url.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/gateway.h"
 
 namespace cordon::gateway {
 

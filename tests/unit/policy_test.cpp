@@ -1,7 +1,7 @@
 #include "client/policy/file.h"
 #include "client/policy/flags.h"
 #include "client/policy/git_config.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/gateway.h"
 #include "tests/unit/support.h"
 
 namespace cordon::cli {
