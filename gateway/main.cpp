@@ -16,7 +16,7 @@ int main() {
   mallopt(M_TRIM_THRESHOLD, 4 * cordon::kMiB);
   cordon::Channel launcher(cordon::Fd(STDIN_FILENO), "the launcher");
   try {
-    cordon::AskForShortTurns();
+    cordon::RequestShortTimeSlice();
     cordon::gateway::Confine();
     cordon::RunToEnd(cordon::gateway::Serve(launcher));
   } catch (const std::exception& error) {

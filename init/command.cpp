@@ -14,8 +14,8 @@
 namespace cordon::init {
 namespace {
 
-// Here and not in the launcher, so that root never writes to a path that a caller chose.
-void FurnishHome(const StartCommand& command) {
+// Here and not in the monitor, so that root never writes to a path that a caller chose.
+void WriteHomeFiles(const StartCommand& command) {
   const auto place = [](const std::string& name) {
     fs::path path = fs::path(guest::kHome) / name;
     fs::create_directories(path.parent_path());
@@ -94,7 +94,7 @@ pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
 
 Command::Command(const StartCommand& start, std::vector<Fd> pipes) {
   if (start.argv.empty()) Fail("there is no command");
-  FurnishHome(start);
+  WriteHomeFiles(start);
 
   for (int index = 0; std::cmp_less(index, pipes.size()); ++index) {
     if (index == start.streams[STDIN_FILENO]) continue;

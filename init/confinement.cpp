@@ -16,23 +16,6 @@
 namespace cordon::init {
 namespace {
 
-void SetCapabilities(uint32_t mask) {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
-  std::array<__user_cap_data_struct, 2> sets{{{mask, mask, 0}}};
-  Check(syscall(SYS_capset, &header, sets.data()), "set the capabilities");
-}
-
-// With the right to mount kept, for the moment.
-void BecomeAgent() {
-  std::ignore = fchown(STDIN_FILENO, guest::kId, guest::kId);  // The terminal.
-  Check(prctl(PR_SET_KEEPCAPS, 1), "keep the capabilities");
-  Check(setresgid(guest::kId, guest::kId, guest::kId), "take the agent's gid");
-  Check(setresuid(guest::kId, guest::kId, guest::kId), "take the agent's uid");
-  SetCapabilities(CAP_TO_MASK(CAP_SYS_ADMIN) | CAP_TO_MASK(CAP_SETPCAP));
-  for (int capability = 0; prctl(PR_CAPBSET_READ, capability) >= 0; ++capability)
-    Check(prctl(PR_CAPBSET_DROP, capability), "drop capability {}", capability);
-}
-
 void FilterForGvisor() {
   SeccompFilter(SCMP_ACT_ALLOW)
       // In a user namespace of its own, the agent would have every capability, and more of the Sentry to
@@ -106,37 +89,43 @@ void FilterForSharedKernel(bool allows_setgid) {
 
 }  // namespace
 
-void Ready(bool shares_kernel) {
-  BecomeAgent();
-  if (!shares_kernel) FilterForGvisor();
+void BecomeAgent(GuestConfinement confinement) {
+  std::ignore = fchown(STDIN_FILENO, guest::kId, guest::kId);  // The terminal.
+  Check(prctl(PR_SET_KEEPCAPS, 1), "keep the capabilities");
+  Check(setresgid(guest::kId, guest::kId, guest::kId), "take the agent's gid");
+  Check(setresuid(guest::kId, guest::kId, guest::kId), "take the agent's uid");
+  SetCapabilities({CAP_SYS_ADMIN, CAP_SETPCAP});
+  LimitBoundingSet({});
+  if (confinement == GuestConfinement::kNamespaces) FilterForGvisor();
 }
 
-void Place(const Furnish& furnish) {
-  for (const auto& [source, target] : furnish.placements) {
-    const auto bind = [&, from = source.c_str(), to = target.c_str()] {
-      return mount(from, to, nullptr, MS_BIND | (furnish.shares_kernel ? MS_REC : 0), nullptr);
-    };
-    if (bind() == 0) continue;
-    // It is below a scratch folder.
+void BindFolders(const std::vector<Placement>& placements, GuestConfinement confinement) {
+  // With a kernel of its own, the guest sees each folder as one mount, whatever covers the host puts in it.
+  const int flags = MS_BIND | (confinement == GuestConfinement::kNamespaces ? 0 : MS_REC);
+  for (const auto& [source, target] : placements) {
+    if (mount(source.c_str(), target.c_str(), nullptr, flags, nullptr) == 0) continue;
+    // The target is below a scratch folder, so its mount point is ours to make.
     const bool is_folder = fs::is_directory(source);
     fs::create_directories(is_folder ? fs::path(target) : fs::path(target).parent_path());
     if (!is_folder) WriteFile(target, "");
-    Check(bind(), "mount {}", target);
+    Check(mount(source.c_str(), target.c_str(), nullptr, flags, nullptr), "mount {}", target);
   }
-  if (!furnish.is_last) return;
+}
+
+void DropPrivileges(GuestConfinement confinement) {
   Check(umount2(guest::kSharedMounts, MNT_DETACH), "unmount {}", guest::kSharedMounts);
   Check(mount("none", guest::kOwnMounts, "tmpfs", MS_RDONLY, "mode=755"), "cover {}", guest::kOwnMounts);
-  if (!furnish.shares_kernel)
+  if (confinement == GuestConfinement::kNamespaces)
     Check(mount(nullptr, "/", nullptr, MS_REMOUNT | MS_RDONLY, nullptr), "make the root read-only");
-  SetCapabilities(0);
-  if (furnish.shares_kernel) Confine(furnish);
+  SetCapabilities({});
+  if (confinement != GuestConfinement::kNamespaces) Confine(confinement);
   // The agent has our uid, and must not reach our channel.
   Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
 }
 
-void Confine(const Furnish& furnish) {
+void Confine(GuestConfinement confinement) {
   Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
-  if (!furnish.shares_kernel) {
+  if (confinement == GuestConfinement::kNamespaces) {
     FilterForGvisor();
     return;
   }
@@ -145,7 +134,7 @@ void Confine(const Furnish& furnish) {
   for (const char* folder : {guest::kWork, guest::kHome, guest::kGitDir, "/tmp", "/var/tmp", "/dev"})
     rights.emplace_back(folder, kEveryFileRight);
   RestrictFiles(rights);
-  FilterForSharedKernel(furnish.allows_setgid);
+  FilterForSharedKernel(confinement == GuestConfinement::kFullWithSetgid);
 }
 
 }  // namespace cordon::init

@@ -1,17 +1,17 @@
 #pragma once
 
+#include <vector>
 #include "common/protocol/init.h"
 
 namespace cordon::init {
 
-// Does all that can be done before the folders are known.
-void Ready(bool shares_kernel);
-
-// Moves folders into place. The last time, it gives up every capability, and confines all that is started
-// after.
-void Place(const Furnish& furnish);
-
-// For a second init, which has nothing to place.
-void Confine(const Furnish& furnish);
+// Takes the agent's ids, and keeps only the right to mount. It needs no knowledge of the folders.
+void BecomeAgent(GuestConfinement confinement);
+void BindFolders(const std::vector<Placement>& placements, GuestConfinement confinement);
+// After the last folder: hides where they came from, gives up every capability, and confines all that is
+// started from now on.
+void DropPrivileges(GuestConfinement confinement);
+// For a second init, which starts with no privilege and has nothing to mount.
+void Confine(GuestConfinement confinement);
 
 }  // namespace cordon::init

@@ -2,6 +2,7 @@
 // With arguments, it is the inner half of `cordon cp`, or a command that only waits.
 #include "common/base/text.h"
 #include "common/policy/guest.h"
+#include "common/protocol/replies.h"
 #include "common/sys/tree_stream.h"
 #include "init/server.h"
 
@@ -9,7 +10,7 @@ int main(int argc, char** argv) {
   const std::vector<std::string> words(argv + 1, argv + argc);
   try {
     if (words.empty()) {
-      cordon::init::Serve({cordon::Fd(cordon::guest::kChannelFd), "the launcher"});
+      cordon::init::Serve(cordon::Fd(cordon::guest::kChannelFd));
     } else if (words[0] == "send") {
       cordon::SendTree(words.at(1), STDOUT_FILENO);
     } else if (words[0] == "receive") {
@@ -20,6 +21,7 @@ int main(int argc, char** argv) {
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", cordon::Printable(error.what()).c_str());
-    return 1;
+    // The client then knows that its own half of a copy failed first.
+    return cordon::Failure::Of(error).code == cordon::Code::kPeerGone ? 2 : 1;
   }
 }

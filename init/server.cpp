@@ -21,9 +21,10 @@ namespace {
 
 constexpr std::chrono::seconds kProbeLimit{3};
 
-Message Probe(const ProbeGateway& gateway) {
+// Returns errno, or 0 if the gateway accepts a connection.
+int ProbeGateway(const Handshake& handshake) {
   const Fd probe(Check(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
-  const sockaddr_in address{AF_INET, htons(gateway.port), {htonl(gateway.address)}};
+  const sockaddr_in address{AF_INET, htons(handshake.port), {htonl(handshake.gateway)}};
   int error = connect(*probe, reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0 ? errno : 0;
   if (error == EINPROGRESS) {
     socklen_t size = sizeof error;
@@ -31,12 +32,11 @@ Message Probe(const ProbeGateway& gateway) {
     if (AwaitWritable(*probe, Clock::now() + kProbeLimit))
       getsockopt(*probe, SOL_SOCKET, SO_ERROR, &error, &size);
   }
-  if (error != 0) return Failure{std::strerror(error)};
-  return Ok{};
+  return error;
 }
 
 // The first program that gVisor starts takes it three times as long as the next.
-void Rehearse() {
+void WarmCaches() {
   StartCommand start{.argv = {"true"},
                      .env = {{"PATH", "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin"}},
                      .streams = {0, 0, 0},
@@ -48,13 +48,13 @@ void Rehearse() {
 
 // A channel, and the one command that it may start.
 struct Job {
-  Channel channel;
+  Channel<FromInit, ToInit> channel;
   std::optional<Command> command;
 };
 
 class Server {
  public:
-  explicit Server(Channel launcher) { jobs_.push_back({std::move(launcher)}); }
+  explicit Server(Fd supervisor) { jobs_.push_back({{std::move(supervisor), "the supervisor"}}); }
 
   void Run() {
     while (true) {
@@ -62,9 +62,9 @@ class Server {
       for (Splicer& splicer : splicers_) splicer.Step();
       splicers_.remove_if([](const Splicer& splicer) { return splicer.IsDone(); });
       if (IsReady(*children_)) Reap();
-      if (!Attend(jobs_.front())) return;
+      if (!Advance(jobs_.front())) return;
       for (auto job = std::next(jobs_.begin()); job != jobs_.end();)
-        job = Attend(*job) ? std::next(job) : jobs_.erase(job);
+        job = Advance(*job) ? std::next(job) : jobs_.erase(job);
     }
   }
 
@@ -72,7 +72,7 @@ class Server {
   void Await() {
     fds_ = {{*children_, POLLIN, 0}};
     for (Job& job : jobs_) {
-      fds_.push_back({job.channel.fd(), POLLIN, 0});
+      fds_.push_back({job.channel.fd(), static_cast<short>(POLLIN | (job.channel.unsent() > 0 ? POLLOUT : 0)), 0});
       for (const OutputRelay& relay : RelaysOf(job)) fds_.push_back(relay.Awaited());
     }
     for (const Splicer& splicer : splicers_) std::ranges::copy(splicer.Awaited(), std::back_inserter(fds_));
@@ -89,50 +89,70 @@ class Server {
   }
 
   // Returns whether the job goes on.
-  bool Attend(Job& job) {
+  bool Advance(Job& job) {
     try {
       for (OutputRelay& relay : RelaysOf(job)) {
         if (IsReady(relay.Awaited().fd)) relay.Step();
       }
-      if (IsReady(job.channel.fd()) && !Obey(job)) {
+      if (IsReady(job.channel.fd()) && !ReadChannel(job)) {
         if (job.command) job.command->Signal({SIGKILL, true});
         return false;
       }
       if (const auto status = job.command ? job.command->FinalStatus() : std::nullopt) {
         job.command.reset();
-        job.channel.Send(CommandExited{*status});
+        job.channel.Post(CommandExited{*status});
       }
       return true;
     } catch (const std::exception& error) {
-      job.channel.TrySend(Failure{error.what()});
+      job.channel.Post(Failure::Of(error));
       return false;
     }
   }
 
-  bool Obey(Job& job) {
-    auto envelope = job.channel.Receive();
-    if (!envelope) return false;
-    if (const auto* gateway = envelope->As<ProbeGateway>()) {
-      Ready(gateway->shares_kernel);
-      job.channel.Send(Probe(*gateway));
-    } else if (const auto* furnish = envelope->As<Furnish>(); furnish && !hardened_) {
-      getpid() == 1 ? Place(*furnish) : Confine(*furnish);
-      if (furnish->rehearses) Rehearse();
-      hardened_ = furnish->is_last;
-      job.channel.Send(Ok{});
-    } else if (!hardened_) {
-      Fail("the init is not furnished yet");
-    } else if (const auto* start = envelope->As<StartCommand>()) {
-      job.command.emplace(*start, std::move(envelope->fds));
-    } else if (const auto* signal = envelope->As<SignalCommand>()) {
-      job.command ? job.command->Signal(*signal) : job.channel.Send(CommandExited{128 + signal->signal});
-    } else if (!envelope->fds.empty()) {  // It has none if we have run out of descriptors.
-      if (envelope->As<ExecRequest>()) jobs_.push_back({{std::move(envelope->fds.front()), "cordon exec"}});
-      if (const auto* splice = envelope->As<Splice>())
-        splicers_.emplace_back(std::move(envelope->fds.front()), splice->port);
-      std::erase_if(fds_, [&](const pollfd& stale) { return stale.fd == jobs_.back().channel.fd(); });
-    }
+  // Returns whether the peer is still there.
+  bool ReadChannel(Job& job) {
+    job.channel.Flush();
+    auto incoming = job.channel.TryReceive();
+    if (!incoming) return !job.channel.closed();
+    if (confined_ == (incoming->As<Handshake>() || incoming->As<SetUpMounts>())) job.channel.FailAsUnexpected();
+    std::visit([&](const auto& message) { this->Handle(job, message, incoming->fds); }, incoming->message);
     return true;
+  }
+
+  void Handle(Job& job, const Handshake& handshake, std::vector<Fd>& /*fds*/) {
+    confinement_ = handshake.confinement;
+    confined_ = getpid() != 1;
+    confined_ ? Confine(confinement_) : BecomeAgent(confinement_);
+    if (const int error = confined_ ? 0 : ProbeGateway(handshake))
+      Fail(Code::kGatewayUnreachable, "the sandbox cannot reach its gateway ({})", std::strerror(error));
+    job.channel.Post(Ok{});
+  }
+
+  void Handle(Job& job, const SetUpMounts& mounts, std::vector<Fd>& /*fds*/) {
+    BindFolders(mounts.placements, confinement_);
+    mounts.is_last ? DropPrivileges(confinement_) : WarmCaches();
+    confined_ = mounts.is_last;
+    job.channel.Post(Ok{});
+  }
+
+  static void Handle(Job& job, const StartCommand& start, std::vector<Fd>& fds) {
+    job.command.emplace(start, std::move(fds));
+  }
+
+  static void Handle(Job& job, const SignalCommand& signal, std::vector<Fd>& /*fds*/) {
+    job.command ? job.command->Signal(signal) : job.channel.Post(CommandExited{128 + signal.signal});
+  }
+
+  // These two come without their socket if we have run out of descriptors.
+  void Handle(Job& /*job*/, const AddJob& /*request*/, std::vector<Fd>& fds) {
+    if (fds.empty()) return;
+    // The number may be that of a descriptor which was ready, and has since been closed.
+    std::erase_if(fds_, [&](const pollfd& stale) { return stale.fd == *fds.front(); });
+    jobs_.push_back({{std::move(fds.front()), "cordon exec"}});
+  }
+
+  void Handle(Job& /*job*/, const Splice& splice, std::vector<Fd>& fds) {
+    if (!fds.empty()) splicers_.emplace_back(std::move(fds.front()), splice.port);
   }
 
   void Reap() {
@@ -143,7 +163,7 @@ class Server {
       for (Job& job : jobs_) {
         if (!job.command || pid != job.command->pid()) continue;
         if (WIFSTOPPED(status)) {
-          job.channel.TrySend(CommandSuspended{});
+          if (job.channel.unsent() == 0) job.channel.Post(CommandSuspended{});
         } else {
           job.command->NoteExit(ShellStatus(status));
         }
@@ -153,20 +173,21 @@ class Server {
 
   Fd children_ = CatchSignals({SIGCHLD});
   std::vector<pollfd> fds_;
-  std::list<Job> jobs_;  // The launcher's is first.
+  std::list<Job> jobs_;  // The supervisor's is first.
   std::list<Splicer> splicers_;
-  bool hardened_ = false;
+  GuestConfinement confinement_ = GuestConfinement::kFull;
+  bool confined_ = false;
 };
 
 }  // namespace
 
-void Serve(Channel launcher) {
-  Check(fcntl(launcher.fd(), F_SETFD, FD_CLOEXEC), "keep the channel from the command");
+void Serve(Fd supervisor) {
+  Check(fcntl(*supervisor, F_SETFD, FD_CLOEXEC), "keep the channel from the command");
   sigset_t all;  // The agent has our uid, and must not stop us with a stray signal.
   sigfillset(&all);
   Check(sigprocmask(SIG_BLOCK, &all, nullptr), "block signals");
   umask(022);
-  Server(std::move(launcher)).Run();
+  Server(std::move(supervisor)).Run();
 }
 
 }  // namespace cordon::init

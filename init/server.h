@@ -1,10 +1,10 @@
 #pragma once
 
-#include "common/protocol/channel.h"
+#include "common/sys/fd.h"
 
 namespace cordon::init {
 
-// Serves the launcher's channel, and one more for each `cordon exec`, until the launcher has gone.
-void Serve(Channel launcher);
+// Serves the supervisor's channel, and one more for each `cordon exec`, until the supervisor has gone.
+void Serve(Fd supervisor);
 
 }  // namespace cordon::init

@@ -28,6 +28,22 @@ struct Envelope {
   }
 };
 
+// Takes a message's descriptors in the order that they were sent.
+class FdQueue {
+ public:
+  explicit FdQueue(std::vector<Fd> fds) : fds_(std::move(fds)) {}
+
+  Fd Take(bool is_expected = true) {
+    if (!is_expected) return {};
+    if (next_ == fds_.size()) Fail(Code::kProtocolError, "a message came without all its descriptors");
+    return std::move(fds_[next_++]);
+  }
+
+ private:
+  std::vector<Fd> fds_;
+  size_t next_ = 0;
+};
+
 // One end of a conversation. `Sent` and `Received` are variants of the only messages that may pass.
 template <class Sent, class Received>
 class Channel : public Connection {

@@ -88,6 +88,11 @@ std::string ReadAll(int fd, std::string_view what, size_t limit) {
   return all;
 }
 
+std::string ReadAgain(int fd, std::string_view what) {
+  Check(lseek(fd, 0, SEEK_SET), "rewind {}", what);
+  return ReadAll(fd, what);
+}
+
 void WriteAll(int fd, std::string_view bytes, std::string_view what) {
   while (!bytes.empty()) {
     const auto size = TEMP_FAILURE_RETRY(write(fd, bytes.data(), bytes.size()));

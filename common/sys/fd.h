@@ -69,6 +69,8 @@ bool AwaitWritable(int fd, Clock::time_point deadline = kNever);
 
 // Reads to the end, and fails past `limit` bytes. `what` names the source in errors.
 std::string ReadAll(int fd, std::string_view what, size_t limit = std::numeric_limits<size_t>::max());
+// The same from the start, for a file of the kernel's that is kept open.
+std::string ReadAgain(int fd, std::string_view what);
 void WriteAll(int fd, std::string_view bytes, std::string_view what);
 
 }  // namespace cordon

@@ -60,6 +60,17 @@ Fd Lock(const fs::path& path, int flags) {
   return file;
 }
 
+bool TryLock(int fd, int kind, Clock::time_point deadline) {
+  // flock has no time limit of its own.
+  for (std::chrono::microseconds pause(100); flock(fd, kind | LOCK_NB) < 0; pause += pause / 4) {
+    if (errno != EWOULDBLOCK) Check(-1, "lock a file");
+    if (Clock::now() >= deadline) return false;
+    pause = std::min<std::chrono::microseconds>(pause, std::chrono::milliseconds(20));
+    Poll({}, After(pause));
+  }
+  return true;
+}
+
 bool IsLocked(int fd) {
   if (flock(fd, LOCK_SH | LOCK_NB) < 0) return true;
   flock(fd, LOCK_UN);
@@ -102,7 +113,7 @@ std::vector<FolderEntry> ListFolder(int folder) {
     if (name == "." || name == "..") continue;
     const auto status = entry->d_type == DT_UNKNOWN ? StatusAt(folder, entry->d_name) : std::nullopt;
     entries.push_back(
-        {entry->d_name, status ? status->st_mode & S_IFMT : static_cast<mode_t>(DTTOIF(entry->d_type))});
+        {entry->d_name, status ? status->st_mode & S_IFMT : static_cast<mode_t>(DTTOIF(entry->d_type)), entry->d_ino});
   }
   return entries;
 }

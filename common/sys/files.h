@@ -18,6 +18,9 @@ namespace fs = std::filesystem;
 
 Fd Open(const fs::path& path, int flags, mode_t mode = 0);
 struct stat StatusOf(int fd);
+inline int64_t Nanoseconds(const timespec& time) { return (time.tv_sec * 1'000'000'000) + time.tv_nsec; }
+// The bytes that a file takes on disk. Its inode counts as a block, as there are only so many of those too.
+inline uint64_t SpaceOf(const struct stat& status) { return (status.st_blocks * 512) + 4096; }
 
 std::string ReadFile(const fs::path& path, size_t limit = std::numeric_limits<size_t>::max());
 // Creates or replaces a file.
@@ -41,6 +44,7 @@ std::string ReadLinkAt(int folder, const std::string& name);
 struct FolderEntry {
   std::string name;
   mode_t type;  // S_IFREG or the like.
+  ino_t inode = 0;
 };
 
 // Without . and .., and in no order. Empty if it is absent, or closed to us.
@@ -61,6 +65,8 @@ void ReadExtent(const Extent& from, const std::function<void(std::string_view)>&
 
 // Holds an exclusive flock on `path` while the descriptor is open.
 Fd Lock(const fs::path& path, int flags = O_RDONLY);
+// Takes an flock, LOCK_EX or LOCK_SH. Returns false if its holder, who may be stopped, outlasts the deadline.
+bool TryLock(int fd, int kind, Clock::time_point deadline);
 // Whether someone holds such a lock on the file.
 bool IsLocked(int fd);
 

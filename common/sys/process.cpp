@@ -148,7 +148,7 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings) {
   return pointers;
 }
 
-void AskForShortTurns() {
+void RequestShortTimeSlice() {
   // The kernel's own header for this clashes with glibc's.
   struct {
     uint32_t size, policy;

@@ -72,6 +72,6 @@ std::vector<char*> Pointers(const std::vector<std::string>& strings);
 
 // For a process that works briefly between waits, so that it is not queued behind a busy sandbox. It gets no
 // more of the processor in all. Kernels before 6.12 ignore it.
-void AskForShortTurns();
+void RequestShortTimeSlice();
 
 }  // namespace cordon

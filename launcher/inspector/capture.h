@@ -1,26 +1,21 @@
 #pragma once
 
-#include "common/protocol/messages.h"
-#include "common/sys/files.h"
+#include <string>
+#include <vector>
+#include "common/sys/fd.h"
+#include "launcher/shared/inspector_protocol.h"
 
 namespace cordon::launcher {
 
-// A folder of the caller's, and the upper layer that an overlay has kept a run's writes to it in.
-struct Layers {
-  fs::path lower;
-  fs::path upper;
-  std::string prefix;  // Of its paths among the changes.
+// A copy-on-write folder, as three open folders.
+struct OverlayViews {
+  Fd upper;   // What the run wrote.
+  Fd merged;  // What the run saw at its end, but with nothing hidden.
+  Fd lower;   // The caller's folder.
 };
 
-struct Captured {
-  uint64_t files = 0;
-  bool git = false;
-};
-
-// Works out what the run changed, and stores it in the run's folder if that is anything. The work grows with
-// the changes, and not with the workspace.
-//
-// The lower layers must be mounted for the caller: through such a mount, root can read no more than they can.
-Captured Capture(const std::vector<Layers>& trees, const Unsettled& run, const fs::path& folder);
+// Works out what the run changed, and writes the list and the contents if that is anything. The work grows
+// with the folders that the run wrote in, and not with the workspace.
+Captured Capture(const UncapturedChanges& run, const std::vector<OverlayViews>& trees, int list, int contents);
 
 }  // namespace cordon::launcher

@@ -62,7 +62,7 @@ Cell::Cell(const Context& context, const Shape& shape, const Order* order)
     placements.push_back(
         {stage.ShowOwn(*CloneMount(*Open(scratch->path() / name, O_PATH), name), name), target});
   }
-  AskForShortTurns();  // Only now, or the sandbox would inherit it.
+  RequestShortTimeSlice();  // Only now, or the sandbox would inherit it.
   if (sandbox->runtime().SharesKernel()) return;
   sandbox->ShowMountsToSentry();
   network.Ask<Ok>(ArmTripwire{ids.sentry});

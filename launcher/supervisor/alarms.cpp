@@ -5,6 +5,9 @@
 namespace cordon::launcher {
 namespace {
 
+constexpr size_t kLongestSubject = 1024;
+constexpr size_t kRememberedAlarms = 4096;
+
 const std::vector<AlarmRule>& BuiltInAlarms() {
   static const std::vector<AlarmRule> kRules = [] {
     std::vector<AlarmRule> rules = {{"call", "*"}, {"lost", "*"}};
@@ -22,17 +25,60 @@ const std::vector<AlarmRule>& BuiltInAlarms() {
 
 }  // namespace
 
-const AlarmRule* FindAlarm(const std::vector<AlarmRule>& rules, const Act& act) {
+const AlarmRule* FindAlarm(const std::vector<AlarmRule>& rules, const TraceEvent& event) {
   const AlarmRule* found = nullptr;
   for (const auto* list : {&rules, &BuiltInAlarms()}) {
+    if (event.is_debugging && list != &rules) break;
     for (const AlarmRule& rule : *list) {
       // What was lost could have been what a rule kills for.
       const bool matches =
-          rule.on == act.on ? MatchesGlob(rule.pattern, act.subject) : act.on == "lost" && rule.kills;
+          rule.on == event.on ? MatchesGlob(rule.pattern, event.subject) : event.on == "lost" && rule.kills;
       if (matches && (!found || rule.kills)) found = &rule;
     }
   }
   return found;
+}
+
+void Alarms::Take(const TraceEvent& event) {
+  const AlarmRule* rule = FindAlarm(*rules_, event);
+  if (!rule && event.on != "exec") return;
+  const std::string subject = event.subject.substr(0, kLongestSubject);
+  if (rule && rule->kills) outcome_->Stop({Code::kAlarm, fmt::format("an alarm: {} {}", event.on, subject)});
+  if (event.on == "exec") recorder_->Write("exec", {{"program", subject}, {"by", event.program}});
+  if (!rule) return;
+
+  const std::tuple key(event.on, subject, event.program);
+  if (const auto seen = repeats_.find(key); seen != repeats_.end() && !rule->kills) {
+    ++seen->second;
+    ++outcome_->summary().alarm_repeats;
+    return;
+  }
+  if (repeats_.size() < kRememberedAlarms) repeats_.emplace(key, 0);
+  Raise({{"on", event.on},
+         {"subject", subject},
+         {"by", event.program},
+         {"rule", rule->pattern},
+         {"action", rule->kills ? "kill" : "record"}});
+}
+
+void Alarms::TakeTripwire() {
+  outcome_->Reopen();
+  outcome_->Stop({Code::kTripwire, "the tripwire: gVisor itself executed a program on the host"});
+  Raise({{"on", "tripwire"}, {"subject", "gVisor executed a program on the host"}, {"action", "kill"}});
+}
+
+void Alarms::Raise(const json::object& fields) {
+  ++outcome_->summary().alarms;
+  ++counters_->alarms;
+  recorder_->Write("alarm", fields);
+}
+
+void Alarms::WriteRepeats() {
+  for (const auto& [key, count] : repeats_) {
+    const auto& [on, subject, program] = key;
+    if (count > 0)
+      recorder_->Write("alarm_repeats", {{"on", on}, {"subject", subject}, {"by", program}, {"count", count}});
+  }
 }
 
 }  // namespace cordon::launcher

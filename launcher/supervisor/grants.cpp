@@ -63,9 +63,7 @@ std::vector<Grant> Grants::Revoke(const Grant& which) {
            std::ranges::find_first_of(grant.push, which.push) != grant.push.end();
   });
   if (taken.empty() && !(which.allow.empty() && which.push.empty())) {
-    Fail(
-        "the run has no such grant; `cordon inspect` lists them, and what its policy allows cannot be "
-        "revoked");
+    throw Error(Code::kNotFound, "the run has no such grant", {{"grant", launcher::Describe(which)}});
   }
   return taken;
 }

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "common/policy/rules.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/control.h"
 #include "common/sys/fd.h"
 
 namespace cordon::launcher {

@@ -1,9 +1,10 @@
 #pragma once
 
-#include <array>
-
-#include "launcher/host/cgroup.h"
-#include "launcher/host/context.h"
+#include <chrono>
+#include <functional>
+#include "common/base/owned.h"
+#include "common/sys/poller.h"
+#include "launcher/supervisor/sandbox_handle.h"
 
 namespace cordon::launcher {
 
@@ -11,32 +12,32 @@ namespace cordon::launcher {
 // It is thawed for a moment each second, so that its timers fire, and for good when it has work.
 class Parking : Immovable {
  public:
-  Parking(const Context& context, const Cgroup& sandbox, unsigned link_index)
-      : context_(&context), sandbox_(&sandbox), link_index_(link_index) {}
+  // `request_tap` is called once, when the sandbox would first be parked, and must lead to SetTap.
+  Parking(const SandboxHandle& sandbox, std::function<void()> request_tap)
+      : sandbox_(&sandbox), request_tap_(std::move(request_tap)) {}
 
   bool IsParked() const { return state_ != State::kAwake; }
-  // The reading end of the command's input.
-  void Watch(Fd input) { input_ = std::move(input); }
-  // Each is readable when the sandbox must wake, or is negative.
-  std::array<int, 2> Wakers() const;
+
+  // The reading end of the command's input, and a socket that sees the sandbox's packets.
+  void SetInput(Fd input) { input_ = std::move(input); }
+  void SetTap(Fd tap) { tap_ = std::move(tap); }
+
+  void Watch(Poller& poller, bool may_park);
   void Wake();
 
-  Clock::time_point next_step() const { return next_step_; }
-  void Step(bool may_park);
-
  private:
-  enum class State : uint8_t { kAwake, kFrozen, kGlancing };
+  enum class State : uint8_t { kAwake, kFrozen, kBrieflyThawed };
 
+  void Step(bool may_park);
   void Enter(State state, std::chrono::milliseconds time);
   bool HadTraffic();
 
-  const Context* context_;
-  const Cgroup* sandbox_;
-  unsigned link_index_;
+  const SandboxHandle* sandbox_;
+  std::function<void()> request_tap_;
   State state_ = State::kAwake;
-  Clock::time_point next_step_ = Clock::now() + std::chrono::seconds(1);
+  Clock::time_point next_step_ = After(std::chrono::seconds(1));
   uint64_t cpu_before_ = 0;
-  Fd tap_;  // Sees the link's packets.
+  Fd tap_;
   Fd input_;
   bool input_was_quiet_ = false;
 };

@@ -1,27 +1,21 @@
 #pragma once
 
-#include "common/base/owned.h"
-#include "common/protocol/messages.h"
-#include "launcher/host/context.h"
+#include <map>
+#include <string>
+#include "common/protocol/run.h"
+#include "common/stored/record.h"
 
 namespace cordon::launcher {
 
-// Writes a run's record, and keeps its summary. Whatever cannot be written throws, which ends the run.
-class Recorder : Immovable {
+// Appends to a run's record. Whatever cannot be written throws, which ends the run.
+class Recorder {
  public:
-  Recorder(const Context& context, const RunInfo& info, const Policy& policy);
+  Recorder(Fd file, Chain chain) : file_(std::move(file)), chain_(std::move(chain)) {}
 
-  const fs::path& folder() const { return folder_; }
-  RunEnded& summary() { return summary_; }
-  const std::string& last_refusal() const { return last_refusal_; }
-
-  // Takes what the gateway or the netplane reports.
-  void Take(const Message& event);
+  // Past the allowance of its kind, a line is only counted.
   void Write(const std::string& kind, const json::object& fields);
-  // Writes the summary and the seal, and lets those who wait for the run go on.
-  void Seal();
-  // Whatever is slow, for after the caller has its answer.
-  void Flush() const;
+  // The last line but the seal, which is the monitor's.
+  void WriteExit(const RunEnded& summary);
 
  private:
   struct Allowance {
@@ -31,13 +25,9 @@ class Recorder : Immovable {
 
   void Append(std::string_view kind, const json::object& fields);
 
-  const Context* context_;
-  fs::path folder_;
   Fd file_;
   Chain chain_;
   std::map<std::string, Allowance> by_kind_;
-  RunEnded summary_;
-  std::string last_refusal_;
 };
 
 }  // namespace cordon::launcher

@@ -10,7 +10,9 @@ namespace {
 constexpr size_t kDistinctRefusals = 50;
 constexpr size_t kListedPushes = 1000;
 
-void Add(Refusal refusal, RunEnded& summary) {
+}  // namespace
+
+void Tally(Refusal refusal, RunEnded& summary) {
   const auto find = [&] {
     return std::ranges::find_if(summary.refusals, [&](const Refusal& seen) {
       return seen.door == refusal.door && seen.subject == refusal.subject && seen.reason == refusal.reason;
@@ -27,7 +29,7 @@ void Add(Refusal refusal, RunEnded& summary) {
   }
 }
 
-void Add(const LlmCall& call, RunEnded& summary) {
+void Tally(const LlmCall& call, RunEnded& summary) {
   Spend& spend = summary.spend;
   ++spend.calls;
   spend.estimated_calls += call.estimated ? 1 : 0;
@@ -36,16 +38,8 @@ void Add(const LlmCall& call, RunEnded& summary) {
   spend.usd += call.usd;
 }
 
-void Add(const GitPush& push, RunEnded& summary) {
+void Tally(const GitPush& push, RunEnded& summary) {
   if (summary.pushes.size() < kListedPushes) summary.pushes.push_back(push);
-}
-
-void Add(const auto& /*event*/, RunEnded& /*summary*/) { Fail("the gateway sent an unexpected message"); }
-
-}  // namespace
-
-void Tally(const Message& event, RunEnded& summary) {
-  std::visit([&](const auto& body) { Add(body, summary); }, event);
 }
 
 }  // namespace cordon::launcher

@@ -1,10 +1,12 @@
 #pragma once
 
-#include "common/protocol/messages.h"
+#include "common/protocol/run.h"
 
 namespace cordon::launcher {
 
-// Adds an event from the gateway to the run's summary, which stays small however many come.
-void Tally(const Message& event, RunEnded& summary);
+// Each adds an event from the gateway to the run's summary, which stays small however many come.
+void Tally(Refusal refusal, RunEnded& summary);
+void Tally(const LlmCall& call, RunEnded& summary);
+void Tally(const GitPush& push, RunEnded& summary);
 
 }  // namespace cordon::launcher

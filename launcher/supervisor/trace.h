@@ -1,37 +1,35 @@
 #pragma once
 
-#include <cstdint>
+#include <optional>
+#include <string>
 #include <vector>
-
-#include "launcher/sandbox/stage.h"
+#include "common/sys/fd.h"
 
 namespace cordon::launcher {
 
 // Something that a program inside did.
-struct Act {
+struct TraceEvent {
   std::string on;       // exec, open or call; or lost, if gVisor had to drop some.
   std::string subject;  // A path, or a system call's name.
   std::string program;
+  bool is_debugging = false;  // A call that debuggers and sanitizers make, on another process than the init.
 };
 
 // Reads one message of gVisor's remote sink. `lost` is the count of dropped ones so far.
-std::optional<Act> ParseTracePoint(std::string_view message, uint32_t& lost);
+std::optional<TraceEvent> ParseTracePoint(std::string_view message, uint32_t& lost);
 
 // gVisor's trace points. eBPF on the host cannot see a guest's system calls.
 class Trace {
  public:
-  // Writes the runtime's configuration, and listens.
-  explicit Trace(const Stage& stage);
+  // The runtime boots no further until it has been greeted.
+  void Greet(int listener);
 
-  // The runtime boots no further until it has been greeted. Returns at once if it has died.
-  void Greet(int runtime, Clock::time_point deadline);
-  // Negative once the sandbox has gone.
+  // Negative if there is no trace, or the sandbox has gone.
   int fd() const { return *socket_; }
   // What has arrived, up to a bound.
-  std::vector<Act> Take();
+  std::vector<TraceEvent> Take();
 
  private:
-  Fd listener_;
   Fd socket_;
   uint32_t lost_ = 0;
 };

@@ -1,0 +1,64 @@
+#include "common/sys/privileges.h"
+
+#include <grp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <algorithm>
+#include <array>
+#include "common/base/error.h"
+
+namespace cordon {
+namespace {
+
+using CapabilitySets = std::array<__user_cap_data_struct, 2>;
+
+CapabilitySets SetsOf(Capabilities capabilities) {
+  CapabilitySets sets{};
+  for (const int capability : capabilities) sets.at(CAP_TO_INDEX(capability)).permitted |= CAP_TO_MASK(capability);
+  return sets;
+}
+
+void Apply(CapabilitySets sets) {
+  for (auto& set : sets) set.effective = set.permitted;
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
+  Check(syscall(SYS_capset, &header, sets.data()), "set the capabilities");
+}
+
+}  // namespace
+
+void SetCapabilities(Capabilities kept) { Apply(SetsOf(kept)); }
+
+void LimitBoundingSet(Capabilities kept) {
+  for (int capability = 0, held = 0; (held = prctl(PR_CAPBSET_READ, capability)) >= 0; ++capability) {
+    if (held == 1 && std::ranges::count(kept, capability) == 0)
+      Check(prctl(PR_CAPBSET_DROP, capability), "drop capability {}", capability);
+  }
+}
+
+void KeepOnlyCapabilities(Capabilities kept) {
+  LimitBoundingSet(kept);
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
+  CapabilitySets held{};
+  Check(syscall(SYS_capget, &header, held.data()), "read the capabilities");
+  CapabilitySets sets = SetsOf(kept);
+  for (size_t i = 0; i < sets.size(); ++i) sets.at(i).permitted &= held.at(i).permitted;
+  Apply(sets);
+}
+
+void SwitchIds(uid_t id) {
+  Check(setgroups(0, nullptr), "drop root's groups");
+  Check(setresgid(id, id, id), "take the gid {}", id);
+  Check(setresuid(id, id, id), "take the uid {}", id);
+}
+
+void BecomeUnprivileged(uid_t id) {
+  const rlimit none{};
+  Check(setrlimit(RLIMIT_CORE, &none), "forbid core dumps");
+  LimitBoundingSet({});
+  SwitchIds(id);
+  Check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
+}
+
+}  // namespace cordon

@@ -1,0 +1,84 @@
+// Does one job on what a run wrote, so that root need not read it. Its channel is its standard input.
+#include <linux/landlock.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "common/base/text.h"
+#include "common/sys/landlock.h"
+#include "common/sys/privileges.h"
+#include "launcher/inspector/capture.h"
+#include "launcher/inspector/measure.h"
+#include "launcher/shared/confinement.h"
+
+namespace cordon::launcher {
+namespace {
+
+// From now on it can open nothing but what is below the folders, and that only to read.
+void Confine(const std::vector<Fd>& fds, bool changes_modes) {
+  std::vector<std::pair<fs::path, uint64_t>> rights;
+  for (const Fd& fd : fds) {
+    if (S_ISDIR(StatusOf(*fd).st_mode))
+      rights.emplace_back(PathOf(*fd), LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR);
+  }
+  RestrictFiles(rights);
+  Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
+  // For a job on the agent's files we are root of a user namespace that has only its ids. So this reaches
+  // what the agent has closed with chmod, and nothing that it could not.
+  if (geteuid() == 0) SetCapabilities({CAP_DAC_READ_SEARCH});
+
+  SeccompFilter filter = BasicFilter();
+  filter.Allow("openat readlinkat pread64 ftruncate")
+      .Allow("fcntl", {ArgumentBits(1, 0xffffffff, F_GETFL)})  // This and the next are for fdopendir.
+      .Allow("fcntl", {ArgumentBits(1, 0xffffffff, F_SETFD)});
+  if (changes_modes) {
+    constexpr uint64_t kSetId = S_ISUID | S_ISGID;
+    filter.Allow("chmod", {ArgumentBits(1, kSetId, 0)}).Allow("fchmodat", {ArgumentBits(2, kSetId, 0)});
+  }
+  filter.Load();
+}
+
+Captured CaptureTrees(const UncapturedChanges& run, std::vector<Fd> fds) {
+  std::vector<OverlayViews> trees((fds.size() - 2) / 3);
+  FdQueue queue(std::move(fds));
+  const Fd list = queue.Take();
+  const Fd contents = queue.Take();
+  for (OverlayViews& tree : trees) tree = {queue.Take(), queue.Take(), queue.Take()};
+  return Capture(run, trees, *list, *contents);
+}
+
+void DoJob(Channel<FromInspector, ToInspector>& root) {
+  auto job = root.Receive(kNever);
+  if (!job) return;
+  std::vector<Fd>& fds = job->fds;
+  const auto* measure = job->As<MeasureChanges>();
+  Confine(fds, measure && measure->clears_setgid);
+  std::visit(Overloaded{
+                 [&](CheckRecord /*request*/) { root.Send(FindRecordEnd(ReadAll(*fds.at(0), "the record"))); },
+                 [&](const UncapturedChanges& run) { root.Send(CaptureTrees(run, std::move(fds))); },
+                 [&](const MeasureChanges& request) { root.Send(Measure(request, *fds.at(0))); },
+             },
+             job->message);
+}
+
+int ErrnoOf(const Failure& failure) {
+  for (int error = 1; failure.facts.contains("errno") && error <= EHWPOISON; ++error) {
+    if (const char* name = strerrorname_np(error); name && failure.facts.at("errno") == name) return error;
+  }
+  return EIO;
+}
+
+}  // namespace
+}  // namespace cordon::launcher
+
+int main() {
+  using namespace cordon::launcher;
+  cordon::Channel<FromInspector, ToInspector> root(cordon::Fd(STDIN_FILENO), "the launcher");
+  try {
+    DoJob(root);
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "cordon-inspector: %s\n", cordon::Printable(error.what()).c_str());
+    cordon::BestEffort([&] { root.Send(JobFailed{ErrnoOf(cordon::Failure::Of(error))}); });
+    return 1;
+  }
+}

@@ -1,0 +1,30 @@
+#include "launcher/inspector/measure.h"
+
+#include "common/sys/tree_walk.h"
+
+namespace cordon::launcher {
+
+Measured Measure(const MeasureChanges& request, int workspace) {
+  Measured measured;
+  const auto visit = [&](int folder, const std::string& /*path*/, std::vector<FolderEntry>& entries) {
+    if (measured.bytes > request.limit && !request.clears_setgid) entries.clear();
+    for (const FolderEntry& entry : entries) {
+      const auto status = StatusAt(folder, entry.name);
+      if (!status || Nanoseconds(status->st_ctim) < request.since_ns) continue;
+      measured.bytes += SpaceOf(*status);
+      if (!request.clears_setgid || !S_ISREG(status->st_mode) || (status->st_mode & S_ISGID) == 0) continue;
+      BestEffort([&] {
+        Check(fchmodat(folder, entry.name.c_str(), status->st_mode & ACCESSPERMS, AT_SYMLINK_NOFOLLOW),
+              "clear a setgid bit");
+      });
+    }
+  };
+  try {
+    TreeWalk{visit}.From(workspace);
+  } catch (const Error&) {
+    measured.bytes = request.limit + 1;  // What is nested too deep to count could be any size.
+  }
+  return measured;
+}
+
+}  // namespace cordon::launcher

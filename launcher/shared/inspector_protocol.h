@@ -1,0 +1,55 @@
+// Between root and an inspector: an unprivileged process that reads what a run wrote, answers with a few
+// numbers, and exits.
+#pragma once
+
+#include <string>
+#include <vector>
+#include "common/protocol/channel.h"
+#include "common/stored/record.h"
+
+namespace cordon::launcher {
+
+// Carries the record. Answered with RecordEnd.
+struct CheckRecord {};
+CORDON_FORMAT(CheckRecord, ("inspector.check_record", 1))
+
+// What must be known of a run to capture its changes. It is stored while the run lives, in case of a crash.
+struct UncapturedChanges {
+  std::string workspace;
+  std::string git_dir;  // If set, this second tree's paths count as lying below .git/.
+  int64_t started_ns = 0;
+  std::vector<std::string> covered;
+};
+CORDON_FORMAT(UncapturedChanges, ("uncaptured_changes", 2), workspace, git_dir, started_ns, covered)
+
+// UncapturedChanges is also the request for that. It carries the files for the list and for the contents,
+// and then for each tree its upper layer, its merged view and its lower layer.
+struct Captured {
+  uint64_t files = 0;
+  bool git = false;
+};
+CORDON_FORMAT(Captured, ("inspector.captured", 1), files, git)
+
+// Carries an in-place workspace. Counts the space of what has changed there, and stops once past `limit`.
+struct MeasureChanges {
+  int64_t since_ns = 0;
+  uint64_t limit = 0;
+  bool clears_setgid = false;  // Of each regular file among them. It then goes on past the limit.
+};
+CORDON_FORMAT(MeasureChanges, ("inspector.measure", 1), since_ns, limit, clears_setgid)
+
+struct Measured {
+  uint64_t bytes = 0;
+};
+CORDON_FORMAT(Measured, ("inspector.measured", 1), bytes)
+
+// Not a Failure, whose message could name the agent's files.
+struct JobFailed {
+  int error = 0;  // An errno.
+};
+CORDON_FORMAT(JobFailed, ("inspector.failed", 1), error)
+
+using ToInspector = std::variant<CheckRecord, UncapturedChanges, MeasureChanges>;
+using FromInspector = std::variant<RecordEnd, Captured, Measured, JobFailed>;
+
+}  // namespace cordon::launcher

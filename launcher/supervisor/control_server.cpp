@@ -1,0 +1,86 @@
+#include "launcher/supervisor/control_server.h"
+
+#include "common/stored/report.h"
+#include "common/sys/unix_socket.h"
+
+namespace cordon::launcher {
+namespace {
+
+constexpr size_t kMaxCallers = 256;
+constexpr std::chrono::seconds kCallLimit{30};
+
+}  // namespace
+
+void ControlServer::Watch(Poller& poller) {
+  if (!IsOpen()) return;
+  for (auto caller = callers_.begin(); caller != callers_.end(); ++caller) {
+    ControlConnection& connection = *caller->connection;
+    if (connection.unsent() > 0) poller.OnWritable(connection.fd(), [&connection] { connection.Flush(); });
+    poller.OnReadable(connection.fd(), [this, caller] {
+      Read(caller->connection);
+      if (caller->connection->closed()) callers_.erase(caller);
+    });
+    poller.At(caller->deadline, [this, caller] { callers_.erase(caller); });
+  }
+  sessions_.Watch(poller);
+  if (callers_.size() == kMaxCallers) return;
+  poller.OnReadable(*listener_, [this] {
+    if (Fd socket = Accept(*listener_))
+      callers_.push_back({std::make_shared<ControlConnection>(std::move(socket), "a client", kMiB), After(kCallLimit)});
+  });
+}
+
+void ControlServer::Read(const std::shared_ptr<ControlConnection>& connection) {
+  std::optional<ControlConnection::Incoming> request;
+  try {
+    request = connection->TryReceive();
+    if (const auto* grant = request ? request->As<Grant>() : nullptr)
+      gateway_->Apply(*grant, [connection](const std::string& text) { connection->Post(TextReply{text}); });
+  } catch (const Error& error) {
+    connection->Post(Failure::Of(error));
+    shutdown(connection->fd(), SHUT_RD);
+    return;
+  }
+  if (!request) return;
+  if (!request->As<StatusQuery>()) run_->parking.Wake();
+
+  InitChannel& init = run_->sandbox.init();
+  std::vector<Fd>& fds = request->fds;
+  std::visit(Overloaded{
+                 [&](StatusQuery /*query*/) { connection->Post(Status()); },
+                 [&](const SignalRun& signal) {
+                   init.Post(SignalCommand{signal.signal});
+                   connection->Post(Ok{});
+                 },
+                 [&](const ExecRequest& exec) {
+                   if (!fds.empty()) sessions_.Add(exec, std::move(fds.front()), *env_);
+                 },
+                 [&](const Splice& splice) {
+                   run_->serves_others = true;
+                   run_->recorder.Write("arrival", {{"from", splice.run}, {"port", splice.port}});
+                   if (init.unsent() == 0) init.Post(splice, Borrow(fds));
+                 },
+                 [](const Grant& /*answered once the gateway confirms it*/) {},
+             },
+             request->message);
+}
+
+RunStatus ControlServer::Status() const {
+  const auto [sent, received] = run_->sandbox.Traffic();
+  const RunEnded& summary = run_->outcome.summary();
+  std::optional<double> budget = run_->policy().limits.budget;
+  if (budget) *budget += gateway_->grants().Dollars();
+  return {.parked = run_->parking.IsParked(),
+          .cpu_us = run_->sandbox.CpuMicroseconds(),
+          .memory = run_->sandbox.MemoryInUse(),
+          .sent = sent,
+          .received = received,
+          .spend = summary.spend,
+          .budget = budget,
+          .refused = CountRefusals(summary),
+          .last_refusal = gateway_->last_refusal(),
+          .asking = gateway_->asking(),
+          .grants = gateway_->grants().Describe()};
+}
+
+}  // namespace cordon::launcher

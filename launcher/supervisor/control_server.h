@@ -1,0 +1,43 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include "launcher/supervisor/exec_sessions.h"
+#include "launcher/supervisor/gateway_link.h"
+
+namespace cordon::launcher {
+
+// Answers the owner's other clients. Only root can connect to the socket, so the launcher has checked who asks.
+class ControlServer : Immovable {
+ public:
+  ControlServer(RunState& run, GatewayLink& gateway)
+      : run_(&run), gateway_(&gateway), listener_(std::move(run.sandbox.handles().control_listener)), sessions_(run) {}
+
+  ExecSessions& sessions() { return sessions_; }
+
+  // Requests wait until the command has started, with these variables.
+  void Open(std::map<std::string, std::string> env) { env_ = std::move(env); }
+  bool IsOpen() const { return env_.has_value(); }
+  void Watch(Poller& poller);
+
+ private:
+  struct Caller {
+    std::shared_ptr<ControlConnection> connection;
+    Clock::time_point deadline;
+  };
+
+  void Read(const std::shared_ptr<ControlConnection>& connection);
+  RunStatus Status() const;
+
+  RunState* run_;
+  GatewayLink* gateway_;
+  Fd listener_;
+  std::list<Caller> callers_;
+  ExecSessions sessions_;
+  std::optional<std::map<std::string, std::string>> env_;
+};
+
+}  // namespace cordon::launcher

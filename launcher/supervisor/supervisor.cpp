@@ -1,0 +1,232 @@
+#include "launcher/supervisor/supervisor.h"
+
+#include <algorithm>
+
+namespace cordon::launcher {
+namespace {
+
+constexpr std::chrono::seconds kSetupLimit{30};
+constexpr int kLastTraceBatches = 64;  // More than the trace's socket can hold.
+
+}  // namespace
+
+Supervisor::Supervisor(RunState& run)
+    : run_(&run),
+      phase_deadline_(After(kSetupLimit)),
+      gateway_(run),
+      control_(std::in_place, run, gateway_),
+      alarms_(run.policy().alarm, run.recorder, run.outcome, run.counters),
+      is_guarded_(run.policy().workspace.path.empty()) {
+  run.outcome.summary().id = run.assignment.run.id;
+}
+
+void Supervisor::Run() {
+  while (phase_ != Phase::kStopped || !gateway_.HasStopped()) {
+    try {
+      Turn();
+    } catch (const std::exception& error) {
+      // A failure while stopping must reach the client too.
+      if (phase_ >= Phase::kStopping && run_->outcome.summary().ending != Ending::kFailed) run_->outcome.Reopen();
+      run_->outcome.Fail(Failure::Of(error));
+    }
+  }
+  Finish();
+}
+
+void Supervisor::Turn() {
+  if (run_->outcome.IsDecided() && phase_ < Phase::kStopping) Conclude();
+
+  Poller poller;
+  if (phase_ != Phase::kStopped) {
+    run_->monitor.Watch(poller, [this](auto incoming) {
+      if (!incoming) std::_Exit(1);  // The kernel is about to kill us, and all the rest.
+      HandleMonitor(std::move(*incoming));
+    });
+    poller.At(phase_deadline_, [this] {
+      if (phase_ == Phase::kPreparing) {
+        if (is_prepared_ && is_mounted_) Fail(Code::kNoAnswer, "the gateway did not start in time");
+        is_prepared_ ? run_->sandbox.init().FailAsLate() : run_->monitor.FailAsLate();
+      }
+      phase_ = Phase::kStopped;
+      run_->monitor.FailAsLate();
+    });
+  }
+  if (phase_ < Phase::kStopping) WatchLiveRun(poller);
+  gateway_.Watch(poller);
+  poller.RunOne();
+  if (phase_ == Phase::kPreparing) AnnounceIfReady();
+}
+
+// The chatty ones come last, so that they cannot hide the rest.
+void Supervisor::WatchLiveRun(Poller& poller) {
+  SandboxHandle& sandbox = run_->sandbox;
+  poller.At(Clock::time_point(std::chrono::milliseconds(*run_->assignment.run.deadline_ms)),
+            [this] { run_->outcome.Stop({Code::kTimeLimit}); });
+  run_->parking.Watch(poller, control_->IsOpen() && control_->sessions().empty() && !run_->assignment.terminal &&
+                                  !run_->serves_others);
+  control_->Watch(poller);
+  run_->client.Watch(poller, [this](auto incoming) {
+    if (!incoming) Fail(Code::kPeerGone, "the client has gone");
+    HandleClient(std::move(*incoming));
+  });
+  if (sandbox.init().closed()) {
+    const auto died = [&] { run_->outcome.Fail(sandbox.WhyItDied("died")); };
+    poller.OnReadable(*sandbox.handles().runtime, died);
+    poller.At(died_deadline_, died);
+  } else {
+    sandbox.init().Watch(poller, [this](auto incoming) {
+      died_deadline_ = After(std::chrono::seconds(1));
+      if (incoming) HandleInit(std::move(*incoming));
+    });
+  }
+  if (is_mounted_)
+    trace_batching_.Watch(poller, sandbox.trace().fd(), [this] { trace_batching_.NoteBatch(ReadTrace()); });
+}
+
+void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
+  Outcome& outcome = run_->outcome;
+  RunEnded& summary = outcome.summary();
+  std::visit(
+      Overloaded{
+          [&](const SetUpMounts& mounts) { run_->sandbox.init().Post(mounts); },
+          [&](const RunPrepared& prepared) {
+            FdQueue fds(std::move(incoming.fds));
+            log_ = fds.Take(prepared.has_log);
+            while (upper_layers_.size() < prepared.upper_layers) upper_layers_.push_back(fds.Take());
+            is_prepared_ = true;
+          },
+          [&](WorkspaceGuarded /*news*/) {
+            is_guarded_ = true;
+            StartCommandIfGuarded();
+          },
+          [&](TapOpened /*answer*/) { run_->parking.SetTap(FdQueue(std::move(incoming.fds)).Take()); },
+          [&](const ConsoleOpened& answer) {
+            if (control_) control_->sessions().TakeConsole(answer, std::move(incoming.fds));
+          },
+          [&](const PeerMissing& answer) { gateway_.RecordMissingPeer(answer.splice); },
+          [&](const StopRun& reason) {
+            // We may have seen the sandbox die before we heard why, and a short run can outrun the disk's limit.
+            const bool is_over_disk = reason.code == Code::kDiskLimit && summary.ending == Ending::kExited;
+            if (summary.code == Code::kSandboxFailed || is_over_disk) outcome.Reopen();
+            summary.out_of_disk = summary.out_of_disk || reason.code == Code::kDiskLimit;
+            outcome.Stop(reason);
+          },
+          [&](const Failure& failure) { failure.Throw(); },
+          [&](Tripped /*news*/) { alarms_.TakeTripwire(); },
+          [&](const PacketDropped& drop) { run_->recorder.Write("drop", Encode(drop).as_object()); },
+          [&](const SandboxStopped& stopped) {
+            summary.drops = stopped.drops;
+            summary.out_of_disk = summary.out_of_disk || stopped.out_of_disk;
+            phase_ = stopped.is_inspecting ? Phase::kInspecting : Phase::kStopped;
+            phase_deadline_ = After(kCaptureLimit + kReplyLimit);
+          },
+          [&](const WorkspaceInspected& inspected) {
+            summary.changed_files = inspected.changed_files;
+            summary.changed_git = inspected.changed_git;
+            phase_ = Phase::kStopped;
+          },
+          [&](const auto& /*for an earlier phase*/) { run_->monitor.FailAsUnexpected(); },
+      },
+      incoming.message);
+}
+
+void Supervisor::AnnounceIfReady() {
+  if (!is_prepared_ || !is_mounted_ || !gateway_.ready() || run_->outcome.IsDecided()) return;
+  terminal_ = ReceiveTerminal(*run_->sandbox.handles().console_listener);
+  std::vector<Fd> handed;
+  if (log_ || run_->assignment.terminal) handed.push_back(std::move(log_ ? log_ : terminal_));
+  run_->client.Post(SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url, gateway_.ready()->authority},
+                    Borrow(handed));
+  phase_ = Phase::kRunning;
+  phase_deadline_ = kNever;
+}
+
+void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
+  if (run_->parking.IsParked()) run_->parking.Wake();
+  InitChannel& init = run_->sandbox.init();
+  if (const auto* stop = incoming.As<StopRun>()) {
+    run_->outcome.Stop(*stop);
+  } else if (phase_ != Phase::kRunning || (incoming.As<StartCommand>() && (command_ || control_->IsOpen()))) {
+    run_->client.FailAsUnexpected();
+  } else if (const auto* signal = incoming.As<SignalCommand>()) {
+    init.Post(*signal);
+  } else if (const auto* splice = incoming.As<Splice>()) {
+    run_->serves_others = true;
+    init.Post(*splice, Borrow(incoming.fds));
+  } else {
+    command_ = std::move(incoming);
+    StartCommandIfGuarded();
+  }
+}
+
+void Supervisor::StartCommandIfGuarded() {
+  if (!command_ || !is_guarded_ || phase_ != Phase::kRunning) return;
+  auto command = *std::exchange(command_, std::nullopt);
+  StartCommand& start = *command.As<StartCommand>();
+  run_->sandbox.init().Post(start, Borrow(command.fds));
+  if (const auto input = static_cast<size_t>(start.streams[0]); input < command.fds.size())
+    run_->parking.SetInput(std::move(command.fds[input]));
+  control_->Open(std::move(start.env));
+}
+
+void Supervisor::HandleInit(InitChannel::Incoming incoming) {
+  if (const auto* exited = incoming.As<CommandExited>()) {
+    // A command cannot outrun an alarm by exiting.
+    for (int batch = 0; batch < kLastTraceBatches && ReadTrace() > 0; ++batch) {
+    }
+    run_->outcome.Exit(exited->status);
+  } else if (const auto* failure = incoming.As<Failure>()) {
+    Fail(Code::kSandboxFailed, "cannot start the command: {}", failure->message);
+  } else if (incoming.As<CommandSuspended>()) {
+    if (run_->client.unsent() == 0) run_->client.Post(CommandSuspended{});
+  } else if (!std::exchange(is_mounted_, true)) {
+    run_->sandbox.trace().Take();  // So far they are the init's own.
+  } else {
+    run_->sandbox.init().FailAsUnexpected();
+  }
+}
+
+size_t Supervisor::ReadTrace() {
+  const std::vector<TraceEvent> events = run_->sandbox.trace().Take();
+  for (const TraceEvent& event : events) {
+    alarms_.Take(event);
+    if (run_->outcome.IsDecided()) run_->sandbox.Kill();
+  }
+  return events.size();
+}
+
+void Supervisor::Conclude() {
+  phase_ = Phase::kStopping;
+  phase_deadline_ = After(kReplyLimit);
+  gateway_.Stop();
+  control_.reset();
+  command_.reset();
+  launcher::Conclude request;
+  const OnExit ask([&] { BestEffort([&] { run_->monitor.Post(request); }); });
+  // The monitor looks at what a live sandbox has written in place before it kills that.
+  if (!run_->policy().workspace.in_place || run_->outcome.summary().ending != Ending::kExited) run_->sandbox.Kill();
+  request.has_changes = std::ranges::any_of(upper_layers_, [](const Fd& upper) { return CountEntries(*upper, 1) > 0; });
+}
+
+void Supervisor::Finish() {
+  Outcome& outcome = run_->outcome;
+  RunEnded& summary = outcome.summary();
+  try {
+    summary.duration_ms = (Clock::now() - began_) / std::chrono::milliseconds(1);
+    if (summary.out_of_disk) summary.disk_under_ceiling = run_->assignment.disk_under_ceiling;
+    summary.out_of_memory = run_->sandbox.RanOutOfMemory();
+    if (summary.out_of_memory && summary.ending == Ending::kFailed) {
+      outcome.Reopen();  // The kernel chose the Sentry.
+      outcome.Stop({Code::kMemoryLimit, "the memory limit"});
+    }
+    alarms_.WriteRepeats();
+    run_->recorder.WriteExit(summary);
+  } catch (const std::exception& error) {
+    if (summary.ending != Ending::kFailed) outcome.Reopen();
+    outcome.Fail(Failure::Of(error));
+  }
+  if (summary.ending == Ending::kFailed) ++run_->counters.failed_runs;
+  run_->client.Send(summary);
+}
+
+}  // namespace cordon::launcher
