@@ -11,6 +11,7 @@
 #include "common/base/error.h"
 #include "common/policy/guest.h"
 #include "common/sys/landlock.h"
+#include "common/sys/privileges.h"
 #include "common/sys/seccomp.h"
 
 namespace cordon::init {

@@ -1,7 +1,8 @@
 include(GNUInstallDirs)
 
 # They find one another beside themselves, so the command on the PATH is a link.
-install(TARGETS cordon cordon-gateway cordon-init cordon-launcher cordon-netplane DESTINATION lib/cordon)
+install(TARGETS cordon cordon-gateway cordon-init cordon-inspector cordon-launcher cordon-netplane cordon-supervisor
+        DESTINATION lib/cordon)
 file(CREATE_LINK ../lib/cordon/cordon ${CMAKE_CURRENT_BINARY_DIR}/cordon SYMBOLIC)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cordon TYPE BIN)
 

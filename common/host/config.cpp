@@ -51,6 +51,7 @@ Origin ParseListener(std::string_view text) {
 void ReadCeilings(const Setting& table, Ceilings& ceilings) {
   table.Read({
       {"runs", [&](const Setting& count) { ceilings.runs = ParseCeilingCount(count); }},
+      {"pids", [&](const Setting& count) { ceilings.pids = ParseCeilingCount(count); }},
       {"memory", [&](const Setting& size) { ceilings.memory = ParseCeilingSize(size); }},
       {"disk", [&](const Setting& size) { ceilings.disk = ParseCeilingSize(size); }},
       {"records", [&](const Setting& count) { ceilings.records = ParseCeilingCount(count); }},

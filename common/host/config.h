@@ -15,6 +15,9 @@ struct Ceilings {
   // In use, kept changes included. Unset: half of the state folder's file system.
   std::optional<uint64_t> disk;
   uint64_t records = 1000;
+  std::optional<uint64_t> pids;  // The sum of their live runs' limits.
+
+  uint64_t Pids() const { return pids.value_or(1024 * runs); }
 };
 
 // The administrator's settings.

@@ -103,8 +103,7 @@ std::string ReadLinkAt(int folder, const std::string& name) {
   return target;
 }
 
-std::vector<FolderEntry> ListFolder(int folder) {
-  std::vector<FolderEntry> entries;
+void ForEachEntry(int folder, const std::function<void(FolderEntry, ino_t)>& take) {
   const int own = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (own < 0 && (errno == EMFILE || errno == ENFILE)) Check(-1, "list a folder");
   const Owned<DIR, closedir> listing(own < 0 ? nullptr : fdopendir(own));
@@ -112,9 +111,14 @@ std::vector<FolderEntry> ListFolder(int folder) {
     const std::string_view name = entry->d_name;
     if (name == "." || name == "..") continue;
     const auto status = entry->d_type == DT_UNKNOWN ? StatusAt(folder, entry->d_name) : std::nullopt;
-    entries.push_back(
-        {entry->d_name, status ? status->st_mode & S_IFMT : static_cast<mode_t>(DTTOIF(entry->d_type)), entry->d_ino});
+    take(
+        {entry->d_name, status ? status->st_mode & S_IFMT : static_cast<mode_t>(DTTOIF(entry->d_type))}, entry->d_ino);
   }
+}
+
+std::vector<FolderEntry> ListFolder(int folder) {
+  std::vector<FolderEntry> entries;
+  ForEachEntry(folder, [&](FolderEntry entry, ino_t /*inode*/) { entries.push_back(std::move(entry)); });
   return entries;
 }
 

@@ -44,11 +44,13 @@ std::string ReadLinkAt(int folder, const std::string& name);
 struct FolderEntry {
   std::string name;
   mode_t type;  // S_IFREG or the like.
-  ino_t inode = 0;
 };
 
 // Without . and .., and in no order. Empty if it is absent, or closed to us.
 std::vector<FolderEntry> ListFolder(int folder);
+
+// The same, with each entry's inode number as the listing gives it.
+void ForEachEntry(int folder, const std::function<void(FolderEntry, ino_t)>& take);
 
 // Part of an open file.
 struct Extent {

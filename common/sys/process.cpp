@@ -29,7 +29,7 @@ void DieWithParent(int pipe_to_parent) {
 
 void Become(const Program& program, char* const* argv, char* const* envp, int report) {
   const size_t count = program.descriptors.size();
-  const int file = Lift(Check(open(argv[0], O_PATH | O_CLOEXEC), "open {}", program.path), count);
+  const int file = Lift(Check(open(program.path.c_str(), O_PATH | O_CLOEXEC), "open {}", program.path), count);
   std::vector<int> lifted;
   lifted.reserve(count);
   for (const int fd : program.descriptors) {
@@ -44,7 +44,7 @@ void Become(const Program& program, char* const* argv, char* const* envp, int re
   ResetSignals();
   fexecve(file, argv, envp);
   // A script's interpreter cannot reopen a descriptor that closes on exec.
-  if (errno == ENOENT) execve(argv[0], argv, envp);
+  if (errno == ENOENT) execve(program.path.c_str(), argv, envp);
   Check(-1, "run {}", program.path);
 }
 
@@ -82,7 +82,7 @@ int Process::Kill() {
 
 Process Spawn(const Program& program) {
   std::vector<std::string> words = program.arguments;
-  words.insert(words.begin(), program.path);
+  words.insert(words.begin(), program.title.empty() ? program.path : program.title);
   const auto argv = Pointers(words);
   const auto envp = Pointers(program.environment);
 
@@ -118,9 +118,9 @@ int ShellStatus(int wait_status) {
   return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
 }
 
-Fd OpenPidfd(pid_t pid) {
-  return Fd(static_cast<int>(Check(syscall(SYS_pidfd_open, pid, 0), "open process {}", pid)));
-}
+Fd TryOpenPidfd(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))); }
+
+Fd OpenPidfd(pid_t pid) { return Fd(Check(TryOpenPidfd(pid).Release(), "open process {}", pid)); }
 
 uint64_t BirthOf(pid_t pid) {
   std::array<char, 1024> status{};

@@ -45,6 +45,7 @@ struct Program {
   std::string path;
   std::vector<std::string> arguments;
   std::vector<std::string> environment;
+  std::string title;  // Its argv[0], if not the path.
   // The child's descriptors, from 0 up. It inherits no others.
   std::vector<int> descriptors = {kDevNull, kDevNull, kDevNull};
   int namespaces = 0;
@@ -62,6 +63,8 @@ std::string OutputOf(Program program);
 
 int ShellStatus(int wait_status);
 Fd OpenPidfd(pid_t pid);
+// No descriptor if the process has gone.
+Fd TryOpenPidfd(pid_t pid);
 // When it started, in ticks since boot. 0 if it has ended.
 uint64_t BirthOf(pid_t pid);
 void SendSignal(int pidfd, int signal);

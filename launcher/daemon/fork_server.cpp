@@ -3,42 +3,60 @@
 #include <grp.h>
 #include <sys/mman.h>
 #include <unistd.h>
-
 #include <algorithm>
-
+#include <list>
+#include "common/sys/poller.h"
+#include "common/sys/privileges.h"
+#include "common/sys/process.h"
+#include "launcher/daemon/housekeeper.h"
 #include "launcher/daemon/metrics.h"
 #include "launcher/daemon/requests.h"
-#include "launcher/host/ceilings.h"
-#include "launcher/host/store.h"
+#include "launcher/host/cgroup.h"
 #include "launcher/monitor/pool.h"
-#include "launcher/sandbox/stage.h"
 
 namespace cordon::launcher {
 namespace {
 
 // Booting the next warm sandbox takes a processor, so the run that took the last one gets a head start.
 constexpr std::chrono::milliseconds kRefillDelay{50};
-constexpr std::chrono::seconds kRefillAfterFailure{10};
-// Beside its runs, so that no user can fill the host with launchers that only wait.
+constexpr std::chrono::seconds kRetryDelay{10};
+// Beside its runs, so that no user can fill the host with processes that only wait.
 constexpr size_t kRequestsOfOneUser = 512;
+constexpr size_t kScrapesAtOnce = 4;
+
+void DropUnusedCapabilities() {
+  KeepOnlyCapabilities({
+      CAP_SYS_ADMIN, CAP_SYS_CHROOT,                       // Mounts, namespaces, loop devices and fanotify.
+      CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID,  // A run's files. Overlayfs copies them up as us.
+      CAP_SETUID, CAP_SETGID, CAP_SETPCAP,                  // Starting each part under its own uid.
+      CAP_KILL, CAP_SYS_PTRACE,                             // Signalling those, and reading their /proc entries.
+      CAP_NET_ADMIN,                                        // The buffer of gVisor's trace socket.
+  });
+}
+
+// Its size is sealed, so that no supervisor can make the others' mappings fault.
+Counters* MakeCounters() {
+  const Fd file(Check(memfd_create("counters", MFD_CLOEXEC | MFD_ALLOW_SEALING), "make the counters"));
+  Check(ftruncate(*file, sizeof(Counters)), "make the counters");
+  Check(fcntl(*file, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL), "seal the counters");
+  return &Counters::Map(Check(dup3(*file, Context::kCountersFd, O_CLOEXEC), "keep the counters"));
+}
 
 Context Survey(const Daemon& daemon) {
   host::CheckKernel();
-  void* shared = mmap(nullptr, sizeof(Counters), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (shared == MAP_FAILED) Check(-1, "map the counters");
   Context context{daemon.instance,
                   daemon.config,
                   host::FindRunsc(daemon.config),
                   host::FindCgroups(),
                   host::FindTool("mkfs.ext4", "e2fsprogs"),
-                  SiblingProgram("cordon-gateway"),
-                  SiblingProgram("cordon-init"),
+                  SiblingProgram(""),
                   HostKey::Load(daemon.instance.State() / "host.key"),
-                  new (shared) Counters()};
+                  MakeCounters()};
   Cgroup::PrepareHost(context.cgroups);
-  MakeFolder(Stage::PathFor(daemon.instance), 0700);
-  // OpenSSL loads what these need on first use, which every launcher would otherwise pay for.
-  Chain().Append("", {{"signature", context.key.Sign("")}});
+  MakeFolder(StagePath(daemon.instance), 0700);
+  MakeFolder(daemon.instance.Registry(), 0755);  // A run's owner looks for its kill socket there.
+  // OpenSSL loads what this needs on first use, which every monitor would otherwise pay for.
+  context.key.Sign("");
   return context;
 }
 
@@ -50,32 +68,32 @@ std::optional<gid_t> MembersGroup() {
 class ForkServer : Immovable {
  public:
   explicit ForkServer(const Daemon& daemon) : stop_(*daemon.stop), context_(Survey(daemon)) {
-    Sweep();
-    fs::remove_all(daemon.instance.Runtime() / "warm");
+    Sweep(context_);
+    ForgetStandbys(daemon.instance);
     if (daemon.config.metrics) scrapes_ = ListenForScrapes(*daemon.config.metrics);
     listener_ = Listen(daemon.instance.Socket(kLauncher), MembersGroup());
+    DropUnusedCapabilities();
+    StartHousekeeper();
   }
 
   // Runs go on without us, and the next fork server finds them in the registry.
   ~ForkServer() {
     standbys_.clear();
-    for (auto& [fd, child] : children_) child.process.Detach();
+    for (Child& child : children_) child.process.Detach();
   }
 
   void Serve() {
-    for (uint64_t ticks = 0;;) {
-      std::vector<int> fds = {stop_};
-      for (const auto& [fd, standby] : standbys_) fds.push_back(fd);
-      for (const auto& [fd, child] : children_) fds.push_back(fd);
-      fds.insert(fds.end(), {*listener_, *scrapes_});
-      const auto ready = AwaitReadable(fds, std::min(next_tick_, WantsStandby() ? next_refill_ : kNever));
-      if (ready == stop_) return;
-      if (ready) BestEffort([&] { Attend(*ready); });
-      if (WantsStandby() && Clock::now() >= next_refill_) BestEffort([this] { Refill(); });
-      if (Clock::now() < next_tick_) continue;
-      BestEffort([this] { Sweep(); });
-      BestEffort([&] { EnforceCeilings(context_, ++ticks % 3 == 0); });
-      next_tick_ = Clock::now() + std::chrono::seconds(1);
+    for (bool stopped = false; !stopped;) {
+      Poller poller;
+      poller.OnReadable(stop_, [&] { stopped = true; });
+      WatchStandbys(poller);
+      WatchChildren(poller);
+      poller.OnReadable(*listener_, [this] { AcceptCaller(); });
+      poller.OnReadable(*scrapes_, [this] {
+        if (const Fd socket = Accept(*scrapes_); socket && ChildrenOf(kScraper) < kScrapesAtOnce)
+          children_.push_back({Fork(socket, AnswerScrape), kScraper});
+      });
+      BestEffort([&] { poller.RunOne(); });
     }
   }
 
@@ -92,73 +110,83 @@ class ForkServer : Immovable {
     bool booted = false;
   };
 
-  void Sweep() const {
-    SweepDeadRuns(context_.instance);
-    Store(context_).SealAbandoned();
-  }
-
-  // The child keeps nothing of ours but `socket`: a run can outlive this daemon, and must not hold its
+  // The child keeps no socket of ours but `socket`: a run can outlive this daemon, and must not hold its
   // listener open.
-  void Fork(const Fd& socket, uid_t user, void (*body)(const Context&, Fd)) {
-    Process child = Process::Fork(0, [&] {
+  Process Fork(const Fd& socket, void (*body)(const Context&, Fd)) const {
+    return Process::Fork(0, [&] {
       constexpr int kKept = 3;
       Check(dup3(*socket, kKept, O_CLOEXEC), "keep a socket");
-      Check(close_range(kKept + 1, ~0U, 0), "close the fork server's descriptors");
+      Check(close_range(kKept + 1, Context::kCountersFd - 1, 0) | close_range(Context::kCountersFd + 1, ~0U, 0),
+            "close the fork server's descriptors");
       body(context_, Fd(kKept));
       _exit(0);
     });
-    const int fd = child.fd();
-    children_.emplace(fd, Child{std::move(child), user});
   }
 
-  size_t ChildrenOf(uid_t user) const {
-    return std::ranges::count(children_, user, [](const auto& entry) { return entry.second.user; });
+  void StartHousekeeper() {
+    housekeeper_.reset();
+    next_housekeeper_ = After(std::chrono::seconds(1));
+    auto [ours, theirs] = MakeSocketPair();
+    housekeeper_.emplace(Fork(theirs, KeepHouse));
+    wake_housekeeper_ = std::move(ours);
   }
 
-  void Attend(int ready) {
-    if (children_.contains(ready)) {
-      if (children_.extract(ready).mapped().process.Wait() != 0) Sweep();
-    } else if (standbys_.contains(ready)) {
-      char word = 0;
-      const bool was_booted = std::exchange(standbys_.at(ready).booted, true);
-      if (read(ready, &word, 1) == 1) return;
-      standbys_.erase(ready);
-      next_refill_ = Clock::now() + (was_booted ? kRefillDelay : kRefillAfterFailure);
-    } else if (const Fd socket = Accept(ready); socket && ready == *scrapes_) {
-      if (ChildrenOf(kScraper) < 4) {
-        Fork(socket, kScraper,
-             [](const Context& context, Fd connection) { AnswerScrape(context, connection); });
-      }
-    } else if (socket) {
-      const uid_t user = PeerCredentials(*socket).uid;
-      if (user == 0 || ChildrenOf(user) < kRequestsOfOneUser + context_.config.ceilings.runs)
-        Fork(socket, user, AnswerCaller);
+  void WatchChildren(Poller& poller) {
+    if (housekeeper_) {
+      poller.OnReadable(housekeeper_->fd(), [this] { housekeeper_.reset(); });
+    } else {
+      poller.At(next_housekeeper_, [this] { StartHousekeeper(); });
+    }
+    for (auto child = children_.begin(); child != children_.end(); ++child) {
+      poller.OnReadable(child->process.fd(), [this, child] {
+        const OnExit forget([&] { children_.erase(child); });
+        if (child->process.Wait() != 0) send(*wake_housekeeper_, "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+      });
     }
   }
 
-  // They boot one at a time.
-  bool WantsStandby() const {
-    return standbys_.size() < context_.config.warm &&
-           std::ranges::count(context_.config.runtimes, Shape().runtime) > 0 &&
-           std::ranges::all_of(standbys_, [](const auto& entry) { return entry.second.booted; });
+  size_t ChildrenOf(uid_t user) const { return std::ranges::count(children_, user, &Child::user); }
+
+  void AcceptCaller() {
+    const Fd socket = Accept(*listener_);
+    if (!socket) return;
+    const uid_t user = PeerCredentials(*socket).uid;
+    if (user == 0 || ChildrenOf(user) < kRequestsOfOneUser + context_.config.ceilings.runs)
+      children_.push_back({Fork(socket, AnswerCaller), user});
   }
 
-  void Refill() {
-    next_refill_ = Clock::now() + kRefillDelay;
-    auto [ours, theirs] = MakeSocketPair();
-    Fork(theirs, 0, StandBy);
-    const int fd = *ours;
-    standbys_.emplace(fd, Standby{std::move(ours)});
+  void WatchStandbys(Poller& poller) {
+    for (auto standby = standbys_.begin(); standby != standbys_.end(); ++standby) {
+      poller.OnReadable(*standby->socket, [this, standby] {
+        char byte = 0;
+        const bool was_booted = std::exchange(standby->booted, true);
+        if (read(*standby->socket, &byte, 1) == 1) return;
+        standbys_.erase(standby);
+        next_refill_ = was_booted ? After(kRefillDelay) : After(kRetryDelay);
+      });
+    }
+    // They boot one at a time.
+    if (standbys_.size() >= context_.config.warm || !std::ranges::all_of(standbys_, &Standby::booted) ||
+        std::ranges::count(context_.config.runtimes, SandboxSpec().runtime) == 0)
+      return;
+    poller.At(next_refill_, [this] {
+      next_refill_ = After(kRefillDelay);
+      auto [ours, theirs] = MakeSocketPair();
+      children_.push_back({Fork(theirs, StandBy), 0});
+      standbys_.push_back({std::move(ours)});
+    });
   }
 
   int stop_;
   Context context_;
   Fd listener_;
   Fd scrapes_;
-  std::map<int, Child> children_;
-  std::map<int, Standby> standbys_;
-  Clock::time_point next_tick_;
+  std::list<Child> children_;
+  std::list<Standby> standbys_;
   Clock::time_point next_refill_;
+  std::optional<Process> housekeeper_;
+  Fd wake_housekeeper_;
+  Clock::time_point next_housekeeper_;
 };
 
 }  // namespace

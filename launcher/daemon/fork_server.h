@@ -4,7 +4,7 @@
 
 namespace cordon::launcher {
 
-// Forks a launcher for each connection before reading a byte of it, so that no caller can stall or crash the
+// Forks a process for each connection before reading a byte of it, so that no caller can stall or crash the
 // rest.
 void Serve(Daemon& daemon);
 

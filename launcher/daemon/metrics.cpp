@@ -55,7 +55,7 @@ Fd ListenForScrapes(const Origin& origin) {
 }
 
 // We are root, so the request is not parsed at all.
-void AnswerScrape(const Context& context, const Fd& connection) {
+void AnswerScrape(const Context& context, Fd connection) {
   std::array<char, 8192> ignored{};
   if (!AwaitReadable(*connection, Clock::now() + std::chrono::seconds(2)) ||
       read(*connection, ignored.data(), ignored.size()) <= 0)

@@ -10,6 +10,6 @@ std::string Metrics(const Context& context);
 // Listens on ADDRESS:PORT.
 Fd ListenForScrapes(const Origin& origin);
 // Answers any request on the connection with the metrics.
-void AnswerScrape(const Context& context, const Fd& connection);
+void AnswerScrape(const Context& context, Fd connection);
 
 }  // namespace cordon::launcher

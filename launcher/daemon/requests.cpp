@@ -1,139 +1,146 @@
 #include "launcher/daemon/requests.h"
 
-#include <algorithm>
-
+#include <unistd.h>
+#include "common/base/text.h"
 #include "launcher/daemon/metrics.h"
 #include "launcher/host/ceilings.h"
 #include "launcher/host/store.h"
+#include "launcher/monitor/monitor.h"
 #include "launcher/monitor/pool.h"
-#include "launcher/supervisor/run.h"
+#include "launcher/sandbox/recovery.h"
+#include "launcher/sandbox/runtime.h"
 
 namespace cordon::launcher {
 namespace {
 
-class Session {
+constexpr std::chrono::minutes kSealLimit{1};
+
+class Request {
  public:
-  Session(const Context& context, Channel& cli, std::vector<Fd> fds)
-      : context_(&context),
-        cli_(&cli),
-        caller_(Caller::Of(cli.fd())),
-        fds_(std::move(fds)),
-        store_(context) {}
+  Request(const Context& context, ClientConnection& client, std::vector<Fd> fds)
+      : context_(&context), client_(&client), caller_(Caller::Of(client.fd())), fds_(std::move(fds)), store_(context) {}
 
   // These are all that the launcher will do for a caller.
-  void operator()(const RunRequest& request) {
+
+  void operator()(RunRequest request) {
     Validate(request.policy);
     ValidateRunName(request.name);
-    const std::vector<int> handed = Borrow(fds_);
-    Order order{{Duplicate(cli_->fd()), "the CLI"}, caller_, request, Offered(request, Copies(handed))};
-    const Shape shape = order.SandboxShape();
-    if (shape.IsUsual() && HandOver(context_->instance, *cli_, request, handed)) return;
-    fds_.clear();
-    Runtime::Named(*context_, shape.runtime);
-    if (!caller_.IsRoot()) Admit(*context_, order, LiveRuns(context_->instance));  // Before it costs a boot.
-    Cell cell(*context_, shape, &order);
-    Run(*context_, cell, order, false).Live();
+    RunOrder order(*client_, std::move(request), std::move(fds_));
+    const SandboxSpec spec = order.Spec();
+    if (spec.IsDefault() && !order.request.cold && HandOver(instance(), order)) return;
+
+    // What would refuse the run is tried before it costs a boot.
+    Runtime::Named(*context_, spec.runtime);
+    if (!caller_.IsRoot()) AdmitBesideLiveRuns(*context_, caller_, order.request, LiveRuns(instance()));
+    AdmitToStore(*context_, caller_, spec.limits);
+    Slot slot(*context_, spec, &order);
+    try {
+      Monitor(*context_, slot, order, false).Run();
+    } catch (const std::exception& error) {
+      client_->Post(Failure::Of(error));  // Before the slot's slow clean-up.
+    }
   }
 
+  // What the run then says is between it and the client.
   void operator()(const ListRequest& request) {
-    RunList list;
-    for (RunInfo& run : LiveRuns(context_->instance)) {
+    const auto runs = request.run.empty() ? LiveRuns(instance()) : std::vector{FindLiveRun(instance(), caller_, request.run)};
+    for (const LiveRun& run : runs) {
       if (!caller_.MayControl(run.owner)) continue;
-      RunStatus& status = list.runs.emplace_back(std::move(run));
-      if (!request.with_status) continue;
-      // One that is starting or ending has nothing to add.
-      Channel channel = ConnectToRun(context_->instance, status.info);
-      if (!channel.TrySend(request) ||
-          !AwaitReadable(channel.fd(), Clock::now() + std::chrono::milliseconds(500)))
-        continue;
-      if (auto answer = channel.Receive()) status = std::get<RunStatus>(std::move(answer->message));
+      const Fd control = request.connects ? ConnectToControl(instance(), run) : Fd();
+      client_->Send(run, control ? std::vector{*control} : std::vector<int>());
     }
-    cli_->Send(list);
+    client_->Send(Ok{});
   }
 
   void operator()(const KillRequest& request) {
-    if (request.signal < 1 || request.signal >= NSIG) Fail("there is no signal {}", request.signal);
-    const RunInfo info = FindLiveRun(context_->instance, caller_, request.run);
-    Channel run = ConnectToRun(context_->instance, info);
-    // A run that ends first, by itself, has done as it was asked.
-    if (run.TrySend(request)) run.Receive();
-    cli_->Send(Ok{});
+    const LiveRun run = FindLiveRun(instance(), caller_, request.run);
+    StopRuns(instance(), {run}, {Code::kKilled, "cordon kill"});
+    client_->Send(Ok{});
+    store_.AwaitSeal(Store::EntryOf(run), After(kSealLimit));
   }
 
-  void operator()(const ExecRequest& request) { Reach(request.run).Send(request, {cli_->fd()}); }
-  void operator()(const Grant& request) { cli_->Send(Reach(request.run).Ask<Document>(request)); }
-
   void operator()(const StoredQuery& request) {
-    cli_->Send(StoredRuns{request.run.empty() ? store_.VisibleTo(caller_)
-                                              : std::vector{store_.Find(caller_, request.run)}});
+    auto runs = request.run.empty() ? store_.VisibleTo(caller_) : std::vector{RunFinder(store_, caller_).Find(request.run)};
+    store_.Describe(runs, LiveRuns(instance()));
+    client_->Send(StoredRuns{std::move(runs)});
   }
 
   void operator()(const OpenStored& request) {
-    const StoredRun run = store_.Find(caller_, request.run);
-    const fs::path folder = store_.FolderOf(run);
-    std::vector<const char*> names = {request.part == OpenStored::Part::kLog ? stored::kLog
-                                                                             : stored::kRecord};
+    std::vector runs = {RunFinder(store_, caller_).Find(request.run)};
+    store_.Describe(runs, LiveRuns(instance()));
+    const StoredRun& run = runs.front();
+    const bool has_ended = !run.is_live && store_.AwaitSeal(run, After(kReplyLimit / 2));
+
+    std::vector<const char*> names = {request.part == OpenStored::Part::kLog ? stored::kLog : stored::kRecord};
     if (request.part == OpenStored::Part::kChanges) {
-      if (IsLocked(*Open(folder / stored::kRecord, O_RDONLY)))
-        Fail("the run is still live; wait for it, or copy files out with `cordon cp`");
-      SettleIfNeeded(run);
+      if (!has_ended) throw Error(Code::kRunIsLive, "the run is still live", {{"run", run.id}, {"wanted", "changes"}});
+      RecoverIfNeeded(run);
       names = {stored::kChanges, stored::kContents};
     }
+    const fs::path folder = store_.FolderOf(run);
+    if (!fs::exists(folder / names.front())) names.clear();
     std::vector<Fd> files;
-    for (const char* name : fs::exists(folder / names.front()) ? names : decltype(names)())
-      files.push_back(Open(folder / name, O_RDONLY));
-    cli_->Send(Ok{}, Borrow(files));
+    files.reserve(names.size());
+    for (const char* name : names) files.push_back(Open(folder / name, O_RDONLY));
+    client_->Send(Ok{}, Borrow(files));
   }
 
   void operator()(const RemoveStored& request) {
-    store_.Remove(store_.Find(caller_, request.run));
-    cli_->Send(Ok{});
+    const RunFinder finder(store_, caller_);
+    Removed removed;
+    std::vector<StoredRun> runs;
+    const auto attempt = [&](const std::function<void()>& step) {
+      try {
+        step();
+      } catch (const std::exception& error) {
+        removed.failures.push_back(Failure::Of(error));
+      }
+    };
+    for (const std::string& word : request.runs) attempt([&] { runs.push_back(finder.Find(word)); });
+    store_.Describe(runs, LiveRuns(instance()));
+    for (const StoredRun& run : runs) attempt([&] { store_.Remove(run); });
+    client_->Send(removed);
   }
 
   void operator()(const NetworkQuery& request) {
-    cli_->Send(ConnectToNetplane(context_->instance).Ask<NetworkStatus>(request));
+    NetplaneChannel netplane = ConnectToNetplane(instance());
+    netplane.Send(request);
+    // Sooner than the client gives up on us, so that it hears which daemon is at fault.
+    client_->Send(netplane.Expect<NetworkStatus>(nullptr, After(kReplyLimit / 2)));
   }
-  void operator()(const KeyQuery& /*request*/) { cli_->Send(Document{context_->key.PublicPem()}); }
-  void operator()(const MetricsQuery& /*request*/) { cli_->Send(Document{Metrics(*context_)}); }
+
+  void operator()(const KeyQuery& /*request*/) { client_->Send(TextReply{context_->key.PublicPem()}); }
+  void operator()(const MetricsQuery& /*request*/) { client_->Send(TextReply{Metrics(*context_)}); }
 
   void operator()(const Shutdown& /*request*/) {
-    if (!caller_.IsRoot()) Fail("only root can end every run");
-    std::vector<Channel> runs;
-    for (const RunInfo& run : LiveRuns(context_->instance))
-      runs.emplace_back(ConnectToRun(context_->instance, run)).TrySend(KillRequest{"", SIGKILL});
-    for (Channel& run : runs) {
-      if (run.fd() >= 0) BestEffort([&] { run.Receive(Clock::now() + std::chrono::minutes(1)); });
-    }
-    cli_->Send(Ok{});
+    if (!caller_.IsRoot()) Fail(Code::kPermissionDenied, "only root can end every run");
+    const auto runs = LiveRuns(instance());
+    StopRuns(instance(), runs, {Code::kKilled, "cordon down"});
+    for (const auto deadline = After(kSealLimit); const LiveRun& run : runs) store_.AwaitSeal(Store::EntryOf(run), deadline);
+    client_->Send(Ok{});
   }
 
-  void operator()(const auto& /*request*/) { Fail("that is no request for the launcher"); }
+  void operator()(const auto& /*only as a later message*/) { client_->FailAsUnexpected(); }
 
  private:
-  static std::vector<Fd> Copies(const std::vector<int>& fds) {
-    std::vector<Fd> copies(fds.size());
-    std::ranges::transform(fds, copies.begin(), Duplicate);
-    return copies;
-  }
+  const Instance& instance() const { return context_->instance; }
 
-  Channel Reach(const std::string& name) const {
-    return ConnectToRun(context_->instance, FindLiveRun(context_->instance, caller_, name));
-  }
-
-  void SettleIfNeeded(const StoredRun& run) {
+  void RecoverIfNeeded(const StoredRun& run) {
     const fs::path folder = store_.FolderOf(run);
-    const Fd turn = Lock(folder);
-    if (!fs::exists(folder / stored::kUnsettled)) return;
-    if (run.owner != caller_.uid) Fail("the run crashed, and only its own user can recover its changes");
-    const auto unsettled = std::get<Unsettled>(Decode(ReadFile(folder / stored::kUnsettled)));
-    cli_->Send(unsettled);
+    const Fd turn = Open(folder, O_RDONLY);
+    if (!TryLock(*turn, LOCK_EX, After(kReplyLimit / 2)))
+      Fail(Code::kNoAnswer, "another command is still recovering the run's changes");
+    if (!fs::exists(folder / stored::kUncaptured)) return;
+    if (run.owner != caller_.uid)
+      Fail(Code::kPermissionDenied, "the run crashed, and only its own user can recover its changes");
+    const auto uncaptured = Deserialized<UncapturedChanges>(ReadFile(folder / stored::kUncaptured));
     std::vector<Fd> fds;
-    cli_->Expect<Ok>(&fds, Clock::now() + std::chrono::seconds(10));
-    Settle(*context_, caller_, folder, unsettled, fds);
+    client_->Ask<FoldersOpened>(FoldersNeeded{uncaptured.workspace, uncaptured.git_dir}, &fds);
+    RecoverChanges(*context_, caller_, folder, uncaptured, std::move(fds));
   }
 
   const Context* context_;
-  Channel* cli_;
+  ClientConnection* client_;
   Caller caller_;
   std::vector<Fd> fds_;
   Store store_;
@@ -142,12 +149,11 @@ class Session {
 }  // namespace
 
 void AnswerCaller(const Context& context, Fd socket) {
-  Channel cli(std::move(socket), "the CLI");
+  ClientConnection client(std::move(socket), "the client");
   try {
-    auto request = cli.Receive(Clock::now() + std::chrono::seconds(10));
-    if (request) std::visit(Session(context, cli, std::move(request->fds)), std::as_const(request->message));
+    if (auto request = client.Receive()) std::visit(Request(context, client, std::move(request->fds)), std::as_const(request->message));
   } catch (const std::exception& error) {
-    cli.TrySend(Failure{error.what()});
+    client.Post(Failure::Of(error));
   }
 }
 

@@ -8,20 +8,12 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "launcher/shared/statistics.h"
 
 namespace cordon::launcher {
 namespace {
 
 constexpr uint64_t kCpuPeriodMicroseconds = 100'000;
-
-// From a file of lines such as "oom_kill 3".
-uint64_t Statistic(std::string_view file, std::string_view name) {
-  for (const auto line : Split(file, '\n')) {
-    if (line.starts_with(name) && line.substr(name.size()).starts_with(' '))
-      return ParseCount(line.substr(name.size()));
-  }
-  return 0;
-}
 
 }  // namespace
 
@@ -106,21 +98,20 @@ void Cgroup::Join() const {
 
 void Cgroup::Freeze(bool frozen) const { WriteSetting(File("freezer", "cgroup.freeze"), frozen ? "1" : "0"); }
 
-void Cgroup::Kill() const { WriteSetting(File("freezer", "cgroup.kill"), "1"); }
+Fd Cgroup::OpenKillSwitch() const { return Open(File("freezer", "cgroup.kill"), O_WRONLY); }
 
-uint64_t Cgroup::CpuMicroseconds() const {
-  return Statistic(ReadFile(File("freezer", "cpu.stat")), "usage_usec");
-}
+void Cgroup::Kill() const { WriteAll(*OpenKillSwitch(), "1", "cgroup.kill"); }
 
-uint64_t Cgroup::OutOfMemoryKills() const {
-  return Statistic(ReadFile(File("memory", host_->unified ? "memory.events" : "memory.oom_control")),
-                   "oom_kill");
+CgroupFiles Cgroup::OpenFiles() const {
+  return {.freeze = Open(File("freezer", "cgroup.freeze"), O_WRONLY),
+          .cpu_statistics = Open(File("freezer", "cpu.stat"), O_RDONLY),
+          .memory_statistics = Open(File("memory", "memory.stat"), O_RDONLY),
+          .memory_events = Open(File("memory", host_->unified ? "memory.events" : "memory.oom_control"), O_RDONLY)};
 }
 
 uint64_t Cgroup::MemoryInUse(const host::Cgroups& host, std::string_view name) {
   const Fd file(open((host.parents.at("memory") / name / "memory.stat").c_str(), O_RDONLY | O_CLOEXEC));
-  const std::string statistics = file ? ReadAll(*file, "memory.stat") : "";
-  return Statistic(statistics, host.unified ? "anon" : "rss") + Statistic(statistics, "shmem");
+  return file ? UnreclaimableMemory(ReadAll(*file, "memory.stat")) : 0;
 }
 
 std::vector<pid_t> Cgroup::Processes() const {

@@ -14,6 +14,14 @@ struct CgroupLimits {
   std::optional<double> cpus;
 };
 
+// What a process without privilege needs to watch and freeze a group.
+struct CgroupFiles {
+  Fd freeze;
+  Fd cpu_statistics;
+  Fd memory_statistics;
+  Fd memory_events;
+};
+
 // One control group, in version 2's hierarchy or across version 1's.
 class Cgroup : Immovable {
  public:
@@ -34,8 +42,11 @@ class Cgroup : Immovable {
   void Freeze(bool frozen) const;
   // None of its processes runs another instruction of its own, though they take a while to go.
   void Kill() const;
-  uint64_t CpuMicroseconds() const;
-  uint64_t OutOfMemoryKills() const;
+  // Writing "1" to it does the same.
+  Fd OpenKillSwitch() const;
+  CgroupFiles OpenFiles() const;
+  // As eBPF sees it. A later group has a higher one.
+  uint64_t id() const { return StatusOf(*folder_).st_ino; }
   std::vector<pid_t> Processes() const;
 
  private:

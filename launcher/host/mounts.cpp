@@ -23,6 +23,12 @@ Fd CloneMount(int fd, std::string_view what) {
                   "mount {}", what));
 }
 
+Fd CloneBareMount(int mount) {
+  // Reconfiguring a file system, even with no change, has the kernel forget its unused paths.
+  fsconfig(*Fd(fspick(mount, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH)), FSCONFIG_CMD_RECONFIGURE, nullptr, nullptr, 0);
+  return Fd(Check(open_tree(mount, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH), "copy a mount"));
+}
+
 int TryRestrictMount(int mount, uint64_t attributes, int user_namespace) {
   mount_attr change{.attr_set = attributes, .propagation = MS_PRIVATE};
   if (user_namespace >= 0) {

@@ -17,6 +17,8 @@ Fd NewMount(const char* type, const std::map<std::string, std::string>& options,
             uint64_t attributes = kInert);
 // A copy of what is mounted at and below `fd`, with the same flags and covering mounts.
 Fd CloneMount(int fd, std::string_view what);
+// The same without what is mounted below it, and with no path cached from earlier lookups.
+Fd CloneBareMount(int mount);
 // Adds attributes to a whole tree of mounts, and cuts it off from the host's later changes. Returns errno, or
 // 0.
 int TryRestrictMount(int mount, uint64_t attributes, int user_namespace = -1);

@@ -1,113 +1,159 @@
 #include "launcher/host/registry.h"
 
-#include <sys/file.h>
 #include <unistd.h>
-
 #include <algorithm>
-
-#include "common/base/error.h"
+#include <csignal>
+#include <ranges>
 #include "common/base/text.h"
-#include "common/host/daemon.h"
+#include "common/sys/process.h"
+#include "common/sys/unix_socket.h"
 #include "launcher/host/cgroup.h"
 
 namespace cordon::launcher {
 namespace {
 
-constexpr const char* kInfo = "info.json";
+constexpr const char* kRun = "run.json";
+// What release 0.1 called it. Its runs read every file of this name, and could not read a later version.
+constexpr const char* kVersion1Run = "info.json";
 constexpr const char* kControl = "control.sock";
 // Where this run makes them, as the next daemon might choose otherwise.
 constexpr const char* kCgroups = "cgroups";
 
-fs::path RunsFolder(const Instance& instance) { return instance.Runtime() / "runs"; }
+constexpr std::chrono::seconds kStopLimit{2};
+
+fs::path FolderOf(const Instance& instance, pid_t monitor) { return instance.Registry() / std::to_string(monitor); }
 
 // Held while folders are made or judged, so that one being made is never taken for dead.
 Fd LockRegistry(const Instance& instance) {
-  if (mkdir(RunsFolder(instance).c_str(), 0700) < 0 && errno != EEXIST)
-    Check(-1, "make the registry of runs");
-  return Lock(RunsFolder(instance));
+  Fd registry = Open(instance.Registry(), O_RDONLY);
+  if (!TryLock(*registry, LOCK_EX, After(kReplyLimit / 2)))
+    throw Error(Code::kNoAnswer, "another run's monitor has held the list of runs for too long", {{"part", "the launcher"}});
+  return registry;
 }
 
-bool IsLive(const fs::path& run) {
-  const Fd folder(open(run.c_str(), O_RDONLY | O_CLOEXEC));
-  return folder && IsLocked(*folder);
+bool IsLive(const fs::path& folder) {
+  const Fd opened(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+  return opened && IsLocked(*opened);
 }
 
-std::vector<RunInfo> ReadLiveRuns(const Instance& instance) {
-  std::vector<RunInfo> runs;
-  for (const fs::path& run : fs::directory_iterator(RunsFolder(instance))) {
-    const Fd info(open((run / kInfo).c_str(), O_RDONLY | O_CLOEXEC));  // Gone if the run is ending.
-    if (info && IsLive(run)) runs.push_back(std::get<RunInfo>(Decode(ReadAll(*info, kInfo))));
+// Unset for a sandbox that is booted ahead, or whose run is ending.
+std::optional<LiveRun> ReadRun(const fs::path& folder) {
+  for (const char* name : {kRun, kVersion1Run}) {
+    const Fd file(open((folder / name).c_str(), O_RDONLY | O_CLOEXEC));
+    if (!file) continue;
+    if (!IsLive(folder)) break;
+    const Document document = Document::Parse(ReadAll(*file, name));
+    auto run = document.As<LiveRun>();
+    run.framing = document.framing;
+    return run;
   }
-  std::ranges::sort(runs, {}, &RunInfo::started_ms);
-  return runs;
+  return std::nullopt;
 }
 
-void ClearAway(const fs::path& run) {
-  const std::string groups = fs::exists(run / kCgroups) ? ReadFile(run / kCgroups) : "";
-  for (const std::string_view group : Split(groups, '\n')) {
-    if (group.empty()) continue;
-    Cgroup::Remove(group);
-    Cgroup::Remove(fmt::format("{}-gateway", group));
+std::vector<fs::path> CgroupsOf(const fs::path& folder) {
+  const Fd file(open((folder / kCgroups).c_str(), O_RDONLY | O_CLOEXEC));
+  const std::string list = file ? ReadAll(*file, kCgroups) : "";
+  std::vector<fs::path> groups;
+  for (const std::string_view group : Split(list, '\n')) {
+    if (!group.empty()) groups.insert(groups.end(), {group, fmt::format("{}-gateway", group)});
   }
-  fs::remove_all(run);
+  return groups;
+}
+
+void ClearAway(const fs::path& folder) {
+  std::ranges::for_each(CgroupsOf(folder), Cgroup::Remove);
+  fs::remove_all(folder);
+}
+
+void KillCgroups(const fs::path& folder) {
+  for (const fs::path& group : CgroupsOf(folder)) {
+    if (const Fd kill(open((group / "cgroup.kill").c_str(), O_WRONLY | O_CLOEXEC)); kill)
+      std::ignore = write(*kill, "1", 1);  // It fails if the group has just been removed.
+  }
 }
 
 }  // namespace
 
 Registration::Registration(const Context& context)
-    : instance_(&context.instance),
-      id_(RandomHex(4)),
-      folder_(RunsFolder(context.instance) / std::to_string(getpid())) {
-  const Fd registry = LockRegistry(context.instance);
-  if (fs::exists(folder_)) ClearAway(folder_);
-  MakeFolder(folder_, 0700);
-  lock_ = Lock(folder_);
-  listener_ = Listen(folder_ / kControl);
+    : instance_(&context.instance), id_(RandomHex(4)), folder_(FolderOf(context.instance, getpid())) {
+  {
+    const Fd registry = LockRegistry(context.instance);
+    if (fs::exists(folder_)) ClearAway(folder_);  // An earlier holder of this pid crashed.
+    MakeFolder(folder_, 0711);
+    lock_ = Lock(folder_);
+  }
+  control_listener_ = Listen(folder_ / kControl);
+  kill_listener_ = Listen(Instance::KillSocket(folder_));
   const auto groups = Cgroup::Folders(context.cgroups, "cordon-" + id_);
-  WriteFile(folder_ / kCgroups, Join({groups.rbegin(), groups.rend()}, "\n"));
+  WriteFile(folder_ / kCgroups, Join({groups.rbegin(), groups.rend()}, "\n"), 0600);
 }
 
 Registration::~Registration() {
   BestEffort([this] { ClearAway(folder_); });
 }
 
-void Registration::Publish(const RunInfo& info, bool checks,
-                           const std::function<void(const std::vector<RunInfo>&)>& admit) {
-  const Fd registry = checks ? LockRegistry(*instance_) : Fd();
-  if (checks) admit(ReadLiveRuns(*instance_));
-  ReplaceFile(folder_ / kInfo, Encode(info));
+void Registration::Publish(const LiveRun& run, const std::function<void(const std::vector<LiveRun>&)>& admit) {
+  const Fd registry = admit ? LockRegistry(*instance_) : Fd();
+  if (admit) admit(LiveRuns(*instance_));
+  if (run.owner != 0) Check(chown(Instance::KillSocket(folder_).c_str(), run.owner, 0), "hand over the run's socket");
+  ReplaceFile(folder_ / kRun, Serialized(run));
 }
 
-void Registration::Withdraw() {
-  fs::remove(folder_ / kInfo);
-  listener_ = {};
+void Registration::Withdraw() { fs::remove(folder_ / kRun); }
+
+std::vector<LiveRun> LiveRuns(const Instance& instance) {
+  std::vector<LiveRun> runs;
+  for (const fs::path& folder : fs::directory_iterator(instance.Registry())) {
+    // One that a later release wrote must not hide the rest.
+    BestEffort([&] {
+      if (auto run = ReadRun(folder)) runs.push_back(std::move(*run));
+    });
+  }
+  std::ranges::sort(runs, {}, &LiveRun::started_ms);
+  return runs;
 }
 
-std::vector<RunInfo> LiveRuns(const Instance& instance) { return ReadLiveRuns(instance); }
-
-size_t CountSandboxes(const Instance& instance) {
-  // Btrfs does not count folders so.
-  const nlink_t links = StatusOf(*Open(RunsFolder(instance), O_PATH)).st_nlink;
-  return links >= 2 ? links - 2 : std::distance(fs::directory_iterator(RunsFolder(instance)), {});
-}
-
-RunInfo FindLiveRun(const Instance& instance, const Caller& caller, const std::string& name) {
-  auto runs = LiveRuns(instance);
-  std::ranges::reverse(runs);
-  for (const RunInfo& run : runs) {
+LiveRun FindLiveRun(const Instance& instance, const Caller& caller, const std::string& name) {
+  const auto runs = LiveRuns(instance);
+  for (const LiveRun& run : runs | std::views::reverse) {
     if (caller.Means(name, run.id, run.name, run.owner)) return run;
   }
-  Fail("you have no live run called \"{}\"; `cordon ps --all` also lists those that have ended", name);
+  throw Error(Code::kNotFound, fmt::format("you have no live run called \"{}\"", name), {{"run", name}, {"scope", "live"}});
 }
 
-Channel ConnectToRun(const Instance& instance, const RunInfo& run) {
-  return {Connect(RunsFolder(instance) / std::to_string(run.launcher) / kControl), "the run"};
+Fd ConnectToControl(const Instance& instance, const LiveRun& run) {
+  return Connect(FolderOf(instance, run.launcher) / kControl);
+}
+
+void StopRuns(const Instance& instance, const std::vector<LiveRun>& runs, const StopRun& reason) {
+  std::vector<std::tuple<fs::path, Fd, LauncherChannel>> asked;
+  for (const LiveRun& run : runs) {
+    const fs::path folder = FolderOf(instance, run.launcher);
+    Fd monitor = TryOpenPidfd(run.launcher);
+    // Checked after the pidfd is open, so that it is not of a later process with that pid.
+    if (const auto still = ReadRun(folder); !still || still->id != run.id) continue;
+    SendSignal(*monitor, SIGCONT);
+    Fd socket = run.framing == Framing::kVersion1 ? ConnectToControl(instance, run) : Connect(Instance::KillSocket(folder));
+    LauncherChannel channel(std::move(socket), "the run's monitor", kKiB, run.framing);
+    channel.Post(reason);
+    asked.emplace_back(folder, std::move(monitor), std::move(channel));
+  }
+  const auto deadline = After(kStopLimit);
+  for (const auto& [folder, monitor, channel] : asked) {
+    if (channel.fd() < 0 || AwaitReadable(channel.fd(), deadline)) continue;
+    // Its changes stay on its disk, and are recovered as after a crash.
+    KillCgroups(folder);
+    SendSignal(*monitor, SIGKILL);
+  }
 }
 
 void SweepDeadRuns(const Instance& instance) {
-  const Fd registry = LockRegistry(instance);
-  for (const fs::path& run : fs::directory_iterator(RunsFolder(instance))) {
-    if (!IsLive(run)) BestEffort([&] { ClearAway(run); });
+  for (const fs::path& folder : fs::directory_iterator(instance.Registry())) {
+    if (IsLive(folder)) continue;
+    BestEffort([&] {
+      const Fd registry = LockRegistry(instance);
+      if (!IsLive(folder)) ClearAway(folder);
+    });
   }
 }
 

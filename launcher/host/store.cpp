@@ -1,31 +1,23 @@
 #include "launcher/host/store.h"
 
 #include <sys/file.h>
-
+#include <unistd.h>
 #include <algorithm>
-#include <ranges>
-
-#include "common/base/error.h"
+#include <set>
 #include "common/base/text.h"
+#include "launcher/host/inspector.h"
+#include "launcher/host/user_namespace.h"
 
 namespace cordon::launcher {
 namespace {
 
 constexpr const char* kUnsealed = "unsealed";  // Links to the folders whose records are not sealed.
+constexpr std::chrono::minutes kCheckLimit{1};
 
-void SealAfterCrash(const fs::path& path, const HostKey& key) {
-  const Fd record = Open(path, O_RDWR | O_APPEND);
-  const std::string text = ReadAll(*record, path.native());
-  // Anything but a line that was cut off is not a crash's doing, and stays unsealed for `audit verify` to
-  // find.
-  if (VerifyRecord(text, key).state != RecordVerdict::State::kUnsealed) return;
-  const std::string_view whole = std::string_view(text).substr(0, text.rfind('\n') + 1);
-  Chain chain;
-  for (const auto line : Split(whole, '\n')) chain.Follow(line);
-  Check(ftruncate(*record, static_cast<off_t>(whole.size())), "trim {}", path.native());
-  std::string ending = chain.Append("crash", {});
-  ending += chain.Append("seal", {{"signature", key.Sign(chain.hash())}});
-  WriteAll(*record, ending, path.native());
+std::set<std::string> IdsOf(const std::vector<LiveRun>& live) {
+  std::set<std::string> ids;
+  for (const LiveRun& run : live) ids.insert(run.id);
+  return ids;
 }
 
 }  // namespace
@@ -43,13 +35,45 @@ Fd Store::Begin(const StoredRun& run) const {
   return record;
 }
 
-void Store::Close(const fs::path& folder) const {
-  if (!fs::exists(folder / stored::kUnsettled)) fs::remove(folder / stored::kDisk);
+void Store::Seal(const fs::path& folder, int record, int inspector, const RunIds& ids) const {
+  Inspector checker = Inspector::WithNoRights(inspector, ids);
+  checker.Start(CheckRecord{}, {*Open(folder / stored::kRecord, O_RDONLY)});
+  auto end = checker.AwaitResult<RecordEnd>("check the run's record", After(kCheckLimit));
+  // A broken chain is not a crash's doing, and stays unsealed for `audit verify` to find.
+  if (end.takes_seal) {
+    if (!IsMadeOf(end.chain.hash, "") || std::cmp_greater(end.bytes, StatusOf(record).st_size))
+      Fail(Code::kProtocolError, "the inspector's account of a record cannot be true");
+    Check(ftruncate(record, static_cast<off_t>(end.bytes)), "trim the run's record");
+    std::string ending = end.has_exit ? "" : end.chain.Append("crash", {});
+    ending += end.chain.Append("seal", {{"signature", context_->key.Sign(end.chain.hash)}});
+    WriteAll(record, ending, "the run's record");
+  }
+  if (!fs::exists(folder / stored::kUncaptured)) fs::remove(folder / stored::kDisk);
   fs::remove(top_ / kUnsealed / folder.filename());
 }
 
+void Store::SealAbandoned() const {
+  std::error_code absent;
+  for (const fs::path& link : fs::directory_iterator(top_ / kUnsealed, absent)) {
+    BestEffort([&] {
+      const Fd record(open((link / stored::kRecord).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
+      if (!record && errno == ENOENT) fs::remove(link);
+      if (!record || flock(*record, LOCK_EX | LOCK_NB) < 0 || !fs::exists(link)) return;
+      const RunIdentity identity = RunIdentity::Create();
+      Seal(link, *record, *Inspector::OpenProgram(context_->programs), identity.ids);
+    });
+  }
+}
+
+bool Store::AwaitSeal(const StoredRun& run, Clock::time_point deadline) const {
+  const Fd record(open((FolderOf(run) / stored::kRecord).c_str(), O_RDONLY | O_CLOEXEC));
+  return !record || TryLock(*record, LOCK_SH, deadline);
+}
+
+bool Store::IsSealed(const StoredRun& run) const { return !fs::exists(top_ / kUnsealed / FolderOf(run).filename()); }
+
 bool Store::HasChanges(const StoredRun& run) const {
-  return fs::exists(FolderOf(run) / stored::kChanges) || fs::exists(FolderOf(run) / stored::kUnsettled);
+  return fs::exists(FolderOf(run) / stored::kUncaptured) || fs::exists(FolderOf(run) / stored::kChanges);
 }
 
 std::vector<StoredRun> Store::Of(uid_t owner) const {
@@ -70,35 +94,35 @@ std::vector<StoredRun> Store::VisibleTo(const Caller& caller) const {
     const auto owner = static_cast<uid_t>(std::atoll(name.c_str()));
     if (name != kUnsealed && caller.MayControl(owner)) std::ranges::copy(Of(owner), std::back_inserter(runs));
   }
-  for (StoredRun& run : runs) run.has_changes = HasChanges(run);
   std::ranges::stable_sort(runs, {}, &StoredRun::started_ms);
   return runs;
 }
 
-StoredRun Store::Find(const Caller& caller, const std::string& name) const {
-  for (const bool own : {true, false}) {
-    const auto runs = own ? Of(caller.uid) : VisibleTo(caller);
-    for (const StoredRun& run : runs | std::views::reverse) {
-      if (caller.Means(name, run.id, run.name, run.owner)) return run;
-    }
+void Store::Describe(std::vector<StoredRun>& runs, const std::vector<LiveRun>& live) const {
+  const auto live_ids = IdsOf(live);
+  for (StoredRun& run : runs) {
+    run.is_live = live_ids.contains(run.id);
+    run.has_changes = !run.is_live && HasChanges(run);
   }
-  Fail("you have no run called \"{}\"; `cordon ps --all` lists them", name);
 }
 
 void Store::Remove(const StoredRun& run) const {
-  const Fd record(open((FolderOf(run) / stored::kRecord).c_str(), O_RDONLY | O_CLOEXEC));
-  if (record && IsLocked(*record)) Fail("the run {0} is live; end it first: cordon kill {0}", run.id);
+  if (!AwaitSeal(run, After(run.is_live ? std::chrono::seconds(0) : kReplyLimit / 2)))
+    throw Error(Code::kRunIsLive, fmt::format("the run {} is live", run.id), {{"run", run.id}, {"wanted", "remove"}});
   fs::remove_all(FolderOf(run));
 }
 
-size_t Store::Trim(uid_t owner, size_t most) const {
+size_t Store::Trim(uid_t owner, size_t most, const std::vector<LiveRun>& live) const {
   const auto runs = Of(owner);
+  const auto live_ids = IdsOf(live);
   size_t left = runs.size();
   for (const StoredRun& run : runs) {
     if (left <= most) break;
-    if (HasChanges(run) || fs::exists(top_ / kUnsealed / FolderOf(run).filename())) continue;
-    BestEffort([&] { Remove(run); });
-    --left;
+    if (live_ids.contains(run.id) || HasChanges(run)) continue;
+    BestEffort([&] {
+      Remove(run);
+      --left;
+    });
   }
   return left;
 }
@@ -112,16 +136,21 @@ uint64_t Store::BytesOf(const StoredRun& run) const {
   return bytes;
 }
 
-void Store::SealAbandoned() const {
-  std::error_code absent;
-  for (const fs::path& link : fs::directory_iterator(top_ / kUnsealed, absent)) {
-    BestEffort([&] {
-      const Fd record(open((link / stored::kRecord).c_str(), O_RDONLY | O_CLOEXEC));
-      if (record && flock(*record, LOCK_EX | LOCK_NB) < 0) return;
-      if (record) SealAfterCrash(link / stored::kRecord, context_->key);
-      Close(link);
-    });
+RunFinder::RunFinder(const Store& store, const Caller& caller) {
+  // A later run takes a name over, and no name hides an id.
+  const auto runs = store.VisibleTo(caller);
+  for (const StoredRun& run : runs) {
+    if (run.owner != caller.uid) continue;
+    by_word_["last"] = run;
+    if (!run.name.empty()) by_word_[run.name] = run;
   }
+  for (const StoredRun& run : runs) by_word_[run.id] = run;
+}
+
+StoredRun RunFinder::Find(const std::string& word) const {
+  const auto found = by_word_.find(word);
+  if (found != by_word_.end()) return found->second;
+  throw Error(Code::kNotFound, fmt::format("you have no run called \"{}\"", word), {{"run", word}, {"scope", "stored"}});
 }
 
 }  // namespace cordon::launcher

@@ -59,8 +59,8 @@ class Capturer {
   void Compare(const Folder& folder) {
     std::map<std::string, Sightings> names;
     // Lower first: a file that the user makes in between must not look as if the run had removed it.
-    for (const FolderEntry& entry : ListFolder(folder.lower)) names[entry.name].lower = static_cast<Inode>(entry.inode);
-    for (const FolderEntry& entry : ListFolder(folder.merged)) names[entry.name].merged = static_cast<Inode>(entry.inode);
+    ForEachEntry(folder.lower, [&](const FolderEntry& entry, ino_t inode) { names[entry.name].lower = static_cast<Inode>(inode); });
+    ForEachEntry(folder.merged, [&](const FolderEntry& entry, ino_t inode) { names[entry.name].merged = static_cast<Inode>(inode); });
     for (const FolderEntry& entry : ListFolder(folder.upper)) names[entry.name].in_upper = true;
     for (const auto& [name, seen] : names) {
       if (!seen.in_upper && seen.lower == seen.merged) continue;

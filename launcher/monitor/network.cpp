@@ -1,62 +1,66 @@
 #include "launcher/monitor/network.h"
 
-#include <sstream>
-
+#include <linux/netlink.h>
 #include "common/host/daemon.h"
 
 namespace cordon::launcher {
 
-Channel ConnectToNetplane(const Instance& instance) {
+NetplaneChannel ConnectToNetplane(const Instance& instance) {
   Fd socket = Connect(instance.Socket(kNetplane));
-  if (!socket) Fail("the netplane is not running; start it: sudo cordon up");
+  if (!socket) Fail(Code::kDaemonsDown, "the netplane is not running");
   return {std::move(socket), "the netplane"};
 }
 
-Network::Network(const Instance& instance, const std::string& run)
-    : instance_(&instance),
-      link_("cordon-" + run),
-      netplane_(ConnectToNetplane(instance)),
-      lease_(netplane_->Ask<LeaseGranted>(LeaseRequest{run}, &fds_)) {}
+Network::Network(const Instance& instance, const std::string& run, const RunIdentity& identity)
+    : instance_(&instance), netplane_(ConnectToNetplane(instance)) {
+  netplane_->Send(LeaseRequest{run}, {*identity.network_namespace, *identity.Socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)});
+  lease_ = netplane_->Expect<LeaseGranted>(&gateway_sockets_);
+}
 
-Message Network::Exchange(const Message& request) {
-  while (netplane_ && AwaitReadable(fd(), Clock::now())) Receive();
-  Resume();
-  if (!netplane_) netplane_ = ConnectToNetplane(*instance_);
+void Network::Arm(const ArmTripwire& tripwire) { Ask(tripwire); }
+
+void Network::Open(const OpenDirect& rules) { Ask(rules); }
+
+template <class Request>
+void Network::Ask(const Request& request) {
+  // A warm sandbox may have outlived the netplane that it knew. Nothing before a command is worth passing on.
+  while (netplane_->TryReceive()) {
+  }
+  if (netplane_->closed()) {
+    netplane_ = ConnectToNetplane(*instance_);
+    netplane_->Ask<Ok>(LeaseResume{});
+  }
   netplane_->Send(request);
-  for (const auto deadline = Clock::now() + std::chrono::seconds(10);;) {
-    auto answer = netplane_->Receive(deadline);
-    if (!answer) Fail("the netplane has stopped");
-    if (const auto* failure = answer->As<Failure>()) throw Error(failure->message);
-    if (!answer->As<PacketDropped>() && !answer->As<Tripped>()) return std::move(answer->message);
-    news_.push_back(std::move(answer->message));
+  auto answer = netplane_->Receive();
+  while (answer && answer->As<PacketDropped>()) answer = netplane_->Receive();
+  netplane_->Unwrap<Ok>(std::move(answer));
+}
+
+void Network::Reconnect() {
+  next_attempt_ = After(std::chrono::milliseconds(500));
+  if (Fd socket = Connect(instance_->Socket(kNetplane))) netplane_.emplace(std::move(socket), "the netplane").Post(LeaseResume{});
+}
+
+void Network::Watch(Poller& poller, const std::function<void(const FromNetplane&)>& take) {
+  if (!netplane_) {
+    poller.At(next_attempt_, [this] { Reconnect(); });
+    return;
   }
+  netplane_->Watch(poller, [this, take](std::optional<NetplaneChannel::Incoming> news) {
+    if (!news) {
+      netplane_.reset();
+    } else if (news->As<Failure>()) {
+      Fail(Code::kPeerGone, "the netplane has restarted without this run's lease");
+    } else {
+      take(news->message);
+    }
+  });
 }
 
-void Network::Receive() {
-  if (auto news = netplane_->Receive()) {
-    news_.push_back(std::move(news->message));
-  } else {
-    netplane_.reset();
-  }
-}
-
-void Network::Resume() {
-  Fd socket = netplane_ ? Fd() : Connect(instance_->Socket(kNetplane));
-  if (!socket) return;
-  Channel netplane(std::move(socket), "the netplane");
-  auto answer = netplane.TrySend(LeaseResume{}) ? netplane.Receive() : std::nullopt;
-  if (answer && answer->As<Failure>()) Fail("the netplane has restarted without this run's lease");
-  if (answer) netplane_ = std::move(netplane);
-}
-
-std::pair<uint64_t, uint64_t> Network::Traffic() const {
-  const std::string table = ReadFile("/proc/self/net/dev");
-  const size_t row = table.find(link_ + ":");
-  if (row == std::string::npos) return {};
-  std::istringstream numbers(table.substr(row + link_.size() + 1));
-  std::array<uint64_t, 9> columns{};
-  for (uint64_t& column : columns) numbers >> column;
-  return {columns.front(), columns.back()};
+bool Network::RequestDrops() {
+  if (!netplane_) Reconnect();
+  if (netplane_) netplane_->Post(DropsQuery{});
+  return netplane_.has_value();
 }
 
 }  // namespace cordon::launcher

@@ -1,46 +1,47 @@
 #pragma once
 
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
 #include "common/base/owned.h"
 #include "common/host/instance.h"
-#include "common/protocol/channel.h"
+#include "common/protocol/netplane.h"
+#include "launcher/host/user_namespace.h"
 
 namespace cordon::launcher {
 
-Channel ConnectToNetplane(const Instance& instance);
+NetplaneChannel ConnectToNetplane(const Instance& instance);
 
 // The run's part of the network. The lease lasts as long as this process, whatever becomes of the netplane.
 class Network : Immovable {
  public:
-  Network(const Instance& instance, const std::string& run);
+  Network(const Instance& instance, const std::string& run, const RunIdentity& identity);
 
   const LeaseGranted& lease() const { return lease_; }
-  int network_namespace() const { return *fds_.at(0); }
   // We hold them to the end, so that no host service can take an admitted port when the gateway dies.
-  std::vector<int> GatewaySockets() const { return {*fds_.at(1), *fds_.at(2), *fds_.at(3)}; }
+  std::vector<int> GatewaySockets() const { return Borrow(gateway_sockets_); }
 
-  template <class Answer>
-  Answer Ask(const Message& request) {
-    return std::get<Answer>(Exchange(request));
-  }
+  // For the set-up, before there is an event loop. Both wait for the netplane.
+  void Arm(const ArmTripwire& tripwire);
+  void Open(const OpenDirect& rules);
 
-  // Readable when the netplane has news, or has gone. Negative while it is away.
-  int fd() const { return netplane_ ? netplane_->fd() : -1; }
-  void Receive();
-  std::vector<Message> TakeNews() { return std::exchange(news_, {}); }
-  // Finds a netplane that has restarted. Throws if it did not keep the lease.
-  void Resume();
-  // Bytes from the sandbox, and to it.
-  std::pair<uint64_t, uint64_t> Traffic() const;
+  // Gives `take` the netplane's news, and its Drops. It finds a netplane that has restarted, and throws if
+  // that one did not keep the lease.
+  void Watch(Poller& poller, const std::function<void(const FromNetplane&)>& take);
+  // Returns false if the netplane is away.
+  bool RequestDrops();
 
  private:
-  Message Exchange(const Message& request);
+  template <class Request>
+  void Ask(const Request& request);
+  void Reconnect();
 
   const Instance* instance_;
-  std::string link_;
-  std::optional<Channel> netplane_;
-  std::vector<Fd> fds_;
+  std::optional<NetplaneChannel> netplane_;
+  std::vector<Fd> gateway_sockets_;
   LeaseGranted lease_;
-  std::vector<Message> news_;
+  Clock::time_point next_attempt_;
 };
 
 }  // namespace cordon::launcher

@@ -1,37 +1,69 @@
 #include "launcher/monitor/pool.h"
 
 #include <unistd.h>
-
-#include "common/host/daemon.h"
-#include "launcher/supervisor/run.h"
+#include <algorithm>
+#include <csignal>
+#include "common/base/text.h"
+#include "common/sys/unix_socket.h"
+#include "launcher/monitor/monitor.h"
 
 namespace cordon::launcher {
 namespace {
 
-// The last subnets are for runs, whatever their shape.
+// The last subnets are for runs, whatever sandbox they need.
 constexpr uint64_t kSpareSubnets = 4;
+constexpr std::chrono::seconds kClaimLimit{2};
 
 fs::path WarmFolder(const Instance& instance) { return instance.Runtime() / "warm"; }
 
-// Empty if the fork server, or any part of the cell, goes first.
-std::optional<Order> AwaitOrder(const Context& context, Cell& cell, int fork_server) {
+// A process that is killed takes a while to end, and a frozen runtime does not notice when its Sentry does.
+class HealthCheck {
+ public:
+  explicit HealthCheck(const std::vector<pid_t>& pids) {
+    for (const pid_t pid : pids) {
+      exits_.push_back(OpenPidfd(pid));
+      statuses_.push_back(Open(fmt::format("/proc/{}/status", pid), O_RDONLY));
+    }
+  }
+
+  std::vector<int> exits() const { return Borrow(exits_); }
+
+  // Whether none has ended, is stopped, or has a signal on its way.
+  bool Passes() const {
+    return std::ranges::all_of(statuses_, [](const Fd& file) {
+      std::array<char, 4096> text{};
+      const std::string_view status(text.data(), std::max<ssize_t>(read(*file, text.data(), text.size()), 0));
+      const size_t pending = status.find("\nShdPnd:\t");
+      if (pending == std::string_view::npos || status.contains("\nState:\tT") || status.contains("\nState:\tZ")) return false;
+      constexpr uint64_t kFatal = (1U << (SIGKILL - 1)) | (1U << (SIGSTOP - 1)) | (1U << (SIGTERM - 1));
+      return (std::strtoull(&text.at(pending + 9), nullptr, 16) & kFatal) == 0;
+    });
+  }
+
+ private:
+  std::vector<Fd> exits_;
+  std::vector<Fd> statuses_;
+};
+
+// A RunRequest, with the caller's socket as its last descriptor. Unset if the fork server, or any part of the
+// slot, goes first.
+std::optional<ClientConnection::Incoming> AwaitOrder(const Context& context, Slot& slot, int fork_server) {
+  const HealthCheck health(slot.VitalProcesses());
   const fs::path address = WarmFolder(context.instance) / std::to_string(getpid());
   const Fd listener = Listen(address);
   const OnExit unlist([&] { unlink(address.c_str()); });
   WriteAll(fork_server, "!", "to the fork server");
-  const std::array fds = {fork_server, cell.sandbox->console().runtime.fd(), cell.gateway->channel().fd(),
-                          *listener};
+
+  std::vector<int> fds = health.exits();
+  fds.insert(fds.end(), {fork_server, *listener});
   while (AwaitReadable(fds) == *listener) {
-    Channel session(Accept(*listener), "another launcher");
-    auto handed = session.Receive(Clock::now() + std::chrono::seconds(5));
-    if (!handed) continue;  // It lost the race for us.
-    cell.sandbox->cgroup().Freeze(false);
-    session.Send(Ok{});
-    Channel cli(std::move(handed->fds.back()), "the CLI");
-    handed->fds.pop_back();
-    Caller caller = Caller::Of(cli.fd());
-    const RunRequest& request = std::get<RunRequest>(handed->message);
-    return Order{std::move(cli), std::move(caller), request, Offered(request, std::move(handed->fds))};
+    ClientConnection claimer(Accept(*listener), "the launcher");
+    auto order = claimer.Receive();
+    if (!order) continue;  // It lost the race for us.
+    if (!health.Passes()) break;
+    claimer.Send(Ok{});
+    slot.sandbox->Freeze(false);
+    return order;
   }
   return std::nullopt;
 }
@@ -42,26 +74,42 @@ void StandBy(const Context& context, Fd fork_server) {
   if (ConnectToNetplane(context.instance).Ask<NetworkStatus>(NetworkQuery{}).free_subnets <= kSpareSubnets)
     return;
   MakeFolder(WarmFolder(context.instance), 0700);
-  Cell cell(context, Shape(), nullptr);
-  cell.WarmUp();
-  cell.sandbox->cgroup().Freeze(true);
-  auto order = AwaitOrder(context, cell, *fork_server);
-  if (!order) return;
+  Slot slot(context, SandboxSpec(), nullptr);
+  slot.WarmUp();
+  slot.sandbox->Freeze(true);
+  auto handed = AwaitOrder(context, slot, *fork_server);
   fork_server = {};
+  if (!handed) return;
+
+  ClientConnection client(std::move(handed->fds.back()), "the client");
   try {
-    Run(context, cell, *order, true).Live();
+    RunOrder order(client, std::move(*handed->As<RunRequest>()), std::move(handed->fds));
+    Monitor(context, slot, order, true).Run();
   } catch (const std::exception& error) {
-    order->cli.TrySend(Failure{error.what()});
+    client.Post(Failure::Of(error));
   }
 }
 
-bool HandOver(const Instance& instance, const Channel& cli, const RunRequest& request, std::vector<int> fds) {
-  fds.push_back(cli.fd());
+bool HandOver(const Instance& instance, const RunOrder& order) {
+  std::vector<int> fds = order.Descriptors();
+  fds.push_back(order.client.fd());
   std::error_code absent;
   for (const fs::path& address : fs::directory_iterator(WarmFolder(instance), absent)) {
-    Channel standby(Connect(address), "a warm sandbox");
-    // Whoever removes the name has claimed it. One that has died is passed over.
-    if (unlink(address.c_str()) == 0 && standby.TrySend(request, fds) && standby.Receive()) return true;
+    LauncherChannel standby(Connect(address), "a warm sandbox");
+    // Whoever removes the name has claimed it.
+    if (unlink(address.c_str()) < 0 || standby.fd() < 0) continue;
+    const Fd monitor = TryOpenPidfd(PeerCredentials(standby.fd()).pid);
+    try {
+      const auto deadline = After(kClaimLimit);
+      standby.Post(order.request, fds);
+      standby.Flush(deadline);
+      standby.Expect<Ok>(nullptr, deadline);
+      return true;
+    } catch (const Error& error) {
+      if (error.code() == Code::kInvalidInput) throw;
+      // A late one must not wake up and take the order after all. One that has refused it ends by itself.
+      if (error.code() == Code::kNoAnswer) SendSignal(*monitor, SIGKILL);
+    }
   }
   return false;
 }
@@ -70,5 +118,7 @@ size_t CountStandingBy(const Instance& instance) {
   std::error_code absent;
   return std::distance(fs::directory_iterator(WarmFolder(instance), absent), {});
 }
+
+void ForgetStandbys(const Instance& instance) { fs::remove_all(WarmFolder(instance)); }
 
 }  // namespace cordon::launcher

@@ -1,20 +1,20 @@
+// Warm sandboxes: each is booted ahead by a monitor of its own, and frozen until a run claims it.
 #pragma once
 
-#include "common/protocol/channel.h"
 #include "launcher/host/context.h"
+#include "launcher/monitor/run_order.h"
 
 namespace cordon::launcher {
 
-// Sandboxes that are booted ahead, each by a launcher of its own, and frozen until a run claims them.
-
-// Boots one, waits for an order and carries it out. Ends if `fork_server` closes first. Writes to it once
-// booted, and closes it on being claimed.
+// Boots a sandbox, freezes it, waits for an order and carries it out. Ends if `fork_server` closes first.
+// Writes to it once booted, and closes it on being claimed.
 void StandBy(const Context& context, Fd fork_server);
 
-// Gives a RunRequest, with its descriptors and the caller's socket, to one that stands by. Returns false if
-// there is none.
-bool HandOver(const Instance& instance, const Channel& cli, const RunRequest& request, std::vector<int> fds);
+// Gives the order, with the caller's socket, to a monitor that stands by. Returns false if there is none.
+bool HandOver(const Instance& instance, const RunOrder& order);
 
 size_t CountStandingBy(const Instance& instance);
+// For a new daemon: those of the last one have ended.
+void ForgetStandbys(const Instance& instance);
 
 }  // namespace cordon::launcher

@@ -1,10 +1,8 @@
 #include "launcher/monitor/slot.h"
 
 #include <unistd.h>
-
-#include <algorithm>
-
 #include "common/policy/guest.h"
+#include "launcher/host/inspector.h"
 #include "launcher/host/mounts.h"
 #include "launcher/sandbox/host_folder.h"
 #include "launcher/sandbox/rootfs.h"
@@ -12,73 +10,84 @@
 namespace cordon::launcher {
 namespace {
 
-constexpr std::chrono::seconds kBootLimit{60};
+// The supervisor gives up on a boot before this, and says why.
+constexpr std::chrono::seconds kBootLimit{70};
 
 }  // namespace
 
-Offered::Offered(const RunRequest& request, std::vector<Fd> fds) {
-  std::ranges::reverse(fds);
-  const auto take = [&](bool is_expected) {
-    if (!is_expected) return Fd();
-    if (fds.empty()) Fail("the request's descriptors are amiss");
-    Fd next = std::move(fds.back());
-    fds.pop_back();
-    return next;
-  };
-  secrets = take(true);
-  mount_namespace = take(true);
-  while (mounts.size() < request.policy.mounts.size()) mounts.push_back(take(true));
-  workspace = take(!request.policy.workspace.path.empty());
-  git_dir = take(workspace && !request.git_dir.empty());
-  image = take(!request.policy.image.empty());
-}
+Slot::Slot(const Context& context, const SandboxSpec& spec, RunOrder* order)
+    : registration(context),
+      network(context.instance, registration.id(), identity),
+      stage(context.instance),
+      inspector_program(Inspector::OpenProgram(context.programs)) {
+  BuildRoot(spec.has_image ? order : nullptr);
+  sandbox = Sandbox::Boot(context, stage, registration.id(), spec, identity);
+  // The rest is made while it boots.
+  gateway.emplace(context, registration.id(), identity.ids.gateway);
+  StartSupervising(context, order);
+  scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
 
-Shape Order::SandboxShape() const {
-  const Policy& policy = request.policy;
-  const bool is_setgid = offered.workspace && (StatusOf(*offered.workspace).st_mode & S_ISGID) != 0;
-  return {policy.limits, policy.runtime, policy.alarms && policy.runtime != "crun", is_setgid,
-          !policy.image.empty()};
-}
-
-Cell::Cell(const Context& context, const Shape& shape, const Order* order)
-    : ids(getpid()),
-      registration(context),
-      network(context.instance, registration.id()),
-      stage(context.instance) {
-  const auto deadline = Clock::now() + kBootLimit;
-  BuildRoot(shape.has_image ? order : nullptr);
-  if (shape.traced) trace.emplace(stage);
-  sandbox.emplace(context, stage, registration.id(), shape, ids, network.network_namespace());
-  sandbox->init().TrySend(ProbeGateway{network.lease().subnet.Gateway(), network.lease().http_port,
-                                       sandbox->runtime().SharesKernel()});
-  // The runtime waits to be greeted, but only after it has begun, and the gateway starts in that time.
-  gateway.emplace(context, registration.id(), ids.gateway);
-  if (trace) trace->Greet(sandbox->console().runtime.fd(), deadline);
-
-  scratch.emplace(context, shape.limits.disk, ids, stage / "scratch");
-  AwaitBoot(deadline);  // First: a mount that is made while the runtime copies its own could miss them.
+  // A mount that is made while the runtime copies its own could miss them.
+  supervisor->channel.Expect<Ok>(nullptr, After(kBootLimit));
   for (const auto& [name, target] :
        {std::pair{"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}, {"home", guest::kHome}, {"work", guest::kWork}}) {
-    placements.push_back(
-        {stage.ShowOwn(*CloneMount(*Open(scratch->path() / name, O_PATH), name), name), target});
+    const Fd mount = CloneMount(*Open(scratch->path() / name, O_PATH), name);
+    placements.push_back({sandbox->Share(*mount, name, Sharing::kExclusive).in_guest, target});
   }
   RequestShortTimeSlice();  // Only now, or the sandbox would inherit it.
-  if (sandbox->runtime().SharesKernel()) return;
-  sandbox->ShowMountsToSentry();
-  network.Ask<Ok>(ArmTripwire{ids.sentry});
+  if (const auto tripwire = sandbox->FinishBoot()) network.Arm(*tripwire);
 }
 
 // The sandbox is made before the gateway, yet must not outlive it.
-Cell::~Cell() { sandbox.reset(); }
+Slot::~Slot() { sandbox.reset(); }
 
-void Cell::WarmUp() {
-  sandbox->init().Ask<Ok>(
-      Furnish{.placements = {placements.begin(), placements.end() - 1}, .is_last = false, .rehearses = true});
-  placements.erase(placements.begin(), placements.end() - 1);
-  if (trace) trace->Take();
+void Slot::StartSupervising(const Context& context, RunOrder* order) {
+  supervisor.emplace(context, identity.ids.supervisor);
+  BootStreams streams = sandbox->TakeBootStreams();
+  CgroupFiles cgroup = sandbox->cgroup().OpenFiles();
+  SupervisorHandles handles{.init = std::move(streams.console.init),
+                            .gateway = Duplicate(gateway->channel.fd()),
+                            .control_listener = registration.TakeControlListener(),
+                            .console_listener = std::move(streams.console.terminal_listener),
+                            .runtime = std::move(streams.exit),
+                            .runtime_log = std::move(streams.log),
+                            .kill_sandbox = sandbox->cgroup().OpenKillSwitch(),
+                            .kill_gateway = gateway->cgroup.OpenKillSwitch(),
+                            .freeze = std::move(cgroup.freeze),
+                            .cpu_statistics = std::move(cgroup.cpu_statistics),
+                            .memory_statistics = std::move(cgroup.memory_statistics),
+                            .memory_events = std::move(cgroup.memory_events),
+                            .link_statistics = Open("/proc/self/net/dev", O_RDONLY),
+                            .registry = Open(context.instance.Registry(), O_RDONLY),
+                            .counters = Duplicate(Context::kCountersFd),
+                            .trace_listener = std::move(streams.trace_listener),
+                            .client = order ? std::move(order->supervisor_channel) : Fd()};
+  std::vector<int> fds;
+  for (const Fd* handle : handles.All()) {
+    if (*handle) fds.push_back(**handle);
+  }
+  const LeaseGranted& lease = network.lease();
+  supervisor->channel.Send(
+      Supervise{.handshake = {sandbox->confinement(), lease.subnet.Gateway(), lease.http_port},
+                .traced = static_cast<bool>(handles.trace_listener),
+                .has_client = order != nullptr,
+                .park_above = context.config.park_above.value_or(8 * sysconf(_SC_NPROCESSORS_ONLN)),
+                .link = "cordon-" + registration.id()},
+      fds);
 }
 
-void Cell::BuildRoot(const Order* order) const {
+void Slot::WarmUp() {
+  supervisor->channel.Ask<Ok>(SetUpMounts{{placements.begin(), placements.end() - 1}, false});
+  placements.erase(placements.begin(), placements.end() - 1);
+}
+
+std::vector<pid_t> Slot::VitalProcesses() const {
+  std::vector<pid_t> pids = sandbox->vital_processes();
+  pids.insert(pids.end(), {gateway->process.pid(), supervisor->process.pid()});
+  return pids;
+}
+
+void Slot::BuildRoot(const RunOrder* order) const {
   if (!order) {
     BuildSkeleton(stage / "root", network.lease().subnet.Gateway());
     BuildRootfs(stage / "root");
@@ -89,28 +98,15 @@ void Cell::BuildRoot(const Order* order) const {
   BuildSkeleton(stage / "skeleton", network.lease().subnet.Gateway());
   for (size_t i = 0; i < policy.mounts.size(); ++i) {
     MakeMountPoint(stage / "skeleton", policy.mounts[i].target,
-                   S_ISDIR(StatusOf(*order->offered.mounts[i]).st_mode));
+                   S_ISDIR(StatusOf(*order->mounts[i]).st_mode));
   }
-  AttachMount(*MountForRun({&order->caller, *order->offered.mount_namespace, ids}, *order->offered.image,
+  AttachMount(*MountForRun({&order->caller, *order->mount_namespace, identity.ids}, *order->image,
                            policy.image, Writes::kRefused),
               stage / "image");
   Stage::RefuseMountsBelow(stage / "image", policy.image);
   AttachMount(
       *NewMount("overlay", {{"lowerdir", fmt::format("{0}/skeleton:{0}/image", stage.path().native())}}),
       stage / "root");
-}
-
-void Cell::AwaitBoot(Clock::time_point deadline) {
-  auto probe = sandbox->init().Receive(deadline);
-  if (!probe && sandbox->cgroup().OutOfMemoryKills() > 0)
-    Fail("the sandbox ran out of memory as it started; raise the limit with --memory");
-  if (!probe) Fail("the sandbox did not start: {}", sandbox->LastWords());
-  if (const auto* failure = probe->As<Failure>()) {
-    Fail(
-        "the sandbox cannot reach its gateway ({}), so the host's firewall must be in the way; let it "
-        "through: {}",
-        failure->message, network.Ask<NetworkStatus>(NetworkQuery{}).firewall_mend);
-  }
 }
 
 }  // namespace cordon::launcher

@@ -10,8 +10,8 @@ namespace cordon::launcher {
 
 enum class Writes : uint8_t { kRefused, kAllowed };
 
-// What a caller has opened, and where.
-struct Offer {
+// Who shares a folder, from which mount namespace, and with which run.
+struct Sharer {
   const Caller* caller;
   int mount_namespace;
   RunIds ids;
@@ -22,6 +22,6 @@ struct Offer {
 // A descriptor is not permission: anyone can open /etc. So the mount shows the caller's own files as the
 // agent's, and everyone else's as belonging to no one in the sandbox, which the kernel lets it read if the
 // world may, and never write. For root, the folder's owner stands in for the caller.
-Fd MountForRun(const Offer& offer, int opened, std::string_view what, Writes writes);
+Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes writes);
 
 }  // namespace cordon::launcher

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <set>
+#include <vector>
 
 #include "common/sys/files.h"
 
@@ -23,7 +23,7 @@ class OpenGate {
  private:
   fs::path folder_;
   Fd group_;
-  std::set<std::string> barred_;
+  std::vector<Fd> barred_;
   bool lifted_ = false;
 };
 

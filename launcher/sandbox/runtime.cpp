@@ -33,6 +33,12 @@ class Gvisor final : public Runtime {
 
   fs::path program() const override { return runsc_.path; }
   bool SharesKernel() const override { return false; }
+  std::vector<gid_t> Groups() const override {
+    if (platform_ != "kvm") return {};
+    const gid_t group = StatusOf(*Open("/dev/kvm", O_PATH)).st_gid;
+    if (group == 0) Fail(Code::kUnsupportedHost, "gvisor-kvm needs /dev/kvm to belong to a group other than root's");
+    return {group};
+  }
   std::vector<std::string> Arguments(const std::string& verb, uint64_t memory, bool traced) const override {
     std::vector<std::string> arguments = {
         StateFlag(),

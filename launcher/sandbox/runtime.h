@@ -14,6 +14,8 @@ class Runtime : Immovable {
 
   virtual fs::path program() const = 0;
   virtual bool SharesKernel() const = 0;
+  // The host's groups that it needs, for a device.
+  virtual std::vector<gid_t> Groups() const { return {}; }
   // The arguments up to those of `run` or `exec`, which pass descriptor 3 on.
   virtual std::vector<std::string> Arguments(const std::string& verb, uint64_t memory, bool traced) const = 0;
   // Runs in the child that becomes the runtime, in its namespaces: first for `run` alone, then for both.

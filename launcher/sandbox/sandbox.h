@@ -1,72 +1,88 @@
 #pragma once
 
-#include "common/protocol/channel.h"
-#include "common/sys/process.h"
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+#include "common/base/owned.h"
+#include "common/protocol/init.h"
+#include "common/protocol/netplane.h"
+#include "common/sys/poller.h"
 #include "launcher/host/cgroup.h"
 #include "launcher/host/context.h"
-#include "launcher/sandbox/runtime.h"
+#include "launcher/host/user_namespace.h"
 #include "launcher/sandbox/stage.h"
-#include "launcher/shared/ids.h"
 
 namespace cordon::launcher {
 
 // What must be known of a sandbox before it boots.
-struct Shape {
+struct SandboxSpec {
   Limits limits;
   std::string runtime = "gvisor";
-  bool traced = true;
+  bool wants_trace = true;
   bool allows_setgid = false;
   bool has_image = false;
 
   // Whether a sandbox that was booted ahead will do.
-  bool IsUsual() const;
+  bool IsDefault() const;
 };
 
-// An init that has a terminal of its own.
+// The streams to one init. Root hands them on unread.
 struct Console {
-  Process runtime;
-  Channel init;
-  Fd listener;
-  Fd master;  // If we made the terminal, and not the runtime.
-
-  // The master side, once the init is running.
-  Fd TakeTerminal();
+  Fd init;
+  Fd terminal_listener;  // The runtime sends the terminal's master side here,
+  Fd terminal;           // unless we made the terminal.
 };
 
-// A sandbox with cordon-init running in it, on the root at `stage`/root.
-//
-// The runtime is the first process of a PID namespace, and dies with us. So the kernel itself ends every part
-// of the sandbox, and drops every mount, when either of us goes.
+// The streams of a sandbox that is booting.
+struct BootStreams {
+  Console console;
+  Fd exit;            // Readable once every process of the sandbox has gone.
+  Fd log;             // The runtime's own.
+  Fd trace_listener;  // If the runtime reports what programs do.
+};
+
+enum class Sharing : uint8_t {
+  kExclusive,  // Nothing but the sandbox changes the folder, so the runtime may cache it.
+  kShared,
+};
+
+struct SharedFolder {
+  std::string in_guest;  // Where the init finds it.
+  fs::path on_host;      // A mount that is made below this reaches the guest.
+};
+
+// The interface to a runtime: a sandbox with cordon-init in it, on the root at `stage`/root. It is killed
+// when this is destroyed, or when this process dies.
 class Sandbox : Immovable {
  public:
-  Sandbox(const Context& context, const Stage& stage, std::string id, Shape shape, const RunIds& ids,
-          int network_namespace);
+  // Starts the boot. Throws unless the administrator has listed the runtime.
+  static std::unique_ptr<Sandbox> Boot(const Context& context, const Stage& stage, const std::string& id,
+                                       const SandboxSpec& spec, const RunIdentity& identity);
+  virtual ~Sandbox() = default;
 
-  const Runtime& runtime() const { return *runtime_; }
-  const Cgroup& cgroup() const { return cgroup_; }
-  Console& console() { return console_; }
-  Channel& init() { return console_.init; }
+  virtual BootStreams TakeBootStreams() = 0;
+  virtual GuestConfinement confinement() const = 0;
+  // Once the init has answered. Returns which processes must never execute a program from now on, if any.
+  virtual std::optional<ArmTripwire> FinishBoot() = 0;
 
-  // The kernel keeps a mount point from being renamed or removed only by those who have it in their own mount
-  // namespace, and the Sentry works on the folders from outside theirs. Call it once the sandbox has booted.
-  void ShowMountsToSentry() const;
+  virtual SharedFolder Share(int mount, const std::string& name, Sharing sharing) = 0;
+  // Whether it opens each folder on the way to a file, so that holding back those opens guards all below.
+  virtual bool OpensWhatItWalks() const = 0;
+
   // Starts a second init inside, for a command that needs a terminal.
-  Console AddConsole();
-  // Why it stopped by itself, in the runtime's words.
-  std::string LastWords();
+  virtual Console OpenConsole() = 0;
 
- private:
-  Console Boot(const Context& context, const RunIds& ids, int network_namespace);
-  Console Start(const std::string& verb, std::string what, int namespaces,
-                const std::function<void()>& prepare);
+  // The host's processes that it consists of.
+  virtual const Cgroup& cgroup() const = 0;
+  // Those of them that it cannot work without, once it has booted.
+  virtual const std::vector<pid_t>& vital_processes() const = 0;
+  virtual void Freeze(bool frozen) = 0;
+  virtual void Kill() = 0;
 
-  const Stage* stage_;
-  std::string id_;
-  Shape shape_;
-  std::unique_ptr<Runtime> runtime_;
-  Cgroup cgroup_;
-  unsigned consoles_ = 0;
-  Console console_;
+  // Reaps its processes as they end.
+  virtual void Watch(Poller& poller) = 0;
+  virtual bool HasExited() const = 0;
 };
 
 }  // namespace cordon::launcher

@@ -11,6 +11,7 @@
 #include "common/base/error.h"
 #include "common/base/units.h"
 #include "common/policy/policy.h"
+#include "common/sys/privileges.h"
 #include "common/sys/process.h"
 #include "launcher/host/mounts.h"
 
@@ -46,22 +47,38 @@ Fd AttachLoopDevice(int image) {
 
 void Scratch::Mount(uint64_t attributes) {
   const Fd device = AttachLoopDevice(*image_);
+  const fs::path source = fs::read_symlink(PathOf(*device));
+  device_name_ = source.filename();
   AttachMount(
       *NewMount("ext4",
-                {{"source", fs::read_symlink(PathOf(*device))}, {"nobarrier", ""}, {"noinit_itable", ""}},
+                {{"source", source}, {"nobarrier", ""}, {"noinit_itable", ""}},
                 kInert | MOUNT_ATTR_NOATIME | attributes),
       path_);
 }
 
-// The lock is held for as long as a loop device has the file, so this waits for the dead run's mount to go.
-Scratch::Scratch(const fs::path& image, fs::path mount_point)
-    : image_(Lock(image, O_RDWR)), path_(std::move(mount_point)) {
+Scratch::Scratch(const fs::path& image, uid_t checker, fs::path mount_point)
+    : image_(Open(image, O_RDWR)), path_(std::move(mount_point)) {
+  // The lock is held for as long as a loop device has the file, so this waits for the dead run's mount to go.
+  if (!TryLock(*image_, LOCK_EX, After(std::chrono::minutes(1))))
+    Fail(Code::kNoAnswer, "the crashed run's disk is still mounted");
+  // e2fsck reads what the agent wrote, so it gets this file and no other right.
+  Check(fchown(*image_, checker, checker), "hand over the run's disk");
+  const OnExit take_back([this] { std::ignore = fchown(*image_, 0, 0); });
   const int status = Spawn({.path = host::FindTool("e2fsck", "e2fsprogs"),
                             .arguments = {"-y", PathOf(3)},
-                            .descriptors = {kDevNull, kDevNull, kDevNull, *image_}})
+                            .descriptors = {kDevNull, kDevNull, kDevNull, *image_},
+                            .prepare = [checker] { BecomeUnprivileged(checker); }})
                          .Wait();
-  if (status > 2) Fail("the disk with the run's changes is beyond repair (e2fsck ended with {})", status);
+  if (status > 2)
+    Fail(Code::kToolFailed, "the disk with the run's changes is beyond repair (e2fsck ended with {})", status);
   Mount(MOUNT_ATTR_RDONLY);
+}
+
+void Scratch::LimitTo(uint64_t bytes) const {
+  struct statvfs space{};
+  Check(statvfs(path_.c_str(), &space), "measure the scratch disk");
+  const uint64_t withheld = space.f_bfree - std::min(space.f_bfree, bytes / space.f_frsize);
+  WriteSetting(fs::path("/sys/fs/ext4") / device_name_ / "reserved_clusters", std::to_string(withheld));
 }
 
 void Scratch::Keep(const fs::path& image) const {

@@ -11,12 +11,14 @@ class Scratch {
  public:
   // Has no name until Keep gives it one.
   Scratch(const Context& context, uint64_t size, const RunIds& ids, fs::path mount_point);
-  // The one that a crash left in `image`, mended and read-only.
-  Scratch(const fs::path& image, fs::path mount_point);
+  // The one that a crash left in `image`, repaired under the uid `checker` and then read-only.
+  Scratch(const fs::path& image, uid_t checker, fs::path mount_point);
 
   // It holds the folders work, home, tmp and var-tmp.
   const fs::path& path() const { return path_; }
   void Keep(const fs::path& image) const;
+  // Leaves only this much room, if the disk has more.
+  void LimitTo(uint64_t bytes) const;
   bool IsFull() const;
 
  private:
@@ -24,6 +26,7 @@ class Scratch {
 
   Fd image_;
   fs::path path_;
+  std::string device_name_;
 };
 
 }  // namespace cordon::launcher

@@ -5,13 +5,12 @@
 
 #include "common/base/error.h"
 #include "common/policy/guest.h"
+#include "launcher/host/context.h"
 #include "launcher/host/mounts.h"
 
 namespace cordon::launcher {
 
-fs::path Stage::PathFor(const Instance& instance) { return fs::canonical(instance.Runtime()) / "stage"; }
-
-Stage::Stage(const Instance& instance) : path_(PathFor(instance)) {
+Stage::Stage(const Instance& instance) : path_(StagePath(instance)) {
   Check(unshare(CLONE_NEWNS), "make a mount namespace");
   Check(mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "keep the run's mounts to itself");
   AttachMount(*NewMount("tmpfs", {{"size", "32m"}, {"mode", "755"}}), path_);
@@ -22,23 +21,15 @@ Stage::Stage(const Instance& instance) : path_(PathFor(instance)) {
   }
 }
 
-std::string Stage::ShowOwn(int mount, const std::string& name) const {
-  AttachMount(mount, path_ / "own" / name);
-  return fs::path(guest::kOwnMounts) / name;
-}
-
-std::string Stage::ShowShared(int mount, const std::string& name) const {
-  AttachMount(mount, path_ / "shared" / name);
-  return fs::path(guest::kSharedMounts) / name;
-}
-
 void Stage::RefuseMountsBelow(const fs::path& folder, std::string_view what) {
   const Owned<FILE, endmntent> mounts(setmntent("/proc/self/mounts", "re"));
   if (!mounts) Check(-1, "open /proc/self/mounts");
   while (const mntent* mount = getmntent(mounts.get())) {
     if (mount->mnt_dir == folder || !IsWithin(mount->mnt_dir, folder)) continue;
-    Fail("{} has something mounted below it, at {}; use a folder without, or for a workspace --in-place",
-         what, fs::path(mount->mnt_dir).lexically_relative(folder).native());
+    throw Error(Code::kUnshareableFolder,
+                fmt::format("{} has something mounted below it, at {}", what,
+                            fs::path(mount->mnt_dir).lexically_relative(folder).native()),
+                {{"why", "submount"}});
   }
 }
 

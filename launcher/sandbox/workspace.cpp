@@ -1,83 +1,83 @@
 #include "launcher/sandbox/workspace.h"
 
+#include <sys/mount.h>
 #include <unistd.h>
-
-#include <algorithm>
-
-#include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 #include "launcher/host/mounts.h"
-#include "launcher/host/store.h"
 
 namespace cordon::launcher {
 namespace {
 
 constexpr size_t kMaxCovers = 10'000;
 
-Layers MountLower(const Stage& stage, const Scratch& scratch, const Offer& offer, int opened,
-                  const std::string& name, const std::string& what) {
-  Layers layers{stage / "lower" / name, scratch.path() / ("upper-" + name), name == "git" ? ".git/" : ""};
-  MakeFolder(stage / "lower", 0700);
-  AttachMount(*MountForRun(offer, opened, what, Writes::kRefused), layers.lower);
-  Stage::RefuseMountsBelow(layers.lower, what);
-  return layers;
-}
-
 }  // namespace
 
-WorkspaceMounts::WorkspaceMounts(const Stage& stage, const Scratch& scratch, const Offer& offer,
+WorkspaceMounts::WorkspaceMounts(Sandbox& sandbox, const Stage& stage, const Scratch& scratch, const Sharer& sharer,
                                  const RunRequest& request, int workspace, int git_dir)
-    : stage_(&stage),
-      agent_(offer.ids.agent),
-      state_{request.policy.workspace.path, request.git_dir,
+    : sandbox_(&sandbox),
+      stage_(&stage),
+      agent_(sharer.ids.agent),
+      state_{request.policy.workspace.path, git_dir < 0 ? "" : request.git_dir,
              std::chrono::system_clock::now().time_since_epoch().count()} {
-  Add(scratch, offer, workspace, "workspace", state_.workspace, request.policy.workspace.in_place);
-  if (git_dir >= 0) Add(scratch, offer, git_dir, "git", state_.git_dir, request.policy.workspace.in_place);
+  Add(scratch, sharer, workspace, "workspace", state_.workspace, request.policy.workspace.in_place);
+  if (git_dir >= 0) Add(scratch, sharer, git_dir, "git", state_.git_dir, request.policy.workspace.in_place);
 }
 
-void WorkspaceMounts::Add(const Scratch& scratch, const Offer& offer, int opened, const std::string& name,
+void WorkspaceMounts::Add(const Scratch& scratch, const Sharer& sharer, int opened, const std::string& name,
                           const std::string& what, bool in_place) {
-  const char* target = placements_.empty() ? guest::kWork : guest::kGitDir;
   if (in_place) {
-    placements_.push_back(
-        {stage_->ShowShared(*MountForRun(offer, opened, what, Writes::kAllowed), name), target});
+    trees_.push_back(sandbox_->Share(*MountForRun(sharer, opened, what, Writes::kAllowed), name, Sharing::kShared));
     return;
   }
-  const Layers& layers = layers_.emplace_back(MountLower(*stage_, scratch, offer, opened, name, what));
+  Layers& layers = layers_.emplace_back(MountLower(*stage_, scratch, sharer, opened, name, what));
   const fs::path spare = scratch.path() / ("spare-" + name);
   MakeFolder(spare, 0700);
   MakeFolder(layers.upper, (StatusOf(opened).st_mode & (ACCESSPERMS | S_ISGID)) | S_IRWXU);
-  Check(chown(layers.upper.c_str(), offer.ids.agent, offer.ids.agent), "hand over the workspace");
+  Check(chown(layers.upper.c_str(), agent_, agent_), "hand over the workspace");
   // With redirect_dir, renaming a folder works as it does anywhere else.
-  const Fd overlay = NewMount("overlay", {{"lowerdir", layers.lower},
-                                          {"upperdir", layers.upper},
-                                          {"workdir", spare},
-                                          {"redirect_dir", "on"},
-                                          {"metacopy", "off"},
-                                          {"index", "off"}});
-  placements_.push_back({stage_->ShowOwn(*overlay, name), target});
+  layers.merged = NewMount("overlay", {{"lowerdir", layers.lower},
+                                       {"upperdir", layers.upper},
+                                       {"workdir", spare},
+                                       {"redirect_dir", "on"},
+                                       {"metacopy", "off"},
+                                       {"index", "off"}});
+  trees_.push_back(sandbox_->Share(*layers.merged, name, Sharing::kExclusive));
+}
+
+std::vector<Placement> WorkspaceMounts::Placements() const {
+  std::vector<Placement> placements = {{trees_.front().in_guest, guest::kWork}};
+  if (trees_.size() > 1) placements.push_back({trees_.back().in_guest, guest::kGitDir});
+  return placements;
 }
 
 bool WorkspaceMounts::TryGate() {
   try {
-    if (layers_.size() == 1) gate_.emplace(path());
+    if (layers_.size() == 1 && sandbox_->OpensWhatItWalks()) gate_.emplace(path());
   } catch (const Error&) {
     return false;  // The kernel lacks it.
   }
   return gate_.has_value();
 }
 
+void WorkspaceMounts::Watch(Poller& poller) {
+  if (gate_) poller.OnReadable(gate_->fd(), [this] { gate_->Answer(); });
+}
+
+// The gate rests on the runtime opening what it walks through. Had it not, the run could have moved or linked
+// what is to be hidden, and that would show in the upper layer.
+void WorkspaceMounts::RequireUntouched(const Cover& cover) const {
+  const std::string top = cover.path.substr(0, cover.path.find('/'));
+  const auto status = StatusAt(*Open(layers_.front().upper, O_PATH), top);
+  if (status && !S_ISDIR(status->st_mode) && (!S_ISREG(status->st_mode) || status->st_size > 0))
+    Fail(Code::kSandboxFailed, "the workspace was changed before its secret files were hidden");
+}
+
 void WorkspaceMounts::Apply(const CoverList& covers) {
   if (covers.covers.size() > kMaxCovers)
     Fail("more than {} are to be hidden or guarded; hide their folders instead", Count(kMaxCovers, "file"));
-  // The gate rests on gVisor opening what it walks through. Had it not, something could have been moved.
-  for (const auto& [name, type] :
-       gate_ ? ListFolder(*Open(layers_.front().upper, O_PATH)) : std::vector<FolderEntry>()) {
-    if (type == S_IFCHR || (type == S_IFREG && !fs::is_empty(layers_.front().upper / name)))
-      Fail("the workspace was changed before its secret files were hidden");
-  }
   for (const Cover& cover : covers.covers) {
+    if (gate_) RequireUntouched(cover);
     if (gate_ && !cover.path.contains('/')) gate_->Bar(cover.path);
     Apply(cover);
     state_.covered.push_back(cover.path);
@@ -86,8 +86,8 @@ void WorkspaceMounts::Apply(const CoverList& covers) {
 }
 
 void WorkspaceMounts::Apply(const Cover& cover) {
-  const bool in_git_dir = placements_.size() > 1 && cover.path.starts_with(".git/");
-  const Fd top = Open(stage_->Find(placements_.at(in_git_dir ? 1 : 0).source), O_PATH);
+  const bool in_git_dir = trees_.size() > 1 && cover.path.starts_with(".git/");
+  const Fd top = Open(trees_.at(in_git_dir ? 1 : 0).on_host, O_PATH);
   const Fd target = OpenBeneath(*top, cover.path.substr(in_git_dir ? 5 : 0), O_PATH);
   if (!target && (errno == ENOENT || errno == EACCES)) return;  // Then the agent cannot get at it either.
   const mode_t type = StatusOf(Check(*target, "cover {}", cover.path)).st_mode & S_IFMT;
@@ -105,32 +105,9 @@ void WorkspaceMounts::Apply(const Cover& cover) {
   const Fd mount = CloneMount(*source, cover.path);
   const int error =
       cover.kind == Cover::Kind::kPinned ? 0 : TryRestrictMount(*mount, kInert | MOUNT_ATTR_RDONLY);
-  if (error != 0) Fail("make {} read-only: {}", cover.path, std::strerror(error));
+  if (error != 0) Fail(Code::kSystemError, "make {} read-only: {}", cover.path, std::strerror(error));
   Check(move_mount(*mount, "", *target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH), "cover {}",
         cover.path);
-}
-
-void WorkspaceMounts::NoteIn(const fs::path& folder) const {
-  if (IsCopyOnWrite()) ReplaceFile(folder / stored::kUnsettled, Encode(state_));
-}
-
-bool WorkspaceMounts::IsUntouched() const {
-  return std::ranges::all_of(layers_, [](const Layers& layers) { return fs::is_empty(layers.upper); });
-}
-
-void Settle(const Context& context, const Caller& caller, const fs::path& folder, const Unsettled& run,
-            const std::vector<Fd>& fds) {
-  if (fds.size() != (run.git_dir.empty() ? 2 : 3)) Fail("the request's descriptors are amiss");
-  const Stage stage(context.instance);
-  const Scratch scratch(folder / stored::kDisk, stage / "scratch");
-  const Offer offer{&caller, *fds[0], RunIds(getpid())};
-  std::vector<Layers> trees = {MountLower(stage, scratch, offer, *fds[1], "workspace", run.workspace)};
-  if (fds.size() > 2) trees.push_back(MountLower(stage, scratch, offer, *fds[2], "git", run.git_dir));
-  std::erase_if(trees, [](const Layers& tree) {
-    return !fs::exists(tree.upper);
-  });  // The power went before it was written.
-  Capture(trees, run, folder);
-  fs::remove(folder / stored::kDisk);
 }
 
 }  // namespace cordon::launcher

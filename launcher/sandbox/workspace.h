@@ -1,12 +1,12 @@
 #pragma once
 
-#include "common/protocol/messages.h"
-#include "launcher/inspector/capture.h"
-#include "launcher/sandbox/host_folder.h"
+#include <optional>
+#include <string>
+#include <vector>
+#include "common/protocol/launcher.h"
 #include "launcher/sandbox/open_gate.h"
-#include "launcher/sandbox/scratch.h"
-#include "launcher/sandbox/stage.h"
-#include "launcher/supervisor/grants.h"
+#include "launcher/sandbox/overlay.h"
+#include "launcher/sandbox/sandbox.h"
 
 namespace cordon::launcher {
 
@@ -15,41 +15,37 @@ namespace cordon::launcher {
 class WorkspaceMounts : Immovable {
  public:
   // `git_dir` is negative if there is none.
-  WorkspaceMounts(const Stage& stage, const Scratch& scratch, const Offer& offer, const RunRequest& request,
-                  int workspace, int git_dir);
+  WorkspaceMounts(Sandbox& sandbox, const Stage& stage, const Scratch& scratch, const Sharer& sharer,
+                  const RunRequest& request, int workspace, int git_dir);
 
-  const std::vector<Placement>& placements() const { return placements_; }
-  bool IsCopyOnWrite() const { return !layers_.empty(); }
+  std::vector<Placement> Placements() const;
   // Where we see what the run sees.
-  fs::path path() const { return stage_->Find(placements_.front().source); }
+  const fs::path& path() const { return trees_.front().on_host; }
+  // None if it is in place.
+  const std::vector<Layers>& layers() const { return layers_; }
+  const UncapturedChanges& state() const { return state_; }
 
-  // Returns false if the command must wait for the covers instead.
+  // Holds back the run's opens until the covers are applied. Returns false if it cannot.
   bool TryGate();
-  OpenGate* gate() { return gate_ ? &*gate_ : nullptr; }
   void Apply(const CoverList& covers);
-
-  // From now on a crash leaves enough in the run's folder to capture the changes later.
-  void NoteIn(const fs::path& folder) const;
-  bool IsUntouched() const;
-  Captured CaptureTo(const fs::path& folder) const { return Capture(layers_, state_, folder); }
+  void Watch(Poller& poller);
+  // Only once the sandbox has gone, as it lets every open through.
+  void RemoveGate() { gate_.reset(); }
 
  private:
-  void Add(const Scratch& scratch, const Offer& offer, int opened, const std::string& name,
+  void Add(const Scratch& scratch, const Sharer& sharer, int opened, const std::string& name,
            const std::string& what, bool in_place);
   void Apply(const Cover& cover);
+  void RequireUntouched(const Cover& cover) const;
 
+  Sandbox* sandbox_;
   const Stage* stage_;
   uid_t agent_;
-  Unsettled state_;
-  std::vector<Placement> placements_;
+  UncapturedChanges state_;
+  std::vector<SharedFolder> trees_;
   std::vector<Layers> layers_;
   std::optional<OpenGate> gate_;
   unsigned stand_ins_ = 0;
 };
-
-// Captures the changes that a crash left on a run's disk. `fds` are what the CLI sends in answer to
-// Unsettled.
-void Settle(const Context& context, const Caller& caller, const fs::path& folder, const Unsettled& run,
-            const std::vector<Fd>& fds);
 
 }  // namespace cordon::launcher

@@ -1,0 +1,40 @@
+#include "launcher/daemon/housekeeper.h"
+
+#include <unistd.h>
+#include "launcher/host/ceilings.h"
+#include "launcher/host/registry.h"
+#include "launcher/host/store.h"
+
+namespace cordon::launcher {
+namespace {
+
+// A run's monitor and supervisor both keep its time limit. This is for when neither can.
+void StopOverdueRuns(const Instance& instance, std::vector<LiveRun> runs) {
+  const int64_t now_ms = Clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+  std::erase_if(runs, [&](const LiveRun& run) { return !run.deadline_ms || now_ms < *run.deadline_ms + 500; });
+  StopRuns(instance, runs, {Code::kTimeLimit});
+}
+
+}  // namespace
+
+void Sweep(const Context& context) {
+  BestEffort([&] { SweepDeadRuns(context.instance); });
+  BestEffort([&] { Store(context).SealAbandoned(); });
+}
+
+void KeepHouse(const Context& context, Fd wake) {
+  for (auto [round, next_round] = std::pair(uint64_t{0}, Clock::now());;) {
+    std::array<char, 256> bytes{};
+    if (AwaitReadable(*wake, next_round) && read(*wake, bytes.data(), bytes.size()) <= 0) return;
+    Sweep(context);
+    if (Clock::now() < next_round) continue;
+    BestEffort([&] {
+      const auto runs = LiveRuns(context.instance);
+      StopOverdueRuns(context.instance, runs);
+      EnforceCeilings(context, runs, ++round % 3 == 0);
+    });
+    next_round = After(std::chrono::seconds(1));
+  }
+}
+
+}  // namespace cordon::launcher

@@ -1,0 +1,83 @@
+#include "launcher/host/user_namespace.h"
+
+#include <sched.h>
+#include <sys/socket.h>
+#include <unistd.h>
+#include "common/base/error.h"
+#include "common/base/owned.h"
+#include "common/sys/files.h"
+#include "common/sys/privileges.h"
+#include "common/sys/process.h"
+
+namespace cordon::launcher {
+namespace {
+
+// The kernel numbers namespaces from here up, lowest free first.
+constexpr ino_t kFirstNamespaceInode = 0xF000'0000;
+// A range that distributions leave unused, above the one that release 0.1 used.
+constexpr uid_t kFirstUid = 0x7100'0000;
+constexpr uid_t kLastUid = 0x7FFD'FFFF;
+
+// A process that only keeps new namespaces alive until they have been opened.
+class NamespaceHolder {
+ public:
+  explicit NamespaceHolder(int namespaces)
+      : process_(Process::Fork(namespaces, [this] {
+          lifeline_.write = {};
+          AwaitReadable(*lifeline_.read);
+        })),
+        proc_(fmt::format("/proc/{}", process_.pid())) {}
+
+  Fd Namespace(const char* kind) const { return Open(proc_ / "ns" / kind, O_RDONLY); }
+
+  void Map(const std::string& uids, const std::string& gids) const {
+    WriteSetting(proc_ / "uid_map", uids);
+    WriteSetting(proc_ / "gid_map", gids);
+  }
+
+ private:
+  Pipe lifeline_ = MakePipe();
+  Process process_;
+  fs::path proc_;
+};
+
+}  // namespace
+
+std::string IdMapping(uid_t inside, uid_t outside) { return fmt::format("{} {} 1\n", inside, outside); }
+
+Fd MakeUserNamespace(const std::string& uids, const std::string& gids) {
+  const NamespaceHolder holder(CLONE_NEWUSER);
+  holder.Map(uids, gids);
+  return holder.Namespace("user");
+}
+
+void EnterAsRoot(int user_namespace) {
+  Check(setns(user_namespace, CLONE_NEWUSER), "enter a user namespace");
+  Check(setresgid(0, 0, 0), "take the namespace's gid");
+  Check(setresuid(0, 0, 0), "take the namespace's uid");
+}
+
+RunIdentity RunIdentity::Create() {
+  const NamespaceHolder holder(CLONE_NEWUSER | CLONE_NEWNET);
+  Fd user = holder.Namespace("user");
+  const ino_t index = StatusOf(*user).st_ino - kFirstNamespaceInode;
+  if (index >= (kLastUid - kFirstUid) / RunIds::kCount)
+    Fail(Code::kUnsupportedHost, "this kernel's namespace numbers are out of the range that runs' uids follow from");
+
+  const RunIds ids(kFirstUid + (static_cast<uid_t>(index) * RunIds::kCount));
+  std::string map = IdMapping(0, ids.runtime);
+  for (const uid_t id : {ids.sentry, ids.agent, ids.shared_group}) map += IdMapping(id, id);
+  holder.Map(map, map);
+  return {std::move(user), holder.Namespace("net"), ids};
+}
+
+Fd RunIdentity::Socket(int family, int type, int protocol) const {
+  const Fd host = Open("/proc/self/ns/net", O_RDONLY);
+  Check(setns(*network_namespace, CLONE_NEWNET), "enter the run's network namespace");
+  const OnExit go_back([&] {
+    if (setns(*host, CLONE_NEWNET) < 0) std::abort();
+  });
+  return Fd(Check(socket(family, type | SOCK_CLOEXEC, protocol), "make a socket in the run's network"));
+}
+
+}  // namespace cordon::launcher

@@ -1,0 +1,128 @@
+#include "launcher/monitor/disk_watch.h"
+
+#include <sys/statvfs.h>
+#include <unistd.h>
+#include <ctime>
+#include <set>
+#include "launcher/shared/statistics.h"
+
+namespace cordon::launcher {
+namespace {
+
+constexpr std::chrono::milliseconds kSampleInterval{100};
+constexpr std::chrono::seconds kWalkInterval{10};
+
+struct statvfs SpaceOn(int fd) {
+  struct statvfs space{};
+  Check(fstatvfs(fd, &space), "measure the workspace's file system");
+  return space;
+}
+
+// On a nearly full disk, the host keeps a tenth of what there is.
+uint64_t LimitOn(int fd, uint64_t limit) {
+  const struct statvfs space = SpaceOn(fd);
+  return std::min(limit, space.f_bavail * space.f_frsize / 10 * 9);
+}
+
+// By the clock that stamps files.
+int64_t FileTimeNow() {
+  timespec now{};
+  clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return Nanoseconds(now);
+}
+
+uint64_t Growth(uint64_t& last, uint64_t now) { return now - std::min(std::exchange(last, now), now); }
+
+}  // namespace
+
+DiskWatch::DiskWatch(const Slot& slot, const fs::path& workspace, uint64_t limit)
+    : slot_(&slot),
+      workspace_(Open(workspace, O_PATH)),
+      limit_(LimitOn(*workspace_, limit)),
+      started_ns_(FileTimeNow()),
+      used_(UsedSpace()),
+      written_(WrittenBySandbox()),
+      allowance_(limit_),
+      next_sample_(After(kSampleInterval)),
+      next_walk_(After(kWalkInterval)) {}
+
+void DiskWatch::Watch(Poller& poller) {
+  if (walk_) {
+    walk_->Watch(poller, [this] { CheckWalk(); });
+    poller.At(walk_began_ + kCaptureLimit, [this] {
+      walk_.reset();
+      is_over_limit_ = true;
+    });
+  }
+  poller.At(next_sample_, [this] {
+    next_sample_ = After(kSampleInterval);
+    Sample();
+    if (!walk_ && !is_over_limit_ && (suspected_ > allowance_ || Clock::now() >= next_walk_)) StartWalk(false);
+  });
+}
+
+// What others free must not make up for what the run writes, so only growth counts.
+void DiskWatch::Sample() {
+  suspected_ += std::max(Growth(used_, UsedSpace()), Growth(written_, WrittenBySandbox()));
+}
+
+void DiskWatch::Finish(bool clears_setgid) {
+  next_sample_ = kNever;
+  if (clears_setgid || (!is_over_limit_ && (walk_ || suspected_ > allowance_))) StartWalk(clears_setgid);
+}
+
+void DiskWatch::StartWalk(bool clears_setgid) {
+  suspected_ = 0;
+  walk_began_ = Clock::now();
+  walk_.emplace(Inspector::AsAgent(*slot_->inspector_program, slot_->identity.ids))
+      .Start(MeasureChanges{started_ns_, limit_, clears_setgid}, {*workspace_});
+}
+
+void DiskWatch::CheckWalk() {
+  std::optional<Measured> measured = Measured{};
+  const OnExit end([&] {
+    if (measured) walk_.reset();
+  });
+  measured = walk_->TryResult<Measured>("measure the workspace");
+  if (!measured) return;
+  const uint64_t bytes = std::min(measured->bytes, limit_ + 1) + DeletedButOpen();
+  is_over_limit_ = is_over_limit_ || bytes > limit_;
+  allowance_ = std::max(limit_ - std::min(bytes, limit_), limit_ / 20);
+  // Space that is allocated and not written, while others free as much, shows in neither count.
+  next_walk_ = After(std::max<Clock::duration>(kWalkInterval, 100 * (Clock::now() - walk_began_)));
+}
+
+uint64_t DiskWatch::UsedSpace() const {
+  const struct statvfs space = SpaceOn(*workspace_);
+  // An inode counts as a block, as there are only so many of those too.
+  return (space.f_blocks - space.f_bfree + space.f_files - space.f_ffree) * space.f_frsize;
+}
+
+uint64_t DiskWatch::WrittenBySandbox() const {
+  uint64_t bytes = 0;
+  for (const pid_t pid : slot_->sandbox->cgroup().Processes()) {
+    std::array<char, 512> text{};
+    if (read(*Fd(open(fmt::format("/proc/{}/io", pid).c_str(), O_RDONLY | O_CLOEXEC)), text.data(), text.size() - 1) < 0)
+      continue;
+    // The first misses writes through a mapping, and the second those to a file system without a disk.
+    bytes += std::max(Statistic(text.data(), "wchar:"), Statistic(text.data(), "write_bytes:"));
+  }
+  return bytes;
+}
+
+uint64_t DiskWatch::DeletedButOpen() const {
+  const dev_t device = StatusOf(*workspace_).st_dev;
+  std::set<ino_t> seen;
+  uint64_t bytes = 0;
+  for (const pid_t pid : slot_->sandbox->cgroup().Processes()) {
+    const Fd fds(open(fmt::format("/proc/{}/fd", pid).c_str(), O_PATH | O_CLOEXEC));
+    for (const auto& [name, type] : ListFolder(*fds)) {
+      struct stat status{};
+      const bool deleted = fstatat(*fds, name.c_str(), &status, 0) == 0 && status.st_dev == device && status.st_nlink == 0;
+      if (deleted && seen.insert(status.st_ino).second) bytes += SpaceOf(status);
+    }
+  }
+  return bytes;
+}
+
+}  // namespace cordon::launcher

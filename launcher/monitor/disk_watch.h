@@ -1,0 +1,50 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include "common/base/owned.h"
+#include "launcher/host/inspector.h"
+#include "launcher/monitor/slot.h"
+
+namespace cordon::launcher {
+
+// Holds an in-place workspace to the disk limit. It is the caller's own file system, so no quota can.
+//
+// The kernel's counts of what the sandbox has written, and of how the file system has grown, are cheap but
+// take in too much. So they only raise the suspicion, and an inspector's walk of the workspace decides.
+class DiskWatch : Immovable {
+ public:
+  DiskWatch(const Slot& slot, const fs::path& workspace, uint64_t limit);
+
+  bool IsOverLimit() const { return is_over_limit_; }
+
+  void Watch(Poller& poller);
+  // While the sandbox's processes can still be asked what they wrote.
+  void Sample();
+  // Once the sandbox has gone: starts a last walk, if there is cause for one.
+  void Finish(bool clears_setgid);
+  bool IsWalking() const { return walk_.has_value(); }
+
+ private:
+  void StartWalk(bool clears_setgid);
+  void CheckWalk();
+  uint64_t UsedSpace() const;
+  uint64_t WrittenBySandbox() const;
+  uint64_t DeletedButOpen() const;
+
+  const Slot* slot_;
+  Fd workspace_;
+  uint64_t limit_;
+  int64_t started_ns_;
+  uint64_t used_;
+  uint64_t written_;
+  uint64_t suspected_ = 0;  // Since the last walk began.
+  uint64_t allowance_;      // For those.
+  Clock::time_point next_sample_;
+  Clock::time_point walk_began_ = Clock::now();
+  Clock::time_point next_walk_;  // However little is suspected.
+  std::optional<Inspector> walk_;
+  bool is_over_limit_ = false;
+};
+
+}  // namespace cordon::launcher

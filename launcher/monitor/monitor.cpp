@@ -1,0 +1,247 @@
+#include "launcher/monitor/monitor.h"
+
+#include <linux/if_ether.h>
+#include <netinet/in.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <algorithm>
+#include "common/base/text.h"
+#include "common/protocol/control.h"
+#include "launcher/host/store.h"
+
+namespace cordon::launcher {
+namespace {
+
+constexpr std::chrono::seconds kDropsLimit{2};
+constexpr std::chrono::seconds kSupervisorLimit = kGatewayStopLimit + std::chrono::seconds(5);
+
+const StopRun kOverDiskLimit{Code::kDiskLimit, "the disk limit"};
+
+}  // namespace
+
+Monitor::Monitor(const Context& context, Slot& slot, RunOrder& order, bool warm)
+    : context_(&context),
+      slot_(&slot),
+      order_(&order),
+      setup_(context, slot, order, warm),
+      kill_socket_(slot.registration.kill_listener(), setup_.run),
+      next_disk_check_(After(std::chrono::seconds(1))) {}
+
+void Monitor::Run() {
+  // Whatever fails ends the run, and the loop goes on to wind it down.
+  const auto attempt = [this](const std::function<void()>& step) {
+    try {
+      step();
+    } catch (const std::exception& error) {
+      BestEffort([&] { Stop(Failure::Of(error)); });
+    }
+  };
+  attempt([this] { setup_.Prepare(*slot_, *order_); });
+  while (!supervisor_failure_ || inspection_deadline_ != kNever) attempt([this] { Turn(); });
+
+  BestEffort([this] { slot_->gateway->cgroup.Kill(); });
+  BestEffort([this] { order_->client.Post(*supervisor_failure_); });
+  // If this fails, the daemon tries again.
+  BestEffort([this] { Store(*context_).Seal(setup_.folder, *setup_.record, *slot_->inspector_program, slot_->identity.ids); });
+  flock(*setup_.record, LOCK_UN);
+  kill_socket_.HangUp();
+  fdatasync(*setup_.record);
+}
+
+void Monitor::Turn() {
+  Poller poller;
+  kill_socket_.Watch(poller, [this](const StopRun& reason) { Stop(reason); });
+  phase_ == Phase::kRunning ? WatchLiveRun(poller) : WatchConclusion(poller);
+  if (setup_.disk_watch) setup_.disk_watch->Watch(poller);
+  slot_->network.Watch(poller, [this](const FromNetplane& news) { HandleNetplane(news); });
+  if (!supervisor_failure_) {
+    auto& supervisor = slot_->supervisor->channel;
+    if (supervisor.unsent() > 0) poller.OnWritable(supervisor.fd(), [&] { supervisor.Flush(); });
+    poller.OnReadable(supervisor.fd(), [&] {
+      try {
+        if (auto request = supervisor.TryReceive()) HandleSupervisor(std::move(*request));
+        if (supervisor.closed()) supervisor.FailAsGone();
+      } catch (const std::exception& error) {
+        DismissSupervisor(Failure::Of(error));
+      }
+    });
+  }
+  slot_->sandbox->Watch(poller);
+  poller.RunOne();
+}
+
+void Monitor::WatchLiveRun(Poller& poller) {
+  poller.At(Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)), [this] { Stop(StopRun{Code::kTimeLimit}); });
+  poller.At(next_disk_check_, [this] {
+    next_disk_check_ = After(std::chrono::seconds(1));
+    was_disk_full_ = was_disk_full_ || slot_->scratch->IsFull();
+  });
+  if (setup_.disk_watch && setup_.disk_watch->IsOverLimit()) poller.At({}, [this] { Stop(kOverDiskLimit); });
+  poller.OnReadable(*signals_, [this] { Stop(StopRun{Code::kKilled, "a signal to its monitor"}); });
+  order_->client.Watch(poller, [this](auto incoming) {
+    if (!incoming) Fail(Code::kPeerGone, "the client has gone");
+    HandleClient(std::move(*incoming));
+  });
+  if (setup_.workspace) setup_.workspace->Watch(poller);
+}
+
+void Monitor::WatchConclusion(Poller& poller) {
+  poller.At(drops_deadline_, [this] { ReportStopped({}); });
+  if (inspection_deadline_ == kNever) {
+    poller.At(supervisor_deadline_, [this] { DismissSupervisor({Code::kNoAnswer, "the run's supervisor did not finish in time", {{"part", "the run's supervisor"}}}); });
+    return;
+  }
+  if (drops_deadline_ != kNever) return;
+  const auto inspect = [this] { Inspect(); };
+  poller.At(inspection_deadline_, inspect);
+  // A write may still be in the kernel until the sandbox's last process has gone.
+  if (capture_) {
+    capture_->inspector().Watch(poller, inspect);
+  } else if (slot_->sandbox->HasExited() && !(has_inspection_begun_ && setup_.disk_watch->IsWalking())) {
+    poller.At({}, inspect);
+  }
+}
+
+// Takes the next step in capturing a copy-on-write workspace, or in the last check of one in place.
+void Monitor::Inspect() {
+  std::optional<Captured> result = Captured{};
+  const OnExit finish([&] {
+    if (!result) return;
+    capture_.reset();
+    inspection_deadline_ = kNever;
+    supervisor_deadline_ = After(kSupervisorLimit);
+    BestEffort([&] { Tell(WorkspaceInspected{result->files, result->git}); });
+  });
+  try {
+    if (Clock::now() >= inspection_deadline_) Fail(Code::kNoAnswer, "the workspace was not dealt with in time");
+    if (!std::exchange(has_inspection_begun_, true)) {
+      WorkspaceMounts& workspace = *setup_.workspace;
+      workspace.RemoveGate();
+      if (setup_.disk_watch) {
+        setup_.disk_watch->Finish(order_->Spec().allows_setgid);
+      } else {
+        capture_.emplace(*slot_->inspector_program, slot_->identity.ids, workspace.state(), workspace.layers(), setup_.folder);
+      }
+      result.reset();
+    } else if (capture_) {
+      result = capture_->inspector().TryResult<Captured>(ChangeCapture::kJob);
+      if (result) capture_->Commit(*result);
+    } else if (setup_.disk_watch->IsOverLimit()) {
+      Tell(kOverDiskLimit);
+    }
+  } catch (const std::exception& error) {
+    Tell(Failure::Of(error));
+  }
+}
+
+void Monitor::HandleClient(ClientConnection::Incoming incoming) {
+  if (!setup_.workspace || is_covered_) order_->client.FailAsUnexpected();
+  WorkspaceMounts& workspace = *setup_.workspace;
+  if (const auto* covers = incoming.As<CoverList>()) {
+    workspace.Apply(*covers);
+    is_covered_ = true;
+  } else if (!incoming.As<CoversDelayed>() || is_guarded_) {
+    order_->client.FailAsUnexpected();
+  }
+  if (!is_guarded_ && (is_covered_ || workspace.TryGate())) {
+    is_guarded_ = true;
+    Tell(WorkspaceGuarded{});
+  }
+  // From now on, a crash leaves enough to capture the changes later.
+  if (is_covered_ && !workspace.layers().empty())
+    ReplaceFile(setup_.folder / stored::kUncaptured, Serialized(workspace.state()));
+}
+
+void Monitor::HandleNetplane(const FromNetplane& news) {
+  if (const auto* drops = std::get_if<Drops>(&news); drops && drops_deadline_ != kNever) ReportStopped(*drops);
+  if (const auto* drop = std::get_if<PacketDropped>(&news)) Tell(*drop);
+  if (std::holds_alternative<Tripped>(news)) Stop(Tripped{});
+}
+
+void Monitor::HandleSupervisor(Envelope<ToMonitor> incoming) {
+  const auto verdict = permissions_.Judge(incoming.message, phase_);
+  if (verdict == Permissions::Verdict::kForbidden) slot_->supervisor->channel.FailAsUnexpected();
+  if (verdict == Permissions::Verdict::kTooLate) return;
+  std::visit(Overloaded{[](Ok /*never allowed*/) {}, [&](const auto& request) { this->Handle(request, incoming.fds); }},
+             incoming.message);
+}
+
+void Monitor::Handle(const OpenTap& /*request*/, std::vector<Fd>& /*fds*/) {
+  const Fd tap = slot_->identity.Socket(AF_PACKET, SOCK_RAW, htons(ETH_P_ALL));
+  const int least = 1;  // One packet is enough to tell that there is traffic.
+  setsockopt(*tap, SOL_SOCKET, SO_RCVBUF, &least, sizeof least);
+  Tell(TapOpened{}, {*tap});
+}
+
+void Monitor::Handle(const OpenConsole& /*request*/, std::vector<Fd>& /*fds*/) {
+  try {
+    const Console console = slot_->sandbox->OpenConsole();
+    std::vector<int> fds = {*console.init, *console.terminal_listener};
+    if (console.terminal) fds.push_back(*console.terminal);
+    Tell(ConsoleOpened{}, fds);
+  } catch (const Error& error) {
+    Tell(ConsoleOpened{Failure::Of(error)});
+  }
+}
+
+void Monitor::Handle(const Splice& request, std::vector<Fd>& fds) {
+  const auto runs = LiveRuns(context_->instance);
+  const auto peer = std::ranges::find_if(runs, [&](const LiveRun& run) {
+    return run.owner == setup_.run.owner && !request.run.empty() &&
+           (EqualsIgnoringCase(run.name, request.run) || run.id == request.run);
+  });
+  Fd control = peer == runs.end() ? Fd() : ConnectToControl(context_->instance, *peer);
+  if (!control) {
+    Tell(PeerMissing{request});
+    return;
+  }
+  ControlChannel(std::move(control), "another run", 0, peer->framing)
+      .Post(Splice{setup_.run.id, request.port}, {*FdQueue(std::move(fds)).Take()});
+}
+
+void Monitor::Handle(const Conclude& request, std::vector<Fd>& /*fds*/) {
+  if (setup_.workspace && (setup_.disk_watch || request.has_changes)) inspection_deadline_ = After(kCaptureLimit);
+  drops_deadline_ = After(kDropsLimit);
+  const OnExit advance([this] { phase_ = Phase::kConcluding; });
+  KillSandbox();
+  if (!slot_->network.RequestDrops()) drops_deadline_ = Clock::now();
+  if (inspection_deadline_ == kNever) fs::remove(setup_.folder / stored::kUncaptured);
+}
+
+void Monitor::ReportStopped(const Drops& drops) {
+  drops_deadline_ = kNever;
+  Tell(SandboxStopped{drops, was_disk_full_ || slot_->scratch->IsFull(), inspection_deadline_ != kNever});
+}
+
+template <class Reason>
+void Monitor::Stop(const Reason& reason) {
+  const OnExit kill([this] { BestEffort([this] { KillSandbox(); }); });
+  if (phase_ == Phase::kRunning || !std::same_as<Reason, StopRun>) Tell(reason);
+}
+
+void Monitor::KillSandbox() {
+  if (phase_ != Phase::kRunning) return;
+  phase_ = Phase::kStopped;
+  supervisor_deadline_ = After(kSupervisorLimit);
+  if (setup_.disk_watch) BestEffort([this] { setup_.disk_watch->Sample(); });
+  slot_->sandbox->Kill();
+  slot_->registration.Withdraw();
+  // A stopped one could not wind the run down.
+  for (const Process* child : {&slot_->supervisor->process, &slot_->gateway->process}) SendSignal(child->fd(), SIGCONT);
+}
+
+// This is also how a supervisor that has done its work goes.
+void Monitor::DismissSupervisor(Failure failure) {
+  supervisor_failure_ = std::move(failure);
+  supervisor_deadline_ = kNever;
+  SendSignal(slot_->supervisor->process.fd(), SIGKILL);
+  std::vector<Fd> none;
+  if (phase_ != Phase::kConcluding) Handle(Conclude{}, none);
+}
+
+template <class Message>
+void Monitor::Tell(const Message& message, const std::vector<int>& fds) {
+  if (!supervisor_failure_) slot_->supervisor->channel.Post(message, fds);
+}
+
+}  // namespace cordon::launcher

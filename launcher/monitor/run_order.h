@@ -1,0 +1,32 @@
+#pragma once
+
+#include <vector>
+#include "common/protocol/launcher.h"
+#include "launcher/host/caller.h"
+#include "launcher/sandbox/sandbox.h"
+
+namespace cordon::launcher {
+
+using ClientConnection = Channel<FromLauncher, ToLauncher>;
+
+// A RunRequest that has been checked, with its caller and its descriptors.
+struct RunOrder {
+  RunOrder(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds);
+
+  SandboxSpec Spec() const;
+  // As the request carried them.
+  std::vector<int> Descriptors() const;
+
+  ClientConnection& client;
+  Caller caller;
+  RunRequest request;
+  Fd supervisor_channel;
+  Fd secrets_channel;
+  Fd mount_namespace;
+  std::vector<Fd> mounts;
+  Fd workspace;
+  Fd git_dir;
+  Fd image;
+};
+
+}  // namespace cordon::launcher

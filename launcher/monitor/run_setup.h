@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include "launcher/monitor/disk_watch.h"
+#include "launcher/monitor/run_order.h"
+#include "launcher/monitor/slot.h"
+#include "launcher/sandbox/workspace.h"
+
+namespace cordon::launcher {
+
+// What root does for a run before its command starts, and what comes of that.
+struct RunSetup : Immovable {
+  // Admits the run, lists it, begins its record, and hands it to the slot's supervisor. If this throws, there
+  // is no run.
+  RunSetup(const Context& context, Slot& slot, RunOrder& order, bool warm);
+
+  // Gives the gateway its policy, and the sandbox its folders.
+  void Prepare(Slot& slot, RunOrder& order);
+
+  std::optional<uint64_t> disk_under_ceiling;
+  LiveRun run;
+  fs::path folder;
+  Fd record;  // Locked.
+  std::optional<WorkspaceMounts> workspace;
+  std::optional<DiskWatch> disk_watch;
+};
+
+}  // namespace cordon::launcher

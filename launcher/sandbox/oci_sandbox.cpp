@@ -1,0 +1,286 @@
+#include <grp.h>
+#include <sched.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <list>
+#include <map>
+#include "common/policy/guest.h"
+#include "common/sys/process.h"
+#include "common/sys/unix_socket.h"
+#include "launcher/host/mounts.h"
+#include "launcher/sandbox/oci_spec.h"
+#include "launcher/sandbox/rootfs.h"
+#include "launcher/sandbox/runtime.h"
+#include "launcher/sandbox/sandbox.h"
+#include "launcher/sandbox/trace_config.h"
+
+namespace cordon::launcher {
+namespace {
+
+constexpr size_t kMaxConsoles = 256;
+
+CgroupLimits SandboxLimits(const Limits& limits) {
+  // Reaching pids.max would panic the Sentry, so RLIMIT_NPROC inside must always come first.
+  const uint64_t own_tasks = 200 + (4 * sysconf(_SC_NPROCESSORS_ONLN));
+  return {limits.memory,
+          (2 * limits.pids) + own_tasks + (limits.pids * std::min(8L, sysconf(_SC_NPROCESSORS_ONLN))),
+          limits.cpus};
+}
+
+// Programs size their thread pools by the processors that they see. Returns that number.
+int NarrowProcessors(std::optional<double> cpus, unsigned spread) {
+  cpu_set_t set;
+  Check(sched_getaffinity(0, sizeof set, &set), "read the processor set");
+  std::vector<int> available;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (CPU_ISSET(cpu, &set)) available.push_back(cpu);
+  }
+  const size_t wanted =
+      cpus ? std::min(static_cast<size_t>(std::ceil(*cpus)), available.size()) : available.size();
+  CPU_ZERO(&set);
+  for (size_t i = 0; i < wanted; ++i) CPU_SET(available[((spread * wanted) + i) % available.size()], &set);
+  Check(sched_setaffinity(0, sizeof set, &set), "narrow the processor set");
+  return static_cast<int>(wanted);
+}
+
+// Runs in the child that becomes the runtime, in its new mount and PID namespaces.
+void EnterStage(const Stage& stage, uint64_t memory, int processors) {
+  Check(mount(nullptr, "/", nullptr, MS_REC | MS_SLAVE, nullptr), "keep the sandbox's mounts to itself");
+  BuildSys(stage / "sys", processors);
+  const uint64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  WriteFile(stage / "meminfo", fmt::format("MemTotal: {} kB\n", std::min(memory, installed) / kKiB));
+  BindReadOnly(stage / "root", stage / "root");
+  AttachMount(*CloneMount(*Open(stage / "own", O_PATH), "the sandbox's folders"),
+              stage / "root" / fs::path(guest::kOwnMounts).relative_path());
+  AttachMount(*CloneMount(*Open(stage.path(), O_PATH), "the stage"), Stage::kInRuntime);
+
+  constexpr uint64_t kAttributes = kInert | MOUNT_ATTR_NOEXEC;
+  AttachMount(*NewMount("proc", {}, kAttributes), "/proc");
+  // The sandbox may mount a proc of its own only while one is here with nothing covered.
+  AttachMount(*NewMount("proc", {}, kAttributes), fs::path(Stage::kInRuntime) / "proc");
+}
+
+// 0 if the process has gone.
+ino_t NamespaceOf(pid_t pid, const char* kind) {
+  struct stat status{};
+  return stat(fmt::format("/proc/{}/ns/{}", pid, kind).c_str(), &status) == 0 ? status.st_ino : 0;
+}
+
+// gVisor reports a program with all its arguments and variables, and drops a report that is larger than its
+// socket's buffer. Only root can make that large enough for the longest command line.
+void EnlargeTraceBuffer(pid_t sentry) {
+  const Fd process = OpenPidfd(sentry);
+  for (const auto& [name, type] : ListFolder(*Open(fmt::format("/proc/{}/fd", sentry), O_PATH))) {
+    const Fd copy(static_cast<int>(syscall(SYS_pidfd_getfd, *process, std::stoi(name), 0)));
+    int socket_type = 0;
+    socklen_t size = sizeof socket_type;
+    if (getsockopt(*copy, SOL_SOCKET, SO_TYPE, &socket_type, &size) < 0 || socket_type != SOCK_SEQPACKET) continue;
+    const int room = 3 * kMiB;
+    Check(setsockopt(*copy, SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof room), "enlarge the trace's buffer");
+  }
+}
+
+// An OCI runtime that runs in the foreground. It is the first process of a PID namespace, and dies with us. So
+// the kernel itself ends every part of the sandbox, and drops every mount, when either of us goes.
+//
+// It listens to the sandbox for as long as that lives, so it is root only in the run's user namespace.
+class OciSandbox final : public Sandbox {
+ public:
+  OciSandbox(const Context& context, const Stage& stage, std::string id, SandboxSpec spec, const RunIdentity& identity)
+      : stage_(&stage),
+        identity_(&identity),
+        id_(std::move(id)),
+        spec_(std::move(spec)),
+        runtime_(Runtime::Named(context, spec_.runtime)),
+        cgroup_(context.cgroups, "cordon-" + id_, SandboxLimits(spec_.limits)) {
+    BindReadOnly(context.programs / "cordon-init", stage / "init");
+    WriteFile(stage / "config.json", OciSpec(spec_.limits, identity.ids, runtime_->SharesKernel()));
+    MakeFolder(stage / "state", 0700);
+    streams_.log = Open(stage / "runtime.log", O_RDONLY | O_CREAT, 0600);
+    for (const char* name : {"state", "runtime.log"}) HandToRuntime(name);
+    if (spec_.wants_trace && !runtime_->SharesKernel()) {
+      streams_.trace_listener = Listen(stage / "trace.sock", std::nullopt, SOCK_SEQPACKET);
+      HandToRuntime("trace.sock");
+      WriteFile(stage / "trace.json", TraceConfig(fmt::format("{}/trace.sock", Stage::kInRuntime)));
+    }
+    streams_.console = Start("run", fmt::format("--bundle={}", Stage::kInRuntime), [&] {
+      Check(setns(*identity.network_namespace, CLONE_NEWNET), "enter the run's network namespace");
+      EnterStage(stage, spec_.limits.memory, NarrowProcessors(spec_.limits.cpus, spread_));
+      runtime_->PrepareMounts();
+      EnterAsRoot(*identity.user_namespace);
+      Check(unshare(CLONE_NEWNS), "make a mount namespace that the runtime may change");
+    });
+    streams_.exit = Duplicate(processes_.front().fd());
+  }
+
+  // A PID namespace ends only when every other process in it has been reaped.
+  ~OciSandbox() override {
+    while (!processes_.empty()) processes_.pop_back();
+  }
+
+  BootStreams TakeBootStreams() override { return std::move(streams_); }
+
+  GuestConfinement confinement() const override {
+    if (!runtime_->SharesKernel()) return GuestConfinement::kNamespaces;
+    return spec_.allows_setgid ? GuestConfinement::kFullWithSetgid : GuestConfinement::kFull;
+  }
+
+  std::optional<ArmTripwire> FinishBoot() override {
+    // The runtime, the gofer and the Sentry each have a mount namespace, in which theirs is the first process.
+    // Processes are told apart by what the kernel says of them, as they choose their own titles.
+    std::map<ino_t, pid_t> firsts;
+    const auto processes = cgroup_.Processes();
+    const auto age = [](pid_t pid) { return std::pair(BirthOf(pid), pid); };
+    for (const pid_t pid : processes) {
+      const auto [first, is_new] = firsts.try_emplace(NamespaceOf(pid, "mnt"), pid);
+      if (!is_new && age(pid) < age(first->second)) first->second = pid;
+    }
+    firsts.erase(0);
+    for (const auto& [mount_namespace, pid] : firsts) vital_.push_back(pid);
+    if (runtime_->SharesKernel()) return std::nullopt;
+
+    const auto sentry = std::ranges::find_if(vital_, [&](pid_t pid) {
+      return pid != processes_.front().pid() && NamespaceOf(pid, "net") == StatusOf(*identity_->network_namespace).st_ino;
+    });
+    if (sentry == vital_.end()) Fail(Code::kSandboxFailed, "the sandbox has no Sentry");
+    ShowMountsTo(*sentry);
+    if (spec_.wants_trace) EnlargeTraceBuffer(*sentry);
+    return ArmTripwire{identity_->ids.sentry, cgroup_.id()};
+  }
+
+  SharedFolder Share(int mount, const std::string& name, Sharing sharing) override {
+    const bool is_exclusive = sharing == Sharing::kExclusive;
+    SharedFolder folder{fs::path(is_exclusive ? guest::kOwnMounts : guest::kSharedMounts) / name,
+                        *stage_ / (is_exclusive ? "own" : "shared") / name};
+    AttachMount(mount, folder.on_host);
+    return folder;
+  }
+
+  bool OpensWhatItWalks() const override { return !runtime_->SharesKernel(); }
+
+  Console OpenConsole() override {
+    if (HasExited()) Fail(Code::kSandboxFailed, "the sandbox has died");
+    if (processes_.size() > kMaxConsoles) Fail("{} commands already have a terminal in it", kMaxConsoles);
+    WriteFile(*stage_ / "process.json", OciProcess(spec_.limits));
+    // A PID namespace is entered only by a process's children.
+    const Fd runtime = Duplicate(processes_.front().fd());
+    const Fd own = Open("/proc/self/ns/pid", O_RDONLY);
+    Check(setns(*runtime, CLONE_NEWPID), "enter the runtime's PID namespace");
+    const OnExit go_back([&] {
+      if (setns(*own, CLONE_NEWPID) < 0) std::abort();
+    });
+    Freeze(false);  // Or the child would never reach its exec, which we wait for.
+    return Start("exec", fmt::format("--process={}/process.json", Stage::kInRuntime), [&] {
+      Check(setns(*runtime, CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS), "enter the runtime's namespaces");
+      EnterAsRoot(*identity_->user_namespace);
+    });
+  }
+
+  const Cgroup& cgroup() const override { return cgroup_; }
+  const std::vector<pid_t>& vital_processes() const override { return vital_; }
+  void Freeze(bool frozen) override { cgroup_.Freeze(frozen); }
+  void Kill() override { cgroup_.Kill(); }
+
+  void Watch(Poller& poller) override {
+    for (auto process = processes_.begin(); process != processes_.end(); ++process)
+      poller.OnReadable(process->fd(), [this, process] { processes_.erase(process); });
+  }
+
+  bool HasExited() const override { return processes_.empty(); }
+
+ private:
+  void HandToRuntime(const std::string& name) const {
+    const uid_t runtime = identity_->ids.runtime;
+    Check(chown((*stage_ / name).c_str(), runtime, runtime), "hand {} to the runtime", name);
+  }
+
+  // The kernel keeps a mount point from being renamed or removed only by those who have it in their own mount
+  // namespace, and the Sentry works on the folders from outside theirs.
+  void ShowMountsTo(pid_t sentry) const {
+    const Fd its_namespace = Open(fmt::format("/proc/{}/ns/mnt", sentry), O_RDONLY);
+    for (const char* name : {"own", "shared"}) {
+      const Fd copy = CloneMount(*Open(*stage_ / name, O_PATH), name);
+      mount_attr follower{.propagation = MS_SLAVE};
+      Check(mount_setattr(*copy, "", AT_EMPTY_PATH | AT_RECURSIVE, &follower, sizeof follower), "copy the sandbox's mounts");
+      // On top of its root, where its own paths do not lead.
+      InMountNamespace(*its_namespace, [&] {
+        Check(move_mount(*copy, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH), "show the Sentry its mounts");
+      });
+    }
+  }
+
+  // `enter` runs in the child, and must leave it in the run's namespaces and without privilege on the host.
+  Console Start(const std::string& verb, std::string what, const std::function<void()>& enter) {
+    const bool is_first = processes_.empty();
+    const std::string socket = fmt::format("console-{}.sock", consoles_++ % 1000);
+    auto [ours, theirs] = MakeSocketPair();
+    Console console{std::move(ours), Listen(*stage_ / socket)};
+    HandToRuntime(socket);
+    auto arguments = runtime_->Arguments(verb, spec_.limits.memory, is_first && streams_.trace_listener);
+    arguments.insert(arguments.end(), {std::move(what), fmt::format("--console-socket={}/{}", Stage::kInRuntime, socket), id_});
+
+    const Fd log = Open(*stage_ / "runtime.log", O_WRONLY | O_APPEND);
+    Fd slave;
+    // `runsc exec` makes no terminal. It takes its own, and passes on the signals that come from that.
+    if (!is_first && !runtime_->SharesKernel()) {
+      console.terminal = Open("/dev/ptmx", O_RDWR | O_NOCTTY);
+      Check(unlockpt(*console.terminal), "make a terminal");
+      slave = Fd(Check(ioctl(*console.terminal, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "make a terminal"));
+      Check(fchown(*slave, identity_->ids.runtime, identity_->ids.runtime), "hand the terminal to the runtime");
+    }
+    const int output = slave ? *slave : *log;
+    const auto prepare = [&] {
+      cgroup_.Join();
+      if (slave) Check(setsid() | ioctl(*slave, TIOCSCTTY, 0), "take the terminal");
+      const std::vector<gid_t> groups = runtime_->Groups();
+      Check(setgroups(groups.size(), groups.data()), "drop root's groups");
+      const rlimit none{};
+      Check(setrlimit(RLIMIT_CORE, &none), "forbid core dumps");
+      enter();
+      runtime_->Confine(spec_.allows_setgid);  // Last: it forbids the calls that made the mounts.
+    };
+    processes_.push_back(Spawn({.path = runtime_->program(),
+                                .arguments = arguments,
+                                .descriptors = {*slave, output, output, *theirs},
+                                .namespaces = is_first ? CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS : 0,
+                                .cgroup = cgroup_.fd(),
+                                .prepare = prepare}));
+    return console;
+  }
+
+  const Stage* stage_;
+  const RunIdentity* identity_;
+  std::string id_;
+  SandboxSpec spec_;
+  std::unique_ptr<Runtime> runtime_;
+  Cgroup cgroup_;
+  unsigned spread_ = getpid();
+  unsigned consoles_ = 0;
+  BootStreams streams_;
+  std::list<Process> processes_;  // The runtime is first, and is the last to end.
+  std::vector<pid_t> vital_;
+};
+
+}  // namespace
+
+bool SandboxSpec::IsDefault() const {
+  const auto key = [](const SandboxSpec& spec) {
+    const Limits& of = spec.limits;
+    return std::tie(of.memory, of.cpus, of.pids, of.descriptors, of.disk, spec.runtime, spec.wants_trace,
+                    spec.allows_setgid, spec.has_image);
+  };
+  return key(*this) == key(SandboxSpec());
+}
+
+std::unique_ptr<Sandbox> Sandbox::Boot(const Context& context, const Stage& stage, const std::string& id,
+                                       const SandboxSpec& spec, const RunIdentity& identity) {
+  return std::make_unique<OciSandbox>(context, stage, id, spec, identity);
+}
+
+}  // namespace cordon::launcher
