@@ -17,7 +17,8 @@ namespace cordon::host {
 namespace {
 
 constexpr std::string_view kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-constexpr unsigned kOldestRunsc = 20240729;
+constexpr std::string_view kInstallRunsc = "sudo apt-get install -t bookworm-backports runsc";
+constexpr std::string_view kRequiredRunscFlags = "dcache directfs ignore-cgroups overlay2 pod-init-config";
 
 bool Lists(std::string_view list, char separator, std::string_view item) {
   return std::ranges::count(Split(Trim(list), separator), item) > 0;
@@ -35,50 +36,69 @@ fs::path OwnGroup(std::string_view controller) {
   return {};
 }
 
+std::string AskRunsc(const fs::path& runsc, const std::string& question) {
+  try {
+    return OutputOf({.path = runsc, .arguments = {question}});
+  } catch (const Error& error) {
+    Fail(Code::kUnsupportedHost, "runsc does not work: {}; reinstall it: {}", Trim(error.what()),
+         kInstallRunsc);
+  }
+}
+
 }  // namespace
 
 std::string CheckKernel() {
   utsname system{};
   Check(uname(&system), "read the kernel's version");
   if (strverscmp(system.release, "5.19") < 0) {
-    Fail("Linux {} is too old; install 5.19 or later: sudo apt-get install linux-image-generic",
+    Fail(Code::kUnsupportedHost,
+         "Linux {} is too old; install 5.19 or later: sudo apt-get install linux-image-generic",
          system.release);
   }
   if (syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) < 1) {
     Fail(
+        Code::kUnsupportedHost,
         "Landlock is off; add landlock to the lsm= list in /etc/default/grub, then: sudo update-grub && sudo "
         "reboot");
   }
-  if (!fs::exists("/dev/loop-control")) Fail("there are no loop devices; load them: sudo modprobe loop");
+  if (!fs::exists("/dev/loop-control"))
+    Fail(Code::kUnsupportedHost, "there are no loop devices; load them: sudo modprobe loop");
   if (Trim(ReadFile("/proc/sys/user/max_user_namespaces")) == "0") {
-    Fail("user namespaces are off; turn them on: sudo sysctl user.max_user_namespaces=16384");
+    Fail(Code::kUnsupportedHost,
+         "user namespaces are off; turn them on: sudo sysctl user.max_user_namespaces=16384");
   }
   return system.release;
 }
 
 Runsc FindRunsc(const Config& config) {
-  constexpr std::string_view kMend = "sudo apt-get install -t bookworm-backports runsc";
   Runsc runsc{config.runsc.empty() ? FindProgram("runsc", kSystemPath).value_or("runsc")
                                    : fs::path(config.runsc)};
   if (!runsc.path.is_absolute() || !fs::exists(runsc.path)) {
-    Fail("{} is not installed; {}install it: {}", runsc.path.native(),
-         config.runsc.empty() ? "" : "mend `runsc` in the configuration, or remove that and ", kMend);
+    Fail(Code::kUnsupportedHost, "{} is not installed; {}install it: {}", runsc.path.native(),
+         config.runsc.empty() ? "" : "correct `runsc` in the configuration, or remove that and ",
+         kInstallRunsc);
   }
   // "runsc version release-20240729.0" from upstream, "runsc version 0.0~20240729.0" from Debian.
-  const std::string output = OutputOf({.path = runsc.path, .arguments = {"--version"}});
-  runsc.version = Split(Split(output, '\n').front(), ' ').back();
-  const size_t date = runsc.version.find("20");
-  if (date != std::string::npos)
-    runsc.date = static_cast<unsigned>(std::strtoul(&runsc.version[date], nullptr, 10));
-  if (runsc.date < kOldestRunsc) {
-    Fail("runsc {} is not a release from {} or later; upgrade it: {}", runsc.version, kOldestRunsc, kMend);
+  const std::string version = AskRunsc(runsc.path, "--version");
+  runsc.version = Split(Split(version, '\n').front(), ' ').back();
+
+  // Each flag starts a line, as in "  -dcache int".
+  const std::string flags = AskRunsc(runsc.path, "flags");
+  for (const auto line : Split(flags, '\n')) {
+    if (line.starts_with("  -")) runsc.flags.emplace(line.substr(3, line.find_first_of(" \t", 3) - 3));
+  }
+  for (const auto flag : Split(kRequiredRunscFlags, ' ')) {
+    if (!runsc.flags.contains(flag))
+      Fail(Code::kUnsupportedHost, "runsc {} has no --{}; upgrade it: {}", runsc.version, flag,
+           kInstallRunsc);
   }
   return runsc;
 }
 
 fs::path FindTool(std::string_view name, std::string_view package) {
   const auto path = FindProgram(name, kSystemPath);
-  if (!path) Fail("{} is not installed; install it: sudo apt-get install {}", name, package);
+  if (!path)
+    Fail(Code::kUnsupportedHost, "{} is not installed; install it: sudo apt-get install {}", name, package);
   return *path;
 }
 
@@ -103,15 +123,15 @@ Cgroups FindCgroups() {
   }
   for (const auto& controller : needed) {
     if (found.parents.contains(controller)) continue;
-    Fail(
-        "the {0} cgroup controller is missing; add cgroup_enable={0} to the kernel's command line in "
-        "/etc/default/grub, then: sudo update-grub && sudo reboot",
-        controller);
+    Fail(Code::kUnsupportedHost,
+         "the {0} cgroup controller is missing; add cgroup_enable={0} to the kernel's command line in "
+         "/etc/default/grub, then: sudo update-grub && sudo reboot",
+         controller);
   }
   if (!found.parents.contains("freezer")) {
-    Fail(
-        "cgroup version 2 is not mounted, even beside version 1; mount it: sudo mkdir -p /run/cgroup2 && "
-        "sudo mount -t cgroup2 none /run/cgroup2");
+    Fail(Code::kUnsupportedHost,
+         "cgroup version 2 is not mounted, even beside version 1; mount it: sudo mkdir -p /run/cgroup2 && "
+         "sudo mount -t cgroup2 none /run/cgroup2");
   }
   return found;
 }

@@ -2,12 +2,15 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
+#include <string_view>
 
 #include "common/host/config.h"
+#include "common/sys/files.h"
 
 // What Cordon needs of a host. The launcher relies on these and `cordon doctor` reports them; each throws
-// with the mend if the host falls short.
+// with the fix if the host falls short.
 namespace cordon::host {
 
 // Returns the kernel's release.
@@ -16,8 +19,9 @@ std::string CheckKernel();
 struct Runsc {
   fs::path path;
   std::string version;
-  unsigned date = 0;  // YYYYMMDD, as its releases are named.
+  std::set<std::string, std::less<>> flags;  // What `runsc flags` lists, without the hyphen.
 };
+// Judges runsc by the flags that it has, since a version can be any text that its builder chose.
 Runsc FindRunsc(const Config& config);
 
 // Looks in the system's folders. `package` is the one to install if it is not there.

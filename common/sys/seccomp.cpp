@@ -15,6 +15,12 @@ SeccompFilter& SeccompFilter::Allow(std::string_view calls, std::initializer_lis
   return Add(SCMP_ACT_ALLOW, calls, when);
 }
 
+SeccompFilter& SeccompFilter::Allow(int number) {
+  if (const int result = seccomp_rule_add(context_.get(), SCMP_ACT_ALLOW, number, 0))
+    Fail(Code::kSystemError, "add call {} to a seccomp filter: {}", number, std::strerror(-result));
+  return *this;
+}
+
 SeccompFilter& SeccompFilter::Refuse(std::string_view calls, int error,
                                      std::initializer_list<scmp_arg_cmp> when) {
   return Add(SCMP_ACT_ERRNO(error), calls, when);

@@ -22,6 +22,8 @@ class SeccompFilter {
   explicit SeccompFilter(uint32_t otherwise);
 
   SeccompFilter& Allow(std::string_view calls, std::initializer_list<scmp_arg_cmp> when = {});
+  // For a call that is newer than libseccomp.
+  SeccompFilter& Allow(int number);
   SeccompFilter& Refuse(std::string_view calls, int error, std::initializer_list<scmp_arg_cmp> when = {});
   // Allows the calls that set a file's mode, unless it has a setuid bit or, if so told, a setgid bit.
   SeccompFilter& AllowPlainModes(bool setgid_chmod);

@@ -1,17 +1,24 @@
 #include "launcher/sandbox/host_filter.h"
 
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include <cerrno>
 
 #include "common/sys/seccomp.h"
 
 namespace cordon::launcher {
+namespace {
+
+// Systrap seals its stub's code with this. libseccomp 2.5.4 has no name for it.
+constexpr int kMseal = 462;
+
+}  // namespace
 
 void LoadHostFilter(bool allows_setgid) {
-  // An errno, not a kill: the Sentry passes some of the guest's calls on.
-  SeccompFilter filter(SCMP_ACT_ERRNO(EPERM));
+  // An errno, not a kill: the Sentry passes some of the guest's calls on. With ENOSYS, runsc does without a
+  // call as it would on an older kernel. That is how it does without clone3 and openat2, which must never be
+  // listed here: a filter cannot read their flags or the mode of the file that they create.
+  SeccompFilter filter(SCMP_ACT_ERRNO(ENOSYS));
   filter
       // Memory.
       .Allow("brk madvise membarrier memfd_create mincore mlock mmap mprotect mremap msync munlock munmap")
@@ -46,8 +53,9 @@ void LoadHostFilter(bool allows_setgid) {
       .Allow(
           "getegid geteuid getgid getgroups getuid setgid setgroups setresgid setresuid setuid setregid "
           "setreuid")
-      // Their arguments cannot be seen, and callers fall back to clone and openat.
-      .Refuse("clone3 openat2", ENOSYS);
+      // An attribute can be a file capability, an access list, or an instruction to overlayfs.
+      .Refuse("fsetxattr lsetxattr fremovexattr lremovexattr", EOPNOTSUPP)
+      .Allow(kMseal);
   for (const int family : {AF_UNIX, AF_NETLINK, AF_PACKET, AF_INET}) {
     filter.Allow("socket", {ArgumentBits(0, 0xffffffff, family)});
   }

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <cstdint>
-
 namespace cordon::launcher {
 
 // Loads the seccomp filter that runsc, the Sentry and the gofer inherit. Their own filters stack on it.

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -14,8 +15,15 @@
 namespace cordon::launcher {
 namespace {
 
-// Up to this release, runsc takes every network namespace of a new kernel for the host's (gvisor#10704).
-constexpr unsigned kLastConfusedRunsc = 20240729;
+// Each is passed only to a runsc that has it.
+constexpr auto kOptionalFlags = std::to_array<std::pair<std::string_view, std::string_view>>({
+    // The default pins a namespace for gofers to share, and a run has only one gofer.
+    {"gofer-network-namespace", "new"},
+    // The check only logs advice.
+    {"host-settings", "ignore"},
+    // Refuse a Sentry in gvisor-bin/ that is left from another release.
+    {"sidecar-release-enforcement-policy", "ALWAYS"},
+});
 
 std::string StateFlag() { return fmt::format("--root={}/state", Stage::kInRuntime); }
 
@@ -40,9 +48,13 @@ class Gvisor final : public Runtime {
         "--platform=" + platform_,
         "--network=sandbox",
         "--overlay2=none",
+        "--directfs=true",  // Without it, the gofer needs openat2, which the host filter refuses.
         fmt::format("--dcache={}", PathsToCache(memory)),
         "--ignore-cgroups",  // It is already in ours.
     };
+    for (const auto& [flag, value] : kOptionalFlags) {
+      if (runsc_.flags.contains(flag)) arguments.push_back(fmt::format("--{}={}", flag, value));
+    }
     if (traced) arguments.push_back(fmt::format("--pod-init-config={}/trace.json", Stage::kInRuntime));
     arguments.insert(arguments.end(), {verb, "--pass-fd=3:3"});
     return arguments;
@@ -50,7 +62,9 @@ class Gvisor final : public Runtime {
   void PrepareMounts() const override {
     // runsc tells the guest whatever it reads here, and runtimes size their heaps by it.
     BindReadOnly(fs::path(Stage::kInRuntime) / "meminfo", "/proc/meminfo");
-    if (runsc_.date <= kLastConfusedRunsc) AttachMount(*NewMount("tmpfs", {}), "/proc/sys/net");
+    // Older releases look here to tell the host's network namespace from ours, and get it wrong on new
+    // kernels (gvisor#10704). Newer ones need nothing here.
+    AttachMount(*NewMount("tmpfs", {}), "/proc/sys/net");
   }
   void Confine(bool allows_setgid) const override { LoadHostFilter(allows_setgid); }
 
@@ -77,12 +91,13 @@ class Crun final : public Runtime {
 
 std::unique_ptr<Runtime> Runtime::Named(const Context& context, const std::string& name) {
   if (std::ranges::count(context.config.runtimes, name) == 0) {
-    Fail("this host offers the runtimes {}, and not {}; its administrator lists them as `runtimes` in {}",
+    Fail(Code::kRuntimeNotOffered,
+         "this host offers the runtimes {}, and not {}; its administrator lists them as `runtimes` in {}",
          Join(context.config.runtimes, ", "), name, context.instance.ConfigFile().native());
   }
   if (name == "crun") return std::make_unique<Crun>();
   if (name == "gvisor-kvm" && !fs::exists("/dev/kvm"))
-    Fail("gvisor-kvm needs /dev/kvm, which this host lacks");
+    Fail(Code::kUnsupportedHost, "gvisor-kvm needs /dev/kvm, which this host lacks");
   return std::make_unique<Gvisor>(context.runsc, name == "gvisor-kvm" ? "kvm" : "systrap");
 }
 
