@@ -6,7 +6,7 @@
 #include "cli/commands/run.h"
 #include "cli/tty/output.h"
 #include "client/host/daemons.h"
-#include "client/session/attachment.h"
+#include "cli/commands/attachment.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"

@@ -8,7 +8,7 @@
 #include "cli/commands/report.h"
 #include "cli/commands/summary.h"
 #include "cli/tty/output.h"
-#include "client/session/attachment.h"
+#include "cli/commands/attachment.h"
 #include "client/session/publisher.h"
 #include "client/workspace/scan.h"
 #include "client/workspace/secret_files.h"

@@ -11,7 +11,7 @@
 #include "cli/commands/findings.h"
 #include "cli/commands/runs.h"
 #include "client/host/daemons.h"
-#include "client/session/attachment.h"
+#include "cli/commands/attachment.h"
 #include "common/host/daemon.h"
 
 namespace cordon::cli {

@@ -1,4 +1,4 @@
-#include "client/session/attachment.h"
+#include "cli/commands/attachment.h"
 
 #include <unistd.h>
 
