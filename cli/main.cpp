@@ -178,11 +178,11 @@ class CommandLine {
     group_ = "What a run left";
     CLI::App& diff = WithJson(WithRun(Add("diff", "Print a run's changes as a patch", [this] {
       const DiffForm form = all_ ? DiffForm::kStat : DiffForm::kPatch;
-      PrintDiff(KeptChanges(instance_, run_, Paths()), json_ ? DiffForm::kJson : form);
+      PrintDiff(KeptChanges(instance_, OwnEnvironment(), run_, Paths()), json_ ? DiffForm::kJson : form);
     })));
     diff.add_flag("--stat", all_, "Only the files and their counts");
     CLI::App& apply = WithRun(Add("apply", "Make a run's changes in its workspace", [this] {
-      status_ = Apply(KeptChanges(instance_, run_, Paths())) ? 0 : 1;
+      status_ = Apply(KeptChanges(instance_, OwnEnvironment(), run_, Paths())) ? 0 : 1;
     }));
     for (CLI::App* command : {&diff, &apply})
       command->add_option("PATH", words_, "Only these")->type_name("");
@@ -220,7 +220,7 @@ class CommandLine {
     Add(
         "check", "Report a policy's errors, and rules that can never match",
         [this] {
-          const auto warnings = PolicyWarnings(EffectivePolicy(policy_));
+          const auto warnings = PolicyWarnings(EffectivePolicy(OwnEnvironment(), policy_));
           std::ranges::for_each(warnings, Say);
           if (warnings.empty()) Print(Printable(policy_.file) + " is sound\n");
           status_ = warnings.empty() ? 0 : 1;
@@ -249,12 +249,12 @@ class CommandLine {
       std::string& meant = Lowercase(word).ends_with(".toml") && policy_.file.empty() ? policy_.file : word_;
       if (!std::exchange(meant, word).empty()) Fail("give one URL at a time");
     }
-    Policy policy = EffectivePolicy(policy_);
+    Policy policy = EffectivePolicy(OwnEnvironment(), policy_);
     if (word_.empty()) {
       Print(PolicyToml(policy));
       return;
     }
-    AllowRegistries(policy);
+    AllowRegistries(OwnEnvironment(), policy);
     const auto [allowed, why] = ExplainRequest(policy, ParseMethod(method_), word_);
     Print(Printable(why) + "\n");
     status_ = allowed ? 0 : 1;
@@ -262,15 +262,19 @@ class CommandLine {
 
   void AddImageCommands() {
     CLI::App& image = *Add("image", "List, fetch or remove your images", {}).require_subcommand(1);
-    WithJson(Add("ls", "List them", [this] { ListImages(json_); }, &image));
+    WithJson(Add("ls", "List them", [this] { PrintImages(json_); }, &image));
     Add(
         "pull", "Unpack one now, or bring it up to date",
-        [this] { OpenImage(NormalImage(word_, fs::current_path()), true); }, &image)
+        [this] { OpenImage(OwnEnvironment(), NormalImage(OwnEnvironment(), word_), true); }, &image)
         .add_option("IMAGE", word_, "As --image takes it")
         ->required()
         ->type_name("");
     Add(
-        "rm", "Remove them", [this] { std::ranges::for_each(words_, RemoveImage); }, &image)
+        "rm", "Remove them",
+        [this] {
+          for (const auto& name : words_) RemoveImage(OwnEnvironment(), name);
+        },
+        &image)
         .add_option("IMAGE", words_, "A reference or a digest")
         ->required()
         ->type_name("");

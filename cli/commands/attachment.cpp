@@ -27,11 +27,11 @@ Attachment::Attachment(const Instance& instance, const RunPlan& plan, RunRequest
   GatewaySecrets secrets = plan.secrets();
   if (!plan.policy().llm.empty()) std::ranges::move(BuiltInPrices(), std::back_inserter(secrets.prices));
   gateway_->TrySend(secrets);  // If there is no gateway, the launcher will say why.
-  mint_.emplace(plan.policy(), plan.app_keys(), plan.secrets().route, *gateway_);
+  mint_.emplace(OwnEnvironment(), plan.policy(), plan.app_keys(), plan.secrets().route, *gateway_);
 }
 
 Trial::Trial(const Instance& instance, Policy policy, std::vector<std::string> command)
-    : plan_(std::move(policy), std::move(command)), run_(instance, plan_, {}) {
+    : plan_(OwnEnvironment(), std::move(policy), std::move(command)), run_(instance, plan_, {}) {
   Envelope first = run_.Receive();
   if (auto* ended = first.As<RunEnded>()) throw Failed(*ended);
   sandbox_ = std::get<SandboxReady>(first.message);

@@ -30,7 +30,7 @@ class PatchMaker : Immovable {
   }
 
   Process Git(std::vector<std::string> arguments, int input, int output) const {
-    Program git = CallersProgram("git", std::move(arguments), "make a patch");
+    Program git = CallersProgram(OwnEnvironment(), "git", std::move(arguments), "make a patch");
     git.environment = {"GIT_DIR=" + folder_.native(), "GIT_CONFIG_NOSYSTEM=1", "GIT_ATTR_NOSYSTEM=1"};
     git.descriptors = {input, output, STDERR_FILENO};
     return Spawn(git);
@@ -82,7 +82,7 @@ void PrintInColour(int patch) {
     for (const auto line : lines) {
       static const std::map<char, int> kColours = {{'+', 32}, {'-', 31}, {'@', 36}, {'d', 1}};
       const auto colour =
-          Environment("NO_COLOR").empty() && !line.empty() ? kColours.find(line[0]) : kColours.end();
+          OwnEnvironment().Get("NO_COLOR").empty() && !line.empty() ? kColours.find(line[0]) : kColours.end();
       const std::string plain = Replaced(Printable(line), "\\x09", "\t");
       shown +=
           colour == kColours.end() ? plain + "\n" : fmt::format("\033[{}m{}\033[m\n", colour->second, plain);
@@ -144,7 +144,7 @@ void PrintDiff(KeptChanges kept, DiffForm form) {
                     moved.from.empty() ? "it is new" : "yours is at " + moved.from));
   }
   history.AnnounceWhatStays();
-  AnnounceWithheld(kept.withheld());
+  AnnounceWithheld(OwnEnvironment(), kept.withheld());
 }
 
 }  // namespace cordon::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/tty/output.h"
 #include "client/workspace/kept_changes.h"
 
 namespace cordon::cli {

@@ -2,11 +2,11 @@
 
 #include <functional>
 
+#include "cli/commands/attachment.h"
 #include "cli/commands/findings.h"
 #include "cli/commands/run.h"
 #include "cli/tty/output.h"
 #include "client/host/daemons.h"
-#include "cli/commands/attachment.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"

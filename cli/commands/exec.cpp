@@ -75,7 +75,7 @@ int ExecCommand(const Instance& instance, const ExecOptions& options) {
   std::signal(SIGPIPE, SIG_IGN);
   AskForShortTurns();
   Policy added;
-  for (const auto& setting : options.env) ApplyEnv(added, setting);
+  for (const auto& setting : options.env) ApplyEnv(OwnEnvironment(), added, setting);
   Entry entry(instance, {options.run, options.command.front(), HasTerminal()});
   StartCommand& start = entry.start;
   start.argv = options.command;
@@ -121,7 +121,7 @@ void CopyFiles(const Instance& instance, const std::string& source, const std::s
   };
   Transfer(instance, from->first, {"send", from->second}, false,
            [&](int stream) { ReceiveTree(stream, target, LastPart(from->second), is_harmless); });
-  AnnounceWithheld(withheld);
+  AnnounceWithheld(OwnEnvironment(), withheld);
 }
 
 }  // namespace cordon::cli

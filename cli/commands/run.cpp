@@ -5,10 +5,10 @@
 
 #include <csignal>
 
+#include "cli/commands/attachment.h"
 #include "cli/commands/report.h"
 #include "cli/commands/summary.h"
 #include "cli/tty/output.h"
-#include "cli/commands/attachment.h"
 #include "client/session/publisher.h"
 #include "client/workspace/scan.h"
 #include "client/workspace/secret_files.h"
@@ -58,11 +58,12 @@ class Detachment {
 class Session : Immovable {
  public:
   Session(const Instance& instance, const RunOptions& options)
-      : plan_(EffectivePolicy(options.policy), options.command, options.detach),
+      : plan_(OwnEnvironment(), EffectivePolicy(OwnEnvironment(), options.policy), options.command,
+              options.detach),
         publisher_(plan_.policy().publish) {
     if (options.detach) detachment_.emplace(options.json);
     if (!policy().workspace.path.empty())
-      scan_.emplace(policy().workspace, plan_.linked(), options.policy.file);
+      scan_.emplace(OwnEnvironment(), policy().workspace, plan_.linked(), options.policy.file);
     run_.emplace(
         instance, plan_,
         RunRequest{

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "cli/tty/output.h"
 #include "client/policy/flags.h"
 #include "common/host/instance.h"
 #include "common/protocol/messages.h"

@@ -42,6 +42,16 @@ void ForEachRun(const std::vector<std::string>& runs, const std::function<void(c
   if (!failures.empty()) throw Error(Join(failures, "; "));
 }
 
+void ReplayLog(int file, bool follow) {
+  ReadLines(file, follow, [](std::string_view line) {
+    if (line.size() < 2 || line[1] != ' ' || line.contains('\0')) {
+      Say("earlier output is no longer kept");
+    } else {
+      WriteAll(line[0] == '2' ? STDERR_FILENO : STDOUT_FILENO, FromBase64(line.substr(2)), "the log");
+    }
+  });
+}
+
 }  // namespace
 
 void KillRuns(const Instance& instance, const std::vector<std::string>& runs, std::string_view signal) {

@@ -8,10 +8,10 @@
 #include <csignal>
 #include <fstream>
 
+#include "cli/commands/attachment.h"
 #include "cli/commands/findings.h"
 #include "cli/commands/runs.h"
 #include "client/host/daemons.h"
-#include "cli/commands/attachment.h"
 #include "common/host/daemon.h"
 
 namespace cordon::cli {

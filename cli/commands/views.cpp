@@ -11,6 +11,7 @@
 #include "cli/commands/audit.h"
 #include "cli/tty/output.h"
 #include "client/host/daemons.h"
+#include "client/image/cache.h"
 #include "client/policy/text.h"
 #include "common/base/owned.h"
 #include "common/base/text.h"
@@ -175,6 +176,18 @@ void InspectRun(const Instance& instance, const std::string& run, bool json) {
   for (const auto& [key, value] : shown) rows.push_back({key, value});
   PrintTable(rows);
   Print("\n# Its policy, without the text of variables and patterns.\n" + PolicyToml(PolicyFrom(policy)));
+}
+
+void PrintImages(bool json) {
+  json::array list;
+  Rows rows = {{"DIGEST", "UNPACKED", "FROM"}};
+  for (const auto& [digest, unpacked_ms, references] : ListImages(OwnEnvironment())) {
+    list.push_back({{"digest", "sha256:" + digest},
+                    {"unpacked", FormatTime(unpacked_ms)},
+                    {"from", json::array(references.begin(), references.end())}});
+    rows.push_back({digest.substr(0, 12), FormatTime(unpacked_ms), OrDash(Join(references, ", "))});
+  }
+  json ? Print(JsonLine(list)) : PrintTable(rows);
 }
 
 void ShowTop(const Instance& instance, bool json) {

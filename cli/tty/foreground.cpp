@@ -35,7 +35,8 @@ Foreground::Foreground(SharedChannel& channel, StartCommand start, Fd terminal, 
           {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH})),
       streams_(output) {
   for (const char* name : {"TERM", "COLORTERM"}) {
-    if (terminal && !Environment(name).empty()) start.env.try_emplace(name, Environment(name));
+    if (terminal && !OwnEnvironment().Get(name).empty())
+      start.env.try_emplace(name, OwnEnvironment().Get(name));
   }
   if (terminal) terminal_.emplace(std::move(terminal), output);
   start.streams = streams_.layout();

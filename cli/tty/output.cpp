@@ -30,9 +30,17 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows) {
   Print(table);
 }
 
-std::string Environment(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value ? value : "";
+const Environment& OwnEnvironment() {
+  static const Environment kOwn = [] {
+    std::error_code removed;
+    Environment own{.folder = fs::current_path(removed), .tool_errors = STDERR_FILENO, .on_notice = Say};
+    for (char** variable = environ; *variable; ++variable) {
+      if (const char* equals = std::strchr(*variable, '='))
+        own.variables.emplace(std::string(*variable, equals - *variable), equals + 1);
+    }
+    return own;
+  }();
+  return kOwn;
 }
 
 }  // namespace cordon::cli

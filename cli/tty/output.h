@@ -4,7 +4,11 @@
 #include <string_view>
 #include <vector>
 
+#include "client/host/environment.h"
+
 namespace cordon::cli {
+
+using namespace client;
 
 inline constexpr int kCordonFailed = 125;
 
@@ -15,7 +19,7 @@ void Print(std::string_view text);
 // Aligned columns on stdout.
 void PrintTable(const std::vector<std::vector<std::string>>& rows);
 
-// Empty if it is not set.
-std::string Environment(const std::string& name);
+// This process's variables, folder and stderr.
+const Environment& OwnEnvironment();
 
 }  // namespace cordon::cli

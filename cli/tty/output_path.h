@@ -3,6 +3,7 @@
 #include <atomic>
 #include <functional>
 
+#include "cli/tty/output.h"
 #include "client/session/log.h"
 #include "client/session/output_filter.h"
 #include "common/base/owned.h"

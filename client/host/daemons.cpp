@@ -11,7 +11,7 @@
 #include "common/host/requirements.h"
 #include "common/sys/process.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 // sudo has a PATH of its own.
@@ -123,4 +123,4 @@ Channel ConnectToLauncher(const Instance& instance, StartDaemons start) {
   return {std::move(socket), "the launcher"};
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -3,7 +3,7 @@
 #include "common/host/instance.h"
 #include "common/protocol/channel.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // `cordon up` and `cordon down`. Each does nothing if it is already so.
 void Up(const Instance& instance);
@@ -15,4 +15,4 @@ enum class StartDaemons : uint8_t { kNever, kIfRoot };
 bool IsAllDown(const Instance& instance);
 Channel ConnectToLauncher(const Instance& instance, StartDaemons start);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

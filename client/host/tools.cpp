@@ -2,32 +2,36 @@
 
 #include <unistd.h>
 
-#include "cli/tty/output.h"
 #include "common/base/error.h"
 #include "common/host/requirements.h"
 #include "common/sys/process.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
-Program CallersProgram(const std::string& name, std::vector<std::string> arguments,
-                       std::string_view purpose) {
-  const auto path = name.contains('/') ? fs::absolute(name) : host::FindProgram(name, Environment("PATH"));
+Program CallersProgram(const Environment& environment, const std::string& name,
+                       std::vector<std::string> arguments, std::string_view purpose) {
+  const auto path =
+      name.contains('/') ? environment.Absolute(name) : host::FindProgram(name, environment.Get("PATH"));
   if (!path) {
     Fail("cannot {}: \"{}\" is not on your PATH; {}", purpose, name,
          name.contains(' ') ? "each word of a command is an item of its own" : "install it");
   }
   Program program{*path, std::move(arguments)};
-  for (char** variable = environ; *variable; ++variable) program.environment.emplace_back(*variable);
+  for (const auto& [variable, value] : environment.variables)
+    program.environment.push_back(variable + "=" + value);
   return program;
 }
 
-std::string RunAsCaller(const std::string& name, std::vector<std::string> arguments,
-                        const ToolOptions& options) {
+std::string RunAsCaller(const Environment& environment, const std::string& name,
+                        std::vector<std::string> arguments, const ToolOptions& options) {
   Pipe output = MakePipe();
-  Program program = CallersProgram(name, std::move(arguments), options.purpose);
-  program.descriptors = {kDevNull, *output.write, options.quiet ? kDevNull : STDERR_FILENO};
-  if (!options.folder.empty())
-    program.prepare = [&] { Check(chdir(options.folder.c_str()), "enter {}", options.folder); };
+  Program program = CallersProgram(environment, name, std::move(arguments), options.purpose);
+  program.descriptors = {kDevNull, *output.write, options.quiet ? kDevNull : environment.tool_errors};
+  const std::string folder = options.folder.empty() ? environment.folder.native() : options.folder;
+  // A caller may stand in a folder that is closed to them, as after sudo -u.
+  program.prepare = [&] {
+    Check(chdir(access(folder.c_str(), X_OK) == 0 ? folder.c_str() : "/"), "enter {}", folder);
+  };
   Process command = Spawn(program);
   output.write = {};
   std::string printed = ReadAll(*output.read, "the output of " + name, options.limit);
@@ -36,4 +40,4 @@ std::string RunAsCaller(const std::string& name, std::vector<std::string> argume
   return printed;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

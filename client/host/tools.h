@@ -2,10 +2,11 @@
 
 #include <vector>
 
+#include "client/host/environment.h"
 #include "common/base/units.h"
 #include "common/sys/process.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 struct ToolOptions {
   std::string folder;   // Empty: the current one.
@@ -15,11 +16,12 @@ struct ToolOptions {
 };
 
 // With the caller's environment. Throws if it is not on their PATH.
-Program CallersProgram(const std::string& name, std::vector<std::string> arguments, std::string_view purpose);
+Program CallersProgram(const Environment& environment, const std::string& name,
+                       std::vector<std::string> arguments, std::string_view purpose);
 
 // Runs a program from the caller's PATH, with their environment, and returns its stdout. It keeps stderr, for
 // prompts and progress, and leaves stdin alone.
-std::string RunAsCaller(const std::string& name, std::vector<std::string> arguments,
-                        const ToolOptions& options);
+std::string RunAsCaller(const Environment& environment, const std::string& name,
+                        std::vector<std::string> arguments, const ToolOptions& options);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -7,36 +7,35 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/tty/output.h"
 #include "client/host/tools.h"
-#include "client/policy/file.h"
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/base/owned.h"
 #include "common/base/text.h"
 #include "common/stored/changes.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 // Each user has their own, so that no one's image can affect another's. It holds a folder for each digest,
 // with `rootfs`, `config.json`, and `sources`: a line for each reference that stands for it.
-fs::path ImageCache() {
+fs::path ImageCache(const Environment& environment) {
   const passwd* user = getpwuid(geteuid());
   // sudo may keep HOME, and root must not write there.
-  const auto named = StatusAt(AT_FDCWD, Environment("HOME") + "/.");
-  const bool is_own_home = !Environment("HOME").empty() && named && named->st_uid == geteuid();
-  const fs::path home = is_own_home || !user ? Environment("HOME") : user->pw_dir;
+  const auto named = StatusAt(AT_FDCWD, environment.Get("HOME") + "/.");
+  const bool is_own_home = !environment.Get("HOME").empty() && named && named->st_uid == geteuid();
+  const fs::path home = is_own_home || !user ? environment.Get("HOME") : user->pw_dir;
   const fs::path cache =
-      (Environment("XDG_CACHE_HOME").empty() ? home / ".cache" : fs::path(Environment("XDG_CACHE_HOME"))) /
+      (environment.Get("XDG_CACHE_HOME").empty() ? home / ".cache"
+                                                 : fs::path(environment.Get("XDG_CACHE_HOME"))) /
       "cordon/images-1";
   MakeFolder(cache, 0700);
   return cache;
 }
 
-std::vector<fs::path> CachedImages() {
+std::vector<fs::path> CachedImages(const Environment& environment) {
   std::vector<fs::path> folders;
-  for (const fs::path& folder : fs::directory_iterator(ImageCache())) {
+  for (const fs::path& folder : fs::directory_iterator(ImageCache(environment))) {
     if (folder.filename().native().size() == 64) folders.push_back(folder);
   }
   std::ranges::sort(folders);
@@ -69,21 +68,24 @@ void RemoveTree(const fs::path& folder) {
 }
 
 // Its progress, if `total` is given, is how much it has read.
-void RunImageTool(const std::string& name, std::vector<std::string> arguments, uint64_t total = 0) {
-  Program program = CallersProgram(name, std::move(arguments), "unpack an image");
-  program.descriptors = {kDevNull, isatty(STDERR_FILENO) != 0 ? STDERR_FILENO : kDevNull, STDERR_FILENO};
+void RunImageTool(const Environment& environment, const std::string& name, std::vector<std::string> arguments,
+                  uint64_t total = 0) {
+  Program program = CallersProgram(environment, name, std::move(arguments), "unpack an image");
+  program.descriptors = {kDevNull, isatty(environment.tool_errors) != 0 ? environment.tool_errors : kDevNull,
+                         environment.tool_errors};
   Process tool = Spawn(program);
-  const bool shows_bar = total > 0 && isatty(STDERR_FILENO) != 0;
+  const bool shows_bar = total > 0 && isatty(environment.tool_errors) != 0;
   while (shows_bar && !AwaitReadable(tool.fd(), Clock::now() + std::chrono::milliseconds(100))) {
     std::array<char, 32> io{};  // "rchar: N"
     if (read(*Fd(open(fmt::format("/proc/{}/io", tool.pid()).c_str(), O_RDONLY | O_CLOEXEC)), io.data(),
              io.size() - 1) < 0)
       continue;
     const uint64_t percent = std::min<uint64_t>(100 * std::strtoull(&io[6], nullptr, 10) / total, 99);
-    std::fputs(fmt::format("\rUnpacking [{:<40}] {}%", std::string(percent * 40 / 100, '='), percent).c_str(),
-               stderr);
+    WriteAll(environment.tool_errors,
+             fmt::format("\rUnpacking [{:<40}] {}%", std::string(percent * 40 / 100, '='), percent),
+             "the progress");
   }
-  if (shows_bar) std::fputs("\r\033[K", stderr);
+  if (shows_bar) WriteAll(environment.tool_errors, "\r\033[K", "the progress");
   if (tool.Wait() != 0) {
     Fail(
         "{} could not read the image; give an OCI or Docker archive, an OCI layout, a registry's reference "
@@ -92,12 +94,13 @@ void RunImageTool(const std::string& name, std::vector<std::string> arguments, u
   }
 }
 
-std::string Transport(const std::string& reference, const fs::path& draft) {
+std::string Transport(const Environment& environment, const std::string& reference, const fs::path& draft) {
   if (!reference.starts_with('/')) return "docker://" + reference;
   fs::create_symlink(reference, draft / "source");  // skopeo would take a colon in the path for a tag.
   if (fs::is_directory(reference)) return "oci:" + (draft / "source").native();
-  const std::string names = "\n" + RunAsCaller("tar", {"--list", "--force-local", "--file", reference},
-                                               {.purpose = "read the archive " + reference});
+  const std::string names =
+      "\n" + RunAsCaller(environment, "tar", {"--list", "--force-local", "--file", reference},
+                         {.purpose = "read the archive " + reference});
   const auto has = [&](std::string_view name) {
     return names.contains(fmt::format("\n{}\n", name)) || names.contains(fmt::format("\n./{}\n", name));
   };
@@ -108,13 +111,15 @@ std::string Transport(const std::string& reference, const fs::path& draft) {
   return (has("manifest.json") ? "docker-archive:" : "oci-archive:") + (draft / "source").native();
 }
 
-fs::path Unpack(const std::string& reference) {
-  const fs::path draft = ImageCache() / "draft";
+fs::path Unpack(const Environment& environment, const std::string& reference) {
+  const fs::path draft = ImageCache(environment) / "draft";
   RemoveTree(draft);
   MakeFolder(draft, 0700);
   const OnExit tidy([&] { BestEffort([&] { RemoveTree(draft); }); });
   const std::string layout = (draft / "layout").native() + ":image";
-  RunImageTool("skopeo", {"copy", "--dest-compress-level=1", Transport(reference, draft), "oci:" + layout});
+  RunImageTool(
+      environment, "skopeo",
+      {"copy", "--dest-compress-level=1", Transport(environment, reference, draft), "oci:" + layout});
 
   const auto blob = [&](const json::value& descriptor) {
     return draft / "layout/blobs/sha256" / fs::path(TextOf(Field(descriptor, "digest")).substr(7)).filename();
@@ -122,16 +127,17 @@ fs::path Unpack(const std::string& reference) {
   const json::value manifest = ParseJson(
       ReadFile(blob(ItemsOf(Field(ParseJson(ReadFile(draft / "layout/index.json")), "manifests")).at(0))));
   const fs::path config = blob(Field(manifest, "config"));
-  fs::path folder = ImageCache() / config.filename();  // The configuration's digest covers every layer.
+  fs::path folder =
+      ImageCache(environment) / config.filename();  // The configuration's digest covers every layer.
   if (fs::exists(folder)) return folder;
 
   uint64_t size = 0;
   for (const json::value& layer : ItemsOf(Field(manifest, "layers")))
     size += CountOf(Field(layer, "size")).value_or(0);
-  Say(fmt::format("unpacking {} ({}), once", reference, FormatSize(size)));
+  environment.Notify(fmt::format("unpacking {} ({}), once", reference, FormatSize(size)));
   MakeFolder(draft / "image", 0700);
   // Rootless even for root, so that it makes no device and gives no file away.
-  RunImageTool("umoci",
+  RunImageTool(environment, "umoci",
                {"--log=error", "raw", "unpack", "--rootless", "--image", layout, draft / "image/rootfs"},
                size);
   fs::copy_file(config, draft / "image/config.json");
@@ -140,19 +146,19 @@ fs::path Unpack(const std::string& reference) {
   return folder;
 }
 
-fs::path FindOrUnpack(const std::string& reference, bool refresh) {
+fs::path FindOrUnpack(const Environment& environment, const std::string& reference, bool refresh) {
   const std::string key = SourceKey(reference);
   const auto find = [&]() -> std::optional<fs::path> {
-    for (const fs::path& folder : CachedImages()) {
+    for (const fs::path& folder : CachedImages(environment)) {
       if (!refresh && std::ranges::count(SourcesOf(folder), key) > 0) return folder;
     }
     return std::nullopt;
   };
   if (const auto found = find()) return *found;
-  const Fd turn = Lock(ImageCache());
+  const Fd turn = Lock(ImageCache(environment));
   if (const auto found = find()) return *found;
-  fs::path unpacked = Unpack(reference);
-  for (const fs::path& folder : CachedImages()) {
+  fs::path unpacked = Unpack(environment, reference);
+  for (const fs::path& folder : CachedImages(environment)) {
     auto sources = SourcesOf(folder);
     std::erase_if(sources, [&](const std::string& source) { return ReferenceOf(source) == reference; });
     if (folder == unpacked) sources.push_back(key);
@@ -163,12 +169,12 @@ fs::path FindOrUnpack(const std::string& reference, bool refresh) {
 
 }  // namespace
 
-std::string NormalImage(std::string_view given, const fs::path& base) {
+std::string NormalImage(const Environment& environment, std::string_view given, const fs::path& base) {
   given = Trim(given);
   for (const std::string_view transport : {"docker://", "oci:", "oci-archive:", "docker-archive:"}) {
     if (given.starts_with(transport)) given.remove_prefix(transport.size());
   }
-  const fs::path path = HostPath(given, base);
+  const fs::path path = environment.HostPath(given, base);
   // A bare name is a registry's, even if an agent has left a folder of that name here.
   const bool is_path = given.starts_with('/') || given.starts_with('.') || given.starts_with('~') ||
                        given.contains(".tar") || given.ends_with('/') || given.ends_with(".tgz");
@@ -184,11 +190,11 @@ std::string NormalImage(std::string_view given, const fs::path& base) {
   return std::string(given);
 }
 
-Image OpenImage(const std::string& reference, bool refresh) {
+Image OpenImage(const Environment& environment, const std::string& reference, bool refresh) {
   if (reference.starts_with('/') && fs::is_directory(reference) &&
       !fs::exists(fs::path(reference) / "oci-layout"))
     return {reference};
-  const fs::path folder = FindOrUnpack(reference, refresh);
+  const fs::path folder = FindOrUnpack(environment, reference, refresh);
   Image image{folder / "rootfs", {}, {}, Open(folder, O_RDONLY)};
   Check(flock(*image.in_use, LOCK_SH), "lock {}", folder.native());
   const json::value config = Field(ParseJson(ReadFile(folder / "config.json")), "config");
@@ -203,28 +209,23 @@ Image OpenImage(const std::string& reference, bool refresh) {
   return image;
 }
 
-void ListImages(bool json) {
-  json::array list;
-  std::vector<std::vector<std::string>> rows = {{"DIGEST", "UNPACKED", "FROM"}};
-  for (const fs::path& folder : CachedImages()) {
+std::vector<CachedImage> ListImages(const Environment& environment) {
+  std::vector<CachedImage> images;
+  for (const fs::path& folder : CachedImages(environment)) {
     auto sources = SourcesOf(folder);
     std::ranges::transform(sources, sources.begin(), ReferenceOf);
-    const std::string unpacked = FormatTime(StatusOf(*Open(folder / "config.json", O_PATH)).st_mtime * 1000);
-    list.push_back({{"digest", "sha256:" + folder.filename().native()},
-                    {"unpacked", unpacked},
-                    {"from", json::array(sources.begin(), sources.end())}});
-    rows.push_back(
-        {folder.filename().native().substr(0, 12), unpacked, sources.empty() ? "-" : Join(sources, ", ")});
+    images.push_back(
+        {folder.filename(), StatusOf(*Open(folder / "config.json", O_PATH)).st_mtime * 1000, sources});
   }
-  json ? Print(JsonLine(list)) : PrintTable(rows);
+  return images;
 }
 
-void RemoveImage(const std::string& name) {
-  const Fd turn = Lock(ImageCache());
+void RemoveImage(const Environment& environment, const std::string& name) {
+  const Fd turn = Lock(ImageCache(environment));
   const std::string digest = Replaced(name, "sha256:", "");
   std::error_code closed;
-  const fs::path path = fs::weakly_canonical(fs::absolute(name), closed);
-  for (const fs::path& folder : CachedImages()) {
+  const fs::path path = fs::weakly_canonical(environment.folder / name, closed);
+  for (const fs::path& folder : CachedImages(environment)) {
     const auto is_named = [&](const std::string& source) {
       return ReferenceOf(source) == name || ReferenceOf(source) == path;
     };
@@ -233,12 +234,12 @@ void RemoveImage(const std::string& name) {
       continue;
     const Fd held = Open(folder, O_RDONLY);
     if (flock(*held, LOCK_EX | LOCK_NB) < 0) Fail("a live run uses {}; end it first", name);
-    RemoveTree(ImageCache() / "draft");
-    fs::rename(folder, ImageCache() / "draft");
-    RemoveTree(ImageCache() / "draft");
+    RemoveTree(ImageCache(environment) / "draft");
+    fs::rename(folder, ImageCache(environment) / "draft");
+    RemoveTree(ImageCache(environment) / "draft");
     return;
   }
   Fail("you have no image {}; `cordon image ls` lists them", name);
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

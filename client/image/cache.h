@@ -2,9 +2,10 @@
 
 #include <map>
 
+#include "client/host/environment.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // An image that is ready to be a sandbox's root.
 struct Image {
@@ -15,13 +16,19 @@ struct Image {
 };
 
 // An absolute path if it names something on disk, and otherwise a registry's reference.
-std::string NormalImage(std::string_view given, const fs::path& base);
+std::string NormalImage(const Environment& environment, std::string_view given, const fs::path& base = {});
 
 // From the caller's own cache, into which it is first unpacked if need be, or if `refresh` finds it changed.
-Image OpenImage(const std::string& reference, bool refresh = false);
+Image OpenImage(const Environment& environment, const std::string& reference, bool refresh = false);
 
-// `cordon image ls` and `cordon image rm`, which takes a reference or the start of a digest.
-void ListImages(bool json);
-void RemoveImage(const std::string& name);
+struct CachedImage {
+  std::string digest;  // In hex.
+  int64_t unpacked_ms = 0;
+  std::vector<std::string> references;
+};
 
-}  // namespace cordon::cli
+std::vector<CachedImage> ListImages(const Environment& environment);
+// Takes a reference or the start of a digest.
+void RemoveImage(const Environment& environment, const std::string& name);
+
+}  // namespace cordon::client

@@ -6,7 +6,7 @@
 #include "client/policy/lookup.h"
 #include "common/policy/guest.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 using boost::json::array;
@@ -67,4 +67,4 @@ const Agent& FindAgent(std::string_view name) {
   return FindNamed(kAgents, name, "agent");
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -2,7 +2,7 @@
 
 #include "common/protocol/messages.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // What `--agent` stands for.
 struct Agent {
@@ -16,4 +16,4 @@ struct Agent {
 
 const Agent& FindAgent(std::string_view name);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -4,29 +4,29 @@
 
 #include <algorithm>
 
-#include "cli/tty/output.h"
 #include "client/image/cache.h"
 #include "client/policy/agents.h"
+#include "client/policy/credential_shapes.h"
 #include "client/policy/git_config.h"
 #include "client/policy/host_rules.h"
 #include "client/policy/lookup.h"
 #include "client/policy/packages.h"
 #include "client/policy/tiers.h"
-#include "client/session/output_filter.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/toml_reader.h"
 #include "common/net/url.h"
 #include "common/policy/guest.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 bool IsVariableName(std::string_view name) { return !name.empty() && IsMadeOf(name, "._"); }
 
 class PolicyReader {
  public:
-  PolicyReader(fs::path folder, Policy preset) : folder_(std::move(folder)), policy_(std::move(preset)) {}
+  PolicyReader(const Environment& environment, fs::path folder, Policy preset)
+      : environment_(&environment), folder_(std::move(folder)), policy_(std::move(preset)) {}
 
   Policy Read(std::string_view document, std::string_view source) {
     ReadToml(document, source,
@@ -35,7 +35,10 @@ class PolicyReader {
                  {"agent", [&](const Setting& name) { policy_.agent = FindAgent(name.Text()).name; }},
                  {"tier", [&](const Setting& name) { policy_.tier = TierPreset(name.Text()).tier; }},
                  {"runtime", [&](const Setting& name) { policy_.runtime = Lowercase(name.Text()); }},
-                 {"image", [&](const Setting& image) { policy_.image = NormalImage(image.Text(), folder_); }},
+                 {"image",
+                  [&](const Setting& image) {
+                    policy_.image = NormalImage(*environment_, image.Text(), folder_);
+                  }},
                  FlagKey("alarms", policy_.alarms),
                  TablesKey("alarm", &PolicyReader::ReadAlarm),
                  {"output", [&](const Setting& table) { ReadOutput(table); }},
@@ -63,7 +66,8 @@ class PolicyReader {
 
  private:
   Key PathKey(std::string_view name, std::string& path) const {
-    return {name, [this, &path](const Setting& value) { path = HostPath(value.Text(), folder_); }};
+    return {name,
+            [this, &path](const Setting& value) { path = environment_->HostPath(value.Text(), folder_); }};
   }
 
   Key TablesKey(std::string_view name, void (PolicyReader::*read)(const Setting&)) {
@@ -265,15 +269,18 @@ class PolicyReader {
     Validate(rule);
   }
 
+  const Environment* environment_;
   fs::path folder_;
   Policy policy_;
 };
 
 }  // namespace
 
-Policy ParsePolicy(std::string_view document, const fs::path& file, std::string tier) {
+Policy ParsePolicy(const Environment& environment, std::string_view document, const fs::path& file,
+                   std::string tier) {
   const auto read = [&](Policy preset) {
-    return PolicyReader(fs::absolute(file).parent_path(), std::move(preset)).Read(document, file.native());
+    return PolicyReader(environment, environment.Absolute(file).parent_path(), std::move(preset))
+        .Read(document, file.native());
   };
   if (tier.empty()) tier = read({}).tier;
   Policy policy = read(TierPreset(tier));
@@ -313,12 +320,6 @@ const std::vector<LimitKey>& LimitKeys() {
   return kKeys;
 }
 
-std::string HostPath(std::string_view text, const fs::path& base) {
-  if (text.empty()) Fail("the path is empty");
-  const bool from_home = text == "~" || text.starts_with("~/");
-  return base / (from_home ? Environment("HOME") + std::string(text.substr(1)) : std::string(text));
-}
-
 void AddMount(Policy& policy, std::string source, std::string_view target) {
   const fs::path normal = (fs::path(target) / "").lexically_normal().parent_path();
   Validate(policy.mounts.emplace_back(std::move(source), normal));
@@ -355,4 +356,4 @@ void SetUpstream(LlmPolicy& llm, std::string_view url) {
   Validate(llm);
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -1,12 +1,14 @@
 #pragma once
 
+#include "client/host/environment.h"
 #include "common/policy/policy.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // Relative paths in it start from the file's folder. `tier` takes the place of the file's.
-Policy ParsePolicy(std::string_view document, const fs::path& file, std::string tier = {});
+Policy ParsePolicy(const Environment& environment, std::string_view document, const fs::path& file,
+                   std::string tier = {});
 
 // The values that a key and its flag share.
 
@@ -21,12 +23,10 @@ struct LimitKey {
 };
 const std::vector<LimitKey>& LimitKeys();
 
-// Absolute, with `~` expanded.
-std::string HostPath(std::string_view text, const fs::path& base);
 void AddMount(Policy& policy, std::string source, std::string_view target);
 void SetVariable(Policy& policy, const std::string& name, std::string value);
 void AddModel(LlmPolicy& llm, std::string_view pattern);
 void AddFeature(LlmPolicy& llm, std::string_view name);
 void SetUpstream(LlmPolicy& llm, std::string_view url);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

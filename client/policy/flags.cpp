@@ -1,9 +1,7 @@
 #include "client/policy/flags.h"
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "cli/tty/output.h"
 #include "client/image/cache.h"
 #include "client/policy/agents.h"
 #include "client/policy/file.h"
@@ -18,7 +16,7 @@
 #include "common/net/address.h"
 #include "common/net/url.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 using Text = std::string_view;
@@ -28,26 +26,26 @@ std::pair<std::string, std::optional<Text>> Cut(Text text, size_t at) {
   return {std::string(text.substr(0, at)), text.substr(at + 1)};
 }
 
-void ApplyMount(Policy& policy, Text text) {
+void ApplyMount(const Environment& environment, Policy& policy, Text text) {
   if (text.ends_with(":rw")) Fail("a mount is always read-only; only the workspace can be written");
   if (text.ends_with(":ro")) text.remove_suffix(3);
   const auto [source, target] = Cut(text, text.rfind(':'));
   if (!target) Fail("write SOURCE:TARGET, such as {}:/data", text);
-  AddMount(policy, HostPath(source, fs::current_path()), *target);
+  AddMount(policy, environment.HostPath(source), *target);
 }
 
-void ApplyLlm(Policy& policy, Text text) {
+void ApplyLlm(const Environment& /*environment*/, Policy& policy, Text text) {
   const auto [name, url] = Cut(text, text.find('='));
   LlmPolicy& llm = policy.llm[std::string(FindProvider(name).name)];
   if (url) SetUpstream(llm, *url);
 }
 
-void ApplyAgent(Policy& policy, Text name) {
+void ApplyAgent(const Environment& /*environment*/, Policy& policy, Text name) {
   policy.agent = FindAgent(name).name;
   FindAgent(name).fill_policy(policy);
 }
 
-void ApplyGit(Policy& policy, Text url) {
+void ApplyGit(const Environment& /*environment*/, Policy& policy, Text url) {
   const GitPolicy git{HttpsRemote(url), std::string(Trim(url))};
   const auto is_same = [&](const GitPolicy& listed) {
     return RepositoryName(listed.url) == RepositoryName(git.url);
@@ -68,14 +66,14 @@ void ApplyAllow(Policy& policy, Text host, bool is_private) {
 }
 
 auto ForEachProvider(void (*apply)(LlmPolicy&, Text)) {
-  return [apply](Policy& policy, Text value) {
+  return [apply](const Environment& /*environment*/, Policy& policy, Text value) {
     if (policy.llm.empty()) Fail("there is no provider for it to apply to; add --llm or --agent");
     for (auto& [name, llm] : policy.llm) apply(llm, value);
   };
 }
 
 auto ForEachRepository(void (*apply)(GitPolicy&, Text)) {
-  return [apply](Policy& policy, Text value) {
+  return [apply](const Environment& /*environment*/, Policy& policy, Text value) {
     if (policy.git.empty()) Fail("there is no repository for it to apply to; add --git URL");
     for (GitPolicy& git : policy.git) apply(git, value);
   };
@@ -85,21 +83,33 @@ auto ForEachRepository(void (*apply)(GitPolicy&, Text)) {
 std::vector<PolicyFlag> AllFlags() {
   std::vector<PolicyFlag> flags = {
       {"tier", "NAME", "Start from a preset: untrusted, standard or trusted (standard)",
-       [](Policy& /*policy*/, Text /*it comes before the file*/) {}},
+       [](const Environment& /*environment*/, Policy& /*policy*/, Text /*it comes before the file*/) {}},
       {"agent", "NAME", "Set up for an agent, with your own install of it: claude or codex", ApplyAgent},
       {"workspace", "DIR", "The folder to work in, seen as /work; changes are kept apart for `cordon apply`",
-       [](Policy& policy, Text dir) { policy.workspace.path = HostPath(dir, fs::current_path()); }},
+       [](const Environment& environment, Policy& policy, Text dir) {
+         policy.workspace.path = environment.HostPath(dir);
+       }},
       {"in-place", "", "Let the run change the workspace directly",
-       [](Policy& policy, Text /*none*/) { policy.workspace.in_place = true; }},
+       [](const Environment& /*environment*/, Policy& policy, Text /*none*/) {
+         policy.workspace.in_place = true;
+       }},
       {"hide", "GLOB", "Make such files of the workspace unreadable",
-       [](Policy& policy, Text glob) { policy.workspace.hide.emplace_back(glob); }},
+       [](const Environment& /*environment*/, Policy& policy, Text glob) {
+         policy.workspace.hide.emplace_back(glob);
+       }},
       {"show", "GLOB", "Do not hide such well-known secret files",
-       [](Policy& policy, Text glob) { policy.workspace.show.emplace_back(glob); }},
+       [](const Environment& /*environment*/, Policy& policy, Text glob) {
+         policy.workspace.show.emplace_back(glob);
+       }},
       {"image", "IMAGE",
        "The root: an archive, an OCI layout, a registry's image or a folder (the host's /usr)",
-       [](Policy& policy, Text image) { policy.image = NormalImage(image, fs::current_path()); }},
+       [](const Environment& environment, Policy& policy, Text image) {
+         policy.image = NormalImage(environment, image);
+       }},
       {"runtime", "NAME", "One that the administrator lists (gvisor)",
-       [](Policy& policy, Text name) { policy.runtime = Lowercase(Trim(name)); }},
+       [](const Environment& /*environment*/, Policy& policy, Text name) {
+         policy.runtime = Lowercase(Trim(name));
+       }},
       {"mount", "SRC:DST", "Show a host file or folder, read-only", ApplyMount},
       {"env", "K=V", "Set a variable; K alone copies yours", ApplyEnv},
       {"llm", "PROVIDER[=URL]",
@@ -109,20 +119,29 @@ std::vector<PolicyFlag> AllFlags() {
       {"feature", "NAME", "Allow a hosted tool such as web_search, or url_sources or storage",
        ForEachProvider(AddFeature)},
       {"prices", "FILE", "Prices to use before the built-in ones",
-       [](Policy& policy, Text file) { policy.prices = HostPath(file, fs::current_path()); }},
+       [](const Environment& environment, Policy& policy, Text file) {
+         policy.prices = environment.HostPath(file);
+       }},
       {"allow", "HOST[:PORT]", "Let programs reach a host, or *.domain (ports 80 and 443)",
-       [](Policy& policy, Text host) { ApplyAllow(policy, host, false); }},
+       [](const Environment& /*environment*/, Policy& policy, Text host) {
+         ApplyAllow(policy, host, false);
+       }},
       {"allow-private", "HOST[:PORT]", "The same, for a host with a private address",
-       [](Policy& policy, Text host) { ApplyAllow(policy, host, true); }},
+       [](const Environment& /*environment*/, Policy& policy, Text host) { ApplyAllow(policy, host, true); }},
       {"deny", "HOST[:PORT]", "Refuse a host or a range, whatever allows it",
-       [](Policy& policy, Text host) {
+       [](const Environment& /*environment*/, Policy& policy, Text host) {
          SetHost(policy.deny.emplace_back(DenyRule{.origin = "--deny"}), host);
        }},
-      {"packages", "LIST", "Let npm, pip, cargo or go read from your registries", AddPackages},
+      {"packages", "LIST", "Let npm, pip, cargo or go read from your registries",
+       [](const Environment& /*environment*/, Policy& policy, Text names) { AddPackages(policy, names); }},
       {"direct", "RANGE:PORTS[/udp]", "Let packets pass to addresses, if the administrator permits",
-       [](Policy& policy, Text rule) { policy.direct.push_back(ParseDirect(rule)); }},
+       [](const Environment& /*environment*/, Policy& policy, Text rule) {
+         policy.direct.push_back(ParseDirect(rule));
+       }},
       {"publish", "[OUTSIDE:]PORT", "Bring a port of the sandbox to this host's loopback",
-       [](Policy& policy, Text port) { policy.publish.push_back(ParsePublished(port)); }},
+       [](const Environment& /*environment*/, Policy& policy, Text port) {
+         policy.publish.push_back(ParsePublished(port));
+       }},
       {"git", "URL", "Let git fetch a repository", ApplyGit},
       {"push", "GLOB", "Let git push such branches, to every repository",
        ForEachRepository([](GitPolicy& git, Text glob) { git.push.emplace_back(glob); })},
@@ -134,25 +153,26 @@ std::vector<PolicyFlag> AllFlags() {
   for (const LimitKey& key : LimitKeys()) {
     flags.push_back({Replaced(std::string(key.name), "_", "-"), std::string(key.value_name),
                      std::string(key.help),
-                     [&key](Policy& policy, Text text) { key.Set(policy.limits, text); }});
+                     [&key](const Environment& /*environment*/, Policy& policy, Text text) {
+                       key.Set(policy.limits, text);
+                     }});
   }
   return flags;
 }
 
-std::string FirstSet(const std::vector<std::string_view>& variables) {
-  const auto set =
-      std::ranges::find_if(variables, [](Text name) { return !Environment(std::string(name)).empty(); });
+std::string FirstSet(const Environment& environment, const std::vector<std::string_view>& variables) {
+  const auto set = std::ranges::find_if(variables, [&](Text name) { return !environment.Get(name).empty(); });
   return set == variables.end() ? "" : std::string(*set);
 }
 
-void FillDefaults(const llm::Provider& provider, LlmPolicy& llm) {
+void FillDefaults(const Environment& environment, const llm::Provider& provider, LlmPolicy& llm) {
   // A key from the environment is meant for the server that the environment names.
-  const std::string configured = llm.secret ? "" : Environment(std::string(provider.url_variable));
+  const std::string configured = llm.secret ? "" : environment.Get(provider.url_variable);
   if (llm.upstream.empty()) SetUpstream(llm, configured.empty() ? provider.upstream : configured);
   if (llm.secret || llm.keyless) return;
   llm::Names variables(provider.keys.size());
   std::ranges::transform(provider.keys, variables.begin(), &llm::KeyKind::variable);
-  llm.secret.env = FirstSet(variables);
+  llm.secret.env = FirstSet(environment, variables);
   // A local server may want no key.
   const Origin origin = Url::Parse(llm.upstream).origin;
   if (!llm.secret && origin.tls && !origin.IsLoopback()) llm.secret.env = variables.front();
@@ -169,19 +189,19 @@ void SettleWorkspace(Workspace& workspace) {
 }
 
 // A forge's usual variable, for that forge alone.
-void FillDefaults(GitPolicy& git) {
+void FillDefaults(const Environment& environment, GitPolicy& git) {
   if (git.secret || !git.github_app.empty()) return;
   const std::string host = Url::Parse(git.url).origin.Authority();
-  if (host == "github.com") git.secret.env = FirstSet({"GH_TOKEN", "GITHUB_TOKEN"});
-  if (host == "gitlab.com") git.secret.env = FirstSet({"GITLAB_TOKEN"});
+  if (host == "github.com") git.secret.env = FirstSet(environment, {"GH_TOKEN", "GITHUB_TOKEN"});
+  if (host == "gitlab.com") git.secret.env = FirstSet(environment, {"GITLAB_TOKEN"});
 }
 
 }  // namespace
 
-void ApplyEnv(Policy& policy, Text text) {
+void ApplyEnv(const Environment& environment, Policy& policy, Text text) {
   const auto [name, value] = Cut(text, text.find('='));
-  if (!value && !std::getenv(name.c_str())) Fail("{0} is not set; write {0}=VALUE", name);
-  SetVariable(policy, name, value ? std::string(*value) : Environment(name));
+  if (!value && !environment.variables.contains(name)) Fail("{0} is not set; write {0}=VALUE", name);
+  SetVariable(policy, name, value ? std::string(*value) : environment.Get(name));
 }
 
 const std::vector<PolicyFlag>& PolicyFlags() {
@@ -189,27 +209,28 @@ const std::vector<PolicyFlag>& PolicyFlags() {
   return kFlags;
 }
 
-Policy EffectivePolicy(const PolicyOptions& options) {
+Policy EffectivePolicy(const Environment& environment, const PolicyOptions& options) {
   const auto tier = options.flags.find("tier");
-  Policy policy = ParsePolicy(options.file.empty() ? "" : ReadFile(options.file, kMaxTomlSize),
-                              options.file.empty() ? "." : options.file,
-                              tier == options.flags.end() || tier->second.empty() ? "" : tier->second.back());
+  Policy policy = ParsePolicy(
+      environment, options.file.empty() ? "" : ReadFile(environment.Absolute(options.file), kMaxTomlSize),
+      options.file.empty() ? "/" : options.file,
+      tier == options.flags.end() || tier->second.empty() ? "" : tier->second.back());
   const bool flag_names_agent = options.flags.contains("agent") && !options.flags.at("agent").empty();
   if (!policy.agent.empty() && !flag_names_agent) FindAgent(policy.agent).fill_policy(policy);
   for (const PolicyFlag& flag : PolicyFlags()) {
     if (!options.flags.contains(flag.name)) continue;
     try {
-      for (const auto& value : options.flags.at(flag.name)) flag.apply(policy, value);
+      for (const auto& value : options.flags.at(flag.name)) flag.apply(environment, policy, value);
     } catch (const Error& error) {
       Fail("--{}: {}", flag.name, error.what());
     }
   }
-  for (auto& [name, llm] : policy.llm) FillDefaults(FindProvider(name), llm);
-  for (GitPolicy& git : policy.git) FillDefaults(git);
+  for (auto& [name, llm] : policy.llm) FillDefaults(environment, FindProvider(name), llm);
+  for (GitPolicy& git : policy.git) FillDefaults(environment, git);
   SettleWorkspace(policy.workspace);
   RefuseWhatTheTierForbids(policy);
   Validate(policy);
   return policy;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

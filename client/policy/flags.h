@@ -2,22 +2,23 @@
 
 #include <functional>
 
+#include "client/host/environment.h"
 #include "common/policy/policy.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // A flag is shorthand for a policy key: a single value replaces the file's, and a list adds to it.
 struct PolicyFlag {
   std::string name;
   std::string value_name;  // Empty: the flag takes no value.
   std::string help;
-  std::function<void(Policy&, std::string_view)> apply;
+  std::function<void(const Environment&, Policy&, std::string_view)> apply;
 };
 
 const std::vector<PolicyFlag>& PolicyFlags();
 
 // K=V, or K to copy the caller's.
-void ApplyEnv(Policy& policy, std::string_view text);
+void ApplyEnv(const Environment& environment, Policy& policy, std::string_view text);
 
 struct PolicyOptions {
   std::string file;
@@ -25,6 +26,6 @@ struct PolicyOptions {
 };
 
 // The file and then the flags. The agent's preset and the providers' defaults fill in what those leave unset.
-Policy EffectivePolicy(const PolicyOptions& options);
+Policy EffectivePolicy(const Environment& environment, const PolicyOptions& options);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -8,7 +8,7 @@
 #include "common/net/url.h"
 #include "common/policy/rules.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 // What stands before the path in an SSH remote: "git@host:" or "ssh://git@host:22/". Empty for any other.
@@ -71,4 +71,4 @@ std::string GitConfig(const Policy& policy, std::string_view gateway_url, std::s
   return config;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

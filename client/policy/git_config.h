@@ -2,7 +2,7 @@
 
 #include "common/policy/policy.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // The https form of any URL that git takes for a remote.
 std::string HttpsRemote(std::string_view url);
@@ -11,4 +11,4 @@ std::string HttpsRemote(std::string_view url);
 // are made.
 std::string GitConfig(const Policy& policy, std::string_view gateway_url, std::string_view token);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

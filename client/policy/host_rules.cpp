@@ -8,7 +8,7 @@
 #include "common/net/url.h"
 #include "common/policy/rules.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 HostSpec HostSpec::Parse(std::string_view text) {
   std::string_view rest = Trim(text);
@@ -105,4 +105,4 @@ std::string ParseMethod(std::string_view text) {
   return method;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -2,7 +2,7 @@
 
 #include "common/policy/policy.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // A host as people write one: a name, *.suffix, an address or a range, perhaps with a port, or a URL.
 struct HostSpec {
@@ -26,4 +26,4 @@ std::string ParseMethod(std::string_view text);
 // Returns whether it is UDP.
 bool ParseProtocol(std::string_view text);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

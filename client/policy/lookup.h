@@ -5,7 +5,7 @@
 #include "common/base/toml_reader.h"
 #include "common/llm/provider.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // The item with this `name`, in any letter case. Throws with a suggestion if there is none.
 const auto& FindNamed(const auto& items, std::string_view name, std::string_view kind) {
@@ -21,4 +21,4 @@ inline const llm::Provider& FindProvider(std::string_view name) {
   return FindNamed(llm::Providers(), name, "provider");
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

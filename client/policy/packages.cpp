@@ -3,19 +3,18 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/tty/output.h"
 #include "client/host/tools.h"
 #include "client/policy/lookup.h"
 #include "common/net/url.h"
 #include "common/policy/rules.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 class Registries {
  public:
-  explicit Registries(Policy& policy) : policy_(&policy) {}
+  Registries(const Environment& environment, Policy& policy) : environment_(&environment), policy_(&policy) {}
 
   PackageSettings settings;
 
@@ -33,7 +32,7 @@ class Registries {
         if (scope == line || !scope.starts_with("//") || !(url + "/").contains(scope)) continue;
         std::string token(Trim(line.substr(line.find('=') + 1)));
         std::erase(token, '"');
-        if (token.starts_with("${")) token = Environment(token.substr(2, token.size() - 3));
+        if (token.starts_with("${")) token = environment_->Get(token.substr(2, token.size() - 3));
         if (!token.empty()) inside += fmt::format("{}:_authToken={}\n", scope, Broker(token));
       }
     }
@@ -71,7 +70,8 @@ class Registries {
 
   void AddCargo() {
     const fs::path home =
-        Environment("CARGO_HOME").empty() ? Environment("HOME") + "/.cargo" : Environment("CARGO_HOME");
+        environment_->Absolute(environment_->Get("CARGO_HOME").empty() ? environment_->Get("HOME") + "/.cargo"
+                                                                       : environment_->Get("CARGO_HOME"));
     std::string inside;
     bool replaces_default = false;
     const auto read_table = [&](std::string_view kind, const Setting& tables) {
@@ -120,8 +120,8 @@ class Registries {
   }
 
   // In the root folder, where there is no project.
-  static std::string Ask(const std::string& tool, std::vector<std::string> arguments) {
-    return RunAsCaller(tool, std::move(arguments),
+  std::string Ask(const std::string& tool, std::vector<std::string> arguments) const {
+    return RunAsCaller(*environment_, tool, std::move(arguments),
                        {.folder = "/", .purpose = "read which registries you use"});
   }
 
@@ -156,6 +156,7 @@ class Registries {
                        given.ends_with('/') ? "/" : "");
   }
 
+  const Environment* environment_;
   Policy* policy_;
 };
 
@@ -178,8 +179,8 @@ void AddPackages(Policy& policy, std::string_view names) {
   }
 }
 
-PackageSettings AllowRegistries(Policy& policy) {
-  Registries registries(policy);
+PackageSettings AllowRegistries(const Environment& environment, Policy& policy) {
+  Registries registries(environment, policy);
   for (const auto& name : policy.packages) {
     try {
       (registries.*FindNamed(kManagers, name, "package manager").add)();
@@ -190,4 +191,4 @@ PackageSettings AllowRegistries(Policy& policy) {
   return std::move(registries.settings);
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -1,8 +1,9 @@
 #pragma once
 
+#include "client/host/environment.h"
 #include "common/policy/policy.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // Takes a list such as "npm,pip".
 void AddPackages(Policy& policy, std::string_view names);
@@ -15,6 +16,6 @@ struct PackageSettings {
 
 // Adds a read-only rule for each registry that the caller's own configuration names, with its credential as a
 // secret. A project's configuration is not read: an agent could have written it.
-PackageSettings AllowRegistries(Policy& policy);
+PackageSettings AllowRegistries(const Environment& environment, Policy& policy);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

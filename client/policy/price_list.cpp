@@ -4,7 +4,7 @@
 #include "common/base/toml_reader.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 constexpr std::string_view kBuiltInPrices =
@@ -59,4 +59,4 @@ std::vector<Price> LoadPrices(const std::string& file) {
 
 std::vector<Price> BuiltInPrices() { return ReadPrices(kBuiltInPrices, "the built-in prices"); }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -4,9 +4,9 @@
 
 #include "common/policy/usage.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 std::vector<Price> LoadPrices(const std::string& file);
 std::vector<Price> BuiltInPrices();
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -10,7 +10,7 @@
 #include "common/policy/rules.h"
 #include "common/sys/fd.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 bool IncludesHost(const std::string& wider, const std::string& host) {
@@ -123,4 +123,4 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
   return {false, "refused: " + why};
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

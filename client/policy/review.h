@@ -2,7 +2,7 @@
 
 #include "common/policy/policy.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // The rules that can never match, or that another makes pointless, each as "PLACE: why".
 std::vector<std::string> PolicyWarnings(const Policy& policy);
@@ -11,4 +11,4 @@ std::vector<std::string> PolicyWarnings(const Policy& policy);
 std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::string& method,
                                             std::string_view url);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

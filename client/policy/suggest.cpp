@@ -11,7 +11,7 @@
 #include "common/protocol/messages.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 template <class T>
@@ -156,4 +156,4 @@ std::string SuggestPolicy(const std::vector<json::value>& record) {
   return suggestion.Text();
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -8,7 +8,7 @@
 #include "common/base/json.h"
 #include "common/base/text.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 class TomlWriter {
@@ -185,4 +185,4 @@ std::string_view PolicySchema() {
       ;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

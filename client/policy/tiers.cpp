@@ -4,7 +4,7 @@
 
 #include "client/policy/lookup.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 Policy TierPreset(std::string_view name) {
   struct Tier {
@@ -28,4 +28,4 @@ void RefuseWhatTheTierForbids(const Policy& policy) {
   }
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -2,7 +2,7 @@
 
 #include "common/policy/policy.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // The policy that a file and the flags go on top of.
 Policy TierPreset(std::string_view name);
@@ -10,4 +10,4 @@ Policy TierPreset(std::string_view name);
 // Someone who says "untrusted" must not get a network by a forgotten line.
 void RefuseWhatTheTierForbids(const Policy& policy);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -2,12 +2,11 @@
 
 #include <openssl/pem.h>
 
-#include "cli/tty/output.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/http/github.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 std::string Base64Url(std::string_view bytes) {
@@ -64,11 +63,13 @@ Task<> RequestToken(const Route& route, const GitPolicy& policy, std::string jwt
   if (token.secret.empty() || !IsMadeOf(token.secret, "._-")) Fail("GitHub's answer holds no token");
 }
 
-Task<> RevokeEach(const Route& route, const std::vector<GitToken>& tokens) {
+Task<> RevokeEach(const Environment& environment, const Route& route, const std::vector<GitToken>& tokens) {
   Dialer dialer(route);
   for (const GitToken& token : tokens) {
     const bool revoked = co_await github::Revoke(dialer, token);
-    if (!revoked) Say(fmt::format("could not revoke a token at {}; it expires within the hour", token.api));
+    if (!revoked)
+      environment.Notify(
+          fmt::format("could not revoke a token at {}; it expires within the hour", token.api));
   }
 }
 
@@ -99,9 +100,13 @@ std::string SignAppJwt(std::string_view app, std::string_view key) {
   return message + "." + Base64Url(signature);
 }
 
-TokenMint::TokenMint(const Policy& policy, const std::map<size_t, std::string>& keys, Route route,
-                     Channel& gateway)
-    : policy_(&policy), keys_(&keys), route_(std::move(route)), gateway_(&gateway) {}
+TokenMint::TokenMint(const Environment& environment, const Policy& policy,
+                     const std::map<size_t, std::string>& keys, Route route, Channel& gateway)
+    : environment_(&environment),
+      policy_(&policy),
+      keys_(&keys),
+      route_(std::move(route)),
+      gateway_(&gateway) {}
 
 TokenMint::~TokenMint() {
   if (unrevoked_.empty()) return;
@@ -109,7 +114,7 @@ TokenMint::~TokenMint() {
     while (AwaitReadable(gateway_->fd(), Clock::now() + std::chrono::seconds(15)) && Serve()) {
     }
   });
-  BestEffort([this] { RunToEnd(RevokeEach(route_, unrevoked_)); });
+  BestEffort([this] { RunToEnd(RevokeEach(*environment_, route_, unrevoked_)); });
 }
 
 GitToken TokenMint::Mint(size_t repository) {
@@ -142,4 +147,4 @@ bool TokenMint::Serve() {
   return true;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -5,21 +5,20 @@
 
 #include <algorithm>
 
-#include "cli/tty/output.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 constexpr const char* kInside = "/opt/agent";
 
 // The PATH, then the places where installers put things, which sudo and cron leave out of it.
-std::string SearchPath() {
-  const passwd* behind_sudo = getpwnam(Environment("SUDO_USER").c_str());
-  const fs::path home = behind_sudo ? behind_sudo->pw_dir : Environment("HOME");
-  std::vector<std::string> folders = {Environment("PATH")};
+std::string SearchPath(const Environment& environment) {
+  const passwd* behind_sudo = getpwnam(environment.Get("SUDO_USER").c_str());
+  const fs::path home = behind_sudo ? behind_sudo->pw_dir : environment.Get("HOME");
+  std::vector<std::string> folders = {environment.Get("PATH")};
   for (const char* usual : {".local/bin", ".npm-global/bin", ".bun/bin"}) folders.push_back(home / usual);
 
   std::vector<std::string> nvm;
@@ -62,8 +61,8 @@ std::string FirstLine(const fs::path& program) {
 
 }  // namespace
 
-Install FindInstall(const Agent& agent, bool has_hosts_usr) {
-  const std::string search_path = SearchPath();
+Install FindInstall(const Environment& environment, const Agent& agent, bool has_hosts_usr) {
+  const std::string search_path = SearchPath(environment);
   const auto program = host::FindProgram(agent.name, search_path);
   if (!program) Fail("{} is not on your PATH; install it: {}", agent.name, agent.install_command);
   Install install;
@@ -78,4 +77,4 @@ Install FindInstall(const Agent& agent, bool has_hosts_usr) {
   return install;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

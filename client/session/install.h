@@ -1,8 +1,9 @@
 #pragma once
 
+#include "client/host/environment.h"
 #include "client/policy/agents.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // How the caller's own install of an agent appears in the sandbox.
 struct Install {
@@ -11,6 +12,6 @@ struct Install {
 };
 
 // With an image, the host's /usr is not there.
-Install FindInstall(const Agent& agent, bool has_hosts_usr);
+Install FindInstall(const Environment& environment, const Agent& agent, bool has_hosts_usr);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

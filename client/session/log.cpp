@@ -6,13 +6,12 @@
 #include <array>
 #include <thread>
 
-#include "cli/tty/output.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 constexpr uint64_t kKeptBytes = 22 * kMiB;  // In base64.
@@ -51,14 +50,4 @@ void ReadLines(int file, bool follow, const std::function<void(std::string_view)
   }
 }
 
-void ReplayLog(int file, bool follow) {
-  ReadLines(file, follow, [](std::string_view line) {
-    if (line.size() < 2 || line[1] != ' ' || line.contains('\0')) {
-      Say("earlier output is no longer kept");
-    } else {
-      WriteAll(line[0] == '2' ? STDERR_FILENO : STDOUT_FILENO, FromBase64(line.substr(2)), "the log");
-    }
-  });
-}
-
-}  // namespace cordon::cli
+}  // namespace cordon::client

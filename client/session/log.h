@@ -7,7 +7,7 @@
 #include "common/base/owned.h"
 #include "common/sys/fd.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // The output of a detached run: a line for each piece, with its stream's number and its bytes in base64. Only
 // the last 16 MiB or so are kept, by making a hole of the start.
@@ -27,7 +27,4 @@ class LogWriter : Immovable {
 // Gives each whole line of a file to `take`. If it is to follow, it goes on until the writer's lock has gone.
 void ReadLines(int file, bool follow, const std::function<void(std::string_view)>& take);
 
-// Writes each piece to the stream that it came from.
-void ReplayLog(int file, bool follow);
-
-}  // namespace cordon::cli
+}  // namespace cordon::client

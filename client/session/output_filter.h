@@ -5,23 +5,9 @@
 #include <string>
 #include <vector>
 
-namespace re2 {
-class RE2;
-}
+#include "client/policy/credential_shapes.h"
 
-namespace cordon::cli {
-
-// The built-in shapes of credentials, and the user's own patterns. Throws if one is not RE2.
-class CredentialShapes {
- public:
-  explicit CredentialShapes(const std::vector<std::string>& patterns);
-
-  // Overwrites in `masked` what it finds in `text`, and returns whether there was any.
-  bool Mask(std::string_view text, std::string& masked) const;
-
- private:
-  std::vector<std::shared_ptr<re2::RE2>> shapes_;
-};
+namespace cordon::client {
 
 // Masks credentials in one stream, wherever it is cut. It holds back a line until it ends. A stream that
 // starts as binary passes untouched.
@@ -46,4 +32,4 @@ class OutputFilter {
   bool found_ = false;
 };
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

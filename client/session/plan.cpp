@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/tty/output.h"
 #include "client/policy/git_config.h"
 #include "client/policy/lookup.h"
 #include "client/policy/price_list.h"
@@ -16,7 +15,7 @@
 #include "common/policy/guest.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
@@ -32,13 +31,13 @@ void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
   }
 }
 
-void WarnOfBareKeys(const Policy& policy) {
+void WarnOfBareKeys(const Environment& environment, const Policy& policy) {
   for (const llm::Provider& provider : llm::Providers()) {
     for (const llm::KeyKind& kind : provider.keys) {
       if (!policy.env.contains(std::string(kind.variable)) || policy.llm.contains(std::string(provider.name)))
         continue;
-      Say(fmt::format("the agent gets {} as it is; with --llm {} it would get a token instead", kind.variable,
-                      provider.name));
+      environment.Notify(fmt::format("the agent gets {} as it is; with --llm {} it would get a token instead",
+                                     kind.variable, provider.name));
     }
   }
 }
@@ -54,36 +53,37 @@ const llm::KeyKind& KindOf(const llm::Provider& provider, std::string_view key, 
 
 }  // namespace
 
-RunPlan::RunPlan(Policy policy, std::vector<std::string> command, bool may_idle)
-    : policy_(std::move(policy)), command_(std::move(command)) {
-  if (!policy_.image.empty()) image_ = OpenImage(policy_.image);
-  if (!policy_.workspace.path.empty()) linked_ = FindLinkedRepository(policy_.workspace.path);
+RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
+                 bool may_idle)
+    : environment_(&environment), policy_(std::move(policy)), command_(std::move(command)) {
+  if (!policy_.image.empty()) image_ = OpenImage(environment, policy_.image);
+  if (!policy_.workspace.path.empty()) linked_ = FindLinkedRepository(environment, policy_.workspace.path);
   if (command_.empty() && may_idle) command_ = {guest::kInit, "idle"};
   if (command_.empty() && policy_.agent.empty()) command_ = image_.command;
   if (command_.empty() && policy_.agent.empty())
     Fail("give the command after --, such as: cordon run -- sh -c 'id; env'");
   if (!policy_.agent.empty()) {
-    install_ = FindInstall(FindAgent(policy_.agent), policy_.image.empty());
+    install_ = FindInstall(environment, FindAgent(policy_.agent), policy_.image.empty());
     policy_.mounts.insert(policy_.mounts.end(), install_.mounts.begin(), install_.mounts.end());
     if (command_.empty()) command_ = {policy_.agent};
   }
   if (!policy_.agent.empty() && command_.front().starts_with('-')) {
     Fail("the command starts with the program's name: -- {} {}", policy_.agent, ShellWords(command_));
   }
-  WarnOfBareKeys(policy_);
-  std::ranges::for_each(PolicyWarnings(policy_), Say);
+  WarnOfBareKeys(environment, policy_);
+  for (const auto& line : PolicyWarnings(policy_)) environment.Notify(line);
   for (auto& [name, llm] : policy_.llm) BrokerLlm(name, llm);
   for (GitPolicy& git : policy_.git) BrokerGit(git);
-  packages_ = AllowRegistries(policy_);
+  packages_ = AllowRegistries(environment, policy_);
   for (AllowRule& rule : policy_.allow) BrokerApi(rule);
   secrets_.git_token = RandomHex(32);
   if (!policy_.llm.empty() && !policy_.prices.empty()) secrets_.prices = LoadPrices(policy_.prices);
-  secrets_.route = CallersRoute();
+  secrets_.route = CallersRoute(environment);
 }
 
 void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
   const std::string purpose = fmt::format("the {} key", name);
-  const std::string secret = llm.secret ? ReadKey(llm.secret, purpose) : "";
+  const std::string secret = llm.secret ? ReadKey(*environment_, llm.secret, purpose) : "";
   const llm::KeyKind& kind = KindOf(FindProvider(name), secret, llm.secret.env);
   secrets_.llm[name] = {fmt::format("{}{}", kind.token_prefix, RandomHex(32)), secret,
                         std::string(kind.variable)};
@@ -94,10 +94,10 @@ void RunPlan::BrokerGit(GitPolicy& git) {
   const std::string purpose = fmt::format("the secret for {}", git.url);
   std::string secret;
   if (git.github_app.empty()) {
-    if (git.secret) secret = ReadKey(git.secret, purpose);
+    if (git.secret) secret = ReadKey(*environment_, git.secret, purpose);
     secrets_.git.push_back(secret);
   } else {
-    secret = app_keys_[secrets_.git.size()] = ReadSecret(git.secret, purpose);
+    secret = app_keys_[secrets_.git.size()] = ReadSecret(*environment_, git.secret, purpose);
     SignAppJwt(git.github_app, secret);  // To find a bad key now.
     secrets_.git.emplace_back();
   }
@@ -108,7 +108,7 @@ void RunPlan::BrokerApi(AllowRule& rule) {
   Credential& credential = secrets_.allow.emplace_back();
   if (!rule.secret) return;
   const std::string purpose = fmt::format("the secret for {}", rule.host);
-  credential = {"cordon_" + RandomHex(24), ReadKey(rule.secret, purpose), rule.placeholder};
+  credential = {"cordon_" + RandomHex(24), ReadKey(*environment_, rule.secret, purpose), rule.placeholder};
   // One variable may stand for a secret at several hosts.
   credential.token = std::ranges::find(secrets_.allow, rule.placeholder, &Credential::variable)->token;
   Guard(rule.secret, credential.secret, purpose);
@@ -183,4 +183,4 @@ StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
   return start;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

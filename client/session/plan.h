@@ -6,13 +6,14 @@
 #include "client/workspace/git_files.h"
 #include "common/sys/fd.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // All that is worked out, as the caller, before a daemon hears of the run.
 class RunPlan {
  public:
   // One that `may_idle` needs no command, and then only waits for `cordon exec`.
-  RunPlan(Policy policy, std::vector<std::string> command, bool may_idle = false);
+  RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
+          bool may_idle = false);
 
   // With the agent's mounts, and without anything from which a daemon could learn a secret.
   const Policy& policy() const { return policy_; }
@@ -34,6 +35,7 @@ class RunPlan {
   // Refuses a run that would hand the agent the secret in some other way.
   void Guard(SecretSource& source, const std::string& secret, std::string_view purpose) const;
 
+  const Environment* environment_;
   Policy policy_;
   std::vector<std::string> command_;
   Install install_;
@@ -44,4 +46,4 @@ class RunPlan {
   std::map<size_t, std::string> app_keys_;
 };
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -7,7 +7,7 @@
 #include "common/http/limits.h"
 #include "common/http/tunnel.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 using SpliceFunction = std::function<void(uint16_t, int)>;
@@ -65,4 +65,4 @@ void Publisher::Start(std::function<void(uint16_t, int)> splice) {
   });
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -7,7 +7,7 @@
 #include "common/policy/policy.h"
 #include "common/sys/fd.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // Listens on the host's loopback, as the caller, and carries each connection to a port inside.
 class Publisher : Immovable {
@@ -25,4 +25,4 @@ class Publisher : Immovable {
   std::jthread thread_;
 };
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

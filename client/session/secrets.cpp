@@ -4,20 +4,19 @@
 
 #include <algorithm>
 
-#include "cli/tty/output.h"
 #include "client/host/tools.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"
 #include "common/sys/process.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 constexpr size_t kMaxSecret = 64 * kKiB;
 
-std::string FromVariable(const std::string& name, std::string_view purpose) {
-  std::string value = Environment(name);
+std::string FromVariable(const Environment& environment, const std::string& name, std::string_view purpose) {
+  std::string value = environment.Get(name);
   if (!value.empty()) return value;
   if (geteuid() != 0) Fail("{} is missing: set {}", purpose, name);
   Fail(
@@ -26,11 +25,11 @@ std::string FromVariable(const std::string& name, std::string_view purpose) {
       purpose, name);
 }
 
-std::string ReadRaw(const SecretSource& source, std::string_view purpose) {
-  if (!source.env.empty()) return FromVariable(source.env, purpose);
+std::string ReadRaw(const Environment& environment, const SecretSource& source, std::string_view purpose) {
+  if (!source.env.empty()) return FromVariable(environment, source.env, purpose);
   if (!source.value.empty()) return source.value;
   if (const auto& words = source.command; !words.empty()) {
-    return RunAsCaller(words.front(), {words.begin() + 1, words.end()},
+    return RunAsCaller(environment, words.front(), {words.begin() + 1, words.end()},
                        {.purpose = fmt::format("get {}", purpose), .limit = kMaxSecret});
   }
   try {
@@ -42,20 +41,20 @@ std::string ReadRaw(const SecretSource& source, std::string_view purpose) {
 
 }  // namespace
 
-std::string ReadSecret(const SecretSource& source, std::string_view purpose) {
+std::string ReadSecret(const Environment& environment, const SecretSource& source, std::string_view purpose) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  const std::string raw = ReadRaw(source, purpose);
+  const std::string raw = ReadRaw(environment, source, purpose);
   const std::string_view secret = Trim(std::string_view(raw).substr(raw.starts_with(kByteOrderMark) ? 3 : 0));
   if (secret.empty()) Fail("{} is empty", purpose);
   return std::string(secret);
 }
 
-std::string ReadKey(const SecretSource& source, std::string_view purpose) {
-  std::string key = ReadSecret(source, purpose);
+std::string ReadKey(const Environment& environment, const SecretSource& source, std::string_view purpose) {
+  std::string key = ReadSecret(environment, source, purpose);
   if (!std::ranges::all_of(key, [](unsigned char c) { return c >= ' ' && c <= '~'; })) {
     Fail("{} must be one line of ASCII, with nothing but the key on it", purpose);
   }
   return key;
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

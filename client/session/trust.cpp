@@ -1,25 +1,24 @@
 #include "client/session/trust.h"
 
-#include "cli/tty/output.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/net/parent_proxy.h"
 #include "common/policy/guest.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 constexpr std::string_view kCertificateStart = "-----BEGIN CERTIFICATE-----";
 constexpr const char* kSystemBundle = "/etc/ssl/certs/ca-certificates.crt";
 
 // As curl does, it prefers the lowercase name.
-std::string ProxySetting(const std::string& name) {
-  return Environment(Lowercase(name)).empty() ? Environment(name) : Environment(Lowercase(name));
+std::string ProxySetting(const Environment& environment, const std::string& name) {
+  return environment.Get(Lowercase(name)).empty() ? environment.Get(name) : environment.Get(Lowercase(name));
 }
 
-std::string CheckedProxy(const std::string& name) {
-  std::string url = ProxySetting(name);
+std::string CheckedProxy(const Environment& environment, const std::string& name) {
+  std::string url = ProxySetting(environment, name);
   try {
     if (!url.empty()) ParentProxy::Parse(url);
   } catch (const Error& error) {
@@ -57,12 +56,14 @@ std::string JavaKeyStore(std::string_view pem) {
 
 }  // namespace
 
-Route CallersRoute() {
-  Route route{"", CheckedProxy("HTTPS_PROXY"), CheckedProxy("HTTP_PROXY"), ProxySetting("NO_PROXY")};
-  const std::string file = Environment("SSL_CERT_FILE");
+Route CallersRoute(const Environment& environment) {
+  Route route{"", CheckedProxy(environment, "HTTPS_PROXY"), CheckedProxy(environment, "HTTP_PROXY"),
+              ProxySetting(environment, "NO_PROXY")};
+  const std::string file = environment.Get("SSL_CERT_FILE");
   if (file.empty() || file == kSystemBundle) return route;
   // Only the certificates: such a file may hold a key too, and this goes into the sandbox.
-  const std::string pem = fs::exists(file) ? ReadFile(file, 4 * kMiB) : "";
+  const std::string pem =
+      fs::exists(environment.Absolute(file)) ? ReadFile(environment.Absolute(file), 4 * kMiB) : "";
   for (size_t at = 0; (at = pem.find(kCertificateStart, at)) != std::string::npos; ++at) {
     route.trusted_certificates +=
         pem.substr(at, pem.find("-----END", at) - at) + "-----END CERTIFICATE-----\n";
@@ -87,4 +88,4 @@ void FurnishTrust(StartCommand& start, const Route& route, const std::string& au
   java = Trim(fmt::format("-Djavax.net.ssl.trustStore={}/.cordon/trusted.jks {}", guest::kHome, java));
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

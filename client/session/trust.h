@@ -1,13 +1,14 @@
 #pragma once
 
+#include "client/host/environment.h"
 #include "common/protocol/messages.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // The caller's trust store and proxies, from their environment.
-Route CallersRoute();
+Route CallersRoute(const Environment& environment);
 
 // Makes the programs inside trust what the caller does, and the run's own authority if it has one.
 void FurnishTrust(StartCommand& start, const Route& route, const std::string& authority);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

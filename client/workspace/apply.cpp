@@ -5,14 +5,13 @@
 #include <algorithm>
 #include <ranges>
 
-#include "cli/tty/output.h"
 #include "client/workspace/folder_walk.h"
 #include "client/workspace/git_files.h"
 #include "client/workspace/kept_history.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 // The same on every try, so that the next one replaces what an interrupted one left.
@@ -91,7 +90,7 @@ class Applier {
       if (step == Step::kMake) Make(*folder, name, change);
       if (step == Step::kClose) Close(*folder, name, change);
     } catch (const Error& error) {
-      Say(fmt::format("{}: {}", change.path, error.what()));
+      kept_->environment().Notify(fmt::format("{}: {}", change.path, error.what()));
       failed_.insert(change.path);
       NoteUnwritten(change);
     }
@@ -226,7 +225,8 @@ class HistoryPlanner {
     const auto [known, is_new] = branches_.try_emplace(top);
     if (is_new) {
       known->second =
-          Trim(AskGit(kept_->workspace() / top, {"symbolic-ref", "--quiet", "HEAD"}).value_or(""));
+          Trim(AskGit(kept_->environment(), kept_->workspace() / top, {"symbolic-ref", "--quiet", "HEAD"})
+                   .value_or(""));
     }
     return place && place->ref != known->second && place->ref != "HEAD"
                ? top + place->ref
@@ -237,7 +237,8 @@ class HistoryPlanner {
   bool IsStaleIndex(const Change& change) const {
     return change.path.ends_with("/index") && !change.path.contains("/modules/") &&
            applier_->StandingOf(change) == Standing::kConflict &&
-           AskGit(kept_->workspace() / TopOf(change), {"diff-index", "--cached", "--quiet", "HEAD"});
+           AskGit(kept_->environment(), kept_->workspace() / TopOf(change),
+                  {"diff-index", "--cached", "--quiet", "HEAD"});
   }
 
   bool Conflicts(const Change& change) const {
@@ -250,20 +251,22 @@ class HistoryPlanner {
   std::map<std::string, std::string> branches_;  // The one that is checked out, by the repository's top.
 };
 
-void AnnounceRewinds(const KeptHistory& history, const Plan& plan) {
+void AnnounceRewinds(const Environment& environment, const KeptHistory& history, const Plan& plan) {
   for (const MovedRef& moved : history.refs()) {
     if (moved.from.empty() || moved.to.empty() || moved.ref == kStash || moved.ref == "HEAD" ||
         std::ranges::count(plan.changes, moved.repository + moved.ref, &Change::path) == 0 ||
         (!moved.ref.starts_with("refs/tags/") && history.IsAncestor(moved.repository, moved.from, moved.to)))
       continue;
-    Say(fmt::format("git: {} was rewound or rewritten; it was at {}", moved.Name(), moved.from));
+    environment.Notify(
+        fmt::format("git: {} was rewound or rewritten; it was at {}", moved.Name(), moved.from));
   }
 }
 
 }  // namespace
 
 bool Apply(KeptChanges kept) {
-  AnnounceWithheld(kept.withheld());
+  const Environment& environment = kept.environment();
+  AnnounceWithheld(environment, kept.withheld());
   if (kept.workspace().empty()) return true;
   Applier file_applier(kept, AfterFailure::kGoOn);
   Applier history_applier(kept, AfterFailure::kStop);  // Or a ref could name an object that is missing.
@@ -275,21 +278,22 @@ bool Apply(KeptChanges kept) {
   if (history_applier.Do(planner.Objects(kept_history)).empty()) kept_history.LeaveBrokenRefs();
   Plan history = planner.Rest(kept_history);
   if (history_applier.Do(history.changes).empty()) {
-    AnnounceRewinds(kept_history, history);
+    AnnounceRewinds(environment, kept_history, history);
   } else {
     history.left.emplace_back("the rest of the git history is left alone; mend that, and apply again");
   }
 
   kept_history.AnnounceWhatStays();
-  std::ranges::for_each(files.left, Say);
-  std::ranges::for_each(history.left, Say);
+  for (const auto& line : files.left) environment.Notify(line);
+  for (const auto& line : history.left) environment.Notify(line);
   const auto count = std::ranges::count_if(files.changes, [&](const Change* change) {
     return !change->IsFolderOnly() && !failed.contains(change->path);
   });
-  Say(fmt::format("applied {}{} to {}", Count(count, "file"),
+  environment.Notify(
+      fmt::format("applied {}{} to {}", Count(count, "file"),
                   history.changes.empty() || !history.left.empty() ? "" : " and the git history",
                   kept.workspace().native()));
   return files.left.empty() && history.left.empty() && failed.empty() && !kept_history.LeavesWork();
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

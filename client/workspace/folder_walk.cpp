@@ -7,7 +7,7 @@
 #include "client/workspace/git_files.h"
 #include "common/base/error.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 OpenedUp::OpenedUp(int folder) : folder_(folder) {
   const mode_t mode = StatusOf(folder).st_mode & ALLPERMS;
@@ -53,4 +53,4 @@ bool IsGitDir(const std::vector<FolderEntry>& entries) {
   return LooksLikeGitDir([&](const std::string& name) { return HasEntry(entries, name); });
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

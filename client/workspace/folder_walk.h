@@ -5,7 +5,7 @@
 #include "common/base/owned.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // Gives the caller every right to a folder of their own, for the moment.
 class OpenedUp : Immovable {
@@ -32,4 +32,4 @@ struct FolderWalk {
 bool HasEntry(const std::vector<FolderEntry>& entries, const std::string& name);
 bool IsGitDir(const std::vector<FolderEntry>& entries);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 
-#include "cli/tty/output.h"
 #include "client/host/tools.h"
-#include "client/policy/file.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 std::string FirstLineOf(const fs::path& file) {
@@ -34,16 +32,18 @@ bool IsHistory(std::span<const std::string_view> parts) {
 
 }  // namespace
 
-std::optional<std::string> AskGit(const fs::path& folder, std::vector<std::string> arguments) {
+std::optional<std::string> AskGit(const Environment& environment, const fs::path& folder,
+                                  std::vector<std::string> arguments) {
   arguments.insert(arguments.begin(), {"-C", folder, "-c", "safe.directory=*", "-c", "core.fsmonitor=false"});
   try {
-    return RunAsCaller("git", std::move(arguments), {.quiet = true});
+    return RunAsCaller(environment, "git", std::move(arguments), {.quiet = true});
   } catch (const Error&) {
     return std::nullopt;
   }
 }
 
-std::optional<LinkedRepository> FindLinkedRepository(const fs::path& workspace) {
+std::optional<LinkedRepository> FindLinkedRepository(const Environment& environment,
+                                                     const fs::path& workspace) {
   const std::string pointer = FirstLineOf(workspace / ".git");
   if (!pointer.starts_with("gitdir: ")) return std::nullopt;
   std::error_code absent;
@@ -55,17 +55,20 @@ std::optional<LinkedRepository> FindLinkedRepository(const fs::path& workspace) 
     if (points_back && own.parent_path() == common / "worktrees")
       return LinkedRepository{common, own.lexically_relative(common)};
   } else if (const auto tree =
-                 absent ? std::nullopt : AskGit("/", {"config", "--file", own / "config", "core.worktree"})) {
+                 absent ? std::nullopt
+                        : AskGit(environment, "/", {"config", "--file", own / "config", "core.worktree"})) {
     if (fs::equivalent(own / Trim(*tree), workspace, absent)) return LinkedRepository{own};
   }
-  Say("the workspace's .git names a repository that does not name it in turn, so git will not work inside; "
+  environment.Notify(
+      "the workspace's .git names a repository that does not name it in turn, so git will not work inside; "
       "try `git worktree repair`");
   return std::nullopt;
 }
 
-std::vector<fs::path> ConfiguredPaths(const fs::path& folder) {
+std::vector<fs::path> ConfiguredPaths(const Environment& environment, const fs::path& folder) {
   std::vector<fs::path> paths;
-  const std::string listing = AskGit(folder, {"config", "--show-origin", "--null", "--list"}).value_or("");
+  const std::string listing =
+      AskGit(environment, folder, {"config", "--show-origin", "--null", "--list"}).value_or("");
   const auto items = Split(listing, '\0');
   for (size_t i = 0; i + 1 < items.size(); i += 2) {
     if (!items[i].starts_with("file:")) continue;
@@ -74,10 +77,11 @@ std::vector<fs::path> ConfiguredPaths(const fs::path& folder) {
     const std::string_view value = items[i + 1].substr(std::min(key.size() + 1, items[i + 1].size()));
     if (value.empty()) continue;
     if (key.starts_with("include") && key.ends_with(".path"))
-      paths.emplace_back(HostPath(value, origin.parent_path()));
-    if (key == "core.fsmonitor" && value.contains('/')) paths.emplace_back(HostPath(value, folder));
+      paths.emplace_back(environment.HostPath(value, origin.parent_path()));
+    if (key == "core.fsmonitor" && value.contains('/'))
+      paths.emplace_back(environment.HostPath(value, folder));
     if (key != "core.hookspath") continue;
-    const fs::path hooks = HostPath(value, folder);
+    const fs::path hooks = environment.HostPath(value, folder);
     // Husky's call those beside them.
     paths.push_back(hooks.filename() == "_" ? hooks.parent_path() : hooks);
   }
@@ -111,4 +115,4 @@ bool LooksLikeGitDir(const std::function<bool(const std::string&)>& has) {
   return has("HEAD") && (has("objects") || has("commondir"));
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

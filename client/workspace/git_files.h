@@ -1,8 +1,9 @@
 #pragma once
 
+#include "client/host/environment.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // Which of a workspace's files the host's own git would execute, or be told by what to execute.
 
@@ -13,11 +14,12 @@ struct LinkedRepository {
 };
 
 // Unset if the workspace is neither. Its .git file alone is not believed: the repository must point back.
-std::optional<LinkedRepository> FindLinkedRepository(const fs::path& workspace);
+std::optional<LinkedRepository> FindLinkedRepository(const Environment& environment,
+                                                     const fs::path& workspace);
 
 // The files and folders that the configuration of the repository at `folder` makes git run or read as more
 // configuration, as absolute paths: core.hooksPath, includes, and the targets of linked hooks.
-std::vector<fs::path> ConfiguredPaths(const fs::path& folder);
+std::vector<fs::path> ConfiguredPaths(const Environment& environment, const fs::path& folder);
 
 // For a path in a .git folder: whether it holds only history, and never a command or a setting.
 bool IsPlainGitData(std::string_view path);
@@ -30,6 +32,7 @@ inline constexpr std::string_view kCommandingEntries =
     "config config.worktree commondir hooks rebase-merge sequencer";
 
 // Runs the caller's git, for a command that starts no other program. Empty if it fails.
-std::optional<std::string> AskGit(const fs::path& folder, std::vector<std::string> arguments);
+std::optional<std::string> AskGit(const Environment& environment, const fs::path& folder,
+                                  std::vector<std::string> arguments);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

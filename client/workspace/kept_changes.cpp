@@ -6,13 +6,12 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/tty/output.h"
 #include "client/host/daemons.h"
 #include "client/workspace/git_files.h"
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 Fd OpenOrigin(const fs::path& folder, int flags) {
@@ -53,23 +52,23 @@ bool IsRebaseState(const std::string& path) {
 }
 
 // From the workspace's top, or from the current folder if that is within it.
-fs::path BelowWorkspace(const fs::path& given, const fs::path& workspace) {
+fs::path BelowWorkspace(const fs::path& given, const fs::path& workspace, const fs::path& current) {
   if (IsWithin(given, guest::kWork) && !IsWithin(given, workspace))
     return given.lexically_relative(guest::kWork);
   const fs::path whole =
-      ((IsWithin(fs::current_path(), workspace) ? fs::current_path() : workspace) / given / "")
-          .lexically_normal()
-          .parent_path();
+      ((IsWithin(current, workspace) ? current : workspace) / given / "").lexically_normal().parent_path();
   return whole == workspace ? "" : whole.lexically_relative(workspace);
 }
 
 }  // namespace
 
-KeptChanges::KeptChanges(const Instance& instance, const std::string& run,
-                         const std::vector<std::string>& paths) {
+KeptChanges::KeptChanges(const Instance& instance, const Environment& environment, const std::string& run,
+                         const std::vector<std::string>& paths)
+    : environment_(&environment) {
   std::vector<Fd> fds = OpenChanges(instance, run);
   if (fds.empty()) {
-    Say("that run changed nothing, or ran in place; `cordon ps --all` shows which have kept changes");
+    environment.Notify(
+        "that run changed nothing, or ran in place; `cordon ps --all` shows which have kept changes");
     return;
   }
   const std::string text = ReadAll(*fds.at(0), "the list of changes");
@@ -84,7 +83,7 @@ KeptChanges::KeptChanges(const Instance& instance, const std::string& run,
 
   std::vector<fs::path> wanted;
   for (const auto& path : paths) {
-    const fs::path& below = wanted.emplace_back(BelowWorkspace(path, workspace_));
+    const fs::path& below = wanted.emplace_back(BelowWorkspace(path, workspace_, environment.folder));
     if (std::ranges::none_of(kept.changes,
                              [&](const Change& change) { return IsWithin(change.path, below); }))
       Fail("the run changed nothing at {}; `cordon diff --stat` lists what it did", path);
@@ -136,7 +135,7 @@ bool KeptChanges::WouldGitObey(const Change& change) {
 
     const auto [known, is_new] = configured_.try_emplace(folder);
     if (std::error_code not_a_folder; is_new && fs::exists(workspace_ / folder / ".git", not_a_folder))
-      known->second = ConfiguredPaths(workspace_ / folder);
+      known->second = ConfiguredPaths(*environment_, workspace_ / folder);
     const auto is_at = [&](const fs::path& configured) {
       return IsWithin(workspace_ / path, configured) ||
              (S_ISLNK(change.after.mode) && IsWithin(configured, workspace_ / path));
@@ -185,9 +184,10 @@ std::pair<Fd, std::string> KeptChanges::Locate(const std::string& path) const {
           below.filename()};
 }
 
-void AnnounceWithheld(const std::vector<std::string>& paths) {
+void AnnounceWithheld(const Environment& environment, const std::vector<std::string>& paths) {
   if (paths.empty()) return;
-  Say("left out, as git on this host could be made to run something by them: " + FirstFew(paths, 10));
+  environment.Notify("left out, as git on this host could be made to run something by them: " +
+                     FirstFew(paths, 10));
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

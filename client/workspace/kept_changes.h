@@ -3,17 +3,20 @@
 #include <map>
 #include <set>
 
+#include "client/host/environment.h"
 #include "common/host/instance.h"
 #include "common/stored/changes.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // A run's changes, sorted by what may be done with them.
 class KeptChanges {
  public:
   // `paths` narrows them. Throws if the run left none.
-  KeptChanges(const Instance& instance, const std::string& run, const std::vector<std::string>& paths);
+  KeptChanges(const Instance& instance, const Environment& environment, const std::string& run,
+              const std::vector<std::string>& paths);
 
+  const Environment& environment() const { return *environment_; }
   const fs::path& workspace() const { return workspace_; }
   const std::vector<Change>& files() const { return files_; }
   // Objects, refs and the index, as the run left them.
@@ -41,6 +44,7 @@ class KeptChanges {
   void Sort(const Change& change);
   bool WouldGitObey(const Change& change);
 
+  const Environment* environment_;
   fs::path workspace_;
   fs::path git_path_;
   Fd top_;
@@ -57,6 +61,6 @@ class KeptChanges {
 };
 
 // Says which were withheld, if any.
-void AnnounceWithheld(const std::vector<std::string>& paths);
+void AnnounceWithheld(const Environment& environment, const std::vector<std::string>& paths);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

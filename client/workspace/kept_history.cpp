@@ -2,14 +2,13 @@
 
 #include <algorithm>
 
-#include "cli/tty/output.h"
 #include "client/workspace/git_files.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/policy/git_names.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 constexpr std::string_view kPackedRefs = "packed-refs";
@@ -248,7 +247,7 @@ bool KeptHistory::IsAncestor(const std::string& repository, const std::string& a
 std::optional<std::string> KeptHistory::Ask(const std::string& repository,
                                             std::vector<std::string> arguments) const {
   arguments.insert(arguments.begin(), "--git-dir=.");
-  return AskGit(kept_->HostPathOf(repository), std::move(arguments));
+  return AskGit(kept_->environment(), kept_->HostPathOf(repository), std::move(arguments));
 }
 
 std::string KeptHistory::TextOf(const Change& change, uint64_t limit) const {
@@ -261,8 +260,9 @@ void KeptHistory::AnnounceWhatStays() const {
     if (moved.to.empty()) removed.push_back(moved.Name());
   }
   if (!removed.empty())
-    Say(fmt::format("git: the run removed {}; `apply` removes no ref", FirstFew(removed, 10)));
-  std::ranges::for_each(left_, Say);
+    kept_->environment().Notify(
+        fmt::format("git: the run removed {}; `apply` removes no ref", FirstFew(removed, 10)));
+  for (const auto& line : left_) kept_->environment().Notify(line);
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

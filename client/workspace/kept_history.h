@@ -4,7 +4,7 @@
 
 #include "client/workspace/kept_changes.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 inline constexpr std::string_view kStash = "refs/stash";
 
@@ -72,4 +72,4 @@ class KeptHistory {
   std::map<std::string, Refs> users_refs_;
 };
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

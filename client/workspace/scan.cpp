@@ -6,14 +6,13 @@
 #include <algorithm>
 #include <csignal>
 
-#include "cli/tty/output.h"
 #include "client/host/tools.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 // We cannot list it, yet the agent could enter it, or change its mode.
@@ -27,12 +26,12 @@ std::string ReadSmallFile(int folder, const std::string& name) {
   return file && S_ISREG(StatusOf(*file).st_mode) ? ReadAll(*file, name, 4 * kMiB) : "";
 }
 
-std::string SettingsOf(const std::string& config) {
+std::string SettingsOf(const Environment& environment, const std::string& config) {
   const Fd copy(Check(memfd_create("config", MFD_CLOEXEC), "copy git's configuration"));
   WriteAll(*copy, config, "git's configuration");
   Pipe output = MakePipe();
-  Program git =
-      CallersProgram("git", {"config", "--file", "-", "--null", "--list"}, "read git's configuration");
+  Program git = CallersProgram(environment, "git", {"config", "--file", "-", "--null", "--list"},
+                               "read git's configuration");
   git.descriptors = {*copy, *output.write, kDevNull};
   lseek(*copy, 0, SEEK_SET);
   const Process reader = Spawn(git);
@@ -41,8 +40,8 @@ std::string SettingsOf(const std::string& config) {
 }
 
 // Whether it adds nothing to `before` but what `git init`, `clone` and `branch` write.
-bool IsHarmlessConfig(const fs::path& file, const std::string& before) {
-  const auto settings = AskGit("/", {"config", "--file", file, "--null", "--list"});
+bool IsHarmlessConfig(const Environment& environment, const fs::path& file, const std::string& before) {
+  const auto settings = AskGit(environment, "/", {"config", "--file", file, "--null", "--list"});
   return settings && !fs::is_symlink(file) &&
          std::ranges::all_of(Split(*settings, '\0'), [&](std::string_view setting) {
            const std::string_view key = setting.substr(0, setting.find('\n'));
@@ -60,16 +59,16 @@ bool IsHarmlessConfig(const fs::path& file, const std::string& before) {
 
 }  // namespace
 
-WorkspaceScan::WorkspaceScan(Workspace workspace, std::optional<LinkedRepository> linked,
-                             const std::string& policy_file)
-    : workspace_(std::move(workspace)), linked_(std::move(linked)) {
+WorkspaceScan::WorkspaceScan(const Environment& environment, Workspace workspace,
+                             std::optional<LinkedRepository> linked, const std::string& policy_file)
+    : environment_(&environment), workspace_(std::move(workspace)), linked_(std::move(linked)) {
   thread_ = std::jthread([this, policy_file](const std::stop_token& stop) {
     sigset_t all;  // They are for the main thread to pass on.
     sigfillset(&all);
     pthread_sigmask(SIG_BLOCK, &all, nullptr);
     AskForShortTurns();  // So that the starting sandbox never waits long for our processor.
     try {
-      if (!policy_file.empty()) Guard(fs::canonical(policy_file));
+      if (!policy_file.empty()) Guard(fs::canonical(environment_->Absolute(policy_file)));
       Search({std::bind_front(&WorkspaceScan::Visit, this), stop});
       if (linked_) {
         covers_["/.git"] = {".git", Cover::Kind::kReplaced,
@@ -120,7 +119,7 @@ void WorkspaceScan::Visit(int folder, const std::string& path, const std::vector
   if (IsGitDir(entries)) VisitGitDir(folder, path);
   if (!workspace_.in_place || !HasEntry(entries, ".git")) return;
   if (!fs::is_directory(HostPathOf(path + "/.git"))) Guard(HostPathOf(path + "/.git"));
-  for (const fs::path& configured : ConfiguredPaths(HostPathOf(path))) Guard(configured);
+  for (const fs::path& configured : ConfiguredPaths(*environment_, HostPathOf(path))) Guard(configured);
 }
 
 void WorkspaceScan::VisitGitDir(int folder, const std::string& path) {
@@ -201,8 +200,8 @@ CoverList WorkspaceScan::Finish() {
   if (failure_) std::rethrow_exception(failure_);
   if (!announced_.empty()) {
     std::ranges::sort(announced_);
-    Say(fmt::format("hiding {}{}", FirstFew(announced_, 5),
-                    workspace_.hide.empty() ? "; --show GLOB shows them" : ""));
+    environment_->Notify(fmt::format("hiding {}{}", FirstFew(announced_, 5),
+                                     workspace_.hide.empty() ? "; --show GLOB shows them" : ""));
   }
   CoverList list;  // A folder sorts before what it holds, and must be covered before it.
   for (const auto& [path, cover] : covers_) list.covers.push_back(cover);
@@ -213,7 +212,7 @@ void WorkspaceScan::SetAside(int folder, const std::string& path, const std::str
   const std::string aside = fmt::format("{}.from-cordon-{}", name, RandomHex(2));
   Check(renameat(folder, name.c_str(), folder, aside.c_str()), "set aside {}/{}, which git would obey", path,
         name);
-  Say(fmt::format(
+  environment_->Notify(fmt::format(
       "git would obey {}, which is new, so it is renamed to {}; if it is your own, rename it back",
       HostPathOf(path + "/" + name).native(), aside));
 }
@@ -248,11 +247,12 @@ void WorkspaceScan::Sweep(int folder, const std::string& path, const std::vector
     if (name == "hooks" && S_ISDIR(status->st_mode) && access(file.c_str(), R_OK | X_OK) == 0 &&
         std::ranges::all_of(ListFolder(*Open(file, O_PATH)), is_sample))
       continue;
-    if (name == "config" && S_ISREG(status->st_mode) && IsHarmlessConfig(file, SettingsOf(configs_[path])))
+    if (name == "config" && S_ISREG(status->st_mode) &&
+        IsHarmlessConfig(*environment_, file, SettingsOf(*environment_, configs_[path])))
       continue;
     SetAside(folder, path, name);
     if (name == "config" && !configs_[path].empty()) WriteFile(file, configs_[path], 0600);
   }
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

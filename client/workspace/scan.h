@@ -8,12 +8,13 @@
 #include "common/base/owned.h"
 #include "common/protocol/messages.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // Searches a workspace, as the caller and on a thread of its own, for what must be hidden or guarded.
 class WorkspaceScan : Immovable {
  public:
-  WorkspaceScan(Workspace workspace, std::optional<LinkedRepository> linked, const std::string& policy_file);
+  WorkspaceScan(const Environment& environment, Workspace workspace, std::optional<LinkedRepository> linked,
+                const std::string& policy_file);
 
   // Readable when it has finished.
   int fd() const { return *finished_.read; }
@@ -34,6 +35,7 @@ class WorkspaceScan : Immovable {
   void SetAside(int folder, const std::string& path, const std::string& name);
   fs::path HostPathOf(const std::string& path) const;
 
+  const Environment* environment_;
   // Paths are below the workspace, with a leading slash.
   Workspace workspace_;
   std::optional<LinkedRepository> linked_;
@@ -47,4 +49,4 @@ class WorkspaceScan : Immovable {
   std::jthread thread_;
 };
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

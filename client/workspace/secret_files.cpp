@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 #include "common/policy/rules.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 bool MayHoldPrivateKey(int folder, const std::string& name) {
@@ -107,4 +107,4 @@ bool MatchesFileGlob(const std::string& glob, std::string_view path) {
   return MatchesPath(glob, path) || (glob.contains("/**/") && MatchesPath(Replaced(glob, "/**/", "/"), path));
 }
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -4,7 +4,7 @@
 #include "common/protocol/messages.h"
 #include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
 // Whether a file or folder of this name is known to hold secrets. It may look into the file.
 bool IsSecretFile(int folder, const FolderEntry& entry);
@@ -24,4 +24,4 @@ std::string NormalGlob(std::string_view glob, const fs::path& workspace);
 // `path` has a leading slash.
 bool MatchesFileGlob(const std::string& glob, std::string_view path);
 
-}  // namespace cordon::cli
+}  // namespace cordon::client

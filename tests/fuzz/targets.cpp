@@ -134,8 +134,8 @@ void FuzzControl(std::string_view bytes) {
 void FuzzSandbox(std::string_view bytes) {
   uint32_t lost = 0;
   if (const auto act = launcher::ParseTracePoint(bytes, lost)) launcher::FindAlarm({}, *act);
-  static const auto kShapes = std::make_shared<cli::CredentialShapes>(std::vector<std::string>());
-  cli::OutputFilter filter(kShapes);
+  static const auto kShapes = std::make_shared<client::CredentialShapes>(std::vector<std::string>());
+  client::OutputFilter filter(kShapes);
   size_t passed = 0;
   InPieces(bytes, [&](std::string_view piece) { passed += filter.Feed(piece).size(); });
   MustHold(bytes.empty() || passed + filter.Flush().size() == bytes.size() - 1);
@@ -147,9 +147,9 @@ void FuzzSandbox(std::string_view bytes) {
 }
 
 void FuzzPolicy(std::string_view bytes) {
-  const Policy policy = cli::ParsePolicy(bytes, "/nowhere/p.toml");
-  cli::PolicyWarnings(policy);
-  cli::PolicyToml(policy);
+  const Policy policy = client::ParsePolicy({}, bytes, "/nowhere/p.toml");
+  client::PolicyWarnings(policy);
+  client::PolicyToml(policy);
   Validate(policy);
 }
 
@@ -160,7 +160,7 @@ void FuzzRecord(std::string_view bytes) {
   VerifyRecord(bytes, kKey);
   const auto lines = ParseRecord(bytes);
   for (const json::value& line : lines) MustHold(!cli::DescribeEvent(line).contains('\033'));
-  cli::SuggestPolicy(lines);
+  client::SuggestPolicy(lines);
 }
 
 }  // namespace

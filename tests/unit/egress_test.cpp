@@ -56,13 +56,13 @@ TEST(Hosts, AWildcardIsForSubdomainsAlone) {
 TEST(Hosts, AreReadAsPeopleWriteThem) {
   for (const char* text :
        {"example.org", " Example.ORG ", "https://example.org", "https://example.org/", "example.org."}) {
-    EXPECT_EQ(cli::HostSpec::Parse(text).host, "example.org");
+    EXPECT_EQ(client::HostSpec::Parse(text).host, "example.org");
   }
-  EXPECT_EQ(cli::HostSpec::Parse("[2001:DB8::1]:22").port, 22);
+  EXPECT_EQ(client::HostSpec::Parse("[2001:DB8::1]:22").port, 22);
   for (const char* text : {"a.org,b.org", "ex*.org", ".example.org", "example.org:0", "me:pw@example.org",
                            "https://example.org/path", "169.254.169.254"}) {
     AllowRule rule;
-    EXPECT_NE(ErrorOf([&] { cli::SetHost(rule, text), Validate(rule); }), "") << text;
+    EXPECT_NE(ErrorOf([&] { client::SetHost(rule, text), Validate(rule); }), "") << text;
   }
 }
 

@@ -18,7 +18,7 @@ using testing::HasSubstr;
 
 // `fields` follow the model.
 llm::Call Inspected(std::string_view path, std::string_view fields) {
-  const llm::Provider& provider = cli::FindProvider(path == "/messages" ? "anthropic" : "openai");
+  const llm::Provider& provider = client::FindProvider(path == "/messages" ? "anthropic" : "openai");
   const gateway::RequestBody body(fmt::format(R"({{"model": "m", {}}})", fields));
   return Inspect(provider, *std::ranges::find(provider.endpoints, path, &llm::Endpoint::path), body.value());
 }
@@ -149,7 +149,7 @@ std::vector<StreamCase> StreamCases() {
 
 void ExpectMetered(const StreamCase& row, const std::vector<std::string_view>& pieces,
                    std::string_view expected) {
-  Meter meter(cli::FindProvider(row.provider), true, row.hidden_event.has_value());
+  Meter meter(client::FindProvider(row.provider), true, row.hidden_event.has_value());
   std::string passed;
   for (const std::string_view piece : pieces) passed += meter.Feed(piece);
   // Before the end: nothing waits for it.
@@ -180,7 +180,7 @@ TEST(Meter, ReadsTheSameWhereverAStreamIsSplit) {
 }
 
 TEST(Prices, GoByTheModelItsVariantAndTheLengthOfThePrompt) {
-  const auto prices = cli::BuiltInPrices();
+  const auto prices = client::BuiltInPrices();
   const Price* haiku = FindPrice(prices, "claude-haiku-4-5-20251001", {});
   ASSERT_NE(haiku, nullptr);
   EXPECT_DOUBLE_EQ(Cost(*haiku, {1'000'000, 1'000'000, 1'000'000, 1'000'000, 1'000'000}),

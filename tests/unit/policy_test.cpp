@@ -4,12 +4,12 @@
 #include "common/protocol/messages.h"
 #include "tests/unit/support.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 namespace {
 
 using testing::HasSubstr;
 
-Policy Parse(std::string_view text) { return ParsePolicy(text, "/etc/ci/p.toml"); }
+Policy Parse(std::string_view text) { return ParsePolicy({}, text, "/etc/ci/p.toml"); }
 
 constexpr std::string_view kSample = R"(version = 1
 [limits]
@@ -86,7 +86,7 @@ TEST(PolicyFlags, ReplaceValuesAndAddToLists) {
   const std::string file = testing::TempDir() + "flags.toml";
   WriteFile(file, kSample);
   const Policy policy =
-      EffectivePolicy({file, {{"memory", {"1G"}}, {"mount", {"/srv:/more:ro"}}, {"agent", {"Claude"}}}});
+      EffectivePolicy({}, {file, {{"memory", {"1G"}}, {"mount", {"/srv:/more:ro"}}, {"agent", {"Claude"}}}});
   fs::remove(file);
   EXPECT_EQ(policy.limits.memory, kGiB);
   EXPECT_EQ(policy.limits.timeout_ms, 90'000);
@@ -103,10 +103,10 @@ TEST(PolicyFile, EveryFormOfARemoteNamesOneRepository) {
 }
 
 TEST(PolicyFlags, NothingIsOpenByDefault) {
-  const Policy policy = EffectivePolicy({});
+  const Policy policy = EffectivePolicy({}, {});
   EXPECT_TRUE(policy.llm.empty() && policy.mounts.empty() && policy.env.empty() &&
               policy.workspace.path.empty());
 }
 
 }  // namespace
-}  // namespace cordon::cli
+}  // namespace cordon::client

@@ -33,12 +33,12 @@ TEST(Records, ChangingAnyOneByteFailsVerification) {
 }
 
 TEST(OutputFilters, MaskWhereverTheStreamIsCut) {
-  const auto shapes = std::make_shared<cli::CredentialShapes>(std::vector<std::string>());
+  const auto shapes = std::make_shared<client::CredentialShapes>(std::vector<std::string>());
   const std::string key = "AKIA" + std::string(16, 'Q');
   const std::string text =
       "id " + key + "\n-----BEGIN PRIVATE KEY-----\r\nc2Vj\r\n-----END PRIVATE KEY-----\r\nc2Vj";
   for (size_t cut = 1; cut <= text.size(); ++cut) {
-    cli::OutputFilter filter(shapes);
+    client::OutputFilter filter(shapes);
     std::string passed = filter.Feed(text.substr(0, cut));
     passed += filter.Feed(text.substr(cut));
     EXPECT_EQ(passed + filter.Flush(),

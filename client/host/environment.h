@@ -1,0 +1,32 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "common/sys/files.h"
+#include "common/sys/process.h"
+
+namespace cordon::client {
+
+// The surroundings of whoever asks for a run. One process may serve many callers, so the library takes these
+// from here, and never from the process.
+struct Environment {
+  std::map<std::string, std::string, std::less<>> variables;
+  fs::path folder;             // The current one, absolute. Empty if there is none.
+  int tool_errors = kDevNull;  // The stderr of the caller's tools. Not owned.
+  // Takes each line that the caller should see, such as a warning. It may be called on any thread, and the
+  // line may hold an agent's text.
+  std::function<void(const std::string&)> on_notice;
+
+  // Empty if the variable is not set.
+  std::string Get(std::string_view name) const;
+  // Makes a path absolute, from the current folder.
+  fs::path Absolute(const fs::path& path) const;
+  // The same for a path that a person wrote: `~` is expanded, and it starts from `base` if that is given.
+  std::string HostPath(std::string_view text, const fs::path& base = {}) const;
+  void Notify(const std::string& line) const;
+};
+
+}  // namespace cordon::client
