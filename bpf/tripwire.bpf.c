@@ -11,7 +11,7 @@ struct {
   __uint(max_entries, 65536);
   __uint(map_flags, BPF_F_NO_PREALLOC);
   __type(key, __u32);
-  __type(value, __u8);
+  __type(value, __u64);  // The id of the sandbox's cgroup.
 } watched SEC(".maps");
 
 // Of uids.
@@ -23,7 +23,9 @@ struct {
 SEC("raw_tp/sched_process_exec")
 int cordon_tripwire(void) {
   __u32 uid = bpf_get_current_uid_gid();
-  if (!bpf_map_lookup_elem(&watched, &uid)) return 0;
+  const __u64* cgroup = bpf_map_lookup_elem(&watched, &uid);
+  // An entry can outlive its run, while its netplane is down. A later run with that uid has a later cgroup.
+  if (!cgroup || bpf_get_current_cgroup_id() > *cgroup) return 0;
   bpf_ringbuf_output(&trips, &uid, sizeof uid, 0);
   bpf_send_signal(SIGKILL);
   return 0;

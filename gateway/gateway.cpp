@@ -14,16 +14,16 @@ namespace {
 
 class Gateway : Immovable {
  public:
-  Gateway(const Executor& executor, Channel& launcher)
-      : launcher_(&launcher),
-        setup_(launcher.Expect<GatewaySetup>(&fds_)),
-        cli_(std::move(fds_.at(3)), "the CLI"),
-        secrets_(cli_.Expect<GatewaySecrets>()),
-        journal_([this](const Message& event) { Report(event); }),
-        guard_(setup_, journal_, launcher),
+  Gateway(const Executor& executor, SupervisorLink& supervisor)
+      : supervisor_(&supervisor),
+        setup_(supervisor.Expect<GatewaySetup>(&fds_, kNever)),
+        client_(std::move(fds_.at(3)), "the client"),
+        secrets_(client_.Expect<GatewaySecrets>(nullptr, kNever)),
+        journal_([this](const FromGateway& event) { Report(event); }),
+        guard_(setup_, journal_, supervisor),
         services_{journal_, Dialer(secrets_.route, &guard_), Memory(executor)},
         treasury_{std::move(secrets_.prices), std::nullopt, Signal(executor)},
-        tokens_(executor, cli_),
+        tokens_(executor, client_),
         router_(services_.journal),
         egress_(executor, setup_, secrets_, services_),
         acceptor_(setup_.lease.link_index, setup_.policy.limits, journal_) {
@@ -47,8 +47,8 @@ class Gateway : Immovable {
     Detach(executor, acceptor_.Run(std::move(fds_.at(1)), [this](Stream stream) {
       return egress_.ServeSteered(std::move(stream));
     }));
-    launcher_->Send(GatewayReady{egress_.AuthorityPem()});
-    co_await Race(ObeyLauncher(), AcceptHttp());
+    supervisor_->Send(GatewayReady{egress_.AuthorityPem()});
+    co_await Race(ApplyGrants(), AcceptHttp());
     co_await router_.CloseDoors();
   }
 
@@ -68,14 +68,12 @@ class Gateway : Immovable {
   }
 
   // Returns when the run is over.
-  Task<> ObeyLauncher() {
-    Stream launcher(co_await asio::this_coro::executor, Duplicate(launcher_->fd()), limits::kIdle);
+  Task<> ApplyGrants() {
+    Stream supervisor(co_await asio::this_coro::executor, Duplicate(supervisor_->fd()), limits::kIdle);
     while (true) {
-      co_await launcher.AwaitReadable();
-      if (!AwaitReadable(launcher_->fd(), Clock::now())) continue;
-      auto order = launcher_->Receive();
-      if (!order) co_return;
-      Apply(std::get<Grant>(order->message));
+      co_await supervisor.AwaitReadable();
+      while (auto request = supervisor_->TryReceive()) Apply(std::get<Grant>(request->message));
+      if (supervisor_->closed()) co_return;
     }
   }
 
@@ -85,17 +83,22 @@ class Gateway : Immovable {
       egress_.passes().Add(grant.number, rule);
     services_.push_grants.Apply(grant);
     if (treasury_.run_budget) treasury_.run_budget->limit += grant.revoked ? -grant.dollars : grant.dollars;
-    launcher_->Send(Ok());
+    supervisor_->Send(Ok());
   }
 
-  void Report(const Message& event) {
-    if (!launcher_->TrySend(event)) _exit(1);  // What cannot be reported must not go on.
+  // What cannot be reported must not go on. So when the socket is full, the doors wait for the supervisor.
+  void Report(const FromGateway& event) {
+    try {
+      std::visit([this](const auto& message) { supervisor_->Send(message); }, event);
+    } catch (const Error&) {
+      _exit(1);
+    }
   }
 
-  Channel* launcher_;
+  SupervisorLink* supervisor_;
   std::vector<Fd> fds_;
   GatewaySetup setup_;
-  Channel cli_;
+  git::ClientLink client_;
   GatewaySecrets secrets_;
   Journal journal_;
   DialGuard guard_;
@@ -109,11 +112,11 @@ class Gateway : Immovable {
 
 }  // namespace
 
-Task<> Serve(Channel& launcher) {
-  Gateway gateway(co_await asio::this_coro::executor, launcher);
+Task<> Serve(SupervisorLink& supervisor) {
+  Gateway gateway(co_await asio::this_coro::executor, supervisor);
   // Tasks that still point into the gateway must not outlive it.
   const OnExit end([&] {
-    shutdown(launcher.fd(), SHUT_WR);  // It need not wait for our memory to be freed.
+    shutdown(supervisor.fd(), SHUT_WR);  // It need not wait for our memory to be freed.
     _exit(0);
   });
   co_await gateway.Run();

@@ -1,4 +1,4 @@
-// One run's gateway. The launcher starts it, unprivileged, with their channel as its standard input.
+// One run's gateway. The monitor starts it, unprivileged, with their channel as its standard input.
 #include <malloc.h>
 #include <unistd.h>
 
@@ -14,13 +14,13 @@ int main() {
   // Or the memory of each call would go back to the kernel, and be faulted in again for the next.
   mallopt(M_MMAP_THRESHOLD, 2 * cordon::kMiB);
   mallopt(M_TRIM_THRESHOLD, 4 * cordon::kMiB);
-  cordon::Channel launcher(cordon::Fd(STDIN_FILENO), "the launcher");
+  cordon::gateway::SupervisorLink supervisor(cordon::Fd(STDIN_FILENO), "the supervisor");
   try {
     cordon::RequestShortTimeSlice();
     cordon::gateway::Confine();
-    cordon::RunToEnd(cordon::gateway::Serve(launcher));
+    cordon::RunToEnd(cordon::gateway::Serve(supervisor));
   } catch (const std::exception& error) {
-    launcher.TrySend(cordon::Failure{error.what()});
+    supervisor.Post(cordon::Failure::Of(error));
   }
   return 1;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+
 #include "common/protocol/init.h"
 
 namespace cordon::init {

@@ -72,7 +72,8 @@ class Server {
   void Await() {
     fds_ = {{*children_, POLLIN, 0}};
     for (Job& job : jobs_) {
-      fds_.push_back({job.channel.fd(), static_cast<short>(POLLIN | (job.channel.unsent() > 0 ? POLLOUT : 0)), 0});
+      fds_.push_back(
+          {job.channel.fd(), static_cast<short>(POLLIN | (job.channel.unsent() > 0 ? POLLOUT : 0)), 0});
       for (const OutputRelay& relay : RelaysOf(job)) fds_.push_back(relay.Awaited());
     }
     for (const Splicer& splicer : splicers_) std::ranges::copy(splicer.Awaited(), std::back_inserter(fds_));
@@ -114,7 +115,8 @@ class Server {
     job.channel.Flush();
     auto incoming = job.channel.TryReceive();
     if (!incoming) return !job.channel.closed();
-    if (confined_ == (incoming->As<Handshake>() || incoming->As<SetUpMounts>())) job.channel.FailAsUnexpected();
+    if (confined_ == (incoming->As<Handshake>() || incoming->As<SetUpMounts>()))
+      job.channel.FailAsUnexpected();
     std::visit([&](const auto& message) { this->Handle(job, message, incoming->fds); }, incoming->message);
     return true;
   }

@@ -29,6 +29,17 @@ Fd SocketOn(Ipv4 address, int type, uint16_t& port) {
   return made;
 }
 
+// A lease that cannot be read may be a live run's, so the daemon does not start, and every filter stays.
+Wiring ReadLease(const fs::path& file) {
+  try {
+    return Deserialized<Wiring>(ReadFile(file));
+  } catch (const Error& error) {
+    Fail(error.code(),
+         "cannot read the lease {}: {}; install the release that wrote it, or remove it to cut its run off",
+         file.native(), error.what());
+  }
+}
+
 bool HasDirectRules(const std::pair<const pid_t, Wiring>& lease) { return !lease.second.direct.empty(); }
 
 }  // namespace
@@ -51,14 +62,16 @@ Leases::~Leases() {
 
 // Each old filter stays until a new one takes its place.
 void Leases::Adopt() {
-  fence_.PinIn(pins_);
   std::set<std::string> strays;
   for (auto& name : links_.Names()) {
     if (name.starts_with(kLinkPrefix)) strays.insert(std::move(name));
   }
-  for (const fs::path& file : fs::directory_iterator(folder_)) {
-    Wiring wiring{.link = file.filename()};
-    BestEffort([&] { wiring = std::get<Wiring>(Decode(ReadFile(file))); });
+  std::map<fs::path, Wiring> stored;
+  for (const fs::path& file : fs::directory_iterator(folder_))
+    stored[file] = strays.contains(file.filename()) ? ReadLease(file) : Wiring{.link = file.filename()};
+
+  fence_.PinIn(pins_);
+  for (const auto& [file, wiring] : stored) {
     if (wiring.owner == 0 || BirthOf(wiring.owner) != wiring.owner_birth || strays.erase(wiring.link) == 0) {
       fence_.Forget(wiring);
       fs::remove(file);
@@ -66,7 +79,7 @@ void Leases::Adopt() {
     }
     fence_.Admit(wiring);
     fence_.Attach(wiring.link_index);
-    if (wiring.tripwire_uid != 0) tripwire_.Watch(wiring.tripwire_uid);
+    if (wiring.tripwire_uid != 0) tripwire_.Watch(wiring.tripwire_uid, wiring.tripwire_cgroup);
     wirings_[wiring.owner] = wiring;
   }
   for (const auto& name : strays) links_.Delete(name);
@@ -86,11 +99,11 @@ void Leases::ReplaceFirewall() {
 }
 
 const Wiring& Leases::Of(pid_t owner) const {
-  if (!wirings_.contains(owner)) Fail("the run has no lease");
+  if (!wirings_.contains(owner)) Fail(Code::kNotFound, "the run has no lease");
   return wirings_.at(owner);
 }
 
-void Leases::Store(const Wiring& wiring) const { ReplaceFile(folder_ / wiring.link, Encode(wiring)); }
+void Leases::Store(const Wiring& wiring) const { ReplaceFile(folder_ / wiring.link, Serialized(wiring)); }
 
 std::vector<Subnet> Leases::Free() {
   std::vector<Ipv4Range> taken;
@@ -99,7 +112,7 @@ std::vector<Subnet> Leases::Free() {
   return FreeSubnets(config_->pool, taken);
 }
 
-std::vector<Fd> Leases::Grant(pid_t owner, const std::string& run) {
+std::vector<Fd> Leases::Grant(pid_t owner, const std::string& run, int network_namespace, Links inside) {
   if (wirings_.contains(owner)) Fail("a process holds one lease");
   if (run.size() != 8 || run.find_first_not_of("0123456789abcdef") != std::string::npos)
     Fail("a run's id is eight hex digits");
@@ -116,23 +129,21 @@ std::vector<Fd> Leases::Grant(pid_t owner, const std::string& run) {
                                       .owner = owner,
                                       .owner_birth = BirthOf(owner)};
   try {
-    return Wire(wiring);
+    return Wire(wiring, network_namespace, inside);
   } catch (...) {
     Release(owner);
     throw;
   }
 }
 
-std::vector<Fd> Leases::Wire(Wiring& wiring) {
+std::vector<Fd> Leases::Wire(Wiring& wiring, int network_namespace, Links& inside) {
   const Subnet subnet = wiring.subnet;
-  Namespace inside = Namespace::Create();
-  links_.AddVeth(wiring.link, kSandboxLink, *inside.fd, subnet);
+  links_.AddVeth(wiring.link, kSandboxLink, network_namespace, subnet);
   const unsigned link = wiring.link_index = links_.IndexOf(wiring.link);
   links_.SkipIpv6Address(link);
   links_.AddAddress(link, subnet.Gateway());
 
   std::vector<Fd> fds;
-  fds.push_back(std::move(inside.fd));
   fds.push_back(SocketOn(subnet.Gateway(), SOCK_STREAM, wiring.http_port));
   fds.push_back(SocketOn(subnet.Gateway(), SOCK_STREAM, wiring.steered_port));
   const int on = 1;
@@ -153,12 +164,12 @@ std::vector<Fd> Leases::Wire(Wiring& wiring) {
   links_.SetUp(link);
   links_.AddLocalRoute(link, subnet.Steered());
 
-  const unsigned peer = inside.links.IndexOf(kSandboxLink);
-  inside.links.SetUp(inside.links.IndexOf("lo"));
-  inside.links.SkipIpv6Address(peer);
-  inside.links.AddAddress(peer, subnet.Sandbox());
-  inside.links.SetUp(peer);
-  inside.links.AddDefaultRoute(peer, subnet.Gateway());
+  const unsigned peer = inside.IndexOf(kSandboxLink);
+  inside.SetUp(inside.IndexOf("lo"));
+  inside.SkipIpv6Address(peer);
+  inside.AddAddress(peer, subnet.Sandbox());
+  inside.SetUp(peer);
+  inside.AddDefaultRoute(peer, subnet.Gateway());
   links_.AddNeighbour(link, subnet.Sandbox());
   Store(wiring);
   return fds;
@@ -177,16 +188,18 @@ void Leases::Open(pid_t owner, const OpenDirect& request) {
   fence_.Admit(wiring);
 }
 
-void Leases::Arm(pid_t owner, uid_t uid) {
-  if (Of(owner).tripwire_uid != 0 || uid == 0) Fail("the tripwire cannot be moved");
-  wirings_.at(owner).tripwire_uid = uid;
-  tripwire_.Watch(uid);
+void Leases::Arm(pid_t owner, const ArmTripwire& request) {
+  if (Of(owner).tripwire_uid != 0 || request.uid == 0)
+    Fail(Code::kProtocolError, "the tripwire cannot be moved");
+  wirings_.at(owner).tripwire_uid = request.uid;
+  wirings_.at(owner).tripwire_cgroup = request.cgroup;
+  tripwire_.Watch(request.uid, request.cgroup);
   Store(Of(owner));
 }
 
 void Leases::Release(pid_t owner) {
   const Wiring wiring = Of(owner);
-  tripwire_.Forget(wiring.tripwire_uid);
+  tripwire_.Forget(wiring.tripwire_uid, wiring.tripwire_cgroup);
   links_.Delete(wiring.link);  // First. If it will not go, this throws and its filters stay.
   wirings_.erase(owner);
   fence_.Forget(wiring);
@@ -220,7 +233,7 @@ void Leases::Repair() {
 NetworkStatus Leases::Status() {
   NetworkStatus status{config_->pool.ToString(), Free().size(), wirings_.size(), repairs_, {},
                        HostFirewallMend()};
-  if (!config_->direct.empty()) status.forward_mend = HostForwardingMend();
+  if (!config_->direct.empty()) status.forward_fix = HostForwardingMend();
   for (const HostRoute& route : links_.Routes()) {
     const auto holds_it = [&](const auto& lease) {
       return lease.second.subnet.Range().Contains(route.destination.first);

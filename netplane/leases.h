@@ -21,10 +21,10 @@ class Leases : Immovable {
   Fence& fence() { return fence_; }
   Tripwire& tripwire() { return tripwire_; }
 
-  // Returns the namespace and the gateway's sockets.
-  std::vector<Fd> Grant(pid_t owner, const std::string& run);
+  // `inside` are the links of the sandbox's namespace. Returns the gateway's sockets.
+  std::vector<Fd> Grant(pid_t owner, const std::string& run, int network_namespace, Links inside);
   void Open(pid_t owner, const OpenDirect& request);
-  void Arm(pid_t owner, uid_t uid);
+  void Arm(pid_t owner, const ArmTripwire& request);
   void Release(pid_t owner);
   // Puts back the filters that someone else has removed.
   void Repair();
@@ -33,7 +33,7 @@ class Leases : Immovable {
  private:
   void Adopt();
   std::vector<Subnet> Free();
-  std::vector<Fd> Wire(Wiring& wiring);
+  std::vector<Fd> Wire(Wiring& wiring, int network_namespace, Links& inside);
   void Store(const Wiring& wiring) const;
   void ReplaceFirewall();
 

@@ -180,14 +180,4 @@ std::vector<HostRoute> Links::Routes() {
   return routes;
 }
 
-Namespace Namespace::Create() {
-  constexpr const char* kCurrent = "/proc/thread-self/ns/net";
-  const Fd host = Open(kCurrent, O_RDONLY);
-  Check(unshare(CLONE_NEWNET), "create a network namespace");
-  const OnExit go_back([&] {
-    if (setns(*host, CLONE_NEWNET) < 0) std::abort();  // Every later step would act on the wrong network.
-  });
-  return {Open(kCurrent, O_RDONLY), Links()};
-}
-
 }  // namespace cordon::netplane

@@ -19,6 +19,8 @@ struct HostRoute {
 class Links {
  public:
   Links() : netlink_(NETLINK_ROUTE) {}
+  // Of the namespace that the socket was made in.
+  explicit Links(Fd socket) : netlink_(std::move(socket)) {}
 
   // Both ends start down. The sandbox's is made straight into `peer_namespace`.
   void AddVeth(const std::string& name, const std::string& peer_name, int peer_namespace, Subnet subnet);
@@ -40,14 +42,6 @@ class Links {
 
  private:
   Netlink netlink_;
-};
-
-// A new network namespace. It has no name, so it ends with its last descriptor and process.
-struct Namespace {
-  Fd fd;
-  Links links;
-
-  static Namespace Create();
 };
 
 }  // namespace cordon::netplane

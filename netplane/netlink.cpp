@@ -22,7 +22,11 @@ const nlattr* FindBetween(const void* start, const void* end, uint16_t type) {
 
 }  // namespace
 
-Netlink::Netlink(int family) : socket_(mnl_socket_open2(family, SOCK_CLOEXEC)) {
+Netlink::Netlink(int family)
+    : Netlink(Fd(Check(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, family), "open a netlink socket"))) {}
+
+Netlink::Netlink(Fd socket) : socket_(mnl_socket_fdopen(*socket)) {
+  if (socket_) socket.Release();
   Check(socket_ ? mnl_socket_bind(socket_.get(), 0, MNL_SOCKET_AUTOPID) : -1, "open a netlink socket");
   const int room = 256 << 20;  // A limit, not an allocation. A transaction must fit in one write.
   setsockopt(mnl_socket_get_fd(socket_.get()), SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof room);

@@ -8,6 +8,7 @@
 #include <libmnl/libmnl.h>
 
 #include "common/base/owned.h"
+#include "common/sys/fd.h"
 
 namespace cordon::netplane {
 
@@ -15,6 +16,7 @@ namespace cordon::netplane {
 class Netlink {
  public:
   explicit Netlink(int family);
+  explicit Netlink(Fd socket);
 
   // Sends messages and reads what they bring. Returns the first errno that the kernel reports, or 0.
   int TryExchange(std::span<const char> messages, const std::function<void(const nlmsghdr&)>& on_reply = {});

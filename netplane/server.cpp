@@ -1,8 +1,10 @@
 #include "netplane/server.h"
 
 #include <algorithm>
+#include <list>
 
 #include "common/protocol/channel.h"
+#include "common/sys/privileges.h"
 #include "common/sys/process.h"
 #include "netplane/leases.h"
 
@@ -18,45 +20,48 @@ class Server {
   }
 
   void Run(int listener) {
-    for (auto next_repair = Clock::now();;) {
+    auto next_repair = Clock::now();
+    for (bool stopped = false; !stopped;) {
       // A new lease comes before clearing away an old one, which is slow.
-      std::vector<int> fds = {*daemon_->stop, leases_.tripwire().fd()};
-      for (const auto& [fd, client] : clients_) fds.push_back(fd);
-      fds.insert(fds.end(), {listener, leases_.fence().samples_fd()});
-      for (const auto& [owner, fd] : owners_) fds.push_back(*fd);
-
-      const int ready = AwaitReadable(fds, next_repair).value_or(-1);
-      if (ready == *daemon_->stop) break;
-      BestEffort([&] { Attend(ready, listener); });
-      if (Clock::now() < next_repair) continue;
-      BestEffort([this] { ReleaseOrphans(); });
-      BestEffort([this] { leases_.Repair(); });
-      next_repair = Clock::now() + kRepairInterval;
+      Poller poller;
+      poller.OnReadable(*daemon_->stop, [&] { stopped = true; });
+      poller.OnReadable(leases_.tripwire().fd(), [this] {
+        for (const uid_t uid : leases_.tripwire().TakeTrips()) Tell(&Wiring::tripwire_uid, uid, Tripped{});
+      });
+      for (auto client = clients_.begin(); client != clients_.end(); ++client) {
+        poller.OnReadable(client->channel.fd(), [this, client] {
+          if (!Answer(*client)) clients_.erase(client);
+        });
+        if (client->channel.unsent() > 0)
+          poller.OnWritable(client->channel.fd(), [client] { client->channel.Flush(); });
+      }
+      poller.OnReadable(listener, [&] { AcceptClient(listener); });
+      poller.OnReadable(leases_.fence().samples_fd(), [this] { PassOnSamples(); });
+      for (const auto& [owner, exit] : owners_)
+        poller.OnReadable(*exit, [this, pid = owner] { leases_.Release(owners_.extract(pid).key()); });
+      poller.At(next_repair, [&] {
+        BestEffort([this] { ReleaseOrphans(); });
+        BestEffort([this] { leases_.Repair(); });
+        next_repair = After(kRepairInterval);
+      });
+      BestEffort([&] { poller.RunOne(); });
     }
     ReleaseOrphans();
   }
 
  private:
   struct Client {
-    Channel channel;
+    Channel<FromNetplane, ToNetplane> channel;
     pid_t pid;
     bool hears_events = false;
+    std::vector<Fd> fds;  // Of the request that is being answered.
   };
 
-  void Attend(int ready, int listener) {
-    const auto owner = std::ranges::find(owners_, ready, [](const auto& entry) { return *entry.second; });
-    if (owner != owners_.end()) {
-      leases_.Release(owners_.extract(owner).key());
-    } else if (clients_.contains(ready)) {
-      if (!Answer(clients_.at(ready))) clients_.erase(ready);
-    } else if (ready == leases_.tripwire().fd()) {
-      for (const uid_t uid : leases_.tripwire().TakeTrips()) Tell(&Wiring::tripwire_uid, uid, Tripped{});
-    } else if (ready == leases_.fence().samples_fd()) {
-      PassOnSamples();
-    } else if (Fd socket = ready == listener ? Accept(listener) : Fd()) {
-      const int fd = *socket;
-      clients_.emplace(fd, Client{{std::move(socket), "a launcher", kMiB}, PeerCredentials(fd).pid});
-    }
+  void AcceptClient(int listener) {
+    Fd socket = Accept(listener);
+    if (!socket) return;
+    const pid_t pid = PeerCredentials(*socket).pid;
+    clients_.push_back({{std::move(socket), "a monitor", 4 * kMiB}, pid});
   }
 
   void ReleaseOrphans() {
@@ -71,24 +76,26 @@ class Server {
     for (const auto& [link, sample] : leases_.fence().TakeSamples()) Tell(&Wiring::link_index, link, sample);
   }
 
-  // One launcher that does not listen must not hold up the rest.
-  void Tell(uint32_t Wiring::* field, uint32_t value, const Message& event) {
-    for (auto& [fd, client] : clients_) {
+  // A monitor that does not listen misses the news, so that its queue stays short.
+  void Tell(uint32_t Wiring::* field, uint32_t value, const auto& event) {
+    for (Client& client : clients_) {
       const auto lease = leases_.all().find(client.pid);
       const bool is_its_own =
           client.hears_events && lease != leases_.all().end() && lease->second.*field == value;
-      if (is_its_own && AwaitWritable(fd, Clock::now())) client.channel.TrySend(event);
+      if (is_its_own && client.channel.unsent() == 0) client.channel.Post(event);
     }
   }
 
   // Returns whether the client stays.
   bool Answer(Client& client) {
     try {
-      const auto request = client.channel.Receive();
-      if (request) std::visit([&](const auto& message) { this->Handle(client, message); }, request->message);
-      return request.has_value();
+      auto request = client.channel.TryReceive();
+      if (!request) return !client.channel.closed();
+      client.fds = std::move(request->fds);
+      std::visit([&](const auto& message) { this->Handle(client, message); }, request->message);
+      return true;
     } catch (const std::exception& error) {
-      client.channel.TrySend(Failure{error.what()});
+      BestEffort([&] { client.channel.Post(Failure::Of(error)); });
       return false;
     }
   }
@@ -96,38 +103,37 @@ class Server {
   // These are all that the netplane will do.
   void Handle(Client& client, const LeaseRequest& request) {
     Fd owner = OpenPidfd(client.pid);
-    const std::vector<Fd> fds = leases_.Grant(client.pid, request.run);
+    FdQueue given(std::move(client.fds));
+    const Fd network_namespace = given.Take();
+    const std::vector<Fd> fds =
+        leases_.Grant(client.pid, request.run, *network_namespace, Links(given.Take()));
     owners_[client.pid] = std::move(owner);
     const Wiring& wiring = leases_.Of(client.pid);
-    client.channel.Send(LeaseGranted{wiring.subnet, wiring.pool, wiring.link_index, wiring.http_port},
+    client.channel.Post(LeaseGranted{wiring.subnet, wiring.pool, wiring.link_index, wiring.http_port},
                         Borrow(fds));
     client.hears_events = true;
   }
   void Handle(Client& client, const LeaseResume& /*request*/) {
     leases_.Of(client.pid);
-    client.channel.Send(Ok{});
+    client.channel.Post(Ok{});
     client.hears_events = true;
   }
   void Handle(Client& client, const OpenDirect& request) {
     leases_.Open(client.pid, request);
-    client.channel.Send(Ok{});
+    client.channel.Post(Ok{});
   }
   void Handle(Client& client, const ArmTripwire& request) {
-    leases_.Arm(client.pid, request.uid);
-    client.channel.Send(Ok{});
+    leases_.Arm(client.pid, request);
+    client.channel.Post(Ok{});
   }
   void Handle(Client& client, const DropsQuery& /*request*/) {
     PassOnSamples();
-    client.channel.Send(leases_.fence().DropsOf(leases_.Of(client.pid)));
+    client.channel.Post(leases_.fence().DropsOf(leases_.Of(client.pid)));
   }
-  void Handle(Client& client, const NetworkQuery& /*request*/) { client.channel.Send(leases_.Status()); }
-  static void Handle(Client& /*client*/, const auto& /*request*/) {
-    Fail("that is no request for the netplane");
-  }
-
+  void Handle(Client& client, const NetworkQuery& /*request*/) { client.channel.Post(leases_.Status()); }
   const Daemon* daemon_;
   Leases leases_;
-  std::map<int, Client> clients_;
+  std::list<Client> clients_;
   std::map<pid_t, Fd> owners_;  // Each is readable once its process has ended.
 };
 
@@ -150,6 +156,8 @@ void Serve(Daemon& daemon) {
   const Fd claim = ClaimNetwork();
   Server server(daemon);
   const Fd listener = Listen(daemon.instance.Socket(kNetplane));
+  // The programs are loaded and their file system is mounted, so links, rules and maps are all that is left.
+  KeepOnlyCapabilities({CAP_NET_ADMIN, CAP_BPF});
   daemon.AnnounceReady();
   server.Run(*listener);
 }

@@ -4,7 +4,7 @@
 
 namespace cordon::netplane {
 
-// Grants leases to launchers until told to stop, and takes each back when its launcher ends.
+// Grants leases to monitors until told to stop, and takes each back when its monitor ends.
 void Serve(Daemon& daemon);
 
 }  // namespace cordon::netplane

@@ -23,12 +23,15 @@ void Tripwire::PinIn(const fs::path& folder) {
   Pin(bpf_map__fd(skeleton_->maps.watched), folder / "watched");
 }
 
-void Tripwire::Watch(uid_t uid) {
-  const uint8_t present = 1;
-  Check(bpf_map_update_elem(bpf_map__fd(skeleton_->maps.watched), &uid, &present, BPF_ANY),
+void Tripwire::Watch(uid_t uid, uint64_t cgroup) {
+  Check(bpf_map_update_elem(bpf_map__fd(skeleton_->maps.watched), &uid, &cgroup, BPF_ANY),
         "arm the tripwire");
 }
 
-void Tripwire::Forget(uid_t uid) { bpf_map_delete_elem(bpf_map__fd(skeleton_->maps.watched), &uid); }
+void Tripwire::Forget(uid_t uid, uint64_t cgroup) {
+  const int watched = bpf_map__fd(skeleton_->maps.watched);
+  if (uint64_t armed_for = 0; bpf_map_lookup_elem(watched, &uid, &armed_for) == 0 && armed_for == cgroup)
+    bpf_map_delete_elem(watched, &uid);
+}
 
 }  // namespace cordon::netplane

@@ -13,8 +13,9 @@ class Tripwire : Immovable {
 
   // It goes on working when we are gone.
   void PinIn(const fs::path& folder);
-  void Watch(uid_t uid);
-  void Forget(uid_t uid);
+  void Watch(uid_t uid, uint64_t cgroup);
+  // Unless a later run has been given the uid.
+  void Forget(uid_t uid, uint64_t cgroup);
   // Readable when there are trips to take.
   int fd() const { return trips_.fd(); }
   std::vector<uid_t> TakeTrips() { return trips_.Take<uid_t>(); }

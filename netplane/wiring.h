@@ -1,6 +1,8 @@
 #pragma once
 
 #include <array>
+#include <cstdint>
+#include <limits>
 #include <string>
 
 #include "common/net/ipv4.h"
@@ -8,6 +10,24 @@
 #include "common/protocol/netplane.h"
 
 namespace cordon::netplane {
+
+// All that the filters know about one run. It is stored, for the next netplane.
+struct Wiring {
+  std::string link;
+  unsigned link_index = 0;
+  Ipv4Range pool;
+  Subnet subnet;
+  uint16_t http_port = 0;
+  uint16_t steered_port = 0;
+  uint16_t dns_port = 0;
+  std::vector<DirectRule> direct;
+  uint32_t tripwire_uid = 0;
+  uint64_t tripwire_cgroup = std::numeric_limits<int64_t>::max();
+  int owner = 0;
+  uint64_t owner_birth = 0;  // Tells it from a later process with that pid.
+};
+CORDON_FORMAT(Wiring, ("lease", 2), link, link_index, pool, subnet, http_port, steered_port, dns_port, direct,
+              tripwire_uid, tripwire_cgroup, owner, owner_birth)
 
 using Mac = std::array<uint8_t, 6>;
 

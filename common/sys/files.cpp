@@ -111,8 +111,8 @@ void ForEachEntry(int folder, const std::function<void(FolderEntry, ino_t)>& tak
     const std::string_view name = entry->d_name;
     if (name == "." || name == "..") continue;
     const auto status = entry->d_type == DT_UNKNOWN ? StatusAt(folder, entry->d_name) : std::nullopt;
-    take(
-        {entry->d_name, status ? status->st_mode & S_IFMT : static_cast<mode_t>(DTTOIF(entry->d_type))}, entry->d_ino);
+    take({entry->d_name, status ? status->st_mode & S_IFMT : static_cast<mode_t>(DTTOIF(entry->d_type))},
+         entry->d_ino);
   }
 }
 

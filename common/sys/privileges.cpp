@@ -5,8 +5,10 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <array>
+
 #include "common/base/error.h"
 
 namespace cordon {
@@ -16,7 +18,8 @@ using CapabilitySets = std::array<__user_cap_data_struct, 2>;
 
 CapabilitySets SetsOf(Capabilities capabilities) {
   CapabilitySets sets{};
-  for (const int capability : capabilities) sets.at(CAP_TO_INDEX(capability)).permitted |= CAP_TO_MASK(capability);
+  for (const int capability : capabilities)
+    sets.at(CAP_TO_INDEX(capability)).permitted |= CAP_TO_MASK(capability);
   return sets;
 }
 

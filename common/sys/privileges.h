@@ -2,6 +2,7 @@
 
 #include <linux/capability.h>
 #include <sys/types.h>
+
 #include <initializer_list>
 
 namespace cordon {

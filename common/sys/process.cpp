@@ -29,7 +29,8 @@ void DieWithParent(int pipe_to_parent) {
 
 void Become(const Program& program, char* const* argv, char* const* envp, int report) {
   const size_t count = program.descriptors.size();
-  const int file = Lift(Check(open(program.path.c_str(), O_PATH | O_CLOEXEC), "open {}", program.path), count);
+  const int file =
+      Lift(Check(open(program.path.c_str(), O_PATH | O_CLOEXEC), "open {}", program.path), count);
   std::vector<int> lifted;
   lifted.reserve(count);
   for (const int fd : program.descriptors) {

@@ -74,7 +74,7 @@ Fd DialGuard::Detour(const Origin& origin) {
   if (!run) return {};
   auto [ours, theirs] = MakeSocketPair();
   cordon::Check(fcntl(*ours, F_SETFL, O_NONBLOCK), "unblock a socket");
-  launcher_->Send(Splice{*run, origin.port}, {*theirs});
+  supervisor_->Send(Splice{*run, origin.port}, {*theirs});
   return std::move(ours);
 }
 

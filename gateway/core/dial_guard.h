@@ -9,8 +9,8 @@ namespace cordon::gateway {
 // Judges each address that any door is about to dial, and counts what is sent out.
 class DialGuard final : public DialRules {
  public:
-  DialGuard(const GatewaySetup& setup, const Journal& journal, Channel& launcher)
-      : setup_(&setup), journal_(&journal), launcher_(&launcher) {}
+  DialGuard(const GatewaySetup& setup, const Journal& journal, SupervisorLink& supervisor)
+      : setup_(&setup), journal_(&journal), supervisor_(&supervisor) {}
 
   void Check(const Origin& origin, const Address& address, Scope nearest) override;
   bool Spend(size_t bytes) override;
@@ -19,7 +19,7 @@ class DialGuard final : public DialRules {
  private:
   const GatewaySetup* setup_;
   const Journal* journal_;
-  Channel* launcher_;
+  SupervisorLink* supervisor_;
   uint64_t sent_ = 0;
   bool exhausted_ = false;
 };

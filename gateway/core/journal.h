@@ -7,6 +7,7 @@
 
 namespace cordon::gateway {
 
+using SupervisorLink = Channel<FromGateway, ToGateway>;
 using Needs = std::map<std::string, std::string>;
 
 // The policy does not allow it. `needs` is what a policy that did would name.
@@ -20,12 +21,12 @@ class Forbidden : public HttpError {
   Needs needs_;
 };
 
-// Tells the launcher what the doors did.
+// Tells the supervisor what the doors did.
 class Journal {
  public:
-  explicit Journal(std::function<void(const Message&)> write) : write_(std::move(write)) {}
+  explicit Journal(std::function<void(const FromGateway&)> write) : write_(std::move(write)) {}
 
-  void Write(const Message& event) const { write_(event); }
+  void Write(const FromGateway& event) const { write_(event); }
 
   void Refused(std::string_view door, std::string_view subject, std::string_view reason,
                Needs needs = {}) const {
@@ -36,7 +37,7 @@ class Journal {
   }
 
  private:
-  std::function<void(const Message&)> write_;
+  std::function<void(const FromGateway&)> write_;
 };
 
 }  // namespace cordon::gateway

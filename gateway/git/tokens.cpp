@@ -6,7 +6,7 @@
 namespace cordon::gateway::git {
 
 bool MintedTokens::Receive() {
-  auto envelope = cli_->Receive();
+  auto envelope = client_->TryReceive();
   const GitToken* token = envelope ? envelope->As<GitToken>() : nullptr;
   if (!token) return false;
 
@@ -26,15 +26,16 @@ bool MintedTokens::Receive() {
 }
 
 Task<> MintedTokens::Listen() {
-  Stream cli(co_await asio::this_coro::executor, Duplicate(cli_->fd()), limits::kIdle);
-  for (bool open = true; open; open = !AwaitReadable(cli_->fd(), Clock::now()) || Receive())
-    co_await cli.AwaitReadable();
+  Stream client(co_await asio::this_coro::executor, Duplicate(client_->fd()), limits::kIdle);
+  while (!client_->closed()) {
+    if (!Receive() && !client_->closed()) co_await client.AwaitReadable();
+  }
 }
 
 Task<std::string> MintedTokens::Get(size_t repository) {
   Latest& latest = latest_[repository];
   if (Clock::now() >= latest.renew_at) {
-    if (!std::exchange(latest.asked, true)) cli_->Send(GitTokenRequest{repository});
+    if (!std::exchange(latest.asked, true)) client_->Post(GitTokenRequest{repository});
     while (latest.asked) co_await answered_.Wait();
   }
   if (Clock::now() >= latest.expires_at) throw HttpError(503, latest.token.failure);
@@ -42,11 +43,11 @@ Task<std::string> MintedTokens::Get(size_t repository) {
 }
 
 Task<> MintedTokens::RevokeAll(Dialer& dialer) {
-  while (AwaitReadable(cli_->fd(), Clock::now()) && Receive()) {
+  while (Receive()) {
   }
   for (const auto& [token, expiry] : std::exchange(unexpired_, {})) {
     const bool revoked = co_await github::Revoke(dialer, token);
-    if (revoked) cli_->TrySend(token);  // Which spares the CLI from trying.
+    if (revoked) client_->Post(token);  // Which spares the client from trying.
   }
 }
 

@@ -1,14 +1,16 @@
 #pragma once
 
 #include "common/http/dialer.h"
-#include "common/protocol/channel.h"
+#include "common/protocol/gateway.h"
 
 namespace cordon::gateway::git {
+
+using ClientLink = Channel<SecretsFromGateway, SecretsToGateway>;
 
 // The short-lived tokens that the CLI mints for GitHub Apps. The key that mints them never comes here.
 class MintedTokens : Immovable {
  public:
-  MintedTokens(const Executor& executor, Channel& cli) : cli_(&cli), answered_(executor) {}
+  MintedTokens(const Executor& executor, ClientLink& client) : client_(&client), answered_(executor) {}
 
   // Takes what the CLI sends, until it goes.
   Task<> Listen();
@@ -27,7 +29,7 @@ class MintedTokens : Immovable {
 
   bool Receive();
 
-  Channel* cli_;
+  ClientLink* client_;
   Signal answered_;
   std::map<size_t, Latest> latest_;
   std::vector<std::pair<GitToken, Clock::time_point>> unexpired_;

@@ -3,8 +3,10 @@
 #include <grp.h>
 #include <sys/mman.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <list>
+
 #include "common/sys/poller.h"
 #include "common/sys/privileges.h"
 #include "common/sys/process.h"
@@ -26,11 +28,11 @@ constexpr size_t kScrapesAtOnce = 4;
 
 void DropUnusedCapabilities() {
   KeepOnlyCapabilities({
-      CAP_SYS_ADMIN, CAP_SYS_CHROOT,                       // Mounts, namespaces, loop devices and fanotify.
+      CAP_SYS_ADMIN, CAP_SYS_CHROOT,                        // Mounts, namespaces, loop devices and fanotify.
       CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID,  // A run's files. Overlayfs copies them up as us.
       CAP_SETUID, CAP_SETGID, CAP_SETPCAP,                  // Starting each part under its own uid.
-      CAP_KILL, CAP_SYS_PTRACE,                             // Signalling those, and reading their /proc entries.
-      CAP_NET_ADMIN,                                        // The buffer of gVisor's trace socket.
+      CAP_KILL, CAP_SYS_PTRACE,  // Signalling those, and reading their /proc entries.
+      CAP_NET_ADMIN,             // The buffer of gVisor's trace socket.
   });
 }
 
@@ -116,8 +118,9 @@ class ForkServer : Immovable {
     return Process::Fork(0, [&] {
       constexpr int kKept = 3;
       Check(dup3(*socket, kKept, O_CLOEXEC), "keep a socket");
-      Check(close_range(kKept + 1, Context::kCountersFd - 1, 0) | close_range(Context::kCountersFd + 1, ~0U, 0),
-            "close the fork server's descriptors");
+      Check(
+          close_range(kKept + 1, Context::kCountersFd - 1, 0) | close_range(Context::kCountersFd + 1, ~0U, 0),
+          "close the fork server's descriptors");
       body(context_, Fd(kKept));
       _exit(0);
     });

@@ -1,6 +1,7 @@
 #include "launcher/daemon/housekeeper.h"
 
 #include <unistd.h>
+
 #include "launcher/host/ceilings.h"
 #include "launcher/host/registry.h"
 #include "launcher/host/store.h"
@@ -11,7 +12,8 @@ namespace {
 // A run's monitor and supervisor both keep its time limit. This is for when neither can.
 void StopOverdueRuns(const Instance& instance, std::vector<LiveRun> runs) {
   const int64_t now_ms = Clock::now().time_since_epoch() / std::chrono::milliseconds(1);
-  std::erase_if(runs, [&](const LiveRun& run) { return !run.deadline_ms || now_ms < *run.deadline_ms + 500; });
+  std::erase_if(runs,
+                [&](const LiveRun& run) { return !run.deadline_ms || now_ms < *run.deadline_ms + 500; });
   StopRuns(instance, runs, {Code::kTimeLimit});
 }
 

@@ -1,6 +1,7 @@
 #include "launcher/daemon/requests.h"
 
 #include <unistd.h>
+
 #include "common/base/text.h"
 #include "launcher/daemon/metrics.h"
 #include "launcher/host/ceilings.h"
@@ -18,7 +19,11 @@ constexpr std::chrono::minutes kSealLimit{1};
 class Request {
  public:
   Request(const Context& context, ClientConnection& client, std::vector<Fd> fds)
-      : context_(&context), client_(&client), caller_(Caller::Of(client.fd())), fds_(std::move(fds)), store_(context) {}
+      : context_(&context),
+        client_(&client),
+        caller_(Caller::Of(client.fd())),
+        fds_(std::move(fds)),
+        store_(context) {}
 
   // These are all that the launcher will do for a caller.
 
@@ -43,7 +48,8 @@ class Request {
 
   // What the run then says is between it and the client.
   void operator()(const ListRequest& request) {
-    const auto runs = request.run.empty() ? LiveRuns(instance()) : std::vector{FindLiveRun(instance(), caller_, request.run)};
+    const auto runs = request.run.empty() ? LiveRuns(instance())
+                                          : std::vector{FindLiveRun(instance(), caller_, request.run)};
     for (const LiveRun& run : runs) {
       if (!caller_.MayControl(run.owner)) continue;
       const Fd control = request.connects ? ConnectToControl(instance(), run) : Fd();
@@ -60,7 +66,8 @@ class Request {
   }
 
   void operator()(const StoredQuery& request) {
-    auto runs = request.run.empty() ? store_.VisibleTo(caller_) : std::vector{RunFinder(store_, caller_).Find(request.run)};
+    auto runs = request.run.empty() ? store_.VisibleTo(caller_)
+                                    : std::vector{RunFinder(store_, caller_).Find(request.run)};
     store_.Describe(runs, LiveRuns(instance()));
     client_->Send(StoredRuns{std::move(runs)});
   }
@@ -71,9 +78,11 @@ class Request {
     const StoredRun& run = runs.front();
     const bool has_ended = !run.is_live && store_.AwaitSeal(run, After(kReplyLimit / 2));
 
-    std::vector<const char*> names = {request.part == OpenStored::Part::kLog ? stored::kLog : stored::kRecord};
+    std::vector<const char*> names = {request.part == OpenStored::Part::kLog ? stored::kLog
+                                                                             : stored::kRecord};
     if (request.part == OpenStored::Part::kChanges) {
-      if (!has_ended) throw Error(Code::kRunIsLive, "the run is still live", {{"run", run.id}, {"wanted", "changes"}});
+      if (!has_ended)
+        throw Error(Code::kRunIsLive, "the run is still live", {{"run", run.id}, {"wanted", "changes"}});
       RecoverIfNeeded(run);
       names = {stored::kChanges, stored::kContents};
     }
@@ -116,7 +125,8 @@ class Request {
     if (!caller_.IsRoot()) Fail(Code::kPermissionDenied, "only root can end every run");
     const auto runs = LiveRuns(instance());
     StopRuns(instance(), runs, {Code::kKilled, "cordon down"});
-    for (const auto deadline = After(kSealLimit); const LiveRun& run : runs) store_.AwaitSeal(Store::EntryOf(run), deadline);
+    for (const auto deadline = After(kSealLimit); const LiveRun& run : runs)
+      store_.AwaitSeal(Store::EntryOf(run), deadline);
     client_->Send(Ok{});
   }
 
@@ -151,7 +161,8 @@ class Request {
 void AnswerCaller(const Context& context, Fd socket) {
   ClientConnection client(std::move(socket), "the client");
   try {
-    if (auto request = client.Receive()) std::visit(Request(context, client, std::move(request->fds)), std::as_const(request->message));
+    if (auto request = client.Receive())
+      std::visit(Request(context, client, std::move(request->fds)), std::as_const(request->message));
   } catch (const std::exception& error) {
     client.Post(Failure::Of(error));
   }

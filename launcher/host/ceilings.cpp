@@ -1,8 +1,10 @@
 #include "launcher/host/ceilings.h"
 
 #include <unistd.h>
+
 #include <algorithm>
 #include <map>
+
 #include "common/base/text.h"
 #include "launcher/host/cgroup.h"
 #include "launcher/host/registry.h"
@@ -37,7 +39,8 @@ uint64_t MemoryOf(const Context& context, const LiveRun& run) {
 
 uint64_t ScratchInUse(const Instance& instance, pid_t monitor) {
   std::error_code gone;
-  const fs::space_info space = fs::space(fmt::format("/proc/{}/root{}/scratch", monitor, StagePath(instance).native()), gone);
+  const fs::space_info space =
+      fs::space(fmt::format("/proc/{}/root{}/scratch", monitor, StagePath(instance).native()), gone);
   return gone ? 0 : space.capacity - space.free;
 }
 
@@ -50,7 +53,8 @@ uint64_t DiskInUse(const Context& context, uid_t user, const std::vector<LiveRun
     const auto run = std::ranges::find(live, stored.id, &LiveRun::id);
     // One that has just ended has its changes twice, until its disk goes.
     if (run == live.end() && !store.IsSealed(stored)) store.AwaitSeal(stored, deadline);
-    bytes += std::max(store.BytesOf(stored), run == live.end() ? 0 : ScratchInUse(context.instance, run->launcher));
+    bytes += std::max(store.BytesOf(stored),
+                      run == live.end() ? 0 : ScratchInUse(context.instance, run->launcher));
   }
   return bytes;
 }
@@ -77,11 +81,13 @@ void AdmitBesideLiveRuns(const Context& context, const Caller& caller, const Run
   if (runs >= ceilings.runs)
     Refuse(context, "runs", fmt::format("you have {}, which is the most", Count(runs, "live run")));
   if (pids > ceilings.Pids()) {
-    Refuse(context, "pids", fmt::format("with this one, your runs could have {}, and the most is {}",
-                                        Count(pids, "process"), fmt::group_digits(ceilings.Pids())));
+    Refuse(context, "pids",
+           fmt::format("with this one, your runs could have {}, and the most is {}", Count(pids, "process"),
+                       fmt::group_digits(ceilings.Pids())));
   }
   if (memory >= MemoryCeiling(context))
-    Refuse(context, "memory", fmt::format("your runs use {} of memory, which is the most", FormatSize(memory)));
+    Refuse(context, "memory",
+           fmt::format("your runs use {} of memory, which is the most", FormatSize(memory)));
 }
 
 std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& caller, const Limits& limits) {
@@ -89,7 +95,8 @@ std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& calle
   const auto live = LiveRuns(context.instance);
   const uint64_t most = context.config.ceilings.records;
   if (Store(context).Trim(caller.uid, most - 1, live) >= most)
-    Refuse(context, "records", fmt::format("you have {} live or with kept changes, which is the most", Count(most, "run")));
+    Refuse(context, "records",
+           fmt::format("you have {} live or with kept changes, which is the most", Count(most, "run")));
 
   // No user has more than is on the whole file system, which is much quicker to measure.
   const uint64_t ceiling = DiskCeiling(context);
@@ -98,8 +105,9 @@ std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& calle
 
   const uint64_t used = DiskInUse(context, caller.uid, live);
   if (used + kDiskOverhead + kLeastDisk > ceiling) {
-    Refuse(context, "disk", fmt::format("your runs and their kept changes take {} of disk, and the most is {}",
-                                        FormatSize(used), FormatSize(ceiling)));
+    Refuse(context, "disk",
+           fmt::format("your runs and their kept changes take {} of disk, and the most is {}",
+                       FormatSize(used), FormatSize(ceiling)));
   }
   const uint64_t room = ceiling - used - kDiskOverhead;
   return room < limits.disk ? std::optional(room) : std::nullopt;
@@ -112,7 +120,8 @@ void EnforceCeilings(const Context& context, const std::vector<LiveRun>& live, b
   }
   const auto stop = [&](const LiveRun& run, const char* what, uint64_t ceiling) {
     StopRuns(context.instance, {run},
-             {Code::kCeilingReached, fmt::format("the ceiling of {} on all your runs' {}", FormatSize(ceiling), what),
+             {Code::kCeilingReached,
+              fmt::format("the ceiling of {} on all your runs' {}", FormatSize(ceiling), what),
               FactsOf(context, what)});
   };
   for (const auto& [user, runs] : by_user) {

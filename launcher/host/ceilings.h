@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <vector>
+
 #include "common/protocol/launcher.h"
 #include "launcher/host/caller.h"
 #include "launcher/host/context.h"

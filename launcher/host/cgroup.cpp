@@ -106,7 +106,8 @@ CgroupFiles Cgroup::OpenFiles() const {
   return {.freeze = Open(File("freezer", "cgroup.freeze"), O_WRONLY),
           .cpu_statistics = Open(File("freezer", "cpu.stat"), O_RDONLY),
           .memory_statistics = Open(File("memory", "memory.stat"), O_RDONLY),
-          .memory_events = Open(File("memory", host_->unified ? "memory.events" : "memory.oom_control"), O_RDONLY)};
+          .memory_events =
+              Open(File("memory", host_->unified ? "memory.events" : "memory.oom_control"), O_RDONLY)};
 }
 
 uint64_t Cgroup::MemoryInUse(const host::Cgroups& host, std::string_view name) {

@@ -3,6 +3,7 @@
 #include <grp.h>
 #include <sys/prctl.h>
 #include <unistd.h>
+
 #include "common/sys/privileges.h"
 #include "launcher/host/user_namespace.h"
 

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <vector>
+
 #include "common/sys/poller.h"
 #include "common/sys/process.h"
 #include "launcher/shared/ids.h"
@@ -51,7 +52,8 @@ class Inspector {
   }
 
  private:
-  Inspector(int program, const std::function<void()>& drop_privileges, std::pair<Fd, Fd> ends = MakeSocketPair());
+  Inspector(int program, const std::function<void()>& drop_privileges,
+            std::pair<Fd, Fd> ends = MakeSocketPair());
 
   Channel<ToInspector, FromInspector> channel_;
   Process process_;

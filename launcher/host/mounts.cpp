@@ -25,7 +25,8 @@ Fd CloneMount(int fd, std::string_view what) {
 
 Fd CloneBareMount(int mount) {
   // Reconfiguring a file system, even with no change, has the kernel forget its unused paths.
-  fsconfig(*Fd(fspick(mount, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH)), FSCONFIG_CMD_RECONFIGURE, nullptr, nullptr, 0);
+  fsconfig(*Fd(fspick(mount, "", FSPICK_CLOEXEC | FSPICK_EMPTY_PATH)), FSCONFIG_CMD_RECONFIGURE, nullptr,
+           nullptr, 0);
   return Fd(Check(open_tree(mount, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH), "copy a mount"));
 }
 

@@ -1,9 +1,11 @@
 #include "launcher/host/registry.h"
 
 #include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <ranges>
+
 #include "common/base/text.h"
 #include "common/sys/process.h"
 #include "common/sys/unix_socket.h"
@@ -21,13 +23,16 @@ constexpr const char* kCgroups = "cgroups";
 
 constexpr std::chrono::seconds kStopLimit{2};
 
-fs::path FolderOf(const Instance& instance, pid_t monitor) { return instance.Registry() / std::to_string(monitor); }
+fs::path FolderOf(const Instance& instance, pid_t monitor) {
+  return instance.Registry() / std::to_string(monitor);
+}
 
 // Held while folders are made or judged, so that one being made is never taken for dead.
 Fd LockRegistry(const Instance& instance) {
   Fd registry = Open(instance.Registry(), O_RDONLY);
   if (!TryLock(*registry, LOCK_EX, After(kReplyLimit / 2)))
-    throw Error(Code::kNoAnswer, "another run's monitor has held the list of runs for too long", {{"part", "the launcher"}});
+    throw Error(Code::kNoAnswer, "another run's monitor has held the list of runs for too long",
+                {{"part", "the launcher"}});
   return registry;
 }
 
@@ -92,10 +97,12 @@ Registration::~Registration() {
   BestEffort([this] { ClearAway(folder_); });
 }
 
-void Registration::Publish(const LiveRun& run, const std::function<void(const std::vector<LiveRun>&)>& admit) {
+void Registration::Publish(const LiveRun& run,
+                           const std::function<void(const std::vector<LiveRun>&)>& admit) {
   const Fd registry = admit ? LockRegistry(*instance_) : Fd();
   if (admit) admit(LiveRuns(*instance_));
-  if (run.owner != 0) Check(chown(Instance::KillSocket(folder_).c_str(), run.owner, 0), "hand over the run's socket");
+  if (run.owner != 0)
+    Check(chown(Instance::KillSocket(folder_).c_str(), run.owner, 0), "hand over the run's socket");
   ReplaceFile(folder_ / kRun, Serialized(run));
 }
 
@@ -118,7 +125,8 @@ LiveRun FindLiveRun(const Instance& instance, const Caller& caller, const std::s
   for (const LiveRun& run : runs | std::views::reverse) {
     if (caller.Means(name, run.id, run.name, run.owner)) return run;
   }
-  throw Error(Code::kNotFound, fmt::format("you have no live run called \"{}\"", name), {{"run", name}, {"scope", "live"}});
+  throw Error(Code::kNotFound, fmt::format("you have no live run called \"{}\"", name),
+              {{"run", name}, {"scope", "live"}});
 }
 
 Fd ConnectToControl(const Instance& instance, const LiveRun& run) {
@@ -133,7 +141,8 @@ void StopRuns(const Instance& instance, const std::vector<LiveRun>& runs, const 
     // Checked after the pidfd is open, so that it is not of a later process with that pid.
     if (const auto still = ReadRun(folder); !still || still->id != run.id) continue;
     SendSignal(*monitor, SIGCONT);
-    Fd socket = run.framing == Framing::kVersion1 ? ConnectToControl(instance, run) : Connect(Instance::KillSocket(folder));
+    Fd socket = run.framing == Framing::kVersion1 ? ConnectToControl(instance, run)
+                                                  : Connect(Instance::KillSocket(folder));
     LauncherChannel channel(std::move(socket), "the run's monitor", kKiB, run.framing);
     channel.Post(reason);
     asked.emplace_back(folder, std::move(monitor), std::move(channel));

@@ -3,6 +3,7 @@
 #include <functional>
 #include <string>
 #include <vector>
+
 #include "common/base/owned.h"
 #include "common/protocol/launcher.h"
 #include "launcher/host/caller.h"
@@ -19,7 +20,8 @@ class Registration : Immovable {
   ~Registration();
 
   const std::string& id() const { return id_; }
-  // The supervisor's socket, which only root can connect to, and the monitor's, which the run's owner can too.
+  // The supervisor's socket, which only root can connect to, and the monitor's, which the run's owner can
+  // too.
   Fd TakeControlListener() { return std::move(control_listener_); }
   int kill_listener() const { return *kill_listener_; }
 

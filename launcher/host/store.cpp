@@ -2,8 +2,10 @@
 
 #include <sys/file.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <set>
+
 #include "common/base/text.h"
 #include "launcher/host/inspector.h"
 #include "launcher/host/user_namespace.h"
@@ -70,7 +72,9 @@ bool Store::AwaitSeal(const StoredRun& run, Clock::time_point deadline) const {
   return !record || TryLock(*record, LOCK_SH, deadline);
 }
 
-bool Store::IsSealed(const StoredRun& run) const { return !fs::exists(top_ / kUnsealed / FolderOf(run).filename()); }
+bool Store::IsSealed(const StoredRun& run) const {
+  return !fs::exists(top_ / kUnsealed / FolderOf(run).filename());
+}
 
 bool Store::HasChanges(const StoredRun& run) const {
   return fs::exists(FolderOf(run) / stored::kUncaptured) || fs::exists(FolderOf(run) / stored::kChanges);
@@ -108,7 +112,8 @@ void Store::Describe(std::vector<StoredRun>& runs, const std::vector<LiveRun>& l
 
 void Store::Remove(const StoredRun& run) const {
   if (!AwaitSeal(run, After(run.is_live ? std::chrono::seconds(0) : kReplyLimit / 2)))
-    throw Error(Code::kRunIsLive, fmt::format("the run {} is live", run.id), {{"run", run.id}, {"wanted", "remove"}});
+    throw Error(Code::kRunIsLive, fmt::format("the run {} is live", run.id),
+                {{"run", run.id}, {"wanted", "remove"}});
   fs::remove_all(FolderOf(run));
 }
 
@@ -150,7 +155,8 @@ RunFinder::RunFinder(const Store& store, const Caller& caller) {
 StoredRun RunFinder::Find(const std::string& word) const {
   const auto found = by_word_.find(word);
   if (found != by_word_.end()) return found->second;
-  throw Error(Code::kNotFound, fmt::format("you have no run called \"{}\"", word), {{"run", word}, {"scope", "stored"}});
+  throw Error(Code::kNotFound, fmt::format("you have no run called \"{}\"", word),
+              {{"run", word}, {"scope", "stored"}});
 }
 
 }  // namespace cordon::launcher

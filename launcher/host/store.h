@@ -2,6 +2,7 @@
 
 #include <string>
 #include <vector>
+
 #include "common/protocol/launcher.h"
 #include "launcher/host/caller.h"
 #include "launcher/host/context.h"

@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
 #include "common/base/error.h"
 #include "common/base/owned.h"
 #include "common/sys/files.h"
@@ -22,10 +23,11 @@ constexpr uid_t kLastUid = 0x7FFD'FFFF;
 class NamespaceHolder {
  public:
   explicit NamespaceHolder(int namespaces)
-      : process_(Process::Fork(namespaces, [this] {
-          lifeline_.write = {};
-          AwaitReadable(*lifeline_.read);
-        })),
+      : process_(Process::Fork(namespaces,
+                               [this] {
+                                 lifeline_.write = {};
+                                 AwaitReadable(*lifeline_.read);
+                               })),
         proc_(fmt::format("/proc/{}", process_.pid())) {}
 
   Fd Namespace(const char* kind) const { return Open(proc_ / "ns" / kind, O_RDONLY); }
@@ -62,7 +64,8 @@ RunIdentity RunIdentity::Create() {
   Fd user = holder.Namespace("user");
   const ino_t index = StatusOf(*user).st_ino - kFirstNamespaceInode;
   if (index >= (kLastUid - kFirstUid) / RunIds::kCount)
-    Fail(Code::kUnsupportedHost, "this kernel's namespace numbers are out of the range that runs' uids follow from");
+    Fail(Code::kUnsupportedHost,
+         "this kernel's namespace numbers are out of the range that runs' uids follow from");
 
   const RunIds ids(kFirstUid + (static_cast<uid_t>(index) * RunIds::kCount));
   std::string map = IdMapping(0, ids.runtime);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+
 #include "common/sys/fd.h"
 #include "launcher/shared/ids.h"
 

@@ -1,8 +1,10 @@
 #include "launcher/inspector/capture.h"
 
 #include <unistd.h>
+
 #include <map>
 #include <set>
+
 #include "common/stored/changes.h"
 #include "common/sys/files.h"
 
@@ -38,8 +40,10 @@ class Capturer {
   void Add(const OverlayViews& tree, const std::string& prefix) {
     covered_inodes_.clear();
     for (const std::string& path : covered_) {
-      const Fd file = path.starts_with(prefix) ? OpenBeneath(*tree.lower, path.substr(prefix.size()), O_PATH) : Fd();
-      if (file) covered_inodes_.emplace(static_cast<Inode>(StatusOf(*file).st_ino), fs::path(path).filename());
+      const Fd file =
+          path.starts_with(prefix) ? OpenBeneath(*tree.lower, path.substr(prefix.size()), O_PATH) : Fd();
+      if (file)
+        covered_inodes_.emplace(static_cast<Inode>(StatusOf(*file).st_ino), fs::path(path).filename());
     }
     Compare({*tree.upper, *tree.merged, *tree.lower, prefix});
   }
@@ -59,14 +63,19 @@ class Capturer {
   void Compare(const Folder& folder) {
     std::map<std::string, Sightings> names;
     // Lower first: a file that the user makes in between must not look as if the run had removed it.
-    ForEachEntry(folder.lower, [&](const FolderEntry& entry, ino_t inode) { names[entry.name].lower = static_cast<Inode>(inode); });
-    ForEachEntry(folder.merged, [&](const FolderEntry& entry, ino_t inode) { names[entry.name].merged = static_cast<Inode>(inode); });
+    ForEachEntry(folder.lower, [&](const FolderEntry& entry, ino_t inode) {
+      names[entry.name].lower = static_cast<Inode>(inode);
+    });
+    ForEachEntry(folder.merged, [&](const FolderEntry& entry, ino_t inode) {
+      names[entry.name].merged = static_cast<Inode>(inode);
+    });
     for (const FolderEntry& entry : ListFolder(folder.upper)) names[entry.name].in_upper = true;
     for (const auto& [name, seen] : names) {
       if (!seen.in_upper && seen.lower == seen.merged) continue;
       // A hidden file stays where it is, whatever is done to the folders around it.
-      const bool is_covered = covered_.contains(folder.path + name) ||
-                              (!seen.in_upper && seen.merged && covered_inodes_.contains({*seen.merged, name}));
+      const bool is_covered =
+          covered_.contains(folder.path + name) ||
+          (!seen.in_upper && seen.merged && covered_inodes_.contains({*seen.merged, name}));
       if (!is_covered && folder.path.size() + name.size() <= kLongestPath) CompareEntry(folder, name);
     }
   }
@@ -143,7 +152,8 @@ Captured CountChanges(const std::vector<Change>& changes) {
 
 }  // namespace
 
-Captured Capture(const UncapturedChanges& run, const std::vector<OverlayViews>& trees, int list, int contents) {
+Captured Capture(const UncapturedChanges& run, const std::vector<OverlayViews>& trees, int list,
+                 int contents) {
   Capturer capturer(run, contents);
   for (const OverlayViews& tree : trees) capturer.Add(tree, &tree == trees.data() ? "" : ".git/");
   const Captured count = CountChanges(capturer.changes);

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <vector>
+
 #include "common/sys/fd.h"
 #include "launcher/shared/inspector_protocol.h"
 
@@ -16,6 +17,7 @@ struct OverlayViews {
 
 // Works out what the run changed, and writes the list and the contents if that is anything. The work grows
 // with the folders that the run wrote in, and not with the workspace.
-Captured Capture(const UncapturedChanges& run, const std::vector<OverlayViews>& trees, int list, int contents);
+Captured Capture(const UncapturedChanges& run, const std::vector<OverlayViews>& trees, int list,
+                 int contents);
 
 }  // namespace cordon::launcher

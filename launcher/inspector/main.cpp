@@ -52,12 +52,13 @@ void DoJob(Channel<FromInspector, ToInspector>& root) {
   std::vector<Fd>& fds = job->fds;
   const auto* measure = job->As<MeasureChanges>();
   Confine(fds, measure && measure->clears_setgid);
-  std::visit(Overloaded{
-                 [&](CheckRecord /*request*/) { root.Send(FindRecordEnd(ReadAll(*fds.at(0), "the record"))); },
-                 [&](const UncapturedChanges& run) { root.Send(CaptureTrees(run, std::move(fds))); },
-                 [&](const MeasureChanges& request) { root.Send(Measure(request, *fds.at(0))); },
-             },
-             job->message);
+  std::visit(
+      Overloaded{
+          [&](CheckRecord /*request*/) { root.Send(FindRecordEnd(ReadAll(*fds.at(0), "the record"))); },
+          [&](const UncapturedChanges& run) { root.Send(CaptureTrees(run, std::move(fds))); },
+          [&](const MeasureChanges& request) { root.Send(Measure(request, *fds.at(0))); },
+      },
+      job->message);
 }
 
 int ErrnoOf(const Failure& failure) {

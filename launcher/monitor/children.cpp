@@ -1,6 +1,7 @@
 #include "launcher/monitor/children.h"
 
 #include <unistd.h>
+
 #include "common/sys/privileges.h"
 
 namespace cordon::launcher {
@@ -10,7 +11,8 @@ constexpr CgroupLimits kGatewayLimits{.memory = 512 * kMiB, .tasks = 32};
 
 }  // namespace
 
-GatewayProcess::GatewayProcess(const Context& context, const std::string& run, uid_t uid, std::pair<Fd, Fd> ends)
+GatewayProcess::GatewayProcess(const Context& context, const std::string& run, uid_t uid,
+                               std::pair<Fd, Fd> ends)
     : cgroup(context.cgroups, fmt::format("cordon-{}-gateway", run), kGatewayLimits),
       channel(std::move(ends.first), "the gateway"),
       process(Spawn({.path = context.programs / "cordon-gateway",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+
 #include "common/protocol/gateway.h"
 #include "common/sys/process.h"
 #include "launcher/host/cgroup.h"
@@ -11,7 +12,8 @@ namespace cordon::launcher {
 
 // A run's gateway, under its own uid and in its own cgroup, where the agent cannot starve it.
 struct GatewayProcess {
-  GatewayProcess(const Context& context, const std::string& run, uid_t uid, std::pair<Fd, Fd> ends = MakeSocketPair());
+  GatewayProcess(const Context& context, const std::string& run, uid_t uid,
+                 std::pair<Fd, Fd> ends = MakeSocketPair());
 
   Cgroup cgroup;
   // Root only writes the set-up to it. The supervisor has the same end, and reads.
@@ -19,7 +21,8 @@ struct GatewayProcess {
   Process process;
 };
 
-// A run's supervisor, under its own uid. It is a program of its own, so that it has no copy of the host's key.
+// A run's supervisor, under its own uid. It is a program of its own, so that it has no copy of the host's
+// key.
 struct SupervisorProcess {
   SupervisorProcess(const Context& context, uid_t uid, std::pair<Fd, Fd> ends = MakeSocketPair());
 

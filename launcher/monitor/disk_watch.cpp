@@ -2,8 +2,10 @@
 
 #include <sys/statvfs.h>
 #include <unistd.h>
+
 #include <ctime>
 #include <set>
+
 #include "launcher/shared/statistics.h"
 
 namespace cordon::launcher {
@@ -57,7 +59,8 @@ void DiskWatch::Watch(Poller& poller) {
   poller.At(next_sample_, [this] {
     next_sample_ = After(kSampleInterval);
     Sample();
-    if (!walk_ && !is_over_limit_ && (suspected_ > allowance_ || Clock::now() >= next_walk_)) StartWalk(false);
+    if (!walk_ && !is_over_limit_ && (suspected_ > allowance_ || Clock::now() >= next_walk_))
+      StartWalk(false);
   });
 }
 
@@ -102,7 +105,8 @@ uint64_t DiskWatch::WrittenBySandbox() const {
   uint64_t bytes = 0;
   for (const pid_t pid : slot_->sandbox->cgroup().Processes()) {
     std::array<char, 512> text{};
-    if (read(*Fd(open(fmt::format("/proc/{}/io", pid).c_str(), O_RDONLY | O_CLOEXEC)), text.data(), text.size() - 1) < 0)
+    if (read(*Fd(open(fmt::format("/proc/{}/io", pid).c_str(), O_RDONLY | O_CLOEXEC)), text.data(),
+             text.size() - 1) < 0)
       continue;
     // The first misses writes through a mapping, and the second those to a file system without a disk.
     bytes += std::max(Statistic(text.data(), "wchar:"), Statistic(text.data(), "write_bytes:"));
@@ -118,7 +122,8 @@ uint64_t DiskWatch::DeletedButOpen() const {
     const Fd fds(open(fmt::format("/proc/{}/fd", pid).c_str(), O_PATH | O_CLOEXEC));
     for (const auto& [name, type] : ListFolder(*fds)) {
       struct stat status{};
-      const bool deleted = fstatat(*fds, name.c_str(), &status, 0) == 0 && status.st_dev == device && status.st_nlink == 0;
+      const bool deleted =
+          fstatat(*fds, name.c_str(), &status, 0) == 0 && status.st_dev == device && status.st_nlink == 0;
       if (deleted && seen.insert(status.st_ino).second) bytes += SpaceOf(status);
     }
   }

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <optional>
+
 #include "common/base/owned.h"
 #include "launcher/host/inspector.h"
 #include "launcher/monitor/slot.h"

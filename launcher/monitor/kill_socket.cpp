@@ -19,7 +19,8 @@ void KillSocket::Watch(Poller& poller, const std::function<void(const StopRun&)>
   }
   poller.OnReadable(listener_, [this] {
     if (askers_.size() == kMaxAskers) askers_.pop_front();
-    if (Fd socket = Accept(listener_)) askers_.push_back({{std::move(socket), "a client", 4 * kKiB}, After(kReplyLimit)});
+    if (Fd socket = Accept(listener_))
+      askers_.push_back({{std::move(socket), "a client", 4 * kKiB}, After(kReplyLimit)});
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <list>
+
 #include "common/base/owned.h"
 #include "launcher/monitor/run_order.h"
 

@@ -4,7 +4,9 @@
 #include <netinet/in.h>
 #include <sys/file.h>
 #include <unistd.h>
+
 #include <algorithm>
+
 #include "common/base/text.h"
 #include "common/protocol/control.h"
 #include "launcher/host/store.h"
@@ -42,7 +44,9 @@ void Monitor::Run() {
   BestEffort([this] { slot_->gateway->cgroup.Kill(); });
   BestEffort([this] { order_->client.Post(*supervisor_failure_); });
   // If this fails, the daemon tries again.
-  BestEffort([this] { Store(*context_).Seal(setup_.folder, *setup_.record, *slot_->inspector_program, slot_->identity.ids); });
+  BestEffort([this] {
+    Store(*context_).Seal(setup_.folder, *setup_.record, *slot_->inspector_program, slot_->identity.ids);
+  });
   flock(*setup_.record, LOCK_UN);
   kill_socket_.HangUp();
   fdatasync(*setup_.record);
@@ -71,7 +75,8 @@ void Monitor::Turn() {
 }
 
 void Monitor::WatchLiveRun(Poller& poller) {
-  poller.At(Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)), [this] { Stop(StopRun{Code::kTimeLimit}); });
+  poller.At(Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)),
+            [this] { Stop(StopRun{Code::kTimeLimit}); });
   poller.At(next_disk_check_, [this] {
     next_disk_check_ = After(std::chrono::seconds(1));
     was_disk_full_ = was_disk_full_ || slot_->scratch->IsFull();
@@ -88,7 +93,11 @@ void Monitor::WatchLiveRun(Poller& poller) {
 void Monitor::WatchConclusion(Poller& poller) {
   poller.At(drops_deadline_, [this] { ReportStopped({}); });
   if (inspection_deadline_ == kNever) {
-    poller.At(supervisor_deadline_, [this] { DismissSupervisor({Code::kNoAnswer, "the run's supervisor did not finish in time", {{"part", "the run's supervisor"}}}); });
+    poller.At(supervisor_deadline_, [this] {
+      DismissSupervisor({Code::kNoAnswer,
+                         "the run's supervisor did not finish in time",
+                         {{"part", "the run's supervisor"}}});
+    });
     return;
   }
   if (drops_deadline_ != kNever) return;
@@ -113,14 +122,16 @@ void Monitor::Inspect() {
     BestEffort([&] { Tell(WorkspaceInspected{result->files, result->git}); });
   });
   try {
-    if (Clock::now() >= inspection_deadline_) Fail(Code::kNoAnswer, "the workspace was not dealt with in time");
+    if (Clock::now() >= inspection_deadline_)
+      Fail(Code::kNoAnswer, "the workspace was not dealt with in time");
     if (!std::exchange(has_inspection_begun_, true)) {
       WorkspaceMounts& workspace = *setup_.workspace;
       workspace.RemoveGate();
       if (setup_.disk_watch) {
         setup_.disk_watch->Finish(order_->Spec().allows_setgid);
       } else {
-        capture_.emplace(*slot_->inspector_program, slot_->identity.ids, workspace.state(), workspace.layers(), setup_.folder);
+        capture_.emplace(*slot_->inspector_program, slot_->identity.ids, workspace.state(),
+                         workspace.layers(), setup_.folder);
       }
       result.reset();
     } else if (capture_) {
@@ -153,7 +164,8 @@ void Monitor::HandleClient(ClientConnection::Incoming incoming) {
 }
 
 void Monitor::HandleNetplane(const FromNetplane& news) {
-  if (const auto* drops = std::get_if<Drops>(&news); drops && drops_deadline_ != kNever) ReportStopped(*drops);
+  if (const auto* drops = std::get_if<Drops>(&news); drops && drops_deadline_ != kNever)
+    ReportStopped(*drops);
   if (const auto* drop = std::get_if<PacketDropped>(&news)) Tell(*drop);
   if (std::holds_alternative<Tripped>(news)) Stop(Tripped{});
 }
@@ -162,7 +174,8 @@ void Monitor::HandleSupervisor(Envelope<ToMonitor> incoming) {
   const auto verdict = permissions_.Judge(incoming.message, phase_);
   if (verdict == Permissions::Verdict::kForbidden) slot_->supervisor->channel.FailAsUnexpected();
   if (verdict == Permissions::Verdict::kTooLate) return;
-  std::visit(Overloaded{[](Ok /*never allowed*/) {}, [&](const auto& request) { this->Handle(request, incoming.fds); }},
+  std::visit(Overloaded{[](Ok /*never allowed*/) {},
+                        [&](const auto& request) { this->Handle(request, incoming.fds); }},
              incoming.message);
 }
 
@@ -200,7 +213,8 @@ void Monitor::Handle(const Splice& request, std::vector<Fd>& fds) {
 }
 
 void Monitor::Handle(const Conclude& request, std::vector<Fd>& /*fds*/) {
-  if (setup_.workspace && (setup_.disk_watch || request.has_changes)) inspection_deadline_ = After(kCaptureLimit);
+  if (setup_.workspace && (setup_.disk_watch || request.has_changes))
+    inspection_deadline_ = After(kCaptureLimit);
   drops_deadline_ = After(kDropsLimit);
   const OnExit advance([this] { phase_ = Phase::kConcluding; });
   KillSandbox();
@@ -227,7 +241,8 @@ void Monitor::KillSandbox() {
   slot_->sandbox->Kill();
   slot_->registration.Withdraw();
   // A stopped one could not wind the run down.
-  for (const Process* child : {&slot_->supervisor->process, &slot_->gateway->process}) SendSignal(child->fd(), SIGCONT);
+  for (const Process* child : {&slot_->supervisor->process, &slot_->gateway->process})
+    SendSignal(child->fd(), SIGCONT);
 }
 
 // This is also how a supervisor that has done its work goes.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <csignal>
 #include <optional>
+
 #include "launcher/monitor/kill_socket.h"
 #include "launcher/monitor/permissions.h"
 #include "launcher/monitor/run_setup.h"
@@ -54,9 +56,10 @@ class Monitor : Immovable {
   bool was_disk_full_ = false;
   Clock::time_point next_disk_check_;
 
-  std::optional<Failure> supervisor_failure_;  // Set once it has gone: what the client is told if it still waits.
+  std::optional<Failure>
+      supervisor_failure_;  // Set once it has gone: what the client is told if it still waits.
   Clock::time_point supervisor_deadline_ = kNever;
-  Clock::time_point drops_deadline_ = kNever;  // While the netplane's count is awaited.
+  Clock::time_point drops_deadline_ = kNever;       // While the netplane's count is awaited.
   Clock::time_point inspection_deadline_ = kNever;  // While the workspace is yet to be dealt with.
   bool has_inspection_begun_ = false;
   std::optional<ChangeCapture> capture_;

@@ -1,6 +1,7 @@
 #include "launcher/monitor/network.h"
 
 #include <linux/netlink.h>
+
 #include "common/host/daemon.h"
 
 namespace cordon::launcher {
@@ -13,7 +14,8 @@ NetplaneChannel ConnectToNetplane(const Instance& instance) {
 
 Network::Network(const Instance& instance, const std::string& run, const RunIdentity& identity)
     : instance_(&instance), netplane_(ConnectToNetplane(instance)) {
-  netplane_->Send(LeaseRequest{run}, {*identity.network_namespace, *identity.Socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)});
+  netplane_->Send(LeaseRequest{run},
+                  {*identity.network_namespace, *identity.Socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)});
   lease_ = netplane_->Expect<LeaseGranted>(&gateway_sockets_);
 }
 
@@ -38,7 +40,8 @@ void Network::Ask(const Request& request) {
 
 void Network::Reconnect() {
   next_attempt_ = After(std::chrono::milliseconds(500));
-  if (Fd socket = Connect(instance_->Socket(kNetplane))) netplane_.emplace(std::move(socket), "the netplane").Post(LeaseResume{});
+  if (Fd socket = Connect(instance_->Socket(kNetplane)))
+    netplane_.emplace(std::move(socket), "the netplane").Post(LeaseResume{});
 }
 
 void Network::Watch(Poller& poller, const std::function<void(const FromNetplane&)>& take) {

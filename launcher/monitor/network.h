@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "common/base/owned.h"
 #include "common/host/instance.h"
 #include "common/protocol/netplane.h"

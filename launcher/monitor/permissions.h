@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+
 #include "launcher/shared/supervisor_protocol.h"
 
 namespace cordon::launcher {
@@ -13,8 +14,8 @@ enum class Phase : uint8_t {
   kConcluding,  // The supervisor has said Conclude.
 };
 
-// All that a supervisor may ask of root once its sandbox has booted. It reads what the sandbox and the gateway
-// write, so it is presumed to have been taken over.
+// All that a supervisor may ask of root once its sandbox has booted. It reads what the sandbox and the
+// gateway write, so it is presumed to have been taken over.
 class Permissions {
  public:
   enum class Verdict : uint8_t {

@@ -1,8 +1,10 @@
 #include "launcher/monitor/pool.h"
 
 #include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
+
 #include "common/base/text.h"
 #include "common/sys/unix_socket.h"
 #include "launcher/monitor/monitor.h"
@@ -34,7 +36,9 @@ class HealthCheck {
       std::array<char, 4096> text{};
       const std::string_view status(text.data(), std::max<ssize_t>(read(*file, text.data(), text.size()), 0));
       const size_t pending = status.find("\nShdPnd:\t");
-      if (pending == std::string_view::npos || status.contains("\nState:\tT") || status.contains("\nState:\tZ")) return false;
+      if (pending == std::string_view::npos || status.contains("\nState:\tT") ||
+          status.contains("\nState:\tZ"))
+        return false;
       constexpr uint64_t kFatal = (1U << (SIGKILL - 1)) | (1U << (SIGSTOP - 1)) | (1U << (SIGTERM - 1));
       return (std::strtoull(&text.at(pending + 9), nullptr, 16) & kFatal) == 0;
     });

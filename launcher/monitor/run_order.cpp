@@ -1,6 +1,5 @@
 #include "launcher/monitor/run_order.h"
 
-
 namespace cordon::launcher {
 
 RunOrder::RunOrder(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds)

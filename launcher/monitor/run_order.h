@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+
 #include "common/protocol/launcher.h"
 #include "launcher/host/caller.h"
 #include "launcher/sandbox/sandbox.h"

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+
 #include "launcher/monitor/disk_watch.h"
 #include "launcher/monitor/run_order.h"
 #include "launcher/monitor/slot.h"

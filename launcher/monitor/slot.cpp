@@ -1,6 +1,7 @@
 #include "launcher/monitor/slot.h"
 
 #include <unistd.h>
+
 #include "common/policy/guest.h"
 #include "launcher/host/inspector.h"
 #include "launcher/host/mounts.h"
@@ -97,8 +98,7 @@ void Slot::BuildRoot(const RunOrder* order) const {
   const Policy& policy = order->request.policy;
   BuildSkeleton(stage / "skeleton", network.lease().subnet.Gateway());
   for (size_t i = 0; i < policy.mounts.size(); ++i) {
-    MakeMountPoint(stage / "skeleton", policy.mounts[i].target,
-                   S_ISDIR(StatusOf(*order->mounts[i]).st_mode));
+    MakeMountPoint(stage / "skeleton", policy.mounts[i].target, S_ISDIR(StatusOf(*order->mounts[i]).st_mode));
   }
   AttachMount(*MountForRun({&order->caller, *order->mount_namespace, identity.ids}, *order->image,
                            policy.image, Writes::kRefused),

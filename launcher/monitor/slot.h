@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <vector>
+
 #include "launcher/host/registry.h"
 #include "launcher/monitor/children.h"
 #include "launcher/monitor/network.h"

@@ -35,7 +35,8 @@ Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes w
   const uint64_t attributes = kInert | (writes == Writes::kRefused ? MOUNT_ATTR_RDONLY : 0);
   if (const int error = TryRestrictMount(*mount, attributes, *MakeUserNamespace(uids, gids))) {
     throw Error(Code::kUnshareableFolder,
-                fmt::format("cannot share {} ({}): it, or something mounted below it, is on a file system without idmapped mounts",
+                fmt::format("cannot share {} ({}): it, or something mounted below it, is on a file system "
+                            "without idmapped mounts",
                             what, std::strerror(error)),
                 {{"why", "idmap"}});
   }

@@ -5,11 +5,13 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
 #include <list>
 #include <map>
+
 #include "common/policy/guest.h"
 #include "common/sys/process.h"
 #include "common/sys/unix_socket.h"
@@ -80,19 +82,21 @@ void EnlargeTraceBuffer(pid_t sentry) {
     const Fd copy(static_cast<int>(syscall(SYS_pidfd_getfd, *process, std::stoi(name), 0)));
     int socket_type = 0;
     socklen_t size = sizeof socket_type;
-    if (getsockopt(*copy, SOL_SOCKET, SO_TYPE, &socket_type, &size) < 0 || socket_type != SOCK_SEQPACKET) continue;
+    if (getsockopt(*copy, SOL_SOCKET, SO_TYPE, &socket_type, &size) < 0 || socket_type != SOCK_SEQPACKET)
+      continue;
     const int room = 3 * kMiB;
     Check(setsockopt(*copy, SOL_SOCKET, SO_SNDBUFFORCE, &room, sizeof room), "enlarge the trace's buffer");
   }
 }
 
-// An OCI runtime that runs in the foreground. It is the first process of a PID namespace, and dies with us. So
-// the kernel itself ends every part of the sandbox, and drops every mount, when either of us goes.
+// An OCI runtime that runs in the foreground. It is the first process of a PID namespace, and dies with us.
+// So the kernel itself ends every part of the sandbox, and drops every mount, when either of us goes.
 //
 // It listens to the sandbox for as long as that lives, so it is root only in the run's user namespace.
 class OciSandbox final : public Sandbox {
  public:
-  OciSandbox(const Context& context, const Stage& stage, std::string id, SandboxSpec spec, const RunIdentity& identity)
+  OciSandbox(const Context& context, const Stage& stage, std::string id, SandboxSpec spec,
+             const RunIdentity& identity)
       : stage_(&stage),
         identity_(&identity),
         id_(std::move(id)),
@@ -132,8 +136,8 @@ class OciSandbox final : public Sandbox {
   }
 
   std::optional<ArmTripwire> FinishBoot() override {
-    // The runtime, the gofer and the Sentry each have a mount namespace, in which theirs is the first process.
-    // Processes are told apart by what the kernel says of them, as they choose their own titles.
+    // The runtime, the gofer and the Sentry each have a mount namespace, in which theirs is the first
+    // process. Processes are told apart by what the kernel says of them, as they choose their own titles.
     std::map<ino_t, pid_t> firsts;
     const auto processes = cgroup_.Processes();
     const auto age = [](pid_t pid) { return std::pair(BirthOf(pid), pid); };
@@ -146,7 +150,8 @@ class OciSandbox final : public Sandbox {
     if (runtime_->SharesKernel()) return std::nullopt;
 
     const auto sentry = std::ranges::find_if(vital_, [&](pid_t pid) {
-      return pid != processes_.front().pid() && NamespaceOf(pid, "net") == StatusOf(*identity_->network_namespace).st_ino;
+      return pid != processes_.front().pid() &&
+             NamespaceOf(pid, "net") == StatusOf(*identity_->network_namespace).st_ino;
     });
     if (sentry == vital_.end()) Fail(Code::kSandboxFailed, "the sandbox has no Sentry");
     ShowMountsTo(*sentry);
@@ -177,7 +182,8 @@ class OciSandbox final : public Sandbox {
     });
     Freeze(false);  // Or the child would never reach its exec, which we wait for.
     return Start("exec", fmt::format("--process={}/process.json", Stage::kInRuntime), [&] {
-      Check(setns(*runtime, CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS), "enter the runtime's namespaces");
+      Check(setns(*runtime, CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
+            "enter the runtime's namespaces");
       EnterAsRoot(*identity_->user_namespace);
     });
   }
@@ -207,7 +213,8 @@ class OciSandbox final : public Sandbox {
     for (const char* name : {"own", "shared"}) {
       const Fd copy = CloneMount(*Open(*stage_ / name, O_PATH), name);
       mount_attr follower{.propagation = MS_SLAVE};
-      Check(mount_setattr(*copy, "", AT_EMPTY_PATH | AT_RECURSIVE, &follower, sizeof follower), "copy the sandbox's mounts");
+      Check(mount_setattr(*copy, "", AT_EMPTY_PATH | AT_RECURSIVE, &follower, sizeof follower),
+            "copy the sandbox's mounts");
       // On top of its root, where its own paths do not lead.
       InMountNamespace(*its_namespace, [&] {
         Check(move_mount(*copy, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH), "show the Sentry its mounts");
@@ -223,7 +230,9 @@ class OciSandbox final : public Sandbox {
     Console console{std::move(ours), Listen(*stage_ / socket)};
     HandToRuntime(socket);
     auto arguments = runtime_->Arguments(verb, spec_.limits.memory, is_first && streams_.trace_listener);
-    arguments.insert(arguments.end(), {std::move(what), fmt::format("--console-socket={}/{}", Stage::kInRuntime, socket), id_});
+    arguments.insert(
+        arguments.end(),
+        {std::move(what), fmt::format("--console-socket={}/{}", Stage::kInRuntime, socket), id_});
 
     const Fd log = Open(*stage_ / "runtime.log", O_WRONLY | O_APPEND);
     Fd slave;
@@ -231,8 +240,10 @@ class OciSandbox final : public Sandbox {
     if (!is_first && !runtime_->SharesKernel()) {
       console.terminal = Open("/dev/ptmx", O_RDWR | O_NOCTTY);
       Check(unlockpt(*console.terminal), "make a terminal");
-      slave = Fd(Check(ioctl(*console.terminal, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "make a terminal"));
-      Check(fchown(*slave, identity_->ids.runtime, identity_->ids.runtime), "hand the terminal to the runtime");
+      slave =
+          Fd(Check(ioctl(*console.terminal, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "make a terminal"));
+      Check(fchown(*slave, identity_->ids.runtime, identity_->ids.runtime),
+            "hand the terminal to the runtime");
     }
     const int output = slave ? *slave : *log;
     const auto prepare = [&] {
@@ -245,12 +256,13 @@ class OciSandbox final : public Sandbox {
       enter();
       runtime_->Confine(spec_.allows_setgid);  // Last: it forbids the calls that made the mounts.
     };
-    processes_.push_back(Spawn({.path = runtime_->program(),
-                                .arguments = arguments,
-                                .descriptors = {*slave, output, output, *theirs},
-                                .namespaces = is_first ? CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS : 0,
-                                .cgroup = cgroup_.fd(),
-                                .prepare = prepare}));
+    processes_.push_back(
+        Spawn({.path = runtime_->program(),
+               .arguments = arguments,
+               .descriptors = {*slave, output, output, *theirs},
+               .namespaces = is_first ? CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS : 0,
+               .cgroup = cgroup_.fd(),
+               .prepare = prepare}));
     return console;
   }
 

@@ -25,7 +25,8 @@ OpenGate::OpenGate(fs::path folder)
 }
 
 void OpenGate::Bar(const std::string& name) {
-  if (Fd entry{open((folder_ / name).c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)}) barred_.push_back(std::move(entry));
+  if (Fd entry{open((folder_ / name).c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)})
+    barred_.push_back(std::move(entry));
   fanotify_mark(*group_, FAN_MARK_ADD | FAN_MARK_DONT_FOLLOW, kOpening, AT_FDCWD, (folder_ / name).c_str());
 }
 
@@ -38,7 +39,9 @@ void OpenGate::Lift() {
 void OpenGate::Answer() {
   for (fanotify_event_metadata event{}; read(*group_, &event, sizeof event) == sizeof event;) {
     const Fd opened(event.fd);
-    const auto identity = [](const Fd& file) { return std::pair(StatusOf(*file).st_dev, StatusOf(*file).st_ino); };
+    const auto identity = [](const Fd& file) {
+      return std::pair(StatusOf(*file).st_dev, StatusOf(*file).st_ino);
+    };
     const bool barred = std::ranges::count(barred_, identity(opened), identity) > 0;
     const fanotify_response answer{event.fd, static_cast<uint32_t>(barred ? FAN_DENY : FAN_ALLOW)};
     Check(write(*group_, &answer, sizeof answer), "answer fanotify");

@@ -1,6 +1,7 @@
 #include "launcher/sandbox/overlay.h"
 
 #include <unistd.h>
+
 #include "launcher/host/mounts.h"
 #include "launcher/host/store.h"
 
@@ -11,7 +12,9 @@ constexpr const char* kDraft = "changes.json.new";
 
 }  // namespace
 
-fs::path UpperLayer(const Scratch& scratch, const std::string& name) { return scratch.path() / ("upper-" + name); }
+fs::path UpperLayer(const Scratch& scratch, const std::string& name) {
+  return scratch.path() / ("upper-" + name);
+}
 
 Layers MountLower(const Stage& stage, const Scratch& scratch, const Sharer& sharer, int opened,
                   const std::string& name, const std::string& what) {
@@ -26,7 +29,8 @@ ChangeCapture::ChangeCapture(int program, const RunIds& ids, const UncapturedCha
                              const std::vector<Layers>& trees, fs::path folder)
     : folder_(std::move(folder)), inspector_(Inspector::AsAgent(program, ids)) {
   std::vector<Fd> fds;
-  for (const char* name : {kDraft, stored::kContents}) fds.push_back(Open(folder_ / name, O_WRONLY | O_CREAT | O_TRUNC, 0600));
+  for (const char* name : {kDraft, stored::kContents})
+    fds.push_back(Open(folder_ / name, O_WRONLY | O_CREAT | O_TRUNC, 0600));
   for (const Layers& tree : trees) {
     fds.push_back(Open(tree.upper, O_PATH));
     // Without the paths that the overlay has cached, as the user may have replaced folders meanwhile.

@@ -2,6 +2,7 @@
 
 #include <string>
 #include <vector>
+
 #include "launcher/host/inspector.h"
 #include "launcher/sandbox/host_folder.h"
 #include "launcher/sandbox/scratch.h"
@@ -25,8 +26,8 @@ fs::path UpperLayer(const Scratch& scratch, const std::string& name);
 class ChangeCapture : Immovable {
  public:
   // The lower layers are mounted for the caller, so the inspector can read no more of them than they can.
-  ChangeCapture(int program, const RunIds& ids, const UncapturedChanges& run, const std::vector<Layers>& trees,
-                fs::path folder);
+  ChangeCapture(int program, const RunIds& ids, const UncapturedChanges& run,
+                const std::vector<Layers>& trees, fs::path folder);
   // An unfinished capture leaves nothing, and the changes stay on the run's disk.
   ~ChangeCapture();
 

@@ -16,16 +16,19 @@ void RecoverChanges(const Context& context, const Caller& caller, const fs::path
   const Stage stage(context.instance);
   const Scratch scratch(folder / stored::kDisk, identity.ids.inspector, stage / "scratch");
 
-  // The files have the uids that the run had. With no upper layer, the power went before anything was written.
+  // The files have the uids that the run had. With no upper layer, the power went before anything was
+  // written.
   const auto upper = StatusAt(AT_FDCWD, UpperLayer(scratch, "workspace"));
   const bool was_handed_over = upper && upper->st_uid != 0;
-  const Sharer sharer{&caller, *mount_namespace, was_handed_over ? RunIds::OfAgent(upper->st_uid) : identity.ids};
+  const Sharer sharer{&caller, *mount_namespace,
+                      was_handed_over ? RunIds::OfAgent(upper->st_uid) : identity.ids};
   std::vector<Layers> trees;
   for (const auto& [name, what] : {std::pair{"workspace", run.workspace}, {"git", run.git_dir}}) {
     if (what.empty() || !was_handed_over || !fs::exists(UpperLayer(scratch, name))) break;
     Layers& layers = trees.emplace_back(MountLower(stage, scratch, sharer, *opened.Take(), name, what));
-    layers.merged = NewMount("overlay", {{"lowerdir", fmt::format("{}:{}", layers.upper.native(), layers.lower.native())},
-                                         {"redirect_dir", "follow"}});
+    layers.merged =
+        NewMount("overlay", {{"lowerdir", fmt::format("{}:{}", layers.upper.native(), layers.lower.native())},
+                             {"redirect_dir", "follow"}});
     AttachMount(*layers.merged, stage / "merged" / name);
   }
 

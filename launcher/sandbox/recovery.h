@@ -1,6 +1,7 @@
 #pragma once
 
 #include <vector>
+
 #include "launcher/host/caller.h"
 #include "launcher/host/context.h"
 #include "launcher/shared/inspector_protocol.h"

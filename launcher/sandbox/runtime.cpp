@@ -44,7 +44,8 @@ class Gvisor final : public Runtime {
   std::vector<gid_t> Groups() const override {
     if (platform_ != "kvm") return {};
     const gid_t group = StatusOf(*Open("/dev/kvm", O_PATH)).st_gid;
-    if (group == 0) Fail(Code::kUnsupportedHost, "gvisor-kvm needs /dev/kvm to belong to a group other than root's");
+    if (group == 0)
+      Fail(Code::kUnsupportedHost, "gvisor-kvm needs /dev/kvm to belong to a group other than root's");
     return {group};
   }
   std::vector<std::string> Arguments(const std::string& verb, uint64_t memory, bool traced) const override {
@@ -97,9 +98,10 @@ class Crun final : public Runtime {
 
 std::unique_ptr<Runtime> Runtime::Named(const Context& context, const std::string& name) {
   if (std::ranges::count(context.config.runtimes, name) == 0) {
-    Fail(Code::kRuntimeNotOffered,
-         "this host offers the runtimes {}, and not {}; its administrator lists them as `runtimes` in {}",
-         Join(context.config.runtimes, ", "), name, context.instance.ConfigFile().native());
+    throw Error(Code::kRuntimeNotOffered,
+                fmt::format("this host offers the runtimes {}, and not {}",
+                            Join(context.config.runtimes, ", "), name),
+                {{"config", context.instance.ConfigFile()}});
   }
   if (name == "crun") return std::make_unique<Crun>();
   if (name == "gvisor-kvm" && !fs::exists("/dev/kvm"))

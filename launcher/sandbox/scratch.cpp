@@ -49,11 +49,9 @@ void Scratch::Mount(uint64_t attributes) {
   const Fd device = AttachLoopDevice(*image_);
   const fs::path source = fs::read_symlink(PathOf(*device));
   device_name_ = source.filename();
-  AttachMount(
-      *NewMount("ext4",
-                {{"source", source}, {"nobarrier", ""}, {"noinit_itable", ""}},
-                kInert | MOUNT_ATTR_NOATIME | attributes),
-      path_);
+  AttachMount(*NewMount("ext4", {{"source", source}, {"nobarrier", ""}, {"noinit_itable", ""}},
+                        kInert | MOUNT_ATTR_NOATIME | attributes),
+              path_);
 }
 
 Scratch::Scratch(const fs::path& image, uid_t checker, fs::path mount_point)
@@ -70,7 +68,8 @@ Scratch::Scratch(const fs::path& image, uid_t checker, fs::path mount_point)
                             .prepare = [checker] { BecomeUnprivileged(checker); }})
                          .Wait();
   if (status > 2)
-    Fail(Code::kToolFailed, "the disk with the run's changes is beyond repair (e2fsck ended with {})", status);
+    Fail(Code::kToolFailed, "the disk with the run's changes is beyond repair (e2fsck ended with {})",
+         status);
   Mount(MOUNT_ATTR_RDONLY);
 }
 

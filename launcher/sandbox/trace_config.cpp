@@ -1,8 +1,9 @@
 #include "launcher/sandbox/trace_config.h"
 
+#include <fmt/core.h>
+
 #include "common/base/json.h"
 #include "launcher/shared/watched_calls.h"
-#include <fmt/core.h>
 
 namespace cordon::launcher {
 namespace {
@@ -21,11 +22,8 @@ std::string TraceConfig(const std::string& endpoint) {
   for (const auto& [number, name] : WatchedCalls())
     points.push_back(Point(fmt::format("syscall/sysno/{}/enter", number), {"process_name"}));
   // With so many retries, a program that outruns us waits, and cannot hide a call in a flood.
-  const json::object sink = {{"name", "remote"},
-                             {"config",
-                              {{"endpoint", endpoint},
-                               {"retries", 10'000},
-                               {"backoff_max", "1ms"}}}};
+  const json::object sink = {
+      {"name", "remote"}, {"config", {{"endpoint", endpoint}, {"retries", 10'000}, {"backoff_max", "1ms"}}}};
   json::object session = {{"name", "Default"}, {"points", std::move(points)}};
   session["sinks"].emplace_array().emplace_back(sink);
   return ToJson(json::object{{"trace_session", std::move(session)}});

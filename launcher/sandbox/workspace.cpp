@@ -2,6 +2,7 @@
 
 #include <sys/mount.h>
 #include <unistd.h>
+
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 #include "launcher/host/mounts.h"
@@ -13,8 +14,8 @@ constexpr size_t kMaxCovers = 10'000;
 
 }  // namespace
 
-WorkspaceMounts::WorkspaceMounts(Sandbox& sandbox, const Stage& stage, const Scratch& scratch, const Sharer& sharer,
-                                 const RunRequest& request, int workspace, int git_dir)
+WorkspaceMounts::WorkspaceMounts(Sandbox& sandbox, const Stage& stage, const Scratch& scratch,
+                                 const Sharer& sharer, const RunRequest& request, int workspace, int git_dir)
     : sandbox_(&sandbox),
       stage_(&stage),
       agent_(sharer.ids.agent),
@@ -27,7 +28,8 @@ WorkspaceMounts::WorkspaceMounts(Sandbox& sandbox, const Stage& stage, const Scr
 void WorkspaceMounts::Add(const Scratch& scratch, const Sharer& sharer, int opened, const std::string& name,
                           const std::string& what, bool in_place) {
   if (in_place) {
-    trees_.push_back(sandbox_->Share(*MountForRun(sharer, opened, what, Writes::kAllowed), name, Sharing::kShared));
+    trees_.push_back(
+        sandbox_->Share(*MountForRun(sharer, opened, what, Writes::kAllowed), name, Sharing::kShared));
     return;
   }
   Layers& layers = layers_.emplace_back(MountLower(*stage_, scratch, sharer, opened, name, what));

@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "common/protocol/launcher.h"
 #include "launcher/sandbox/open_gate.h"
 #include "launcher/sandbox/overlay.h"

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <fcntl.h>
+
 #include <cerrno>
+
 #include "common/sys/seccomp.h"
 
 namespace cordon::launcher {

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <sys/mman.h>
+
 #include <atomic>
 #include <cstdint>
+
 #include "common/base/error.h"
 
 namespace cordon::launcher {

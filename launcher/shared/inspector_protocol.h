@@ -4,6 +4,7 @@
 
 #include <string>
 #include <vector>
+
 #include "common/protocol/channel.h"
 #include "common/stored/record.h"
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string_view>
+
 #include "common/base/text.h"
 #include "common/base/units.h"
 

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "common/protocol/init.h"
 #include "common/protocol/launcher.h"
 #include "common/stored/record.h"
@@ -46,9 +47,23 @@ struct SupervisorHandles {
   Fd client;          // If it has one.
 
   auto All() {
-    return std::array{&init, &gateway, &control_listener, &console_listener, &runtime, &runtime_log,
-                      &kill_sandbox, &kill_gateway, &freeze, &cpu_statistics, &memory_statistics,
-                      &memory_events, &link_statistics, &registry, &counters, &trace_listener, &client};
+    return std::array{&init,
+                      &gateway,
+                      &control_listener,
+                      &console_listener,
+                      &runtime,
+                      &runtime_log,
+                      &kill_sandbox,
+                      &kill_gateway,
+                      &freeze,
+                      &cpu_statistics,
+                      &memory_statistics,
+                      &memory_events,
+                      &link_statistics,
+                      &registry,
+                      &counters,
+                      &trace_listener,
+                      &client};
   }
 };
 
@@ -122,9 +137,9 @@ struct WorkspaceInspected {
 CORDON_FORMAT(WorkspaceInspected, ("supervisor.workspace_inspected", 1), changed_files, changed_git)
 
 // StopRun and Failure say that the monitor has ended the run, and why. The netplane's news is passed on.
-using FromMonitor = std::variant<Supervise, SetUpMounts, Assign, RunPrepared, WorkspaceGuarded, TapOpened,
-                                 ConsoleOpened, PeerMissing, SandboxStopped, WorkspaceInspected, StopRun,
-                                 Failure, Tripped, PacketDropped>;
+using FromMonitor =
+    std::variant<Supervise, SetUpMounts, Assign, RunPrepared, WorkspaceGuarded, TapOpened, ConsoleOpened,
+                 PeerMissing, SandboxStopped, WorkspaceInspected, StopRun, Failure, Tripped, PacketDropped>;
 using ToMonitor = std::variant<Ok, OpenTap, OpenConsole, Splice, Conclude>;
 inline constexpr size_t kMaxToMonitor = 512;
 

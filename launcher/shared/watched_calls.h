@@ -3,7 +3,9 @@
 #include <cstdint>
 #include <map>
 #include <string>
+
 #include <seccomp.h>
+
 #include "common/base/text.h"
 #include "common/policy/policy.h"
 

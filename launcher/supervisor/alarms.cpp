@@ -77,7 +77,8 @@ void Alarms::WriteRepeats() {
   for (const auto& [key, count] : repeats_) {
     const auto& [on, subject, program] = key;
     if (count > 0)
-      recorder_->Write("alarm_repeats", {{"on", on}, {"subject", subject}, {"by", program}, {"count", count}});
+      recorder_->Write("alarm_repeats",
+                       {{"on", on}, {"subject", subject}, {"by", program}, {"count", count}});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <tuple>
 #include <vector>
+
 #include "common/policy/policy.h"
 #include "launcher/shared/counters.h"
 #include "launcher/supervisor/outcome.h"
@@ -16,7 +17,8 @@ namespace cordon::launcher {
 // Null if none does.
 const AlarmRule* FindAlarm(const std::vector<AlarmRule>& rules, const TraceEvent& event);
 
-// Records the programs that a run starts and the alarms that it sets off. An alarm's repeats are only counted.
+// Records the programs that a run starts and the alarms that it sets off. An alarm's repeats are only
+// counted.
 class Alarms {
  public:
   Alarms(const std::vector<AlarmRule>& rules, Recorder& recorder, Outcome& outcome, Counters& counters)
@@ -34,7 +36,8 @@ class Alarms {
   Recorder* recorder_;
   Outcome* outcome_;
   Counters* counters_;
-  std::map<std::tuple<std::string, std::string, std::string>, uint64_t> repeats_;  // By on, subject and program.
+  std::map<std::tuple<std::string, std::string, std::string>, uint64_t>
+      repeats_;  // By on, subject and program.
 };
 
 }  // namespace cordon::launcher

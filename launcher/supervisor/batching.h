@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+
 #include "common/sys/poller.h"
 
 namespace cordon::launcher {

@@ -26,7 +26,8 @@ void ControlServer::Watch(Poller& poller) {
   if (callers_.size() == kMaxCallers) return;
   poller.OnReadable(*listener_, [this] {
     if (Fd socket = Accept(*listener_))
-      callers_.push_back({std::make_shared<ControlConnection>(std::move(socket), "a client", kMiB), After(kCallLimit)});
+      callers_.push_back(
+          {std::make_shared<ControlConnection>(std::move(socket), "a client", kMiB), After(kCallLimit)});
   });
 }
 

@@ -5,16 +5,21 @@
 #include <memory>
 #include <optional>
 #include <string>
+
 #include "launcher/supervisor/exec_sessions.h"
 #include "launcher/supervisor/gateway_link.h"
 
 namespace cordon::launcher {
 
-// Answers the owner's other clients. Only root can connect to the socket, so the launcher has checked who asks.
+// Answers the owner's other clients. Only root can connect to the socket, so the launcher has checked who
+// asks.
 class ControlServer : Immovable {
  public:
   ControlServer(RunState& run, GatewayLink& gateway)
-      : run_(&run), gateway_(&gateway), listener_(std::move(run.sandbox.handles().control_listener)), sessions_(run) {}
+      : run_(&run),
+        gateway_(&gateway),
+        listener_(std::move(run.sandbox.handles().control_listener)),
+        sessions_(run) {}
 
   ExecSessions& sessions() { return sessions_; }
 

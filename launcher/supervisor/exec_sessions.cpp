@@ -19,8 +19,10 @@ void ExecSessions::Attempt(Position session, const std::function<void()>& step) 
 }
 
 void ExecSessions::Add(const ExecRequest& request, Fd client, const std::map<std::string, std::string>& env) {
-  run_->recorder.Write("visit", {{"program", request.program.substr(0, 1024)}, {"terminal", request.terminal}});
-  const auto session = sessions_.insert(sessions_.end(), {{std::move(client), "cordon exec"}, {env, run_->policy().output}});
+  run_->recorder.Write("visit",
+                       {{"program", request.program.substr(0, 1024)}, {"terminal", request.terminal}});
+  const auto session =
+      sessions_.insert(sessions_.end(), {{std::move(client), "cordon exec"}, {env, run_->policy().output}});
   Attempt(session, [&] {
     if (sessions_.size() > kMaxSessions)
       Fail("{} commands are already running in it with `cordon exec`", kMaxSessions);
@@ -43,7 +45,8 @@ void ExecSessions::TakeConsole(const ConsoleOpened& answer, std::vector<Fd> fds)
     if (answer.failure) answer.failure->Throw();
     const bool has_terminal = fds.size() > 2;
     FdQueue queue(std::move(fds));
-    session->console = {{queue.Take(), "the sandbox", kMaxFromSandbox}, queue.Take(), queue.Take(has_terminal)};
+    session->console = {
+        {queue.Take(), "the sandbox", kMaxFromSandbox}, queue.Take(), queue.Take(has_terminal)};
     session->console->init.Post(run_->sandbox.settings().handshake);
     session->deadline = After(kReplyLimit);
   });
@@ -63,11 +66,14 @@ void ExecSessions::Watch(Poller& poller) {
   for (auto session = sessions_.begin(); session != sessions_.end(); ++session) {
     if (session->awaits_monitor) continue;
     if (session->console) {
-      poller.OnReadable(session->console->init.fd(), [this, session] { Attempt(session, [&] { ReadConsole(*session); }); });
-      poller.At(session->deadline, [this, session] { Attempt(session, [&] { session->console->init.FailAsLate(); }); });
+      poller.OnReadable(session->console->init.fd(),
+                        [this, session] { Attempt(session, [&] { ReadConsole(*session); }); });
+      poller.At(session->deadline,
+                [this, session] { Attempt(session, [&] { session->console->init.FailAsLate(); }); });
     }
     if (session->client.unsent() > 0)
-      poller.OnWritable(session->client.fd(), [this, session] { Attempt(session, [&] { session->client.Flush(); }); });
+      poller.OnWritable(session->client.fd(),
+                        [this, session] { Attempt(session, [&] { session->client.Flush(); }); });
     poller.OnReadable(session->client.fd(), [this, session] {
       sessions_.erase(session);
       run_->parking.Wake();

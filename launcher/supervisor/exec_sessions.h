@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+
 #include "common/protocol/control.h"
 #include "launcher/supervisor/run_state.h"
 

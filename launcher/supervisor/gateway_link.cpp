@@ -1,7 +1,9 @@
 #include "launcher/supervisor/gateway_link.h"
 
 #include <sys/socket.h>
+
 #include <algorithm>
+
 #include "common/base/text.h"
 #include "common/policy/rules.h"
 #include "launcher/supervisor/tally.h"
@@ -51,7 +53,8 @@ void GatewayLink::Kill() {
 }
 
 void GatewayLink::Apply(const Grant& request, const std::function<void(const std::string&)>& done) {
-  const auto changes = request.revoked ? grants_.Revoke(request) : std::vector{grants_.Add(request, run_->policy())};
+  const auto changes =
+      request.revoked ? grants_.Revoke(request) : std::vector{grants_.Add(request, run_->policy())};
   std::vector<std::string> described(changes.size());
   std::ranges::transform(changes, described.begin(), Describe);
   asking_.clear();

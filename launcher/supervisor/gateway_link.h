@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+
 #include "common/protocol/gateway.h"
 #include "launcher/supervisor/batching.h"
 #include "launcher/supervisor/grants.h"

@@ -1,6 +1,7 @@
 // One run's supervisor. Its monitor starts it, unprivileged, with their channel as its standard input.
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -24,7 +25,8 @@ void Confine() {
   BasicFilter()
       .Allow("accept4 recvfrom sendto shutdown")
       .Allow("dup2", {ArgumentBits(1, 0xffffffff, STDERR_FILENO)})
-      .Allow("socketpair", {ArgumentBits(1, 0xf, SOCK_STREAM)})  // Connected for good, unlike a datagram pair.
+      .Allow("socketpair",
+             {ArgumentBits(1, 0xf, SOCK_STREAM)})  // Connected for good, unlike a datagram pair.
       .Load();
 }
 
@@ -50,10 +52,12 @@ void Serve(MonitorChannel& monitor) {
     assignment = AwaitAssignment(monitor, sandbox);
   } catch (const std::exception& error) {
     if (!sandbox.handles().client) throw;
-    Channel<FromSupervisor, ToSupervisor>(std::move(sandbox.handles().client), "the client").Send(Failure::Of(error));
+    Channel<FromSupervisor, ToSupervisor>(std::move(sandbox.handles().client), "the client")
+        .Send(Failure::Of(error));
     return;
   }
-  Check(dup2(STDOUT_FILENO, STDERR_FILENO), "close stderr");  // The daemon's log is not for what an agent may have a hand in.
+  Check(dup2(STDOUT_FILENO, STDERR_FILENO),
+        "close stderr");  // The daemon's log is not for what an agent may have a hand in.
 
   FdQueue handed(std::move(assignment->fds));
   Fd record = handed.Take();

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <string>
+
 #include "common/protocol/run.h"
 
 namespace cordon::launcher {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+
 #include "common/base/owned.h"
 #include "common/sys/poller.h"
 #include "launcher/supervisor/sandbox_handle.h"

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+
 #include "common/protocol/run.h"
 #include "common/stored/record.h"
 

@@ -2,7 +2,9 @@
 
 #include <dirent.h>
 #include <unistd.h>
+
 #include <cstdlib>
+
 #include "common/sys/unix_socket.h"
 #include "launcher/shared/statistics.h"
 

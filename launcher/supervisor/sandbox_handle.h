@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+
 #include "common/protocol/init.h"
 #include "launcher/shared/supervisor_protocol.h"
 #include "launcher/supervisor/trace.h"

@@ -26,7 +26,8 @@ void Supervisor::Run() {
       Turn();
     } catch (const std::exception& error) {
       // A failure while stopping must reach the client too.
-      if (phase_ >= Phase::kStopping && run_->outcome.summary().ending != Ending::kFailed) run_->outcome.Reopen();
+      if (phase_ >= Phase::kStopping && run_->outcome.summary().ending != Ending::kFailed)
+        run_->outcome.Reopen();
       run_->outcome.Fail(Failure::Of(error));
     }
   }
@@ -62,8 +63,8 @@ void Supervisor::WatchLiveRun(Poller& poller) {
   SandboxHandle& sandbox = run_->sandbox;
   poller.At(Clock::time_point(std::chrono::milliseconds(*run_->assignment.run.deadline_ms)),
             [this] { run_->outcome.Stop({Code::kTimeLimit}); });
-  run_->parking.Watch(poller, control_->IsOpen() && control_->sessions().empty() && !run_->assignment.terminal &&
-                                  !run_->serves_others);
+  run_->parking.Watch(poller, control_->IsOpen() && control_->sessions().empty() &&
+                                  !run_->assignment.terminal && !run_->serves_others);
   control_->Watch(poller);
   run_->client.Watch(poller, [this](auto incoming) {
     if (!incoming) Fail(Code::kPeerGone, "the client has gone");
@@ -86,48 +87,49 @@ void Supervisor::WatchLiveRun(Poller& poller) {
 void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
   Outcome& outcome = run_->outcome;
   RunEnded& summary = outcome.summary();
-  std::visit(
-      Overloaded{
-          [&](const SetUpMounts& mounts) { run_->sandbox.init().Post(mounts); },
-          [&](const RunPrepared& prepared) {
-            FdQueue fds(std::move(incoming.fds));
-            log_ = fds.Take(prepared.has_log);
-            while (upper_layers_.size() < prepared.upper_layers) upper_layers_.push_back(fds.Take());
-            is_prepared_ = true;
-          },
-          [&](WorkspaceGuarded /*news*/) {
-            is_guarded_ = true;
-            StartCommandIfGuarded();
-          },
-          [&](TapOpened /*answer*/) { run_->parking.SetTap(FdQueue(std::move(incoming.fds)).Take()); },
-          [&](const ConsoleOpened& answer) {
-            if (control_) control_->sessions().TakeConsole(answer, std::move(incoming.fds));
-          },
-          [&](const PeerMissing& answer) { gateway_.RecordMissingPeer(answer.splice); },
-          [&](const StopRun& reason) {
-            // We may have seen the sandbox die before we heard why, and a short run can outrun the disk's limit.
-            const bool is_over_disk = reason.code == Code::kDiskLimit && summary.ending == Ending::kExited;
-            if (summary.code == Code::kSandboxFailed || is_over_disk) outcome.Reopen();
-            summary.out_of_disk = summary.out_of_disk || reason.code == Code::kDiskLimit;
-            outcome.Stop(reason);
-          },
-          [&](const Failure& failure) { failure.Throw(); },
-          [&](Tripped /*news*/) { alarms_.TakeTripwire(); },
-          [&](const PacketDropped& drop) { run_->recorder.Write("drop", Encode(drop).as_object()); },
-          [&](const SandboxStopped& stopped) {
-            summary.drops = stopped.drops;
-            summary.out_of_disk = summary.out_of_disk || stopped.out_of_disk;
-            phase_ = stopped.is_inspecting ? Phase::kInspecting : Phase::kStopped;
-            phase_deadline_ = After(kCaptureLimit + kReplyLimit);
-          },
-          [&](const WorkspaceInspected& inspected) {
-            summary.changed_files = inspected.changed_files;
-            summary.changed_git = inspected.changed_git;
-            phase_ = Phase::kStopped;
-          },
-          [&](const auto& /*for an earlier phase*/) { run_->monitor.FailAsUnexpected(); },
-      },
-      incoming.message);
+  std::visit(Overloaded{
+                 [&](const SetUpMounts& mounts) { run_->sandbox.init().Post(mounts); },
+                 [&](const RunPrepared& prepared) {
+                   FdQueue fds(std::move(incoming.fds));
+                   log_ = fds.Take(prepared.has_log);
+                   while (upper_layers_.size() < prepared.upper_layers) upper_layers_.push_back(fds.Take());
+                   is_prepared_ = true;
+                 },
+                 [&](WorkspaceGuarded /*news*/) {
+                   is_guarded_ = true;
+                   StartCommandIfGuarded();
+                 },
+                 [&](TapOpened /*answer*/) { run_->parking.SetTap(FdQueue(std::move(incoming.fds)).Take()); },
+                 [&](const ConsoleOpened& answer) {
+                   if (control_) control_->sessions().TakeConsole(answer, std::move(incoming.fds));
+                 },
+                 [&](const PeerMissing& answer) { gateway_.RecordMissingPeer(answer.splice); },
+                 [&](const StopRun& reason) {
+                   // We may have seen the sandbox die before we heard why, and a short run can outrun the
+                   // disk's limit.
+                   const bool is_over_disk =
+                       reason.code == Code::kDiskLimit && summary.ending == Ending::kExited;
+                   if (summary.code == Code::kSandboxFailed || is_over_disk) outcome.Reopen();
+                   summary.out_of_disk = summary.out_of_disk || reason.code == Code::kDiskLimit;
+                   outcome.Stop(reason);
+                 },
+                 [&](const Failure& failure) { failure.Throw(); },
+                 [&](Tripped /*news*/) { alarms_.TakeTripwire(); },
+                 [&](const PacketDropped& drop) { run_->recorder.Write("drop", Encode(drop).as_object()); },
+                 [&](const SandboxStopped& stopped) {
+                   summary.drops = stopped.drops;
+                   summary.out_of_disk = summary.out_of_disk || stopped.out_of_disk;
+                   phase_ = stopped.is_inspecting ? Phase::kInspecting : Phase::kStopped;
+                   phase_deadline_ = After(kCaptureLimit + kReplyLimit);
+                 },
+                 [&](const WorkspaceInspected& inspected) {
+                   summary.changed_files = inspected.changed_files;
+                   summary.changed_git = inspected.changed_git;
+                   phase_ = Phase::kStopped;
+                 },
+                 [&](const auto& /*for an earlier phase*/) { run_->monitor.FailAsUnexpected(); },
+             },
+             incoming.message);
 }
 
 void Supervisor::AnnounceIfReady() {
@@ -135,8 +137,9 @@ void Supervisor::AnnounceIfReady() {
   terminal_ = ReceiveTerminal(*run_->sandbox.handles().console_listener);
   std::vector<Fd> handed;
   if (log_ || run_->assignment.terminal) handed.push_back(std::move(log_ ? log_ : terminal_));
-  run_->client.Post(SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url, gateway_.ready()->authority},
-                    Borrow(handed));
+  run_->client.Post(
+      SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url, gateway_.ready()->authority},
+      Borrow(handed));
   phase_ = Phase::kRunning;
   phase_deadline_ = kNever;
 }
@@ -204,8 +207,10 @@ void Supervisor::Conclude() {
   launcher::Conclude request;
   const OnExit ask([&] { BestEffort([&] { run_->monitor.Post(request); }); });
   // The monitor looks at what a live sandbox has written in place before it kills that.
-  if (!run_->policy().workspace.in_place || run_->outcome.summary().ending != Ending::kExited) run_->sandbox.Kill();
-  request.has_changes = std::ranges::any_of(upper_layers_, [](const Fd& upper) { return CountEntries(*upper, 1) > 0; });
+  if (!run_->policy().workspace.in_place || run_->outcome.summary().ending != Ending::kExited)
+    run_->sandbox.Kill();
+  request.has_changes =
+      std::ranges::any_of(upper_layers_, [](const Fd& upper) { return CountEntries(*upper, 1) > 0; });
 }
 
 void Supervisor::Finish() {

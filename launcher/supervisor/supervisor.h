@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <vector>
+
 #include "launcher/supervisor/alarms.h"
 #include "launcher/supervisor/control_server.h"
 #include "launcher/supervisor/gateway_link.h"

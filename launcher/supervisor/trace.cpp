@@ -1,8 +1,10 @@
 #include "launcher/supervisor/trace.h"
 
-#include <climits>
 #include <cstring>
+
+#include <climits>
 #include <protozero/pbf_reader.hpp>
+
 #include "common/sys/unix_socket.h"
 #include "launcher/shared/watched_calls.h"
 

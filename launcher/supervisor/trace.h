@@ -3,6 +3,7 @@
 #include <optional>
 #include <string>
 #include <vector>
+
 #include "common/sys/fd.h"
 
 namespace cordon::launcher {
