@@ -92,7 +92,13 @@ class Live:
         return self.pids("-gateway")[0]
 
     @property
+    def supervisor_pid(self):
+        children = proc(self.launcher_pid, f"task/{self.launcher_pid}/children").split()
+        return next(int(pid) for pid in children if "cordon-supervisor" in proc(pid, "cmdline"))
+
+    @property
     def launcher_pid(self):
+        """The run's monitor."""
         return int(status_of(self.gateway_pid)["PPid"])
 
 

@@ -118,6 +118,31 @@ def test_ceilings_on_what_a_users_runs_take_together(scratch_host, kind, place):
     assert small.sh("echo alive") == "alive"
 
 
+def test_short_runs_cannot_keep_more_than_the_ceiling_on_disk(scratch_host, folder):
+    scratch_host.configure("[ceilings]\ndisk = '64M'", warm=1)
+    scratch_host("up", check=True)
+    alice = scratch_host.as_user(2001)
+    (work := folder / "w").mkdir()
+    results = [alice.sh("head -c 40M /dev/urandom > f", "--workspace", work) for _ in range(6)]
+    assert [result.returncode for result in results] == [0, 1, 125, 125, 125, 125]
+    assert ("No space left" in results[1].stderr, "ceilings.disk" in results[1].stderr) == (True, True)
+    assert "cordon prune" in results[2].stderr
+    alice("wait", "last")
+    assert int(call("du", "-sk", scratch_host.dir / "state/records/2001").stdout.split()[0]) <= 64 << 10
+    alice("rm", *(run["id"] for run in alice.json("ps", "--all")), check=True)
+    assert alice.sh("head -c 40M /dev/urandom > f", "--workspace", work).returncode == 0
+
+
+def test_the_ceiling_on_processes_holds_at_admission(cordon, scratch_host):
+    assert "ceilings.pids" in cordon.as_user(2001).sh("true", "--pids", "1000000").stderr
+    scratch_host.configure("[ceilings]\npids = 1000")
+    scratch_host("up", check=True)
+    alice = scratch_host.as_user(2001)
+    alice.live()
+    assert "could have 1,024 processes, and the most is 1,000" in alice.sh("true").stderr
+    assert alice.sh("true", "--pids", "488").returncode == 0
+
+
 def test_verify_proves_every_promise_for_a_member_of_the_group(cordon):
     alice = cordon.as_user(2003)
     assert [(entry["check"], entry["ok"]) for entry in alice.json("verify")] == [

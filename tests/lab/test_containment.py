@@ -186,6 +186,16 @@ for number in range(100):
     assert "ran out of disk" in result.stderr
 
 
+@pytest.mark.parametrize("write", ["head -c 200M /dev/zero > a; mv a b", "for n in $(seq 20); do head -c 10M /dev/zero > $n; done"])
+def test_what_others_free_does_not_hide_an_in_place_runs_writes(cordon, folder, write):
+    (work := folder / "w").mkdir()
+    call("fallocate", "-l", "500M", folder / "freed")
+    run = cordon.live("--workspace", work, "--in-place", "--disk", "16M")
+    (folder / "freed").unlink()
+    run.send(f"{write}; exit 0")
+    assert (run.process.wait(30), "ran out of disk" in run.end()) == (137, True)
+
+
 def test_a_run_is_not_blamed_for_what_others_write(cordon, folder):
     (folder / "work").mkdir()
     (folder / "work/large").write_bytes(bytes(32 << 20))

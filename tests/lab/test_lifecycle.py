@@ -71,6 +71,7 @@ ENDINGS = {
     "cordon kill": (lambda host, run: host("kill", run.id, check=True), 137),
     "cli": (lambda host, run: run.process.kill(), -9),
     "launcher": (lambda host, run: kill(run.launcher_pid), 125),
+    "supervisor": (lambda host, run: kill(run.supervisor_pid), 125),
     "gateway": (lambda host, run: kill(run.gateway_pid), 125),
     "runsc": (lambda host, run: kill(min(run.pids())), 125),
     "sentry": (lambda host, run: kill(run.pid_of("runsc-sandbox")), 125),
@@ -138,7 +139,7 @@ def test_down_ends_the_runs_and_removes_the_rules(host):
 
 # The calls that each daemon sets a run up with, as strace names them.
 STEPS = {
-    "netplane": "unshare socket bind listen sendto bpf rename",
+    "netplane": "socket bind listen sendto bpf rename",
     "launcher": "unshare mount fsopen fsconfig fsmount move_mount open_tree mount_setattr setns mkdir "
     "clone3 socketpair ftruncate chown linkat symlink rename setgroups setresuid prctl",
 }

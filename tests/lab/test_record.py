@@ -153,6 +153,35 @@ def test_an_alarm_can_kill(cordon, policy, rule, act):
     assert cordon.sh("ls", *flags).returncode == 0
 
 
+def alarms_of(cordon):
+    return [(line["kind"], line["subject"], line.get("count")) for line in cordon.record() if "alarm" in line["kind"]]
+
+
+def test_ordinary_debugging_raises_no_alarm(cordon):
+    script = """for n in $(seq 12); do gdb -q -batch -ex run /bin/true; done | grep -c 'exited normally'
+        echo 'int main() {}' | cc -fsanitize=address -xc - && ./a.out && strace -o /dev/null true && echo traced"""
+    assert cordon.sh(script, timeout=300).stdout == "12\ntraced\n"
+    assert alarms_of(cordon) == []
+    cordon.sh("strace -p 1")
+    assert alarms_of(cordon) == [("alarm", "ptrace", None)]
+
+
+@pytest.mark.parametrize("arguments", [40_000, 120_000])
+def test_a_long_command_line_is_seen_like_any_other(cordon, policy, arguments):
+    flags = policy("[[alarm]]\nexec = 'uname'\naction = 'kill'")
+    assert cordon.sh(f"/bin/true $(seq {arguments})", *flags).returncode == 0
+    assert "/usr/bin/true" in [line.get("program") for line in cordon.record()]
+    cordon.sh(f"uname $(seq {arguments})", *flags)
+    assert alarms_of(cordon) == [("alarm", "/usr/bin/uname", None)]
+
+
+def test_an_alarms_repeats_are_counted(cordon, folder):
+    cordon.sh("for n in $(seq 50); do cat /etc/shadow; done", "--report", folder / "report")
+    assert alarms_of(cordon) == [("alarm", "/etc/shadow", None), ("alarm_repeats", "/etc/shadow", 49)]
+    report = json.loads((folder / "report").read_text())
+    assert (report["alarms"], report["alarm_repeats"]) == (1, 49)
+
+
 def test_the_tripwire_kills_a_run_whose_sentry_executes_a_program(cordon):
     run, other = cordon.live(), cordon.live()
     uid = int(status_of(run.pid_of("runsc-gofer"))["Uid"].split()[0])

@@ -1,0 +1,93 @@
+"""Limits and `kill` need no part's cooperation."""
+
+import contextlib
+import json
+import os
+import signal
+
+import pytest
+
+from harness import all_pids, daemon_pid, eventually, proc, status_of
+
+PARTS = {
+    "client": lambda host, run: [run.process.pid],
+    "monitor": lambda host, run: [run.launcher_pid],
+    "supervisor": lambda host, run: [run.supervisor_pid],
+    "monitor and supervisor": lambda host, run: [run.launcher_pid, run.supervisor_pid],
+    "gateway": lambda host, run: [run.gateway_pid],
+    "sandbox": lambda host, run: run.pids(),
+    "launcher daemon": lambda host, run: [daemon_pid(host, "launcher")],
+    "netplane": lambda host, run: [daemon_pid(host, "netplane")],
+}
+
+
+@contextlib.contextmanager
+def stopped(pids):
+    handles = [os.pidfd_open(pid) for pid in pids]
+    for handle in handles:
+        signal.pidfd_send_signal(handle, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for handle in handles:
+            with contextlib.suppress(ProcessLookupError):
+                signal.pidfd_send_signal(handle, signal.SIGCONT)
+            os.close(handle)
+
+
+def is_dead(run):
+    return all(status_of(pid).get("State", "Z")[0] == "Z" for pid in run.pids())
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_the_time_limit_holds_with_a_part_stopped(scratch_host, work, part):
+    run = scratch_host.live("--timeout", "4s", "--workspace", work)
+    run.sh("echo kept > new")
+    with stopped(PARTS[part](scratch_host, run)):
+        eventually(lambda: is_dead(run), 10)
+        if part != "client":
+            run.process.wait(15)
+    assert run.process.wait(15) == 124
+    assert [entry["path"] for entry in scratch_host.json("diff", run.id)["files"]] == ["new"]
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_a_member_can_kill_a_run_with_a_part_stopped(scratch_host, part):
+    scratch_host("up", check=True)
+    alice, bob = scratch_host.as_user(2001), scratch_host.as_user(2002)
+    other, run = alice.live(), alice.live("--name", "stuck")
+    with stopped(PARTS[part](scratch_host, run)):
+        assert (bob("kill", run.id, timeout=30).returncode, is_dead(run)) == (125, False)
+        alice("kill", "stuck", check=True, timeout=30)
+        eventually(lambda: is_dead(run), 5)
+    assert (run.process.wait(15), other.sh("echo alive")) == (137, "alive")
+    assert json.loads(alice("wait", run.id, "--json").stdout)["code"] == "killed"
+
+
+@pytest.mark.parametrize(
+    ("title", "how"),
+    [
+        ("runsc-sandbox", signal.SIGKILL),
+        ("runsc-gofer", signal.SIGKILL),
+        ("cordon-supervisor", signal.SIGKILL),
+        ("cordon-supervisor", signal.SIGSTOP),
+        ("cordon-gateway", signal.SIGSTOP),
+        ("monitor", signal.SIGSTOP),
+    ],
+)
+def test_a_warm_sandbox_that_is_unfit_costs_only_a_cold_start(scratch_host, title, how):
+    host = scratch_host
+    host.configure("", warm=2)
+    host("up", check=True)
+    host.await_warm(2)
+    victims = monitors = [int(path.name) for path in host.dir.glob("run/warm/*")]
+    if title != "monitor":
+        ours = set(monitors)
+        for pid in all_pids() * 2:
+            if int(status_of(pid).get("PPid", 0)) in ours:
+                ours.add(pid)
+        victims = [pid for pid in ours if proc(pid, "cmdline").split("\0")[0].endswith(title)]
+    assert len(victims) == 2
+    for pid in victims:
+        os.kill(pid, how)
+    assert [host.sh("echo started", timeout=30).stdout for _ in range(3)] == ["started\n"] * 3
