@@ -45,7 +45,8 @@ void ForgetConnectionsFrom(Ipv4 address) {
       });
   for (ConntrackRequest& deletion : deletions) {
     const int error = netfilter.TryExchange({deletion.bytes.data(), deletion.header()->nlmsg_len});
-    if (error != 0 && error != ENOENT) Fail("forget an earlier run's connection: {}", std::strerror(error));
+    if (error != 0 && error != ENOENT)
+      Fail(Code::kSystemError, "forget an earlier run's connection: {}", std::strerror(error));
   }
 }
 

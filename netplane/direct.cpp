@@ -42,8 +42,12 @@ std::vector<Ipv4Range> DeniedRanges(const std::vector<DenyRule>& rules, uint16_t
 }  // namespace
 
 std::vector<DirectRule> PlanDirect(const OpenDirect& request, const Config& config,
-                                   const std::vector<HostRoute>& routes, const fs::path& config_file) {
-  std::vector<Ipv4Range> never = {config.pool, Ipv4Range::Parse("127.0.0.0/8")};
+                                   const std::vector<Ipv4Range>& pools, const std::vector<HostRoute>& routes,
+                                   const fs::path& config_file) {
+  std::vector<Ipv4Range> never = {Ipv4Range::Parse("127.0.0.0/8")};
+  for (const Ipv4Range& pool : pools) {
+    if (!Subtract(pool, never).empty()) never.push_back(pool);
+  }
   for (const auto range : Split(kForbiddenIpv4, ' ')) never.push_back(Ipv4Range::Parse(range));
   for (const HostRoute& route : routes) {
     // A local route to everywhere is a transparent proxy's, in a table of its own.
@@ -53,7 +57,8 @@ std::vector<DirectRule> PlanDirect(const OpenDirect& request, const Config& conf
   std::vector<DirectRule> planned;
   for (const DirectRule& rule : request.rules) {
     if (!Subtract(rule.range, config.direct).empty()) {
-      Fail("direct rules for {0} need the administrator's leave: direct = [\"{0}\"] in {1}",
+      Fail(Code::kPermissionDenied,
+           "direct rules for {0} need the administrator's leave: direct = [\"{0}\"] in {1}",
            rule.range.ToString(), config_file.native());
     }
     if (Subtract(rule.range, never).empty()) {

@@ -12,7 +12,8 @@ namespace cordon::netplane {
 // The request's rules, less the host's own addresses, the pool, what is denied and what is never reachable.
 // Throws if a rule goes beyond what the administrator permits.
 std::vector<DirectRule> PlanDirect(const OpenDirect& request, const Config& config,
-                                   const std::vector<HostRoute>& routes, const fs::path& config_file);
+                                   const std::vector<Ipv4Range>& pools, const std::vector<HostRoute>& routes,
+                                   const fs::path& config_file);
 
 // Replies to a direct rule's packets come in on the host's own links, which must then forward. This turns
 // that on where it is off, and off again afterwards, also after a crash.

@@ -16,6 +16,9 @@
 namespace cordon::netplane {
 namespace {
 
+// A shell comment, so that the whole line can still be pasted.
+constexpr const char* kSaveReminder = " # and add this to the rules that the host loads at boot";
+
 struct HostChain {
   uint32_t family;
   std::string table;
@@ -63,37 +66,43 @@ bool HasChain(const std::vector<HostChain>& chains, std::string_view name) {
 
 }  // namespace
 
-std::string HostFirewallMend() {
+std::string HostFirewallFix() {
   const auto chains = HostChains();
-  const std::string iptables = HasChain(chains, "ufw-user-input")
-                                   ? fmt::format("sudo ufw allow in on {}+", kLinkPrefix)
-                                   : fmt::format("sudo iptables -I INPUT -i {}+ -j ACCEPT", kLinkPrefix);
-  std::set<std::string> mends;
+  const bool has_ufw = HasChain(chains, "ufw-user-input");
+  const std::string iptables = has_ufw ? fmt::format("sudo ufw allow in on {}+", kLinkPrefix)
+                                       : fmt::format("sudo iptables -I INPUT -i {}+ -j ACCEPT", kLinkPrefix);
+  std::set<std::string> fixes;
+  bool lasts = true;
   for (const HostChain& chain : chains) {
     if (chain.filtered_hook != NF_INET_LOCAL_IN) continue;
     if (chain.table == "firewalld") {
-      mends.insert(fmt::format("sudo firewall-cmd --zone=trusted --add-interface={}+", kLinkPrefix));
+      // Twice, since a reload would discard the administrator's other runtime settings.
+      fixes.insert(
+          fmt::format("{0} && {0} --permanent",
+                      fmt::format("sudo firewall-cmd --zone=trusted --add-interface={}+", kLinkPrefix)));
     } else {
-      mends.insert(chain.IsOfIptables() ? iptables : chain.Accept("iifname"));
+      fixes.insert(chain.IsOfIptables() ? iptables : chain.Accept("iifname"));
+      lasts = lasts && chain.IsOfIptables() && has_ufw;
     }
   }
   // Legacy iptables does not show in nftables.
-  return mends.empty() ? iptables : Join({mends.begin(), mends.end()}, " && ");
+  if (fixes.empty()) return iptables + kSaveReminder;
+  return Join({fixes.begin(), fixes.end()}, " && ") + (lasts ? "" : kSaveReminder);
 }
 
-std::string HostForwardingMend() {
+std::string HostForwardingFix() {
   const auto chains = HostChains();
-  std::vector<std::string> mends;
+  std::vector<std::string> fixes;
   for (const HostChain& chain : chains) {
     if (chain.filtered_hook != NF_INET_FORWARD || !chain.drops_by_default) continue;
     for (const std::string_view way : {"i", "o"}) {
       const std::string_view own = HasChain(chains, "DOCKER-USER") ? "DOCKER-USER" : "FORWARD";
-      mends.push_back(chain.IsOfIptables()
+      fixes.push_back(chain.IsOfIptables()
                           ? fmt::format("sudo iptables -I {} -{} {}+ -j ACCEPT", own, way, kLinkPrefix)
                           : chain.Accept(fmt::format("{}ifname", way)));
     }
   }
-  return Join(mends, " && ");
+  return fixes.empty() ? "" : Join(fixes, " && ") + kSaveReminder;
 }
 
 }  // namespace cordon::netplane

@@ -6,9 +6,9 @@ namespace cordon::netplane {
 
 // The command that lets runs' traffic through the host's own firewall, going by the input chains that it has.
 // An accept in Cordon's table cannot overrule a drop in another.
-std::string HostFirewallMend();
+std::string HostFirewallFix();
 
 // The same for direct rules, if a forward chain drops by default, as Docker makes it. Empty if none does.
-std::string HostForwardingMend();
+std::string HostForwardingFix();
 
 }  // namespace cordon::netplane

@@ -10,7 +10,6 @@
 #include "common/sys/process.h"
 #include "netplane/conntrack.h"
 #include "netplane/host_firewall.h"
-#include "netplane/pool.h"
 
 namespace cordon::netplane {
 namespace {
@@ -66,6 +65,7 @@ void Leases::Adopt() {
     }
     fence_.Admit(wiring);
     fence_.Attach(wiring.link_index);
+    BestEffort([&] { links_.AddPriorityRoute(wiring.link_index, wiring.subnet.Sandbox()); });
     if (wiring.tripwire_uid != 0) tripwire_.Watch(wiring.tripwire_uid);
     wirings_[wiring.owner] = wiring;
   }
@@ -92,27 +92,22 @@ const Wiring& Leases::Of(pid_t owner) const {
 
 void Leases::Store(const Wiring& wiring) const { ReplaceFile(folder_ / wiring.link, Encode(wiring)); }
 
-std::vector<Subnet> Leases::Free() {
-  std::vector<Ipv4Range> taken;
-  for (const HostRoute& route : links_.Routes()) taken.push_back(route.destination);
-  for (const auto& [owner, wiring] : wirings_) taken.push_back(wiring.subnet.Range());
-  return FreeSubnets(config_->pool, taken);
+Pool Leases::CurrentPool() {
+  std::vector<Wiring> leases;
+  leases.reserve(wirings_.size());
+  for (const auto& [owner, wiring] : wirings_) leases.push_back(wiring);
+  return ChoosePool(*config_, links_.Routes(), leases, instance_->ConfigFile());
 }
 
 std::vector<Fd> Leases::Grant(pid_t owner, const std::string& run) {
   if (wirings_.contains(owner)) Fail("a process holds one lease");
   if (run.size() != 8 || run.find_first_not_of("0123456789abcdef") != std::string::npos)
     Fail("a run's id is eight hex digits");
-  const auto free = Free();
-  if (free.empty()) {
-    Fail(
-        "every /24 of {} is in use by a run or a host route; end a run, or set another `pool` in {}, such as "
-        "a /14, and restart the daemons",
-        config_->pool.ToString(), instance_->ConfigFile().native());
-  }
+  const Pool pool = CurrentPool();
+  if (pool.free.empty()) throw Error(Code::kPoolExhausted, pool.why_exhausted);
   Wiring& wiring = wirings_[owner] = {.link = fmt::format("{}{}", kLinkPrefix, run),
-                                      .pool = config_->pool,
-                                      .subnet = free.front(),
+                                      .pool = pool.range,
+                                      .subnet = pool.free.front(),
                                       .owner = owner,
                                       .owner_birth = BirthOf(owner)};
   try {
@@ -152,6 +147,7 @@ std::vector<Fd> Leases::Wire(Wiring& wiring) {
   }
   links_.SetUp(link);
   links_.AddLocalRoute(link, subnet.Steered());
+  links_.AddPriorityRoute(link, subnet.Sandbox());
 
   const unsigned peer = inside.links.IndexOf(kSandboxLink);
   inside.links.SetUp(inside.links.IndexOf("lo"));
@@ -169,7 +165,9 @@ void Leases::Open(pid_t owner, const OpenDirect& request) {
   Wiring& wiring = wirings_.at(owner);
   ForgetConnectionsFrom(wiring.subnet.Sandbox());
   const auto routes = links_.Routes();
-  wiring.direct = PlanDirect(request, *config_, routes, instance_->ConfigFile());
+  std::vector<Ipv4Range> pools = {CurrentPool().range};
+  for (const auto& [other, lease] : wirings_) pools.push_back(lease.pool);
+  wiring.direct = PlanDirect(request, *config_, pools, routes, instance_->ConfigFile());
   Store(wiring);
   forwarding_.Borrow(wiring, routes);
   ReplaceFirewall();
@@ -218,17 +216,11 @@ void Leases::Repair() {
 }
 
 NetworkStatus Leases::Status() {
-  NetworkStatus status{config_->pool.ToString(), Free().size(), wirings_.size(), repairs_, {},
-                       HostFirewallMend()};
-  if (!config_->direct.empty()) status.forward_mend = HostForwardingMend();
-  for (const HostRoute& route : links_.Routes()) {
-    const auto holds_it = [&](const auto& lease) {
-      return lease.second.subnet.Range().Contains(route.destination.first);
-    };
-    if (Competes(route.destination, config_->pool) && std::ranges::none_of(wirings_, holds_it)) {
-      status.overlapping_routes.push_back(route.destination.ToString());
-    }
-  }
+  const Pool pool = CurrentPool();
+  NetworkStatus status{pool.range.ToString(),   pool.free.size(), wirings_.size(), repairs_,
+                       pool.overlapping_routes, HostFirewallFix()};
+  if (!config_->direct.empty()) status.forward_mend = HostForwardingFix();
+  status.why_exhausted = pool.why_exhausted;
   return status;
 }
 

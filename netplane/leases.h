@@ -4,6 +4,7 @@
 #include "netplane/direct.h"
 #include "netplane/fence.h"
 #include "netplane/firewall.h"
+#include "netplane/pool.h"
 #include "netplane/tripwire.h"
 
 namespace cordon::netplane {
@@ -32,7 +33,7 @@ class Leases : Immovable {
 
  private:
   void Adopt();
-  std::vector<Subnet> Free();
+  Pool CurrentPool();
   std::vector<Fd> Wire(Wiring& wiring);
   void Store(const Wiring& wiring) const;
   void ReplaceFirewall();

@@ -83,7 +83,8 @@ void Links::Delete(const std::string& name) {
   Request request(RTM_DELLINK, 0, ifinfomsg{});
   request.Put(IFLA_IFNAME, name);
   const int error = netlink_.TryExchange(request.bytes());
-  if (error != 0 && error != ENODEV) Fail("delete the link {}: {}", name, std::strerror(error));
+  if (error != 0 && error != ENODEV)
+    Fail(Code::kSystemError, "delete the link {}: {}", name, std::strerror(error));
 }
 
 unsigned Links::IndexOf(const std::string& name) {
@@ -112,7 +113,8 @@ void Links::SkipIpv6Address(unsigned link) {
     request.Nest(AF_INET6, [&] { request.Put(IFLA_INET6_ADDR_GEN_MODE, uint8_t{IN6_ADDR_GEN_MODE_NONE}); });
   });
   const int error = netlink_.TryExchange(request.bytes());
-  if (error != 0 && error != EAFNOSUPPORT) Fail("turn off a link's IPv6 address: {}", std::strerror(error));
+  if (error != 0 && error != EAFNOSUPPORT)
+    Fail(Code::kSystemError, "turn off a link's IPv6 address: {}", std::strerror(error));
 }
 
 void Links::AddAddress(unsigned link, Ipv4 address) {
@@ -143,16 +145,26 @@ void Links::AddDefaultRoute(unsigned link, Ipv4 gateway) {
 }
 
 void Links::AddLocalRoute(unsigned link, const Ipv4Range& range) {
-  Request request(RTM_NEWROUTE, kCreate,
+  AddToLocalTable(link, range, RTN_LOCAL, RT_SCOPE_HOST);
+}
+
+// The kernel consults the local table first, whatever rules are added later. Unlike a rule of our own, a
+// route there goes away with its link.
+void Links::AddPriorityRoute(unsigned link, Ipv4 address) {
+  AddToLocalTable(link, {address, 32}, RTN_UNICAST, RT_SCOPE_LINK);
+}
+
+void Links::AddToLocalTable(unsigned link, const Ipv4Range& range, uint8_t type, uint8_t scope) {
+  Request request(RTM_NEWROUTE, NLM_F_CREATE | NLM_F_REPLACE,
                   rtmsg{.rtm_family = AF_INET,
                         .rtm_dst_len = static_cast<uint8_t>(range.prefix),
                         .rtm_table = RT_TABLE_LOCAL,
                         .rtm_protocol = RTPROT_STATIC,
-                        .rtm_scope = RT_SCOPE_HOST,
-                        .rtm_type = RTN_LOCAL});
+                        .rtm_scope = scope,
+                        .rtm_type = type});
   request.Put(RTA_DST, htonl(range.first));
   request.Put(RTA_OIF, link);
-  netlink_.Exchange(request.get(), "add a local route for " + range.ToString());
+  netlink_.Exchange(request.get(), "add a route for " + range.ToString());
 }
 
 void Links::AddNeighbour(unsigned link, Ipv4 address) {
@@ -173,6 +185,7 @@ std::vector<HostRoute> Links::Routes() {
       return attribute ? mnl_attr_get_u32(attribute) : 0;
     };
     const auto& header = HeaderOf<rtmsg>(route);
+    if (header.rtm_type == RTN_THROW) return;
     routes.push_back({{ntohl(number(RTA_DST)), header.rtm_dst_len},
                       header.rtm_type == RTN_LOCAL || header.rtm_type == RTN_BROADCAST,
                       number(RTA_OIF)});

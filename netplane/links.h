@@ -33,12 +33,16 @@ class Links {
   void AddDefaultRoute(unsigned link, Ipv4 gateway);
   // Makes the host take packets for the range as its own.
   void AddLocalRoute(unsigned link, const Ipv4Range& range);
+  // Routes an address to the link ahead of every policy rule, such as a VPN's.
+  void AddPriorityRoute(unsigned link, Ipv4 address);
   // So that the host never asks for it by ARP.
   void AddNeighbour(unsigned link, Ipv4 address);
-  // Of every table.
+  // Of every table, apart from `throw` routes, which lead nowhere.
   std::vector<HostRoute> Routes();
 
  private:
+  void AddToLocalTable(unsigned link, const Ipv4Range& range, uint8_t type, uint8_t scope);
+
   Netlink netlink_;
 };
 

@@ -54,7 +54,7 @@ int Netlink::TryExchange(std::span<const char> messages,
 void Netlink::Exchange(const nlmsghdr* message, std::string_view step,
                        const std::function<void(const nlmsghdr&)>& on_reply) {
   const int error = TryExchange({reinterpret_cast<const char*>(message), message->nlmsg_len}, on_reply);
-  if (error != 0) Fail("{}: {}", step, std::strerror(error));
+  if (error != 0) Fail(Code::kSystemError, "{}: {}", step, std::strerror(error));
 }
 
 const nlattr* FindAttribute(const nlmsghdr& message, size_t header_size, uint16_t type) {

@@ -234,7 +234,7 @@ int Transaction::TryCommit(Netlink& netfilter) {
 }
 
 void Transaction::Commit(Netlink& netfilter, std::string_view step) {
-  if (const int error = TryCommit(netfilter)) Fail("{}: {}", step, std::strerror(error));
+  if (const int error = TryCommit(netfilter)) Fail(Code::kSystemError, "{}: {}", step, std::strerror(error));
 }
 
 uint32_t Generation(Netlink& netfilter) {

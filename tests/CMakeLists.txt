@@ -4,8 +4,16 @@ file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.cpp)
 add_executable(unit-tests ${unit_tests} fuzz/targets.cpp)
 target_compile_definitions(unit-tests PRIVATE CORDON_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus")
 target_link_libraries(unit-tests cli gateway launcher netplane providers GTest::gmock_main)
-target_compile_options(unit-tests PRIVATE -O0 -U_FORTIFY_SOURCE)
-set_target_properties(unit-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+# These load eBPF programs, so they need root and run in the lab.
+file(GLOB kernel_tests CONFIGURE_DEPENDS kernel/*_test.cpp)
+add_executable(kernel-tests ${kernel_tests})
+target_link_libraries(kernel-tests netplane GTest::gmock_main)
+
+foreach(tests unit-tests kernel-tests)
+  target_compile_options(${tests} PRIVATE -O0 -U_FORTIFY_SOURCE)
+endforeach()
+set_target_properties(unit-tests kernel-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # It links only with Clang, in the build that tools/fuzz makes.
 add_executable(fuzzer fuzz/main.cpp fuzz/targets.cpp)

@@ -1,5 +1,6 @@
 #include "cli/commands/doctor.h"
 
+#include <algorithm>
 #include <functional>
 
 #include "cli/commands/attachment.h"
@@ -16,19 +17,15 @@ namespace {
 
 std::string CheckRoutes(const Instance& instance, const Config& config) {
   const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
-  if (const std::string wanted = config.pool.ToString(); network.pool != wanted) {
+  if (const std::string wanted = config.pool.ToString();
+      network.pool != wanted &&
+      std::ranges::count(config.fallback_pools, network.pool, &Ipv4Range::ToString) == 0) {
     Fail("the daemons still use the pool {}; restart them to take up {}", network.pool, wanted);
   }
   const std::string overlap = network.overlapping_routes.empty()
                                   ? "no host route overlaps it"
                                   : "the host routes " + Join(network.overlapping_routes, ", ");
-  if (network.free_subnets == 0) {
-    const std::string_view other = network.pool.starts_with("10.") ? "172.29.0.0/16" : "10.42.0.0/16";
-    Fail(
-        "no /24 of {} is free: {} leased, and {}; end a run, or set another, such as pool = \"{}\", at the "
-        "top of {} and restart the daemons",
-        network.pool, network.leases, overlap, other, instance.ConfigFile().native());
-  }
+  if (network.free_subnets == 0) throw Error(Code::kPoolExhausted, network.why_exhausted);
   return fmt::format("{} free in {}; {}", Count(network.free_subnets, "subnet"), network.pool, overlap);
 }
 

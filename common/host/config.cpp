@@ -71,7 +71,11 @@ Config Config::Load(const fs::path& path) {
   ReadToml(ReadFile(path, kMaxTomlSize), path.native(),
            {
                VersionKey(1),
-               {"pool", [&](const Setting& pool) { config.pool = ParsePool(pool.Text()); }},
+               {"pool",
+                [&](const Setting& pool) {
+                  config.pool = ParsePool(pool.Text());
+                  config.fallback_pools.clear();
+                }},
                {"direct",
                 [&](const Setting& ranges) {
                   for (const auto& range : ranges.Texts()) config.direct.push_back(Ipv4Range::Parse(range));

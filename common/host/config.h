@@ -20,6 +20,9 @@ struct Ceilings {
 // The administrator's settings.
 struct Config {
   Ipv4Range pool = Ipv4Range::Parse("10.42.0.0/16");
+  // For a host that routes all of `pool`, in order of preference. Empty if the administrator has set a pool.
+  std::vector<Ipv4Range> fallback_pools = {Ipv4Range::Parse("172.29.0.0/16"),
+                                           Ipv4Range::Parse("198.19.0.0/16")};
   std::string runsc;              // Empty: look in the system's folders.
   std::vector<Ipv4Range> direct;  // What direct rules may name.
   std::vector<std::string> runtimes = {"gvisor"};

@@ -99,8 +99,9 @@ struct NetworkStatus {
   std::vector<std::string> overlapping_routes;
   std::string firewall_mend;  // What to run if the gateway's traffic does not arrive.
   std::string forward_mend;   // Set if direct rules are permitted, and the host drops what it would forward.
+  std::string why_exhausted;  // With the fix. Set if no subnet is free.
 };
 CORDON_FIELDS(NetworkStatus, pool, free_subnets, leases, repairs, overlapping_routes, firewall_mend,
-              forward_mend)
+              forward_mend, why_exhausted)
 
 }  // namespace cordon

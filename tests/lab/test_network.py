@@ -282,6 +282,55 @@ def test_a_subnet_that_the_host_routes_is_skipped(scratch_host):
     assert "the host routes 10.42.1.128/25, 10.42.0.0/24" in scratch_host("doctor").stdout
 
 
+ASK_GATEWAY = "curl -sSm 5 $CORDON_GATEWAY; dig +short +tries=1 example.org | wc -l"
+ANSWERS = "cordon: this is your run's gateway\n1"
+
+
+def connect_vpn(host, network):
+    """As Tailscale does: a table of its own, consulted before the main one."""
+    host.host("sh", "-ec", f"""
+        ip link add vpn type veth peer name far; ip link set far up; ip link set vpn up
+        ip route add {network} dev vpn table 52; ip rule add pref 5270 lookup 52
+        sysctl -w net.ipv4.conf.all.rp_filter=1""")  # fmt: skip
+
+
+@pytest.mark.parametrize(("network", "address"), [("default", "10.42.1.2"), ("10.0.0.0/8", "172.29.0.2")])
+def test_runs_work_beside_a_vpn_that_connects_at_any_time(scratch_host, network, address):
+    host = scratch_host
+    earlier = host.live("--allow", "example.org")
+    connect_vpn(host, network)
+    rules = host.host("ip", "rule").stdout
+    later = host.live("--allow", "example.org")
+    assert (later.address, earlier.sh(ASK_GATEWAY), later.sh(ASK_GATEWAY)) == (address, ANSWERS, ANSWERS)
+    assert reached_from(later, [f"sibling:{earlier.gateway_address}:{earlier.gateway_port}"]) == []
+    assert host("doctor").returncode == 0
+
+    # The control: without its route in the local table, a run's replies go to the VPN.
+    host.host("ip", "route", "delete", earlier.address, "table", "local")
+    assert "timed out" in earlier.sh("curl -sSm 1 $CORDON_GATEWAY")
+    earlier.end()
+    later.end()
+    eventually(lambda: "cordon" not in host.host("ip", "route", "show", "table", "all").stdout)
+    assert host.host("ip", "rule").stdout == rules
+
+
+def test_a_configured_pool_that_a_vpn_covers_is_named_with_one_that_works(scratch_host):
+    scratch_host.configure("pool = '10.42.0.0/16'")
+    connect_vpn(scratch_host, "10.0.0.0/8")
+    refused = scratch_host.sh("true")
+    assert (refused.returncode, "the host routes 10.0.0.0/8" in refused.stderr) == (125, True)
+    scratch_host("down", check=True)
+    scratch_host.configure(re.search(r'pool = ".*"', refused.stderr)[0])
+    assert scratch_host.sh("true").returncode == 0
+
+
+def test_the_advice_for_firewalld_holds_now_and_after_a_reboot(scratch_host):
+    chain = "filter_INPUT { type filter hook input priority 10; policy drop; }"
+    scratch_host.host("nft", f"add table inet firewalld; add chain inet firewalld {chain}")
+    trust = "sudo firewall-cmd --zone=trusted --add-interface=cordon-+"
+    assert f"{trust} && {trust} --permanent\n" in scratch_host.sh("true").stderr
+
+
 def test_the_pool_is_configurable_and_says_when_it_is_used_up(scratch_host):
     scratch_host.configure('pool = "10.99.5.0/24"\n')
     run = scratch_host.live()
