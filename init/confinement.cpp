@@ -126,6 +126,9 @@ void Place(const Furnish& furnish) {
   if (!furnish.is_last) return;
   Check(umount2(guest::kSharedMounts, MNT_DETACH), "unmount {}", guest::kSharedMounts);
   Check(mount("none", guest::kOwnMounts, "tmpfs", MS_RDONLY, "mode=755"), "cover {}", guest::kOwnMounts);
+  // Newer gVisor has a file here whose read waits for a checkpoint, so a search of /proc would hang.
+  if (fs::exists("/proc/gvisor"))
+    Check(mount("none", "/proc/gvisor", "tmpfs", MS_RDONLY, "mode=555"), "cover /proc/gvisor");
   if (!furnish.shares_kernel)
     Check(mount(nullptr, "/", nullptr, MS_REMOUNT | MS_RDONLY, nullptr), "make the root read-only");
   SetCapabilities(0);

@@ -45,6 +45,19 @@ std::string AskRunsc(const fs::path& runsc, const std::string& question) {
   }
 }
 
+// A current runsc starts the Sentry from a folder beside itself, after it has taken the run's uid.
+void CheckSidecars(const fs::path& runsc) {
+  const fs::path sidecars = fs::canonical(runsc).parent_path() / "gvisor-bin";
+  if (!fs::is_directory(sidecars)) return;
+  for (fs::path folder = fs::canonical(sidecars); folder.has_relative_path(); folder = folder.parent_path()) {
+    if ((fs::status(folder).permissions() & fs::perms::others_exec) != fs::perms::none) continue;
+    Fail(Code::kUnsupportedHost,
+         "a sandbox cannot reach {}, since {} is closed to other users; move runsc and gvisor-bin to "
+         "/usr/local/bin",
+         sidecars.native(), folder.native());
+  }
+}
+
 }  // namespace
 
 std::string CheckKernel() {
@@ -78,6 +91,7 @@ Runsc FindRunsc(const Config& config) {
          config.runsc.empty() ? "" : "correct `runsc` in the configuration, or remove that and ",
          kInstallRunsc);
   }
+  CheckSidecars(runsc.path);
   // "runsc version release-20240729.0" from upstream, "runsc version 0.0~20240729.0" from Debian.
   const std::string version = AskRunsc(runsc.path, "--version");
   runsc.version = Split(Split(version, '\n').front(), ' ').back();

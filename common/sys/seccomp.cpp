@@ -41,6 +41,15 @@ SeccompFilter& SeccompFilter::Add(uint32_t action, std::string_view calls,
 SeccompFilter& SeccompFilter::AllowPlainModes(bool setgid_chmod) {
   constexpr uint64_t kSetId = S_ISUID | S_ISGID;
   const uint64_t chmod_bits = setgid_chmod ? S_ISUID : kSetId;
+  // Said outright, since a filter's default may be ENOSYS, which would mislead whoever reads the error.
+  for (const uint64_t bit : {S_ISUID, S_ISGID}) {
+    Refuse("creat mknod", EPERM, {ArgumentBits(1, bit, bit)})
+        .Refuse("open mknodat", EPERM, {ArgumentBits(2, bit, bit)})
+        .Refuse("openat", EPERM, {ArgumentBits(3, bit, bit)});
+    if ((chmod_bits & bit) == 0) continue;
+    Refuse("chmod fchmod", EPERM, {ArgumentBits(1, bit, bit)})
+        .Refuse("fchmodat", EPERM, {ArgumentBits(2, bit, bit)});
+  }
   return Allow("chmod fchmod", {ArgumentBits(1, chmod_bits, 0)})
       .Allow("fchmodat", {ArgumentBits(2, chmod_bits, 0)})
       .Allow("creat mknod", {ArgumentBits(1, kSetId, 0)})

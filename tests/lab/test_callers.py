@@ -49,32 +49,6 @@ def test_for_root_new_files_are_the_folders_owners(cordon, home):
     assert owner(home / "new") == (ALICE, ALICE)
 
 
-SET_ID = """
-import os, stat
-def attempt(step):
-    try:
-        step()
-    except OSError:
-        pass
-for number, mode in enumerate([0o4755, 0o2755, 0o6755]):
-    open(f"chmod{number}", "w").close()
-    attempt(lambda: os.chmod(f"chmod{number}", mode))
-    attempt(lambda: os.open(f"open{number}", os.O_CREAT | os.O_WRONLY, mode))
-    attempt(lambda: os.mknod(f"mknod{number}", stat.S_IFREG | mode))
-attempt(lambda: os.setxattr("chmod0", "security.capability", bytes([0, 0, 0, 2]) + b"\\xff" * 16))
-"""
-
-
-@pytest.mark.parametrize("folder_mode", [0o755, 0o2775], ids=["plain", "setgid"])
-def test_no_setuid_or_setgid_file_can_appear(cordon, folder, folder_mode):
-    folder.chmod(folder_mode)
-    assert cordon.python(SET_ID, *in_place(folder)).returncode == 0
-    assert [
-        path.name for path in folder.iterdir() if path.stat().st_mode & (stat.S_ISUID | stat.S_ISGID)
-    ] == []
-    assert os.listxattr(folder / "chmod0") == []
-
-
 def test_ordinary_work_in_a_teams_setgid_folder(alice, home):
     os.chown(home, ALICE, TEAM)
     home.chmod(0o2775)

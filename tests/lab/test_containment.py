@@ -113,6 +113,13 @@ def test_proc_and_sys_tell_nothing_of_the_host(cordon):
     assert str(LAB) not in run.sh("cat /proc/self/mountinfo")
 
 
+def test_no_file_of_proc_blocks_its_reader(cordon):
+    result = cordon.sh(
+        "find /proc ! -type d ! -type l -exec cat {} + >/dev/null; echo read", "--timeout", "20s"
+    )
+    assert result.stdout == "read\n"
+
+
 def test_only_work_and_scratch_are_writable(cordon, neighbour):
     run = cordon.live()
     folders = "/ /usr /usr/bin /etc /etc/ssl/certs /run/cordon /home /sys /dev /work /tmp /var/tmp /home/agent /dev/shm"

@@ -210,7 +210,17 @@ def test_doctor_gives_the_mend_for_runsc(scratch_host, version, complaint):
         assert "sudo apt-get install" in result.stdout + result.stderr
 
 
+def test_doctor_names_sidecars_that_a_sandbox_cannot_reach(scratch_host):
+    scratch_host.configure("runsc = 'closed/runsc'")
+    (scratch_host.dir / "closed").mkdir(mode=0o700)
+    (scratch_host.dir / "closed/gvisor-bin").mkdir()
+    (scratch_host.dir / "closed/runsc").touch()
+    assert "closed is closed to other users; move runsc" in scratch_host("doctor").stdout
+
+
 def test_doctor_gives_the_mend_for_routes(scratch_host):
+    scratch_host.configure("pool = '10.42.0.0/16'")
+    scratch_host.host("ip", "route", "add", "172.16.0.0/12", "dev", "lo")
     scratch_host.host("ip", "route", "add", "10.0.0.0/8", "dev", "lo")
     scratch_host.configure(re.search(r'pool = ".*"', scratch_host("doctor").stdout)[0])
     assert "restart them" in scratch_host("doctor").stdout

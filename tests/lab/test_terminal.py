@@ -147,6 +147,15 @@ def test_exec_with_a_terminal_of_its_own(cordon, screen, runtime):
     screen.shows("^status 4")
 
 
+def test_dev_tty_is_the_terminal_where_gvisor_has_it_and_never_a_piped_commands(inside):
+    inside.enter("echo to $(whoami) 2>&1 > /dev/tty | cat")
+    inside.shows("^to agent|/dev/tty: Input/output error")  # The second is Debian 12's runsc.
+    inside.enter("exit")
+    inside.shows(r"^outside\$\s*\Z")
+    inside.enter("cordon run -- sh -c 'echo > /dev/tty; echo status $?' </dev/null 2>&1 | cat")
+    inside.shows("^status 2")
+
+
 def test_top(cordon, screen):
     run = cordon.live("--name", "busy", "--llm", "anthropic", "--budget", 5)
     screen.enter("cordon top")
