@@ -36,6 +36,9 @@ Fd ClaimName(const Instance& instance, std::string_view name) {
 void UseAllDescriptors() {
   rlimit limit{};
   Check(getrlimit(RLIMIT_NOFILE, &limit), "read the descriptor limit");
+  // Each Sentry inherits the limit, and needs descriptors for all the files that its sandbox has in use.
+  constexpr rlimit kKernelDefault{1 << 20, 1 << 20};  // fs.nr_open. A container may forbid it.
+  if (limit.rlim_max < kKernelDefault.rlim_max && setrlimit(RLIMIT_NOFILE, &kKernelDefault) == 0) return;
   limit.rlim_cur = limit.rlim_max;
   Check(setrlimit(RLIMIT_NOFILE, &limit), "raise the descriptor limit");
 }

@@ -27,13 +27,6 @@ constexpr auto kOptionalFlags = std::to_array<std::pair<std::string_view, std::s
 
 std::string StateFlag() { return fmt::format("--root={}/state", Stage::kInRuntime); }
 
-// By default gVisor remembers a thousand, which is less than one `git status` looks at. Each holds a
-// descriptor and some memory of the run's.
-uint64_t PathsToCache(uint64_t memory) {
-  const auto descriptors = static_cast<uint64_t>(sysconf(_SC_OPEN_MAX));
-  return std::clamp<uint64_t>(std::min(memory / (256 * kKiB), descriptors / 2), 1000, 65'536);
-}
-
 class Gvisor final : public Runtime {
  public:
   Gvisor(host::Runsc runsc, std::string platform)
@@ -49,7 +42,7 @@ class Gvisor final : public Runtime {
         "--network=sandbox",
         "--overlay2=none",
         "--directfs=true",  // Without it, the gofer needs openat2, which the host filter refuses.
-        fmt::format("--dcache={}", PathsToCache(memory)),
+        fmt::format("--dcache={}", PathsToCache(memory, static_cast<uint64_t>(sysconf(_SC_OPEN_MAX)))),
         "--ignore-cgroups",  // It is already in ours.
     };
     for (const auto& [flag, value] : kOptionalFlags) {
@@ -88,6 +81,15 @@ class Crun final : public Runtime {
 };
 
 }  // namespace
+
+uint64_t PathsToCache(uint64_t memory, uint64_t host_descriptors) {
+  // The Sentry holds two host descriptors for a cached path, and two for each folder above it, which gVisor
+  // does not count. It evicts nothing when descriptors run out, so the sandbox may not recover. This
+  // leaves room for every cached path to have 25 folders to itself, and for files that are in use.
+  constexpr uint64_t kDescriptorsPerPath = 64;
+  const uint64_t within_memory = std::clamp<uint64_t>(memory / (256 * kKiB), 1000, 65'536);
+  return std::min(within_memory, host_descriptors / kDescriptorsPerPath);
+}
 
 std::unique_ptr<Runtime> Runtime::Named(const Context& context, const std::string& name) {
   if (std::ranges::count(context.config.runtimes, name) == 0) {

@@ -1,9 +1,17 @@
 #pragma once
 
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
 #include "common/base/owned.h"
 #include "launcher/host/context.h"
 
 namespace cordon::launcher {
+
+// The size of gVisor's cache of paths. Its default of 1000 is less than one `git status` looks at.
+uint64_t PathsToCache(uint64_t memory, uint64_t host_descriptors);
 
 // An OCI runtime, as far as they differ. Each is given the same bundle, network and init.
 class Runtime : Immovable {
