@@ -84,9 +84,10 @@ struct NetworkStatus {
   std::vector<std::string> overlapping_routes;
   std::string firewall_fix;  // What to run if the gateway's traffic does not arrive.
   std::string forward_fix;   // Set if direct rules are permitted, and the host drops what it would forward.
+  std::string why_exhausted;  // With the fix. Set if no subnet is free.
 };
 CORDON_FORMAT(NetworkStatus, ("network.status", 1), pool, free_subnets, leases, repairs, overlapping_routes,
-              firewall_fix, forward_fix)
+              firewall_fix, forward_fix, why_exhausted)
 
 using ToNetplane = std::variant<LeaseRequest, LeaseResume, OpenDirect, ArmTripwire, DropsQuery, NetworkQuery>;
 using FromNetplane = std::variant<Ok, Failure, LeaseGranted, Drops, NetworkStatus, Tripped, PacketDropped>;
