@@ -139,8 +139,11 @@ def proc_number(pid: int, name: str, key: str) -> int:
 
 
 def gateway_and_launcher(name: str) -> list[int]:
+    """The run's gateway, its monitor, and its supervisor."""
     gateway = next(pid for pid in pids() if f"cordon-{name}-gateway" in proc(pid, "cgroup"))
-    return [gateway, proc_number(gateway, "status", "PPid")]
+    monitor = proc_number(gateway, "status", "PPid")
+    children = map(int, proc(monitor, f"task/{monitor}/children").split())
+    return [gateway, monitor, *(pid for pid in children if "cordon-supervisor" in proc(pid, "cmdline"))]
 
 
 def cpu_microseconds(processes: list[int]) -> float:

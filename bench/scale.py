@@ -70,7 +70,7 @@ def crowded_packet_nanoseconds(name: str) -> float:
 
 
 def own_mebibytes(name: str) -> float:
-    """Of the gateway, the launcher and the CLI, which is the only one of its kind while this is the only run."""
+    """Of the gateway, the monitor, the supervisor and the CLI, which is the only one of its kind while this is the only run."""
     clis = [pid for pid in pids() if proc(pid, "cmdline").startswith("cordon\0run\0")]
     return sum(proc_number(pid, "smaps_rollup", "Pss") for pid in gateway_and_launcher(name) + clis) / 1024
 

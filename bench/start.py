@@ -1,5 +1,6 @@
 """How long it takes to start a run, a command in one, and a network."""
 
+import ctypes
 import json
 import os
 import secrets
@@ -12,6 +13,7 @@ from collections.abc import Iterator
 from . import runsc
 from .measure import CORDON_DIR, LAB, TOP, Row, detached, in_turn, milliseconds, restart, run, settle
 
+CLONE_NEWNET = 0x40000000
 WORK = LAB / "empty"
 RUN = ["cordon", "run", "--llm", "anthropic", "--workspace", WORK, "--", "true"]
 
@@ -53,12 +55,16 @@ def lease() -> float:
     settle()
     results, result = os.pipe()
     if (child := os.fork()) == 0:
-        request = json.dumps(["cordon::LeaseRequest", {"run": secrets.token_hex(4)}]).encode()
+        body = {"run": secrets.token_hex(4)}
+        request = json.dumps({"type": "lease.request", "version": 1, "body": body}).encode()
         started = time.perf_counter()
         netplane = socket.socket(socket.AF_UNIX)
         netplane.connect(str(CORDON_DIR / "run/netplane.sock"))
-        netplane.send(struct.pack("I", len(request)) + request)
-        if b"LeaseGranted" in netplane.recv(999):
+        ctypes.CDLL(None).unshare(CLONE_NEWNET)
+        inside = socket.socket(socket.AF_NETLINK, socket.SOCK_RAW)
+        fds = [os.open("/proc/self/ns/net", os.O_RDONLY), inside.fileno()]
+        socket.send_fds(netplane, [struct.pack("I", len(request)) + request], fds)
+        if b"lease.granted" in netplane.recv(999):
             os.write(result, str((time.perf_counter() - started) * 1000).encode())
         os._exit(0)
     os.close(result)

@@ -82,8 +82,8 @@ struct NetworkStatus {
   uint64_t leases = 0;
   uint64_t repairs = 0;  // Of filters that someone else removed.
   std::vector<std::string> overlapping_routes;
-  std::string firewall_fix;  // What to run if the gateway's traffic does not arrive.
-  std::string forward_fix;   // Set if direct rules are permitted, and the host drops what it would forward.
+  std::string firewall_fix;   // What to run if the gateway's traffic does not arrive.
+  std::string forward_fix;    // Set if direct rules are permitted, and the host drops what it would forward.
   std::string why_exhausted;  // With the fix. Set if no subnet is free.
 };
 CORDON_FORMAT(NetworkStatus, ("network.status", 1), pool, free_subnets, leases, repairs, overlapping_routes,

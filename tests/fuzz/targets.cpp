@@ -8,8 +8,10 @@
 #include "client/policy/suggest.h"
 #include "client/policy/text.h"
 #include "client/session/output_filter.h"
+#include "common/host/host_key.h"
 #include "common/http/parser.h"
 #include "common/protocol/channel.h"
+#include "common/protocol/gateway.h"
 #include "common/stored/record.h"
 #include "common/stored/report.h"
 #include "gateway/core/frame_masker.h"
@@ -21,6 +23,7 @@
 #include "gateway/git/push.h"
 #include "gateway/llm/meter.h"
 #include "gateway/llm/request_body.h"
+#include "launcher/shared/inspector_protocol.h"
 #include "launcher/supervisor/alarms.h"
 #include "launcher/supervisor/grants.h"
 #include "launcher/supervisor/tally.h"
@@ -119,15 +122,31 @@ void FuzzDns(std::string_view bytes) {
 
 void FuzzHello(std::string_view bytes) { NormalHost(gateway::ReadHello(bytes).server_name); }
 
+// Gives `take` each message that the bytes make on a channel.
+template <class Messages>
+void AsFrames(std::string_view bytes, const std::function<void(Messages&)>& take) {
+  auto [ours, theirs] = MakeSocketPair();
+  WriteAll(*std::exchange(theirs, {}), bytes.substr(0, 32 * kKiB), "the channel");
+  for (Channel<Messages, Messages> channel(std::move(ours), "the peer");
+       auto incoming = channel.TryReceive();)
+    take(incoming->message);
+}
+
+// One message of any channel whose reader has more privilege than its writer.
 void FuzzControl(std::string_view bytes) {
-  const Message message = Decode(bytes);
-  MustHold(Decode(Encode(message)).index() == message.index());
-  if (const auto* run = std::get_if<RunRequest>(&message)) Validate(run->policy);
-  if (const auto* grant = std::get_if<Grant>(&message))
-    launcher::Describe(launcher::Grants().Add(*grant, {}));
-  RunEnded summary;
-  launcher::Tally(message, summary);
-  JsonLine(ReportOf(summary));
+  using Messages =
+      boost::mp11::mp_unique<boost::mp11::mp_append<ToLauncher, ToSupervisor, ControlRequest, FromGateway,
+                                                    launcher::ToMonitor, launcher::FromInspector>>;
+  const auto length = std::bit_cast<std::array<char, 4>>(static_cast<uint32_t>(bytes.size()));
+  AsFrames<Messages>(std::string(length.begin(), length.end()).append(bytes), [](const Messages& message) {
+    RunEnded summary;
+    if (const auto* run = std::get_if<RunRequest>(&message)) Validate(run->policy);
+    if (const auto* grant = std::get_if<Grant>(&message))
+      launcher::Describe(launcher::Grants().Add(*grant, {}));
+    if (const auto* refusal = std::get_if<Refusal>(&message)) launcher::Tally(*refusal, summary);
+    if (const auto* call = std::get_if<LlmCall>(&message)) launcher::Tally(*call, summary);
+    JsonLine(ReportOf(summary));
+  });
 }
 
 // What a sandbox can send: trace points, output, and the frames of its init's channel.
@@ -140,10 +159,7 @@ void FuzzSandbox(std::string_view bytes) {
   InPieces(bytes, [&](std::string_view piece) { passed += filter.Feed(piece).size(); });
   MustHold(bytes.empty() || passed + filter.Flush().size() == bytes.size() - 1);
 
-  auto [ours, theirs] = MakeSocketPair();
-  WriteAll(*std::exchange(theirs, {}), bytes.substr(0, 32 * kKiB), "the channel");
-  for (Channel init(std::move(ours), "the sandbox", 4 * kKiB); init.Receive();) {
-  }
+  AsFrames<FromInit>(bytes, [](const FromInit& /*message*/) {});
 }
 
 void FuzzPolicy(std::string_view bytes) {
@@ -158,6 +174,7 @@ void FuzzRecord(std::string_view bytes) {
       "-----BEGIN PUBLIC KEY-----\nMCowBQYDK2VwAyEAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAAE=\n-----END "
       "PUBLIC KEY-----\n");
   VerifyRecord(bytes, kKey);
+  MustHold(FindRecordEnd(bytes).bytes <= bytes.size());
   const auto lines = ParseRecord(bytes);
   for (const json::value& line : lines) MustHold(!cli::DescribeEvent(line).contains('\033'));
   client::SuggestPolicy(lines);

@@ -15,7 +15,16 @@ from test_network import HOST_PORT, LISTEN
 RUNS = 1000
 PROBE = f"""a=${{CORDON_GATEWAY#http://}}; for target in ${{a%:*}} 198.51.100.1 ${{a%.*}}.200; do
 (exec 3<>/dev/tcp/$target/{HOST_PORT} && echo probe >&3) 2>/dev/null; done; echo > changed; sleep 0.1"""
-PARTS = ["cordon\0run", "cordon-gateway", "runsc-sandbox", "runsc-gofer", "runsc\0--root", "cordon-launcher"]
+PARTS = [
+    "cordon\0run",
+    "cordon-gateway",
+    "cordon-supervisor",
+    "cordon-inspector",
+    "runsc-sandbox",
+    "runsc-gofer",
+    "runsc\0--root",
+    "cordon-launcher",
+]
 
 
 def size_of(pid):

@@ -181,7 +181,10 @@ print(launcher.makefile("rb").read()[4:].decode())
         ({"type": "lease.request", "version": 1, "body": {"run": "00000000"}}, "unexpected message"),
         ({"type": "launcher.kill", "version": 1, "body": {"run": "../../netplane"}}, "no live run"),
         ({"type": "launcher.run", "version": 1, "body": {}}, "without all its descriptors"),
-        ({"type": "launcher.run", "version": 1, "body": {"policy": {"fence": "tight"}}}, "cannot enforce `fence`"),
+        (
+            {"type": "launcher.run", "version": 1, "body": {"policy": {"fence": "tight"}}},
+            "cannot enforce `fence`",
+        ),
         ({"type": "launcher.run", "version": 1, "body": {"name": 1}}, "wrong type"),
         ({"type": "launcher.shutdown", "version": 1, "body": {}}, "only root"),
         ({}, "cannot be read"),

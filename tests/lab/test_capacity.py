@@ -169,7 +169,7 @@ WEAKENINGS = {
     ),
     "P6": (
         "netplane",
-        """int unshare(int flags) { REAL(unshare)(flags); return REAL(open)("/proc/thread-self/ns/net", 0) < 0; }
+        """int close(int fd) { return REAL(ioctl)(fd, 0xb703) == 0x40000000 ? 0 : REAL(close)(fd); }  /* Keeps each namespace. */
         long mnl_socket_sendto(void* to, short* message, long size) {  /* No link is deleted. */
           return message[2] == 17 ? size : REAL(mnl_socket_sendto)(to, message, size); }""",
     ),

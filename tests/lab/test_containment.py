@@ -193,7 +193,9 @@ for number in range(100):
     assert "ran out of disk" in result.stderr
 
 
-@pytest.mark.parametrize("write", ["head -c 200M /dev/zero > a; mv a b", "for n in $(seq 20); do head -c 10M /dev/zero > $n; done"])
+@pytest.mark.parametrize(
+    "write", ["head -c 200M /dev/zero > a; mv a b", "for n in $(seq 20); do head -c 10M /dev/zero > $n; done"]
+)
 def test_what_others_free_does_not_hide_an_in_place_runs_writes(cordon, folder, write):
     (work := folder / "w").mkdir()
     call("fallocate", "-l", "500M", folder / "freed")

@@ -43,7 +43,10 @@ def test_a_saved_record_log_and_report_open_whole(host):
     assert host.json("audit", "verify", "ended", "--key", SAVED / "host.pem")["verdict"] == "sound"
     assert len(host("audit", "ended").stdout.splitlines()) == len(stored.splitlines())
     waited = host("wait", "ended", "--json")
-    assert (waited.returncode, json.loads(waited.stdout)) == (3, json.loads((SAVED / "report.json").read_text()))
+    assert (waited.returncode, json.loads(waited.stdout)) == (
+        3,
+        json.loads((SAVED / "report.json").read_text()),
+    )
     logs = host("logs", "ended")
     assert (logs.stdout, logs.stderr.splitlines()[0]) == ("Linux\n", "*" * 17)
     assert host.json("inspect", "ended")["policy"] == json.loads(stored.splitlines()[0])["policy"]
@@ -68,7 +71,10 @@ def test_saved_changes_open_whole(host, run):
     assert {(entry["path"], entry["change"]) for entry in host.json("diff", run)["files"]} == EDITS
     assert " one\n+more\n" in host("diff", run).stdout
     host("apply", run, "new", "link", check=True)
-    assert ((FOLDERS / "work/new/added").read_text(), os.readlink(FOLDERS / "work/link")) == ("added\n", "edited")
+    assert ((FOLDERS / "work/new/added").read_text(), os.readlink(FOLDERS / "work/link")) == (
+        "added\n",
+        "edited",
+    )
 
 
 def test_a_saved_policy_price_list_and_image_cache_are_read(host):
@@ -106,7 +112,10 @@ def test_runs_of_the_first_release_live_through_an_upgrade(cordon, folder, work)
     root = folder / "root"
     call("dpkg-deb", "-x", TOP / "build/release.deb", root)
     (own := folder / "cordon").mkdir()
-    host = Cordon(env=cordon.env | {"PATH": f"{root}/usr/bin:/usr/bin:/usr/sbin", "CORDON_DIR": str(own)}, started=cordon.started)
+    host = Cordon(
+        env=cordon.env | {"PATH": f"{root}/usr/bin:/usr/bin:/usr/sbin", "CORDON_DIR": str(own)},
+        started=cordon.started,
+    )
     try:
         flags = ["--workspace", work, "--llm", "anthropic", "--allow", "new.run.cordon.internal:80"]
         attached, doomed = host.live(*flags), host.live()
@@ -127,7 +136,9 @@ def test_runs_of_the_first_release_live_through_an_upgrade(cordon, folder, work)
         assert attached.sh("curl -so /dev/null http://example.org; echo $?") == "6"
         host("grant", attached.id, "--allow", "example.org", check=True)
         assert attached.sh("curl -so /dev/null http://example.org; echo $?") == "0"
-        assert [run["grants"] for run in host.json("top") if run["id"] == attached.id] == [["example.org:80,443"]]
+        assert [run["grants"] for run in host.json("top") if run["id"] == attached.id] == [
+            ["example.org:80,443"]
+        ]
         host("kill", "--signal", "TERM", doomed.id, check=True)
         assert doomed.process.wait(20) == 143
 
@@ -140,7 +151,11 @@ def test_runs_of_the_first_release_live_through_an_upgrade(cordon, folder, work)
         for run in [attached.id, "old"]:
             assert host.json("audit", "verify", run)["verdict"] == "sound"
             host("apply", run, check=True)
-        assert [(work / name).read_text() for name in ["a", "before", "after"]] == ["one\nafter\n", "before\n", "after\n"]
+        assert [(work / name).read_text() for name in ["a", "before", "after"]] == [
+            "one\nafter\n",
+            "before\n",
+            "after\n",
+        ]
     finally:
         host("down", check=True)
         call("umount", own / "bpf", check=False)

@@ -43,7 +43,8 @@ def test_an_install_has_sound_units_man_pages_and_completions(folder):
 
 
 @pytest.mark.parametrize(
-    "name", ["cordon", *(f"cordon-{part}" for part in "gateway init inspector launcher netplane supervisor".split())]
+    "name",
+    ["cordon", *(f"cordon-{part}" for part in "gateway init inspector launcher netplane supervisor".split())],
 )
 def test_the_programs_are_hardened(name):
     elf = call("readelf", "-Wdls", TOP / "build/bin" / name).stdout

@@ -31,7 +31,9 @@ def inject(tmp_path_factory):
         """One argument may be bytes, and is then passed as a pointer to them."""
         data = next((argument for argument in arguments if isinstance(argument, bytes)), b"")
         values = (ctypes.c_long * 6)(*(0 if argument is data else argument for argument in arguments))
-        return function(pid, ctypes.c_long(number), values, arguments.index(data) if data else -1, data, len(data) + 1)
+        return function(
+            pid, ctypes.c_long(number), values, arguments.index(data) if data else -1, data, len(data) + 1
+        )
 
     return make_call
 
@@ -102,7 +104,8 @@ def test_the_supervisor_can_only_append_to_the_record(cordon, inject):
 
 
 @pytest.mark.parametrize(
-    "request_", ['{"type":"ok","version":2,"body":{}}', '{"type":"launcher.shutdown","version":1,"body":{}}', "x" * 600]
+    "request_",
+    ['{"type":"ok","version":2,"body":{}}', '{"type":"launcher.shutdown","version":1,"body":{}}', "x" * 600],
 )
 def test_a_supervisor_that_asks_for_more_loses_its_run_and_not_the_changes(cordon, inject, work, request_):
     run = cordon.live("--workspace", work)
@@ -116,7 +119,9 @@ def test_a_supervisor_that_asks_for_more_loses_its_run_and_not_the_changes(cordo
 
 def test_only_the_monitor_of_a_run_is_root(cordon):
     run = cordon.live()
-    assert "0" not in {status_of(pid)["Uid"].split()[0] for pid in [*run.pids(), run.gateway_pid, run.supervisor_pid]}
+    assert "0" not in {
+        status_of(pid)["Uid"].split()[0] for pid in [*run.pids(), run.gateway_pid, run.supervisor_pid]
+    }
 
 
 def test_the_daemons_keep_only_the_capabilities_that_they_use(cordon):
@@ -131,13 +136,29 @@ def test_root_reads_nothing_that_the_run_wrote(scratch_host, work, folder, mode)
     """Traces what passes through every process of both daemons, up to each exec."""
     host = scratch_host
     host("up", check=True)
-    pids = [pid for pid in all_pids() if re.search(f"cordon-(launcher|netplane)\0--dir\0{host.dir}\0", proc(pid, "cmdline"))]
-    command = ["strace", "-fb", "execve", "-v", "-s", "100000", "-o", folder / "trace", *(f"-p{pid}" for pid in pids)]
+    pids = [
+        pid
+        for pid in all_pids()
+        if re.search(f"cordon-(launcher|netplane)\0--dir\0{host.dir}\0", proc(pid, "cmdline"))
+    ]
+    command = [
+        "strace",
+        "-fb",
+        "execve",
+        "-v",
+        "-s",
+        "100000",
+        "-o",
+        folder / "trace",
+        *(f"-p{pid}" for pid in pids),
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE) as strace:
         for _ in pids:
             read_line(strace.stderr)
         run = host.live("--workspace", work, "--name", "from-the-caller", *mode)
-        run.sh("mkdir qqzz; echo qqzz > qqzz/qqzz; cp /bin/true /tmp/qqzz; /tmp/qqzz; getent hosts qqzz.test; head -c 40M /dev/zero >/tmp/f")
+        run.sh(
+            "mkdir qqzz; echo qqzz > qqzz/qqzz; cp /bin/true /tmp/qqzz; /tmp/qqzz; getent hosts qqzz.test; head -c 40M /dev/zero >/tmp/f"
+        )
         assert host.json("top")[0]["last_refusal"] == "qqzz.test"
         run.end()
         assert host("audit", run.id).stdout.count("qqzz") >= 2
@@ -152,7 +173,16 @@ def test_instances_in_separate_pid_namespaces_share_no_uid(cordon):
     script = """ip link set lo up; export CORDON_DIR=$(mktemp -d -p $LAB); cp $0 $CORDON_DIR; trap 'cordon down' EXIT
         cordon run --detach >/dev/null; echo $(ps -eo uid= | sort -u); read _; cordon exec last -- echo alive"""
     twins = [
-        cordon.spawn_program("unshare", "-fnpm", "--mount-proc", "--kill-child", "bash", "-c", script, cordon.dir / "config.toml")
+        cordon.spawn_program(
+            "unshare",
+            "-fnpm",
+            "--mount-proc",
+            "--kill-child",
+            "bash",
+            "-c",
+            script,
+            cordon.dir / "config.toml",
+        )
         for _ in range(2)
     ]
     first, second = (set(read_line(twin.stdout).split()) for twin in twins)

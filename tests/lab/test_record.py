@@ -154,7 +154,11 @@ def test_an_alarm_can_kill(cordon, policy, rule, act):
 
 
 def alarms_of(cordon):
-    return [(line["kind"], line["subject"], line.get("count")) for line in cordon.record() if "alarm" in line["kind"]]
+    return [
+        (line["kind"], line["subject"], line.get("count"))
+        for line in cordon.record()
+        if "alarm" in line["kind"]
+    ]
 
 
 def test_ordinary_debugging_raises_no_alarm(cordon):

@@ -61,42 +61,6 @@ TEST(Url, KnowsLoopback) {
   }
 }
 
-class ChannelTest : public testing::Test {
- protected:
-  std::pair<Fd, Fd> ends = MakeSocketPair();
-  Channel sender{std::move(ends.first), "the receiver"};
-  Channel receiver{std::move(ends.second), "the sender", 1024};
-
-  std::string ErrorAfter(const std::string& bytes) {
-    WriteAll(sender.fd(), bytes, "a frame");
-    return ErrorOf([&] { receiver.Receive(); });
-  }
-};
-
-TEST_F(ChannelTest, CarriesAnyBytesAndDescriptors) {
-  const Pipe pipe = MakePipe();
-  const std::vector<std::string> argv = {"\xff\xfe", "\"\\\n", ""};
-  sender.Send(StartCommand{.argv = argv}, {*pipe.write});
-  std::vector<Fd> fds;
-  EXPECT_EQ(receiver.Expect<StartCommand>(&fds).argv, argv);
-  WriteAll(*fds.at(0), "x", "the pipe");
-  EXPECT_TRUE(AwaitReadable(*pipe.read, Clock::now()));
-}
-
-TEST_F(ChannelTest, RefusesAHugeMessageUnread) {
-  EXPECT_THAT(ErrorAfter("\xff\xff\xff\x7f"), HasSubstr("more than 1024"));
-}
-
-TEST_F(ChannelTest, RefusesNonsense) {
-  EXPECT_THAT(ErrorAfter("\x02\0\0\0[]"s), HasSubstr("cannot be read"));
-  EXPECT_THAT(ErrorAfter("\xe8\x03\0\0"s + std::string(1000, '[')), HasSubstr("cannot be read"));
-}
-
-TEST_F(ChannelTest, ThrowsThePeersFailure) {
-  sender.Send(Failure{"no room"});
-  EXPECT_EQ(ErrorOf([&] { receiver.Expect<Ok>(); }), "no room");
-}
-
 TEST(Spawn, ReportsWhatFailedInTheChild) {
   EXPECT_EQ(ErrorOf([] { Spawn({.path = "/bin/true", .prepare = [] { Fail("step {}", 2); }}); }), "step 2");
 }

@@ -2,6 +2,7 @@
 
 #include "client/session/output_filter.h"
 #include "common/base/text.h"
+#include "common/host/host_key.h"
 #include "tests/fuzz/targets.h"
 #include "tests/unit/support.h"
 
@@ -17,7 +18,7 @@ TEST(Records, ChangingAnyOneByteFailsVerification) {
   Chain chain;
   std::string record = chain.Append("start", {{"id", "0123abcd"}});
   record += chain.Append("refusal", {{"subject", "a\xff\n"}});
-  record += chain.Append("seal", {{"signature", key.Sign(chain.hash())}});
+  record += chain.Append("seal", {{"signature", key.Sign(chain.hash)}});
   const HostKey public_key = HostKey::FromPublicPem(key.PublicPem());
   ASSERT_EQ(VerifyRecord(record, public_key).state, State::kSealed);
 
