@@ -75,7 +75,6 @@ class ForkServer : Immovable {
     if (daemon.config.metrics) scrapes_ = ListenForScrapes(*daemon.config.metrics);
     listener_ = Listen(daemon.instance.Socket(kLauncher), MembersGroup());
     DropUnusedCapabilities();
-    StartHousekeeper();
   }
 
   // Runs go on without us, and the next fork server finds them in the registry.
@@ -127,7 +126,6 @@ class ForkServer : Immovable {
   }
 
   void StartHousekeeper() {
-    housekeeper_.reset();
     next_housekeeper_ = After(std::chrono::seconds(1));
     auto [ours, theirs] = MakeSocketPair();
     housekeeper_.emplace(Fork(theirs, KeepHouse));
