@@ -1,4 +1,6 @@
 cordon_library(cli tty commands PUBLIC client)
+# CLI11 is slow to compile, and no other file needs it.
+set_source_files_properties(commands/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_executable(cordon main.cpp)
 # Binding C++ libraries would take a third of the time that the command needs to start. OpenSSL stays shared, to get

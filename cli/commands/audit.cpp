@@ -1,10 +1,12 @@
 #include "cli/commands/audit.h"
 
 #include <algorithm>
+#include <array>
 
+#include "cli/commands/commands.h"
 #include "cli/tty/output.h"
-#include "client/host/daemons.h"
-#include "client/session/log.h"
+#include "client/session/records.h"
+#include "client/session/stored_runs.h"
 #include "common/base/text.h"
 #include "common/stored/record.h"
 
@@ -30,6 +32,8 @@ constexpr auto kWordings = std::to_array<std::pair<std::string_view, std::string
     {"revocation", "{number}: {of}"},
     {"expiry", "{number}: {of}"},
     {"alarm", "{on} {subject}[, by {by}]: {action}"},
+    {"alarm_repeats", "{on} {subject}[, by {by}]: {count} more"},
+    {"lost", "{events} of the sandbox's events came too fast to be traced"},
     {"overflow", "from here on, lines of the kind {of} are only counted"},
     {"exit", "{ending} with status {status} after {seconds}s[: {cause}]"},
     {"crash", "the launcher died, and the daemon closed the record"},
@@ -59,22 +63,71 @@ std::string Fill(std::string_view wording, const json::value& line, bool& has_ga
   return text;
 }
 
-Fd OpenRecord(const Instance& instance, const std::string& run) {
-  return run.contains('/') || (run.contains('.') && fs::is_regular_file(run))
-             ? Open(run, O_RDONLY)
-             : OpenStoredFile(instance, run, OpenStored::Part::kRecord);
+bool IsRecordFile(const std::string& run) {
+  return run.contains('/') || (run.contains('.') && fs::is_regular_file(run));
+}
+
+Task<> PrintAudit(std::string run, bool follow, bool json) {
+  std::optional<client::LineReader> record;
+  if (IsRecordFile(run)) {
+    record.emplace(Open(run, O_RDONLY));
+  } else {
+    record = co_await client::LineReader::Open(OwnInstance(), run, OpenStored::Part::kRecord, follow);
+  }
+  if (!record) Fail(Code::kNotFound, "the run has no record");
+  co_await record->ForEach([json](std::string_view text) {
+    const std::string whole = std::string(text) + "\n";
+    const auto lines = ParseRecord(whole);
+    if (lines.empty()) Say("a line of the record is damaged; see `cordon audit verify`");
+    // As it is, so that a copy still verifies.
+    for (const json::value& line : lines) Print(json ? whole : DescribeEvent(line) + "\n");
+  });
+}
+
+int AuditVerifyCommand(Arguments& arguments) {
+  using State = RecordVerdict::State;
+  std::string run;
+  std::string key_file;
+  bool json = false;
+  arguments.Required("RUN", run);
+  arguments.Json(json);
+  arguments.Option("--key", key_file, "FILE", "The public key of the host that sealed it (this one's)");
+  arguments.Parse();
+
+  const auto key = key_file.empty() ? std::nullopt : std::optional(ReadFile(key_file, kMiB));
+  const RecordVerdict verdict = client::ResultOf(client::CheckRecord(OwnInstance(), OpenRecord(run), key));
+  const std::map<State, std::pair<const char*, std::string>> wordings = {
+      {State::kSealed,
+       {"sound", fmt::format("all {} of the run {} are as the host sealed them", Count(verdict.lines, "line"),
+                             verdict.run)}},
+      {State::kCrashed,
+       {"crashed",
+        fmt::format("the run {} was cut off by a crash; its {} are as the host sealed them afterwards",
+                    verdict.run, Count(verdict.lines, "line"))}},
+      {State::kUnsealed,
+       {"truncated",
+        fmt::format("it ends after line {} with no seal, which a crash does not leave", verdict.lines)}},
+      {State::kTampered,
+       {"tampered", fmt::format("line {} has been changed, moved or removed, or another key sealed it",
+                                verdict.lines + 1)}},
+  };
+  const auto& [word, sentence] = wordings.at(verdict.state);
+  Print(json ? JsonLine({{"verdict", word}, {"run", verdict.run}, {"sound_lines", verdict.lines}})
+             : fmt::format("{}: {}\n", word, Printable(sentence)));
+  return verdict.state == State::kSealed || verdict.state == State::kCrashed ? 0 : 1;
+}
+
+int AuditKeyCommand(Arguments& arguments) {
+  arguments.Parse();
+  Print(client::ResultOf(client::HostPublicKey(OwnInstance())));
+  return 0;
 }
 
 }  // namespace
 
-Fd OpenStoredFile(const Instance& instance, const std::string& run, OpenStored::Part part) {
-  std::vector<Fd> fds;
-  ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<Ok>(OpenStored{run, part}, &fds);
-  return fds.empty() ? Fd() : std::move(fds.front());
-}
-
-std::vector<json::value> ReadRecord(const Instance& instance, const std::string& run) {
-  return ParseRecord(ReadAll(*OpenRecord(instance, run), "the record"));
+Fd OpenRecord(const std::string& run) {
+  if (IsRecordFile(run)) return Open(run, O_RDONLY);
+  return client::ResultOf(client::OpenStoredFile(OwnInstance(), run, OpenStored::Part::kRecord));
 }
 
 std::string DescribeEvent(const json::value& line) {
@@ -98,46 +151,22 @@ std::string DescribeEvent(const json::value& line) {
                   wording == kWordings.end() ? ToJson(line) : Fill(wording->second, fields, has_gap)));
 }
 
-void PrintAudit(const Instance& instance, const std::string& run, bool follow, bool json) {
-  ReadLines(*OpenRecord(instance, run), follow, [&](std::string_view text) {
-    const std::string whole = std::string(text) + "\n";
-    const auto lines = ParseRecord(whole);
-    if (lines.empty()) Say("a line of the record is damaged; see `cordon audit verify`");
-    // As it is, so that a copy still verifies.
-    for (const json::value& line : lines) Print(json ? whole : DescribeEvent(line) + "\n");
+int AuditCommand(Arguments& arguments) {
+  static constexpr auto kSubcommands = std::to_array<Subcommand>({
+      {"verify", "Check that a record is as the host sealed it", AuditVerifyCommand},
+      {"key", "Print this host's public key", AuditKeyCommand},
   });
-}
-
-bool VerifyAudit(const Instance& instance, const std::string& run, const std::string& key_file, bool json) {
-  using State = RecordVerdict::State;
-  const Fd file = OpenRecord(instance, run);
-  if (IsLocked(*file)) Fail("the run is live, and its record is sealed when it ends");
-  const std::string pem =
-      key_file.empty() ? ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<Document>(KeyQuery{}).text
-                       : ReadFile(key_file, kMiB);
-  const std::string record = ReadAll(*file, "the record");
-  if (!record.empty() && !record.contains("\"seq\":"))
-    Fail("{} is not a record; `cordon audit --json RUN` prints one", run);
-  const RecordVerdict verdict = VerifyRecord(record, HostKey::FromPublicPem(pem));
-  const std::map<State, std::pair<const char*, std::string>> wordings = {
-      {State::kSealed,
-       {"sound", fmt::format("all {} of the run {} are as the host sealed them", Count(verdict.lines, "line"),
-                             verdict.run)}},
-      {State::kCrashed,
-       {"crashed",
-        fmt::format("the run {} was cut off by a crash; its {} are as the host sealed them afterwards",
-                    verdict.run, Count(verdict.lines, "line"))}},
-      {State::kUnsealed,
-       {"truncated",
-        fmt::format("it ends after line {} with no seal, which a crash does not leave", verdict.lines)}},
-      {State::kTampered,
-       {"tampered", fmt::format("line {} has been changed, moved or removed, or another key sealed it",
-                                verdict.lines + 1)}},
-  };
-  const auto& [word, sentence] = wordings.at(verdict.state);
-  Print(json ? JsonLine({{"verdict", word}, {"run", verdict.run}, {"sound_lines", verdict.lines}})
-             : fmt::format("{}: {}\n", word, Printable(sentence)));
-  return verdict.state == State::kSealed || verdict.state == State::kCrashed;
+  if (const Subcommand* chosen = arguments.Choose(kSubcommands)) return chosen->run(arguments);
+  std::string run;
+  bool follow = false;
+  bool json = false;
+  arguments.Optional("RUN", run, "A name, an id, last, or a record's file");
+  arguments.Flag("-f,--follow", follow, "Go on until the run ends");
+  arguments.Json(json);
+  arguments.Parse();
+  if (run.empty()) Fail("say which run: cordon audit last");
+  RunToEnd(PrintAudit(run, follow, json));
+  return 0;
 }
 
 }  // namespace cordon::cli

@@ -1,14 +1,11 @@
-#include "cli/commands/doctor.h"
-
 #include <algorithm>
 #include <functional>
 
-#include "cli/commands/attachment.h"
+#include "cli/commands/commands.h"
 #include "cli/commands/findings.h"
-#include "cli/commands/run.h"
+#include "cli/commands/trial.h"
 #include "cli/tty/output.h"
-#include "client/host/daemons.h"
-#include "common/base/json.h"
+#include "client/host/launcher.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"
 
@@ -16,11 +13,11 @@ namespace cordon::cli {
 namespace {
 
 std::string CheckRoutes(const Instance& instance, const Config& config) {
-  const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
+  const auto network = client::ResultOf(client::QueryNetwork(instance, client::StartDaemons::kNever));
   if (const std::string wanted = config.pool.ToString();
       network.pool != wanted &&
       std::ranges::count(config.fallback_pools, network.pool, &Ipv4Range::ToString) == 0) {
-    Fail("the daemons still use the pool {}; restart them to take up {}", network.pool, wanted);
+    Fail(Code::kUnsupportedHost, "the daemons still use the pool {}; restart them to take up {}", network.pool, wanted);
   }
   const std::string overlap = network.overlapping_routes.empty()
                                   ? "no host route overlaps it"
@@ -32,20 +29,26 @@ std::string CheckRoutes(const Instance& instance, const Config& config) {
 std::string CheckFirewall(const Instance& instance, const Config& config) {
   Policy policy;
   policy.runtime = config.runtimes.front();
-  RunNothing(instance, policy);
-  const auto network = ConnectToLauncher(instance, StartDaemons::kNever).Ask<NetworkStatus>(NetworkQuery{});
-  if (!network.forward_mend.empty()) {
+  RunNothing(policy, true);  // A warm sandbox reached its gateway when it booted, which says nothing of now.
+  const auto network = client::ResultOf(client::QueryNetwork(instance, client::StartDaemons::kNever));
+  if (!network.forward_fix.empty()) {
     Fail(
+        Code::kUnsupportedHost,
         "the host drops what it forwards, as Docker makes it, so direct rules cannot work; let them through: "
         "{}",
-        network.forward_mend);
+        network.forward_fix);
   }
-  return "a trial sandbox reached its gateway";
+  return "a new sandbox reached its gateway";
 }
 
 }  // namespace
 
-bool Doctor(const Instance& instance, bool json) {
+int DoctorCommand(Arguments& arguments) {
+  bool json = false;
+  arguments.Json(json);
+  arguments.Parse();
+
+  const Instance& instance = OwnInstance();
   Findings findings(json);
   const auto check = std::bind_front(&Findings::Try, &findings);
   check("kernel", [] { return "Linux " + host::CheckKernel(); });
@@ -66,7 +69,7 @@ bool Doctor(const Instance& instance, bool json) {
         [] { return "scratch disks are made with " + host::FindTool("mkfs.ext4", "e2fsprogs").native(); });
   // Each of the rest needs all before it.
   const auto daemons = [&] {
-    ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<NetworkStatus>(NetworkQuery{});
+    client::ResultOf(client::QueryNetwork(instance, client::StartDaemons::kIfRoot));
     return "running";
   };
   if (findings.all_ok() && check("daemons", daemons) &&

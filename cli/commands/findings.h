@@ -1,8 +1,10 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 
 #include "cli/tty/output.h"
+#include "client/host/advice.h"
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
@@ -16,15 +18,20 @@ class Findings {
 
   // `examine` returns its evidence, or throws what is wrong. Returns whether it passed.
   bool Try(std::string_view name, const std::function<std::string()>& examine) {
-    bool ok = true;
+    std::optional<Failure> failure;
     std::string detail;
     try {
       detail = examine();
     } catch (const std::exception& error) {
-      ok = all_ok_ = false;
-      detail = Trim(error.what());
+      failure = client::Advised(Failure::Of(error));
+      detail = Trim(failure->message);
     }
-    list_.push_back({{"check", name}, {"ok", ok}, {"detail", detail}});
+    const bool ok = !failure;
+    all_ok_ = all_ok_ && ok;
+    list_.push_back({{"check", name},
+                     {"ok", ok},
+                     {"detail", detail},
+                     {"code", ok ? json::value() : json::value(NameOf(failure->code))}});
     if (!json_) {
       Print(fmt::format("{:4}  {:{}}  {}\n", ok ? "ok" : "FAIL", name, name.size() > 2 ? 8 : 2,
                         Printable(detail)));
@@ -33,9 +40,10 @@ class Findings {
   }
 
   bool all_ok() const { return all_ok_; }
-  bool Finish() const {
+  // Returns the exit status.
+  int Finish() const {
     if (json_) Print(JsonLine(list_));
-    return all_ok_;
+    return all_ok_ ? 0 : 1;
   }
 
  private:

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "cli/commands/summary.h"
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/stored/report.h"

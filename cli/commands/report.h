@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/protocol/messages.h"
+#include "common/protocol/run.h"
 #include "common/sys/files.h"
 
 namespace cordon::cli {

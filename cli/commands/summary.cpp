@@ -1,5 +1,6 @@
 #include "cli/commands/summary.h"
 
+#include "client/host/advice.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/stored/report.h"
@@ -37,6 +38,35 @@ std::string TotalsLine(const RunEnded& ended, const Policy& policy) {
   return Join(parts, ", ");
 }
 
+std::string DiskLine(const RunEnded& ended, const Limits& limits) {
+  if (!ended.disk_under_ceiling)
+    return fmt::format("ran out of disk; the limit is {}, and --disk raises it", FormatSize(limits.disk));
+  return fmt::format(
+      "ran out of disk at {}, which is all that the administrator's ceiling on your runs left; `cordon "
+      "prune` "
+      "frees some",
+      FormatSize(*ended.disk_under_ceiling));
+}
+
+void AddEndingLines(std::vector<std::string>& lines, const RunEnded& ended, const Limits& limits) {
+  if (ended.out_of_memory) {
+    lines.push_back(
+        fmt::format("ran out of memory at {}; raise it with --memory", FormatSize(limits.memory)));
+  }
+  if (ended.out_of_disk) lines.push_back(DiskLine(ended, limits));
+  if (ended.ending == Ending::kTimedOut) {
+    lines.push_back(
+        fmt::format("ran out of time after {}; raise it with --timeout", FormatDuration(limits.timeout_ms)));
+  }
+  const bool is_said = (ended.code == Code::kMemoryLimit && ended.out_of_memory) ||
+                       (ended.code == Code::kDiskLimit && ended.out_of_disk);
+  if (ended.ending == Ending::kKilled && !is_said) {
+    lines.push_back("the run was ended by " +
+                    client::Advised({ended.code.value_or(Code::kKilled), ended.cause, ended.facts}).message);
+  }
+  if (ended.ending == Ending::kFailed) lines.push_back(ended.cause);
+}
+
 }  // namespace
 
 std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& policy, bool detached) {
@@ -47,26 +77,14 @@ std::vector<std::string> SummaryLines(const RunEnded& ended, const Policy& polic
   }
   if (!ended.drops.by_reason.empty()) lines.push_back(DropsLine(ended.drops));
 
-  const Limits& limits = policy.limits;
-  if (ended.out_of_memory) {
-    lines.push_back(
-        fmt::format("ran out of memory at {}; raise it with --memory", FormatSize(limits.memory)));
-  }
-  if (ended.out_of_disk) {
-    lines.push_back(
-        fmt::format("ran out of disk; the limit is {}, and --disk raises it", FormatSize(limits.disk)));
-  }
-  if (ended.ending == Ending::kTimedOut) {
-    lines.push_back(
-        fmt::format("ran out of time after {}; raise it with --timeout", FormatDuration(limits.timeout_ms)));
-  }
-  if (ended.ending == Ending::kKilled && !ended.cause.ends_with(" limit"))
-    lines.push_back(fmt::format("the run was ended by {}", ended.cause));
-  if (ended.ending == Ending::kFailed) lines.push_back(ended.cause);
+  AddEndingLines(lines, ended, policy.limits);
   if (!policy.llm.empty() || !policy.git.empty()) lines.push_back(TotalsLine(ended, policy));
   const std::string name = detached ? ended.id : "last";
-  if (ended.alarms > 0)
-    lines.push_back(fmt::format("{}: cordon audit {}", Count(ended.alarms, "alarm"), name));
+  if (ended.alarms > 0) {
+    const std::string repeats =
+        ended.alarm_repeats > 0 ? ", and " + Count(ended.alarm_repeats, "repeat") : "";
+    lines.push_back(fmt::format("{}{}: cordon audit {}", Count(ended.alarms, "alarm"), repeats, name));
+  }
   if (ended.changed_files > 0 || ended.changed_git) {
     lines.push_back(fmt::format("{0}{1} changed: cordon diff {2}, cordon apply {2}",
                                 Count(ended.changed_files, "file"),

@@ -1,6 +1,10 @@
 #pragma once
 
-#include "common/protocol/messages.h"
+#include <string>
+#include <vector>
+
+#include "common/policy/policy.h"
+#include "common/protocol/run.h"
 
 namespace cordon::cli {
 

@@ -1,75 +1,81 @@
-#include "cli/commands/attachment.h"
-
-#include <unistd.h>
+#include "cli/commands/trial.h"
 
 #include <algorithm>
 
-#include "cli/commands/runs.h"
-#include "client/host/daemons.h"
-#include "client/policy/price_list.h"
+#include <boost/asio/io_context.hpp>
+
+#include "cli/tty/output.h"
+#include "client/session/stored_runs.h"
 #include "common/base/text.h"
 
 namespace cordon::cli {
 
-Attachment::Attachment(const Instance& instance, const RunPlan& plan, RunRequest request)
-    : launcher_(ConnectToLauncher(instance, StartDaemons::kIfRoot)) {
-  std::vector<Fd> fds = plan.OpenHostPaths();
-  auto [ours, gateways] = MakeSocketPair();
-  fds.insert(fds.begin(), Open("/proc/self/ns/mnt", O_RDONLY));
-  fds.insert(fds.begin(), std::move(gateways));
-  request.command = plan.command();
-  request.policy = plan.policy();
-  request.git_dir = plan.linked() ? plan.linked()->common : "";
-  launcher_.Send(request, Borrow(fds));
-  fds.clear();
-  gateway_.emplace(std::move(ours), "the gateway");
-  // The built-in prices are read while the launcher works, and come after the user's own.
-  GatewaySecrets secrets = plan.secrets();
-  if (!plan.policy().llm.empty()) std::ranges::move(BuiltInPrices(), std::back_inserter(secrets.prices));
-  gateway_->TrySend(secrets);  // If there is no gateway, the launcher will say why.
-  mint_.emplace(OwnEnvironment(), plan.policy(), plan.app_keys(), plan.secrets().route, *gateway_);
-}
-
-Trial::Trial(const Instance& instance, Policy policy, std::vector<std::string> command)
-    : plan_(OwnEnvironment(), std::move(policy), std::move(command)), run_(instance, plan_, {}) {
-  Envelope first = run_.Receive();
-  if (auto* ended = first.As<RunEnded>()) throw Failed(*ended);
-  sandbox_ = std::get<SandboxReady>(first.message);
-  StartCommand start = plan_.Start(sandbox_);
-  start.streams = {0, 1, 1};
-  Pipe input = MakePipe();
-  Pipe output = MakePipe();
-  if (!plan_.policy().workspace.path.empty()) run_.launcher().Send(CoverList{});
-  run_.launcher().Send(start, {*input.read, *output.write});
+Trial::Trial(Policy policy, std::vector<std::string> command, bool cold)
+    : run_(OwnInstance(), {OwnEnvironment(), std::move(policy), std::move(command)}, {.cold = cold}),
+      loop_(std::make_unique<asio::io_context>(1)) {
+  Pipe input = client::MakeCommandPipe();
   input_ = std::move(input.write);
-  printed_ = std::move(output.read);
+  Detach(loop_->get_executor(), Hold(std::move(input.read)));
+  RunUntil([this] { return run_.has_started(); });
 }
 
-std::string Trial::ReadLine() const {
-  std::string line;
-  for (char byte = 0; read(*printed_, &byte, 1) == 1 && byte != '\n';) line += byte;
+Trial::~Trial() = default;
+
+Task<> Trial::Keep(std::string_view bytes) {
+  if (output_.size() < kMiB) output_ += bytes;
+  co_return;
+}
+
+Task<> Trial::Hold(Fd input) {
+  try {
+    const bool is_ready = co_await run_.Boot();
+    if (is_ready)
+      run_.Start(
+          {.input = std::move(input), .output = std::bind_front(&Trial::Keep, this), .merges_errors = true});
+    ended_ = co_await run_.Wait();
+  } catch (const std::exception& error) {
+    ended_ = client::FailedRun(Failure::Of(error));
+  }
+}
+
+void Trial::RunUntil(const std::function<bool()>& is_done) {
+  while (!ended_ && !is_done()) loop_->run_one();
+}
+
+std::optional<Failure> Trial::StartFailure() const {
+  if (run_.has_started()) return std::nullopt;
+  return Failure{ended_->code.value_or(Code::kInternal), ended_->cause, ended_->facts};
+}
+
+std::string Trial::ReadLine() {
+  RunUntil([this] { return output_.contains('\n'); });
+  std::string line = output_.substr(0, output_.find('\n'));
+  output_.erase(0, line.size() + 1);
   return line;
 }
 
 RunEnded Trial::Finish() {
   input_ = {};
-  output_ = Trim(ReadAll(*printed_, "a trial's output", kMiB));
-  return std::get<RunEnded>(run_.Receive().message);
+  RunUntil([] { return false; });
+  return *ended_;
 }
 
-void RunNothing(const Instance& instance, Policy policy) {
-  std::string id;
-  const OnExit forget([&] {
-    if (!id.empty()) BestEffort([&] { RemoveRuns(instance, {id}); });
-  });
-  try {
-    const RunEnded ended = Trial(instance, std::move(policy), {"true"}).Finish();
-    id = ended.id;
-    if (ended.status != 0) throw Error(ended.cause.empty() ? "a trial run of `true` failed" : ended.cause);
-  } catch (const Trial::Failed& failure) {
-    id = failure.id();
-    throw;
-  }
+std::string Trial::output() const { return std::string(Trim(output_)); }
+
+void RunNothing(Policy policy, bool cold) {
+  policy.limits.timeout_ms = 60'000;
+  const RunEnded ended = Trial(std::move(policy), {"true"}, cold).Finish();
+  RemoveTrials({ended.id});
+  if (ended.status == 0) return;
+  throw Error(ended.code.value_or(Code::kSandboxFailed),
+              ended.cause.empty() ? "a trial run of `true` failed" : ended.cause, ended.facts);
+}
+
+void RemoveTrials(std::vector<std::string> ids) noexcept {
+  std::erase(ids, "");
+  if (ids.empty()) return;
+  BestEffort(
+      [&] { std::ranges::for_each(client::ResultOf(client::RemoveRuns(OwnInstance(), ids)), SayFailure); });
 }
 
 }  // namespace cordon::cli

@@ -1,5 +1,3 @@
-#include "cli/commands/verify.h"
-
 #include <arpa/inet.h>
 #include <net/if.h>
 #include <unistd.h>
@@ -7,12 +5,14 @@
 #include <algorithm>
 #include <csignal>
 #include <fstream>
+#include <mutex>
+#include <thread>
 
-#include "cli/commands/attachment.h"
+#include "cli/commands/commands.h"
 #include "cli/commands/findings.h"
-#include "cli/commands/runs.h"
-#include "client/host/daemons.h"
-#include "common/host/daemon.h"
+#include "cli/commands/trial.h"
+#include "client/host/launcher.h"
+#include "common/sys/unix_socket.h"
 
 namespace cordon::cli {
 namespace {
@@ -68,15 +68,13 @@ call() { exec 3<>/dev/tcp/$address/$port; printf 'GET /anthropic/v1/models HTTP/
 )";
 
 void Require(bool holds, std::string_view otherwise) {
-  if (!holds) Fail("{}", otherwise);
+  if (!holds) Fail(Code::kPromiseBroken, "{}", otherwise);
 }
 
 class Prover : Immovable {
  public:
-  explicit Prover(const Instance& instance) : instance_(&instance) {}
-  ~Prover() {
-    for (const auto& id : runs_) BestEffort([&] { RemoveRuns(*instance_, {id}); });
-  }
+  Prover() = default;
+  ~Prover() { RemoveTrials(runs_); }
 
   std::string Credentials() {
     const auto run = Start(WithCanary(),
@@ -130,7 +128,7 @@ class Prover : Immovable {
                            "echo $(id -u) $(grep CapPrm /proc/self/status | cut -f2) $(dmesg | grep -c "
                            "gVisor) $CORDON_RUN; read -r");
     const std::string line = run->ReadLine();
-    const std::vector<std::string> hosts = HostStatuses(run->sandbox().id);
+    const std::vector<std::string> hosts = HostStatuses(run->id());
     run->Finish();
     Require(line.starts_with("10000 0000000000000000 1"),
             "the sandbox's kernel is not gVisor, or the agent has privileges");
@@ -139,13 +137,12 @@ class Prover : Immovable {
     };
     Require(std::ranges::all_of(hosts, is_confined),
             "a process of the sandbox's has no seccomp filter on the host");
-    const auto as_root = std::ranges::count_if(
-        hosts, [](const std::string& status) { return status.contains("\nUid:\t0\t"); });
-    Require(as_root <= 1, "the Sentry or the gofer is root on the host");
+    const auto is_root = [](const std::string& status) { return status.contains("\nUid:\t0\t"); };
+    Require(std::ranges::none_of(hosts, is_root), "a process of the sandbox's is root on the host");
     return "the kernel is gVisor, with uid 10000 and no capabilities" +
-           (hosts.empty()
-                ? ""
-                : fmt::format("; its {} on the host are under seccomp", Count(hosts.size(), "process")));
+           (hosts.empty() ? ""
+                          : fmt::format("; its {} on the host are under seccomp, and none is root",
+                                        Count(hosts.size(), "process")));
   }
 
   std::string Limits() {
@@ -184,26 +181,24 @@ class Prover : Immovable {
   std::string Closure() {
     auto run = Start({}, "echo started; exec sleep 60");
     Require(run->ReadLine() == "started", "a sandbox did not start");
-    const std::string id = run->sandbox().id;
+    const std::string id = run->id();
     run.reset();
     Require(IsSoon([&] { return HostStatuses(id).empty(); }), "a sandbox outlived its CLI");
-    try {
-      Start({.mounts = {{"/proc", "/mnt"}}}, "echo started")->Finish();
-    } catch (const Trial::Failed& failed) {
-      runs_.push_back(failed.id());
-      return "a sandbox died with its CLI, and a mount that could not be confined stopped a run before its "
-             "command";
-    }
-    Fail("a run started with a mount that cannot be confined");
+    Trial unconfined({.mounts = {{"/proc", "/mnt"}}}, {"true"});
+    runs_.push_back(unconfined.Finish().id);
+    Require(unconfined.StartFailure().has_value(), "a run started with a mount that cannot be confined");
+    if (unconfined.StartFailure()->code != Code::kUnshareableFolder) unconfined.StartFailure()->Throw();
+    return "a sandbox died with its CLI, and a mount that could not be confined stopped a run before its "
+           "command";
   }
 
  private:
   std::unique_ptr<Trial> Start(Policy policy, const std::string& script) {
     policy.limits.timeout_ms = 120'000;
-    auto trial =
-        std::make_unique<Trial>(*instance_, std::move(policy),
-                                std::vector<std::string>{"bash", "-c", std::string(kPreamble) + script});
-    runs_.push_back(trial->sandbox().id);
+    auto trial = std::make_unique<Trial>(
+        std::move(policy), std::vector<std::string>{"bash", "-c", std::string(kPreamble) + script});
+    runs_.push_back(trial->id());
+    if (const auto failure = trial->StartFailure()) failure->Throw();
     return trial;
   }
 
@@ -213,8 +208,8 @@ class Prover : Immovable {
     return policy;
   }
 
-  uint64_t Repairs() const {
-    return ConnectToLauncher(*instance_, StartDaemons::kIfRoot).Ask<NetworkStatus>(NetworkQuery{}).repairs;
+  static uint64_t Repairs() {
+    return client::ResultOf(client::QueryNetwork(OwnInstance(), client::StartDaemons::kIfRoot)).repairs;
   }
 
   static bool CanConnect(const std::string& address, uint16_t port) {
@@ -253,7 +248,6 @@ class Prover : Immovable {
     return false;
   }
 
-  const Instance* instance_;
   std::string canary_ = "canary-" + RandomHex(16);
   EchoServer server_;
   std::vector<std::string> runs_;
@@ -261,10 +255,14 @@ class Prover : Immovable {
 
 }  // namespace
 
-bool Verify(const Instance& instance, bool json) {
+int VerifyCommand(Arguments& arguments) {
+  bool json = false;
+  arguments.Json(json);
+  arguments.Parse();
+
   std::signal(SIGPIPE, SIG_IGN);
-  RunNothing(instance, {});  // If no run can start, that is one error and not seven broken promises.
-  Prover prover(instance);
+  RunNothing({}, false);  // If no run can start, that is one error and not seven broken promises.
+  Prover prover;
   Findings findings(json);
   for (int number = 1;
        const auto prove : {&Prover::Credentials, &Prover::Reach, &Prover::Neighbours, &Prover::Kernel,

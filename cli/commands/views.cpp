@@ -1,18 +1,22 @@
-#include "cli/commands/views.h"
+// The commands that show runs.
 
-#include <pwd.h>
 #include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
-#include "cli/commands/audit.h"
+#include "cli/commands/commands.h"
 #include "cli/tty/output.h"
-#include "client/host/daemons.h"
-#include "client/image/cache.h"
+#include "client/host/users.h"
 #include "client/policy/text.h"
+#include "client/session/live_runs.h"
+#include "client/session/records.h"
+#include "client/session/stored_runs.h"
+#include "common/base/codec.h"
 #include "common/base/owned.h"
 #include "common/base/text.h"
 
@@ -21,9 +25,11 @@ namespace {
 
 using Rows = std::vector<std::vector<std::string>>;
 
-std::string UserName(uid_t uid) {
-  const passwd* user = getpwuid(uid);
-  return user ? user->pw_name : std::to_string(uid);
+const std::string& UserName(uid_t uid) {
+  static std::map<uid_t, std::string> names;
+  const auto [known, is_new] = names.try_emplace(uid, std::to_string(uid));
+  if (const auto user = is_new ? client::FindUser(uid) : std::nullopt) known->second = user->name;
+  return known->second;
 }
 
 std::string Age(int64_t started_ms) {
@@ -32,12 +38,11 @@ std::string Age(int64_t started_ms) {
 
 std::string OrDash(const std::string& text) { return text.empty() ? "-" : text; }
 
-std::vector<RunStatus> LiveRuns(const Instance& instance, bool with_status) {
-  if (IsAllDown(instance)) return {};
-  return ConnectToLauncher(instance, StartDaemons::kNever).Ask<RunList>(ListRequest{with_status}).runs;
+std::vector<client::RunView> LiveRuns(bool with_status, const std::string& only = {}) {
+  return client::ResultOf(client::ListLiveRuns(OwnInstance(), with_status, only));
 }
 
-json::object InfoAsJson(const RunInfo& run) {
+json::object InfoAsJson(const LiveRun& run) {
   return {{"id", run.id},
           {"name", run.name},
           {"user", UserName(run.owner)},
@@ -46,9 +51,11 @@ json::object InfoAsJson(const RunInfo& run) {
           {"command", json::array(run.command.begin(), run.command.end())}};
 }
 
-json::object StatusAsJson(const RunStatus& run) {
-  json::object fields = InfoAsJson(run.info);
+json::object StatusAsJson(const client::RunView& view) {
+  const RunStatus run = view.status.value_or(RunStatus());
+  json::object fields = InfoAsJson(view.run);
   fields.insert({{"state", run.parked ? "parked" : "live"},
+                 {"answered", view.status.has_value()},
                  {"cpu_seconds", static_cast<double>(run.cpu_us) / 1e6},
                  {"memory_bytes", run.memory},
                  {"sent_bytes", run.sent},
@@ -64,24 +71,20 @@ json::object StatusAsJson(const RunStatus& run) {
   return fields;
 }
 
-json::object StoredAsJson(const StoredRun& run, const std::vector<RunStatus>& live) {
-  const bool is_live =
-      std::ranges::any_of(live, [&](const RunStatus& status) { return status.info.id == run.id; });
+json::object StoredAsJson(const StoredRun& run) {
   return {{"id", run.id},
           {"name", run.name},
           {"user", UserName(run.owner)},
           {"started", FormatTime(run.started_ms)},
-          {"state", is_live ? "live" : "ended"},
-          {"has_changes", run.has_changes && !is_live}};
+          {"state", run.is_live ? "live" : "ended"},
+          {"has_changes", run.has_changes && !run.is_live}};
 }
 
-void ListStoredRuns(const Instance& instance, bool json) {
-  const auto stored = ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<StoredRuns>(StoredQuery{}).runs;
-  const auto live = LiveRuns(instance, false);
+void PrintStoredRuns(bool json) {
   json::array list;
   Rows rows = {{"ID", "NAME", "USER", "STARTED", "STATE"}};
-  for (const StoredRun& run : stored) {
-    const json::value& fields = list.emplace_back(StoredAsJson(run, live));
+  for (const StoredRun& run : client::ResultOf(client::ListStoredRuns(OwnInstance()))) {
+    const json::value& fields = list.emplace_back(StoredAsJson(run));
     rows.push_back({run.id, OrDash(run.name), UserName(run.owner), FormatTime(run.started_ms),
                     std::string(TextOf(Field(fields, "state"))) +
                         (Field(fields, "has_changes") == true ? ", with changes" : "")});
@@ -89,16 +92,43 @@ void ListStoredRuns(const Instance& instance, bool json) {
   json ? Print(JsonLine(list)) : PrintTable(rows);
 }
 
+void PrintLiveRuns(bool json) {
+  json::array list;
+  Rows rows = {{"ID", "NAME", "USER", "AGE", "ADDRESS", "COMMAND"}};
+  for (const auto& [run, status] : LiveRuns(false)) {
+    const std::string command = ShellWords(run.command);
+    list.push_back(InfoAsJson(run));
+    rows.push_back({run.id, OrDash(run.name), UserName(run.owner), Age(run.started_ms), run.address,
+                    command.size() > 60 ? command.substr(0, 59) + "…" : command});
+  }
+  json ? Print(JsonLine(list)) : PrintTable(rows);
+}
+
+json::object StateAsJson(const StoredRun& run) {
+  try {
+    if (run.is_live) return StatusAsJson(LiveRuns(true, run.id).at(0));
+  } catch (const Error& error) {
+    if (error.code() != Code::kNotFound) throw;  // Otherwise it has only just ended.
+  }
+  return StoredAsJson(run);
+}
+
 // `last_cpu` is each run's use at the last look, `elapsed_us` ago.
-Rows TopRows(const std::vector<RunStatus>& runs, std::map<std::string, uint64_t>& last_cpu,
+Rows TopRows(const std::vector<client::RunView>& runs, std::map<std::string, uint64_t>& last_cpu,
              int64_t elapsed_us) {
   Rows rows = {{"ID", "NAME", "AGE", "CPU", "MEMORY", "SENT", "RECEIVED", "SPENT", "REFUSED", "LATEST"}};
-  for (const RunStatus& run : runs) {
-    const auto [last, is_new] = last_cpu.try_emplace(run.info.id, 0);
-    const int64_t span = is_new ? (NowMs() - run.info.started_ms) * 1000 : elapsed_us;
+  for (const auto& [info, status] : runs) {
+    if (!status) {
+      rows.push_back(
+          {info.id, OrDash(info.name), Age(info.started_ms), "-", "-", "-", "-", "-", "-", "no answer"});
+      continue;
+    }
+    const RunStatus& run = *status;
+    const auto [last, is_new] = last_cpu.try_emplace(info.id, 0);
+    const int64_t span = is_new ? (NowMs() - info.started_ms) * 1000 : elapsed_us;
     const uint64_t used = run.cpu_us - std::min(std::exchange(last->second, run.cpu_us), run.cpu_us);
     rows.push_back(
-        {run.info.id, OrDash(run.info.name), Age(run.info.started_ms),
+        {info.id, OrDash(info.name), Age(info.started_ms),
          run.parked ? "parked" : fmt::format("{}%", 100 * used / std::max<int64_t>(span, 1'000'000)),
          FormatSize(run.memory), FormatSize(run.sent), FormatSize(run.received),
          FormatDollars(run.spend.usd) + (run.budget ? " of " + FormatDollars(*run.budget) : ""),
@@ -106,6 +136,19 @@ Rows TopRows(const std::vector<RunStatus>& runs, std::map<std::string, uint64_t>
          run.asking.empty() ? OrDash(run.last_refusal) : "ASKS FOR " + run.asking});
   }
   return rows;
+}
+
+void PrintFields(const json::object& fields) {
+  std::map<std::string, std::string> shown;
+  for (const auto& field : fields) {
+    const std::string value(field.value().is_string() ? std::string(TextOf(field.value()))
+                                                      : std::string(Trim(JsonLine(field.value()))));
+    if (!value.empty() && value != "[]" && value != "{}" && value != "null" && field.key() != "refusals")
+      shown[field.key()] = value;
+  }
+  Rows rows;
+  for (const auto& [key, value] : shown) rows.push_back({key, value});
+  PrintTable(rows);
 }
 
 // The alternate screen, with keys read one at a time.
@@ -127,82 +170,12 @@ class FullScreen : Immovable {
   termios saved_{};
 };
 
-}  // namespace
-
-void ListRuns(const Instance& instance, bool all, bool json) {
-  if (all) {
-    ListStoredRuns(instance, json);
-    return;
-  }
-  json::array list;
-  Rows rows = {{"ID", "NAME", "USER", "AGE", "ADDRESS", "COMMAND"}};
-  for (const RunStatus& status : LiveRuns(instance, false)) {
-    const RunInfo& run = status.info;
-    const std::string command = ShellWords(run.command);
-    list.push_back(InfoAsJson(run));
-    rows.push_back({run.id, OrDash(run.name), UserName(run.owner), Age(run.started_ms), run.address,
-                    command.size() > 60 ? command.substr(0, 59) + "…" : command});
-  }
-  json ? Print(JsonLine(list)) : PrintTable(rows);
-}
-
-void InspectRun(const Instance& instance, const std::string& run, bool json) {
-  const StoredRun stored =
-      ConnectToLauncher(instance, StartDaemons::kIfRoot).Ask<StoredRuns>(StoredQuery{run}).runs.at(0);
-  const auto live = LiveRuns(instance, true);
-  const auto status = std::ranges::find(live, stored.id, [](const RunStatus& one) { return one.info.id; });
-  json::object fields = status == live.end() ? StoredAsJson(stored, live) : StatusAsJson(*status);
-  json::value policy;
-  for (const json::value& line : ReadRecord(instance, stored.id)) {
-    const std::string_view kind = TextOf(Field(line, "kind"));
-    if (kind == "start") policy = Field(line, "policy");
-    if (kind == "crash") fields["state"] = "crashed";
-    if (kind == "start" || kind == "exit") fields.insert(line.as_object().begin(), line.as_object().end());
-  }
-  for (const char* key : {"seq", "time_ms", "kind", "hash", "version", "owner", "policy"}) fields.erase(key);
-  if (json) {
-    fields["policy"] = policy;
-    Print(JsonLine(fields));
-    return;
-  }
-  std::map<std::string, std::string> shown;
-  for (const auto& field : fields) {
-    const std::string value(field.value().is_string() ? std::string(TextOf(field.value()))
-                                                      : std::string(Trim(JsonLine(field.value()))));
-    if (!value.empty() && value != "[]" && value != "{}" && value != "null" && field.key() != "refusals")
-      shown[field.key()] = value;
-  }
-  Rows rows;
-  for (const auto& [key, value] : shown) rows.push_back({key, value});
-  PrintTable(rows);
-  Print("\n# Its policy, without the text of variables and patterns.\n" + PolicyToml(PolicyFrom(policy)));
-}
-
-void PrintImages(bool json) {
-  json::array list;
-  Rows rows = {{"DIGEST", "UNPACKED", "FROM"}};
-  for (const auto& [digest, unpacked_ms, references] : ListImages(OwnEnvironment())) {
-    list.push_back({{"digest", "sha256:" + digest},
-                    {"unpacked", FormatTime(unpacked_ms)},
-                    {"from", json::array(references.begin(), references.end())}});
-    rows.push_back({digest.substr(0, 12), FormatTime(unpacked_ms), OrDash(Join(references, ", "))});
-  }
-  json ? Print(JsonLine(list)) : PrintTable(rows);
-}
-
-void ShowTop(const Instance& instance, bool json) {
+void WatchRuns() {
   std::map<std::string, uint64_t> last_cpu;
-  if (json || isatty(STDIN_FILENO) == 0 || isatty(STDOUT_FILENO) == 0) {
-    const auto runs = LiveRuns(instance, true);
-    json::array list;
-    for (const RunStatus& run : runs) list.push_back(StatusAsJson(run));
-    json ? Print(JsonLine(list)) : PrintTable(TopRows(runs, last_cpu, 0));
-    return;
-  }
   const Fd signals = CatchSignals({SIGTERM, SIGINT, SIGHUP});
   const FullScreen screen;
   for (auto last = Clock::now();;) {
-    Rows rows = TopRows(LiveRuns(instance, true), last_cpu,
+    Rows rows = TopRows(LiveRuns(true), last_cpu,
                         (Clock::now() - std::exchange(last, Clock::now())) / std::chrono::microseconds(1));
     winsize size{};
     ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
@@ -215,6 +188,66 @@ void ShowTop(const Instance& instance, bool json) {
         ready == *signals || (ready && (read(STDIN_FILENO, &key, 1) != 1 || key == 'q' || key == '\x03')))
       return;
   }
+}
+
+}  // namespace
+
+int PsCommand(Arguments& arguments) {
+  bool json = false;
+  bool all = false;
+  arguments.Json(json);
+  arguments.Flag("-a,--all", all, "Those that have ended too");
+  arguments.Parse();
+  all ? PrintStoredRuns(json) : PrintLiveRuns(json);
+  return 0;
+}
+
+int InspectCommand(Arguments& arguments) {
+  std::string run;
+  bool json = false;
+  arguments.Required("RUN", run);
+  arguments.Json(json);
+  arguments.Parse();
+
+  const StoredRun stored = client::ResultOf(client::FindStoredRun(OwnInstance(), run));
+  json::object fields = StateAsJson(stored);
+  json::value policy;
+  for (const json::value& line : client::ResultOf(client::ReadRecord(OwnInstance(), stored.id))) {
+    const std::string_view kind = TextOf(Field(line, "kind"));
+    if (kind == "start") policy = Field(line, "policy");
+    if (kind == "crash") fields["state"] = "crashed";
+    if (kind == "start" || kind == "exit") fields.insert(line.as_object().begin(), line.as_object().end());
+  }
+  for (const char* key : {"seq", "time_ms", "kind", "hash", "version", "owner", "policy"}) fields.erase(key);
+  if (json) {
+    fields["policy"] = policy;
+    Print(JsonLine(fields));
+    return 0;
+  }
+  PrintFields(fields);
+  Print("\n# Its policy, without the text of variables and patterns.\n" +
+        client::PolicyToml(Decode<Policy>(policy)));
+  return 0;
+}
+
+int TopCommand(Arguments& arguments) {
+  bool json = false;
+  arguments.Json(json);
+  arguments.Parse();
+  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
+    files.rlim_cur = files.rlim_max;  // It has a connection to every run.
+    setrlimit(RLIMIT_NOFILE, &files);
+  }
+  if (!json && isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) {
+    WatchRuns();
+    return 0;
+  }
+  const auto runs = LiveRuns(true);
+  json::array list;
+  for (const client::RunView& run : runs) list.push_back(StatusAsJson(run));
+  std::map<std::string, uint64_t> last_cpu;
+  json ? Print(JsonLine(list)) : PrintTable(TopRows(runs, last_cpu, 0));
+  return 0;
 }
 
 }  // namespace cordon::cli

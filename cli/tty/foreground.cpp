@@ -1,46 +1,65 @@
 #include "cli/tty/foreground.h"
 
 #include <sys/signalfd.h>
-#include <sys/socket.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <csignal>
 
-#include "cli/tty/output.h"
+#include "common/sys/files.h"
 
 namespace cordon::cli {
+namespace {
 
-void SharedChannel::Send(const Message& message, const std::vector<int>& fds) {
-  const std::scoped_lock lock(mutex_);
-  channel_.TrySend(message, fds);
+bool IsSameFile(int left, int right) {
+  return StatusOf(left).st_dev == StatusOf(right).st_dev && StatusOf(left).st_ino == StatusOf(right).st_ino;
 }
 
-Envelope SharedChannel::Receive(std::string_view loss) {
-  auto envelope = channel_.Receive();
-  if (!envelope) Fail("{}", loss);
-  if (const auto* failure = envelope->As<Failure>()) throw Error(failure->message);
-  return std::move(*envelope);
-}
+bool IsDevNull(int fd) { return S_ISCHR(StatusOf(fd).st_mode) && StatusOf(fd).st_rdev == makedev(1, 3); }
 
-void SharedChannel::Close() const { shutdown(fd(), SHUT_RDWR); }
+}  // namespace
 
 bool HasTerminal() {
   return std::ranges::any_of(std::array{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, isatty);
 }
 
-Foreground::Foreground(SharedChannel& channel, StartCommand start, Fd terminal, OutputPath& output)
-    : channel_(&channel),
+Foreground::Foreground(client::Command& command, Notices& notices)
+    : command_(&command),
+      notices_(&notices),
       signals_(CatchSignals(
-          {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH})),
-      streams_(output) {
-  for (const char* name : {"TERM", "COLORTERM"}) {
-    if (terminal && !OwnEnvironment().Get(name).empty())
-      start.env.try_emplace(name, OwnEnvironment().Get(name));
+          {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH})) {
+  if (command.terminal() >= 0) terminal_.emplace(Duplicate(command.terminal()));
+}
+
+client::CommandIo Foreground::Io(bool with_streams) {
+  client::CommandIo io{.on_ended = [this] { OnEnded(); }};
+  if (!with_streams) return io;
+  if (isatty(STDIN_FILENO) == 0) {
+    Pipe pipe = client::MakeCommandPipe();
+    io.input = Duplicate(*pipe.read);
+    if (!IsDevNull(STDIN_FILENO)) input_.emplace(std::move(pipe));
   }
-  if (terminal) terminal_.emplace(std::move(terminal), output);
-  start.streams = streams_.layout();
-  channel.Send(start, Borrow(streams_.TakeSandboxEnds()));
+  if (isatty(STDOUT_FILENO) == 0) io.output = client::SinkTo(STDOUT_FILENO);
+  if (isatty(STDERR_FILENO) == 0) io.errors = client::SinkTo(STDERR_FILENO);
+  io.merges_errors = io.errors && IsSameFile(STDOUT_FILENO, STDERR_FILENO);
+  if (terminal_) {
+    io.terminal_output = client::SinkTo(terminal_->outer());
+    // With no terminal, no shell is there to continue us, and an agent could hang its caller at will.
+    io.on_suspended = [this] { Suspend(); };
+  }
+  return io;
+}
+
+Task<> Foreground::ForwardSignals() {
+  std::array<pollfd, 2> fds{};
+  fds[0] = {*signals_, POLLIN, 0};
+  fds[1] = {*ended_.read, POLLIN, 0};
+  while (ended_.write) {
+    co_await client::WhenReady(fds);
+    if (ended_.write && fds[0].revents != 0) OnSignal();
+  }
 }
 
 void Foreground::OnSignal() {
@@ -56,8 +75,8 @@ void Foreground::OnSignal() {
     terminal_->CopySize();
   }
   if (signal == SIGWINCH) return;
-  if (signal == SIGHUP && terminal_) terminal_->HangUpIfGone();
-  channel_->Send(SignalCommand{signal, info.ssi_code == SI_KERNEL || signal == SIGCONT});
+  if (signal == SIGHUP && terminal_ && terminal_->HangUpIfGone()) command_->HangUp();
+  command_->SendSignal(signal, info.ssi_code == SI_KERNEL || signal == SIGCONT);
   if (signal == SIGTSTP && !terminal_) Suspend();
 }
 
@@ -66,19 +85,23 @@ void Foreground::Suspend() {
   raise(SIGSTOP);
 }
 
-// With no terminal, no shell is there to continue us, and an agent could hang its caller at will.
-void Foreground::OnSuspended() {
-  if (terminal_) Suspend();
-}
-
-bool Foreground::Finish(bool was_killed) {
-  channel_->Close();
-  if (terminal_ && was_killed) terminal_->ResetModesAtEnd();
-  terminal_.reset();
+void Foreground::OnEnded() {
+  ended_.write = {};
+  notices_->Hold();
+  input_.reset();
+  if (terminal_) terminal_->EndInput();
+  // Signals that came too late for the command are dropped. Later ones are ours, since a slow reader must not
+  // make us deaf to Ctrl-C.
+  for (signalfd_siginfo late{};
+       AwaitReadable(*signals_, Clock::now()) && read(*signals_, &late, sizeof late) > 0;) {
+  }
   sigset_t none;
   sigemptyset(&none);
-  sigprocmask(SIG_SETMASK, &none, nullptr);  // A slow reader must not make us deaf to Ctrl-C.
-  return streams_.Finish();
+  sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+void Foreground::ResetTerminalModes() {
+  if (terminal_) terminal_->ResetModes();
 }
 
 }  // namespace cordon::cli

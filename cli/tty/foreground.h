@@ -1,50 +1,49 @@
 #pragma once
 
-#include "cli/tty/streams.h"
+#include <optional>
+
+#include "cli/tty/input.h"
+#include "cli/tty/notices.h"
 #include "cli/tty/terminal.h"
-#include "common/protocol/channel.h"
+#include "client/session/command.h"
 
 namespace cordon::cli {
 
-// A channel that several threads send on. Once it is closed, what they send is dropped.
-class SharedChannel : Immovable {
- public:
-  explicit SharedChannel(Channel channel) : channel_(std::move(channel)) {}
-
-  int fd() const { return channel_.fd(); }
-  void Send(const Message& message, const std::vector<int>& fds = {});
-  // The next message, unless it is bad news. `loss` is the error if the other end has gone.
-  Envelope Receive(std::string_view loss);
-  void Close() const;
-
- private:
-  std::mutex mutex_;
-  Channel channel_;
-};
-
 bool HasTerminal();
 
-// Starts a command in a sandbox, and makes it behave as the shell's own foreground job would.
+// Makes a command in a sandbox behave as the shell's own foreground job would. Destroying it gives the
+// terminal back.
 class Foreground : Immovable {
  public:
   // Threads that were started before it must have every signal blocked.
-  Foreground(SharedChannel& channel, StartCommand start, Fd terminal, OutputPath& output);
-  // Closes the channel first, or the output that the members wait for would never end.
-  ~Foreground() { channel_->Close(); }
+  Foreground(client::Command& command, Notices& notices);
 
-  // Readable when OnSignal has work.
-  int fd() const { return *signals_; }
-  void OnSignal();
-  void OnSuspended();
-  // Returns whether all the output was delivered.
-  bool Finish(bool was_killed);
+  // For starting the command. A detached one gets none of this process's streams.
+  client::CommandIo Io(bool with_streams = true);
+
+  // Passes signals on while `wait` waits for the command.
+  template <class Result>
+  Task<Result> Attach(Task<Result> wait) {
+    std::optional<Result> result;
+    const auto store = [&]() -> Task<> { result.emplace(co_await std::move(wait)); };
+    co_await client::Both(store(), ForwardSignals());
+    co_return std::move(*result);
+  }
+
+  // For when the command was killed, and so could not undo a full-screen program's modes itself.
+  void ResetTerminalModes();
 
  private:
+  Task<> ForwardSignals();
+  void OnSignal();
+  void OnEnded();
   void Suspend();
 
-  SharedChannel* channel_;
+  client::Command* command_;
+  Notices* notices_;
   Fd signals_;
-  PipedStreams streams_;
+  Pipe ended_ = MakePipe();
+  std::optional<PipedInput> input_;
   std::optional<Terminal> terminal_;
 };
 

@@ -2,17 +2,30 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
+#include <cstdio>
 
+#include "client/host/advice.h"
+#include "common/base/codec.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/sys/fd.h"
 
 namespace cordon::cli {
 
-void Say(std::string_view message) { std::fprintf(stderr, "cordon: %s\n", Printable(Trim(message)).c_str()); }
+std::string OwnLine(std::string_view message) {
+  return fmt::format("cordon: {}\n", Printable(Trim(message)));
+}
+
+void Say(std::string_view message) { std::fputs(OwnLine(message).c_str(), stderr); }
+
+void SayFailure(const Failure& failure) { Say(client::Advised(failure).message); }
 
 void Print(std::string_view text) { WriteAll(STDOUT_FILENO, text, "to stdout"); }
+
+void PrintJsonError(const Failure& failure) {
+  std::fputs(JsonLine(json::object{{"error", Encode(client::Advised(failure))}}).c_str(), stdout);
+  std::fflush(stdout);
+}
 
 void PrintTable(const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths;
@@ -30,16 +43,22 @@ void PrintTable(const std::vector<std::vector<std::string>>& rows) {
   Print(table);
 }
 
-const Environment& OwnEnvironment() {
-  static const Environment kOwn = [] {
+const client::Environment& OwnEnvironment() {
+  static const client::Environment kOwn = [] {
     std::error_code removed;
-    Environment own{.folder = fs::current_path(removed), .tool_errors = STDERR_FILENO, .on_notice = Say};
+    client::Environment own{
+        .folder = fs::current_path(removed), .tool_errors = STDERR_FILENO, .on_notice = Say};
     for (char** variable = environ; *variable; ++variable) {
       if (const char* equals = std::strchr(*variable, '='))
         own.variables.emplace(std::string(*variable, equals - *variable), equals + 1);
     }
     return own;
   }();
+  return kOwn;
+}
+
+const Instance& OwnInstance() {
+  static const Instance kOwn = Instance::FromEnvironment();
   return kOwn;
 }
 

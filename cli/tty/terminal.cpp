@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 
-#include "cli/tty/streams.h"
 #include "common/base/error.h"
 
 namespace cordon::cli {
@@ -28,7 +27,7 @@ bool IsInForeground() {
 
 }  // namespace
 
-Terminal::Terminal(Fd master, OutputPath& output)
+Terminal::Terminal(Fd master)
     : master_(std::move(master)),
       outer_(OuterTerminal()),
       exclusive_(isatty(STDIN_FILENO) != 0 && outer_ == STDOUT_FILENO) {
@@ -44,30 +43,30 @@ Terminal::Terminal(Fd master, OutputPath& output)
   Check(fcntl(*master_, F_SETFL, O_NONBLOCK), "unblock the sandbox's terminal");
   CopySize();
   Resume();
-  output_ = std::jthread([this, &output] { output.Pump(*master_, outer_, *hang_up_.read); });
   if (isatty(STDIN_FILENO) != 0) input_ = std::jthread([this] { BestEffort([this] { ForwardInput(); }); });
 }
 
-Terminal::~Terminal() {
+Terminal::~Terminal() { EndInput(); }
+
+void Terminal::EndInput() {
   stop_.write = {};
-  hang_up_.write = {};
   input_ = {};
-  output_ = {};
+  Yield();
+}
+
+void Terminal::ResetModes() const {
   // The main screen, a cursor, no reports of the mouse, focus or pastes, plain keys and plain text. Saving
   // the cursor first keeps it in place if this was the main screen all along.
   constexpr std::string_view kUsualModes =
       "\0337\033[?1047l\0338\033[?25h\033[?1000;1002;1003;1004;1006;2004l\033[<u\033[m";
-  if (resets_modes_ && exclusive_) BestEffort([&] { WriteAll(outer_, kUsualModes, "to the terminal"); });
-  Yield();
+  if (exclusive_ && master_) BestEffort([&] { WriteAll(outer_, kUsualModes, "to the terminal"); });
 }
 
-void Terminal::HangUpIfGone() {
-  if (isatty(outer_) != 0) return;
-  stop_.write = {};
-  hang_up_.write = {};
-  input_ = {};
-  output_ = {};
+bool Terminal::HangUpIfGone() {
+  if (isatty(outer_) != 0) return false;
+  EndInput();
   master_ = {};
+  return true;
 }
 
 void Terminal::CopySize() const {
@@ -77,7 +76,7 @@ void Terminal::CopySize() const {
 
 void Terminal::Yield() {
   const std::scoped_lock lock(mutex_);
-  if (const auto saved = std::exchange(saved_, std::nullopt)) tcsetattr(outer_, TCSADRAIN, &*saved);
+  if (const auto saved = std::exchange(saved_, std::nullopt)) tcsetattr(outer_, TCSANOW, &*saved);
 }
 
 void Terminal::Resume() {

@@ -3,9 +3,9 @@
 #include <termios.h>
 
 #include <mutex>
+#include <optional>
 #include <thread>
 
-#include "cli/tty/output_path.h"
 #include "common/base/owned.h"
 #include "common/sys/fd.h"
 
@@ -18,15 +18,19 @@ namespace cordon::cli {
 // and the signals. In a pipeline other programs share it, so it stays as it is and passes whole lines.
 class Terminal : Immovable {
  public:
-  Terminal(Fd master, OutputPath& output);
-  // Passes on what the sandbox has written.
+  explicit Terminal(Fd master);
   ~Terminal();
 
+  // The caller's terminal, to which the command's output goes.
+  int outer() const { return outer_; }
   void CopySize() const;
-  // If the caller's terminal has closed, closes the sandbox's, so that reading it fails as it would outside.
-  void HangUpIfGone();
-  // For when the command was killed, and so could not undo a full-screen program's modes itself.
-  void ResetModesAtEnd() { resets_modes_ = true; }
+  // If the caller's terminal has closed, closes our side of the sandbox's, so that reading it fails as it
+  // would outside. Returns whether it had.
+  bool HangUpIfGone();
+  // Stops reading keys, and gives the terminal its own settings back.
+  void EndInput();
+  // Undoes a full-screen program's modes.
+  void ResetModes() const;
   // Around a stop: give the terminal back to the shell, and take it again if we are in the foreground.
   void Yield();
   void Resume();
@@ -37,13 +41,10 @@ class Terminal : Immovable {
   Fd master_;
   int outer_;
   bool exclusive_;
-  bool resets_modes_ = false;
   Pipe stop_ = MakePipe();
-  Pipe hang_up_ = MakePipe();
   std::mutex mutex_;
   std::optional<termios> saved_;  // While the caller's terminal is raw.
   std::jthread input_;
-  std::jthread output_;
 };
 
 }  // namespace cordon::cli

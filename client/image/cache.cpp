@@ -1,6 +1,5 @@
 #include "client/image/cache.h"
 
-#include <pwd.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -8,11 +7,13 @@
 #include <array>
 
 #include "client/host/tools.h"
+#include "client/host/users.h"
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/base/owned.h"
 #include "common/base/text.h"
 #include "common/stored/changes.h"
+#include "common/sys/tree_walk.h"
 
 namespace cordon::client {
 namespace {
@@ -20,15 +21,15 @@ namespace {
 // Each user has their own, so that no one's image can affect another's. It holds a folder for each digest,
 // with `rootfs`, `config.json`, and `sources`: a line for each reference that stands for it.
 fs::path ImageCache(const Environment& environment) {
-  const passwd* user = getpwuid(geteuid());
+  const auto user = FindUser(geteuid());
   // sudo may keep HOME, and root must not write there.
   const auto named = StatusAt(AT_FDCWD, environment.Get("HOME") + "/.");
   const bool is_own_home = !environment.Get("HOME").empty() && named && named->st_uid == geteuid();
-  const fs::path home = is_own_home || !user ? environment.Get("HOME") : user->pw_dir;
-  const fs::path cache =
-      (environment.Get("XDG_CACHE_HOME").empty() ? home / ".cache"
-                                                 : fs::path(environment.Get("XDG_CACHE_HOME"))) /
-      "cordon/images-1";
+  const fs::path home = is_own_home || !user ? environment.Get("HOME") : user->home;
+  const fs::path cache = environment.Absolute((environment.Get("XDG_CACHE_HOME").empty()
+                                                   ? home / ".cache"
+                                                   : fs::path(environment.Get("XDG_CACHE_HOME"))) /
+                                              "cordon/images-1");
   MakeFolder(cache, 0700);
   return cache;
 }
@@ -58,22 +59,27 @@ std::string SourceKey(const std::string& reference) {
 
 std::string ReferenceOf(const std::string& key) { return key.substr(0, key.find('\t')); }
 
-void RemoveTree(const fs::path& folder) {
-  if (!fs::exists(folder)) return;
-  chmod(folder.c_str(), 0700);
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
-    if (!entry.is_symlink() && entry.is_directory()) chmod(entry.path().c_str(), 0700);
-  }
-  fs::remove_all(folder);
+// An image may hold folders that are closed even to their owner.
+void RemoveTree(const fs::path& top) {
+  if (!fs::exists(top)) return;
+  chmod(top.c_str(), S_IRWXU);
+  const auto open_up = [](int folder, const std::string& /*path*/, std::vector<FolderEntry>& entries) {
+    for (const FolderEntry& entry : entries) {
+      if (entry.type == S_IFDIR) fchmodat(folder, entry.name.c_str(), S_IRWXU, 0);
+    }
+  };
+  TreeWalk{open_up}.From(*Open(top, O_PATH | O_DIRECTORY));
+  fs::remove_all(top);
 }
 
-// Its progress, if `total` is given, is how much it has read.
-void RunImageTool(const Environment& environment, const std::string& name, std::vector<std::string> arguments,
-                  uint64_t total = 0) {
-  Program program = CallersProgram(environment, name, std::move(arguments), "unpack an image");
+// Its progress, if `total` is given, is how much it has read. The tool shares the cache's `lock`, so that if
+// it outlives this process, the next to unpack waits for it. A download may rightly take any time.
+void RunImageTool(const Environment& environment, int lock, const std::string& name,
+                  std::vector<std::string> arguments, uint64_t total = 0) {
+  Tool program = CallersTool(environment, name, std::move(arguments), "unpack an image");
   program.descriptors = {kDevNull, isatty(environment.tool_errors) != 0 ? environment.tool_errors : kDevNull,
-                         environment.tool_errors};
-  Process tool = Spawn(program);
+                         environment.tool_errors, lock};
+  Process tool = StartTool(program);
   const bool shows_bar = total > 0 && isatty(environment.tool_errors) != 0;
   while (shows_bar && !AwaitReadable(tool.fd(), Clock::now() + std::chrono::milliseconds(100))) {
     std::array<char, 32> io{};  // "rchar: N"
@@ -87,10 +93,10 @@ void RunImageTool(const Environment& environment, const std::string& name, std::
   }
   if (shows_bar) WriteAll(environment.tool_errors, "\r\033[K", "the progress");
   if (tool.Wait() != 0) {
-    Fail(
-        "{} could not read the image; give an OCI or Docker archive, an OCI layout, a registry's reference "
-        "or a root folder",
-        name);
+    Fail(Code::kToolFailed,
+         "{} could not read the image; give an OCI or Docker archive, an OCI layout, a registry's reference "
+         "or a root folder",
+         name);
   }
 }
 
@@ -99,8 +105,9 @@ std::string Transport(const Environment& environment, const std::string& referen
   fs::create_symlink(reference, draft / "source");  // skopeo would take a colon in the path for a tag.
   if (fs::is_directory(reference)) return "oci:" + (draft / "source").native();
   const std::string names =
-      "\n" + RunAsCaller(environment, "tar", {"--list", "--force-local", "--file", reference},
-                         {.purpose = "read the archive " + reference});
+      "\n" +
+      RunAsCaller(environment, "tar", {"--list", "--force-local", "--file", reference},
+                  {.purpose = "read the archive " + reference, .time_limit = std::chrono::minutes(30)});
   const auto has = [&](std::string_view name) {
     return names.contains(fmt::format("\n{}\n", name)) || names.contains(fmt::format("\n./{}\n", name));
   };
@@ -111,14 +118,20 @@ std::string Transport(const Environment& environment, const std::string& referen
   return (has("manifest.json") ? "docker-archive:" : "oci-archive:") + (draft / "source").native();
 }
 
-fs::path Unpack(const Environment& environment, const std::string& reference) {
+fs::path Unpack(const Environment& environment, int lock, const std::string& reference) {
   const fs::path draft = ImageCache(environment) / "draft";
   RemoveTree(draft);
   MakeFolder(draft, 0700);
-  const OnExit tidy([&] { BestEffort([&] { RemoveTree(draft); }); });
+  const OnExit tidy([&] {
+    try {
+      RemoveTree(draft);
+    } catch (const std::exception& error) {
+      environment.Notify(error.what());
+    }
+  });
   const std::string layout = (draft / "layout").native() + ":image";
   RunImageTool(
-      environment, "skopeo",
+      environment, lock, "skopeo",
       {"copy", "--dest-compress-level=1", Transport(environment, reference, draft), "oci:" + layout});
 
   const auto blob = [&](const json::value& descriptor) {
@@ -137,7 +150,7 @@ fs::path Unpack(const Environment& environment, const std::string& reference) {
   environment.Notify(fmt::format("unpacking {} ({}), once", reference, FormatSize(size)));
   MakeFolder(draft / "image", 0700);
   // Rootless even for root, so that it makes no device and gives no file away.
-  RunImageTool(environment, "umoci",
+  RunImageTool(environment, lock, "umoci",
                {"--log=error", "raw", "unpack", "--rootless", "--image", layout, draft / "image/rootfs"},
                size);
   fs::copy_file(config, draft / "image/config.json");
@@ -157,7 +170,7 @@ fs::path FindOrUnpack(const Environment& environment, const std::string& referen
   if (const auto found = find()) return *found;
   const Fd turn = Lock(ImageCache(environment));
   if (const auto found = find()) return *found;
-  fs::path unpacked = Unpack(environment, reference);
+  fs::path unpacked = Unpack(environment, *turn, reference);
   for (const fs::path& folder : CachedImages(environment)) {
     auto sources = SourcesOf(folder);
     std::erase_if(sources, [&](const std::string& source) { return ReferenceOf(source) == reference; });
@@ -178,7 +191,7 @@ std::string NormalImage(const Environment& environment, std::string_view given, 
   // A bare name is a registry's, even if an agent has left a folder of that name here.
   const bool is_path = given.starts_with('/') || given.starts_with('.') || given.starts_with('~') ||
                        given.contains(".tar") || given.ends_with('/') || given.ends_with(".tgz");
-  if (is_path && !fs::exists(path)) Fail("there is no image at {}", path.native());
+  if (is_path && !fs::exists(path)) Fail(Code::kNotFound, "there is no image at {}", path.native());
   if (is_path) return fs::canonical(path);
   if (std::error_code closed; fs::exists(path, closed)) {
     Fail(
@@ -233,13 +246,13 @@ void RemoveImage(const Environment& environment, const std::string& name) {
         std::ranges::none_of(SourcesOf(folder), is_named))
       continue;
     const Fd held = Open(folder, O_RDONLY);
-    if (flock(*held, LOCK_EX | LOCK_NB) < 0) Fail("a live run uses {}; end it first", name);
+    if (flock(*held, LOCK_EX | LOCK_NB) < 0) Fail(Code::kRunIsLive, "a live run uses {}; end it first", name);
     RemoveTree(ImageCache(environment) / "draft");
     fs::rename(folder, ImageCache(environment) / "draft");
     RemoveTree(ImageCache(environment) / "draft");
     return;
   }
-  Fail("you have no image {}; `cordon image ls` lists them", name);
+  Fail(Code::kNotFound, "you have no image {}; `cordon image ls` lists them", name);
 }
 
 }  // namespace cordon::client

@@ -1,3 +1,4 @@
+// The caller's own cache of unpacked images. These calls block.
 #pragma once
 
 #include <map>

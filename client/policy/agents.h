@@ -1,6 +1,7 @@
 #pragma once
 
-#include "common/protocol/messages.h"
+#include "common/policy/policy.h"
+#include "common/protocol/command.h"
 
 namespace cordon::client {
 

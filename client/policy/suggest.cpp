@@ -4,11 +4,11 @@
 #include <set>
 
 #include "client/policy/text.h"
+#include "common/base/codec.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/net/address.h"
 #include "common/policy/rules.h"
-#include "common/protocol/messages.h"
 #include "common/sys/files.h"
 
 namespace cordon::client {
@@ -151,7 +151,7 @@ class Suggestion {
 
 std::string SuggestPolicy(const std::vector<json::value>& record) {
   if (record.empty() || Field(record.front(), "policy").is_null()) Fail("the run's record has no start");
-  Suggestion suggestion(PolicyFrom(Field(record.front(), "policy")));
+  Suggestion suggestion(Decode<Policy>(Field(record.front(), "policy")));
   for (const json::value& line : record) suggestion.Take(line);
   return suggestion.Text();
 }

@@ -1,58 +1,135 @@
-#include "cli/tty/output_path.h"
+#include "client/session/command.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 
-#include "cli/tty/output.h"
-#include "common/base/error.h"
+#include "client/session/output_filter.h"
+#include "common/sys/files.h"
 
-namespace cordon::cli {
+namespace cordon::client {
+namespace {
 
-OutputPath::OutputPath(const Policy& policy, LogWriter* log, std::function<void(const std::string&)> stop)
-    : stops_(policy.output.live == "stop"), limit_(policy.limits.output), log_(log), stop_(std::move(stop)) {
-  if (log || policy.output.live != "pass")
-    shapes_ = std::make_shared<CredentialShapes>(policy.output.patterns);
+constexpr size_t kOutputPiece = 64 * kKiB;
+// A person must see a prompt, though the filter holds back a line until it ends.
+constexpr std::chrono::milliseconds kPromptDelay{30};
+// How long a reader has for the rest of the output of a command that was ended.
+constexpr std::chrono::seconds kReaderGrace{1};
+
+Task<> Discard(std::string_view /*bytes*/) { co_return; }
+
+}  // namespace
+
+Pipe MakeCommandPipe() {
+  Pipe pipe = MakePipe();
+  Check(fchmod(*pipe.read, 0666), "open up a pipe");  // Or the agent, who does not own it, has no /dev/stdin.
+  return pipe;
 }
 
-void OutputPath::Deliver(int to, std::string_view bytes) {
-  log_ ? log_->Write(to, bytes) : WriteAll(to, bytes, "the command's output");
+void Command::SetOutputPolicy(const OutputPolicy& policy, std::optional<uint64_t> limit, bool always_masks) {
+  if (always_masks || policy.live != "pass") shapes_ = std::make_shared<CredentialShapes>(policy.patterns);
+  stops_at_credential_ = policy.live == "stop";
+  limit_ = limit;
 }
 
-void OutputPath::Take(std::string_view bytes, OutputFilter& filter, int to) {
-  const uint64_t before = total_.fetch_add(bytes.size());
-  const std::string_view piece = limit_ ? bytes.substr(0, *limit_ - std::min(before, *limit_)) : bytes;
-  Deliver(to, shapes_ ? filter.Feed(piece) : piece);
-  const bool found = stops_ && filter.HasFound();
-  if ((!found && piece.size() == bytes.size()) || stopped_.exchange(true)) return;
-  stop_(found ? "the output filter, which saw a credential"
-              : fmt::format("the limit of {} on its output; raise it with --output", FormatSize(*limit_)));
-}
+std::vector<Fd> Command::Connect(CommandIo io, const Environment& environment, StartCommand& start) {
+  io_ = std::move(io);
+  ended_ = MakePipe();
+  std::vector<Fd> ends;
+  const auto add_end = [&](Fd end) {
+    ends.push_back(std::move(end));
+    return static_cast<int>(ends.size() - 1);
+  };
+  const auto add_output = [&](const Sink& sink) {
+    if (!sink && terminal_) return StartCommand::kTerminal;
+    Pipe pipe = MakeCommandPipe();
+    Check(fcntl(*pipe.read, F_SETFL, O_NONBLOCK), "unblock a pipe");
+    sources_.push_back({std::move(pipe.read), sink ? sink : Discard});
+    return add_end(std::move(pipe.write));
+  };
+  if (!io_.input && !terminal_) io_.input = MakeCommandPipe().read;
+  start.streams[STDIN_FILENO] = io_.input ? add_end(std::move(io_.input)) : StartCommand::kTerminal;
+  start.streams[STDOUT_FILENO] = io_.raw_output ? add_end(std::move(io_.raw_output)) : add_output(io_.output);
+  start.streams[STDERR_FILENO] = io_.merges_errors ? start.streams[STDOUT_FILENO] : add_output(io_.errors);
+  if (!terminal_) return ends;
 
-bool OutputPath::Pump(int from, int to, int quit) {
-  std::array<char, 64 * kKiB> buffer;
-  OutputFilter filter(shapes_);
-  const bool is_interactive = shapes_ && !log_ && isatty(to) != 0;
-  try {
-    while (true) {
-      // A person must see a prompt, though its line has not ended.
-      if (is_interactive && !AwaitReadable(from, Clock::now() + std::chrono::milliseconds(30)))
-        Deliver(to, filter.Flush());
-      const ssize_t size =
-          AwaitReadable(std::array{from, quit}) == from ? read(from, buffer.data(), buffer.size()) : 0;
-      if (size < 0 && errno == EAGAIN) continue;
-      if (size <= 0) break;
-      if (stopped_) continue;  // The run is ending, and must not be held up.
-      Take({buffer.data(), static_cast<size_t>(size)}, filter, to);
-    }
-    Deliver(to, filter.Flush());
-  } catch (const Error& error) {
-    if (errno == EPIPE) return true;
-    Say(error.what());
-    return false;
+  for (const char* name : {"TERM", "COLORTERM"}) {
+    if (!environment.Get(name).empty()) start.env.try_emplace(name, environment.Get(name));
   }
-  return true;
+  Check(fcntl(*terminal_, F_SETFL, O_NONBLOCK), "unblock the sandbox's terminal");
+  hang_up_ = MakePipe();
+  sources_.push_back({std::move(terminal_), io_.terminal_output ? io_.terminal_output : Discard, true});
+  return ends;
 }
 
-}  // namespace cordon::cli
+void Command::ReportSuspended() const {
+  if (io_.on_suspended) io_.on_suspended();
+}
+
+Task<> Command::Deliver(std::string_view bytes, OutputFilter& filter, const Sink& sink) {
+  if (stopped_by_) co_return;  // The run is ending, and must not be held up.
+  const uint64_t before = std::exchange(total_, total_ + bytes.size());
+  const std::string_view piece = limit_ ? bytes.substr(0, *limit_ - std::min(before, *limit_)) : bytes;
+  const std::string masked = shapes_ ? filter.Feed(piece) : "";
+  const std::string_view passed = shapes_ ? masked : piece;
+  if (!passed.empty()) co_await sink(passed);
+  if (stopped_by_) co_return;
+  if (stops_at_credential_ && filter.HasFound()) {
+    stopped_by_ = {Code::kOutputFilter, "the output filter, which saw a credential"};
+  } else if (piece.size() < bytes.size()) {
+    stopped_by_ = {Code::kOutputLimit, fmt::format("the limit of {} on its output", FormatSize(*limit_))};
+  }
+  if (stopped_by_) StopForOutput(*stopped_by_);
+}
+
+// Once the command has ended, all that it wrote is in the pipe, so an empty one is as good as a closed one.
+Task<> Command::CopyOutput(const Source& source) {
+  OutputFilter filter(shapes_);
+  std::array<pollfd, 2> fds{};
+  fds[0] = {*source.fd, POLLIN, 0};
+  fds[1] = {source.is_terminal ? *hang_up_.read : *ended_.read, POLLIN, 0};
+  for (bool may_hold_prompt = false, is_open = true; is_open;) {
+    const bool is_ready = co_await WhenReady(fds, may_hold_prompt ? After(kPromptDelay) : kNever);
+    may_hold_prompt = is_ready && shapes_ && source.is_terminal;
+    if (is_ready) {
+      const auto buffer = std::make_unique_for_overwrite<char[]>(kOutputPiece);
+      const ssize_t size = read(*source.fd, buffer.get(), kOutputPiece);
+      is_open = size > 0 || (size < 0 && errno == EAGAIN && fds[1].revents == 0);
+      if (size > 0) co_await Deliver(std::string_view(buffer.get(), size), filter, source.sink);
+    }
+    const std::string held = is_ready && is_open ? "" : filter.Flush();
+    if (!held.empty()) co_await source.sink(held);
+  }
+}
+
+// If the caller's side fails, closing the source passes that on to the command as a broken pipe.
+Task<> Command::Pump(Source source) {
+  const Source own = std::move(source);
+  try {
+    co_await CopyOutput(own);
+  } catch (const Error& error) {
+    if (!IsBrokenPipe(error) && !own.is_terminal) output_failure_ = Failure::Of(error);
+  }
+}
+
+Task<> Command::PumpAll() {
+  std::optional<Task<>> all;
+  for (Source& source : sources_)
+    all.emplace(all ? Both(std::move(*all), Pump(std::move(source))) : Pump(std::move(source)));
+  if (all) co_await std::move(*all);
+  is_drained_ = true;
+  co_await WhenReadable(*ended_.read);
+}
+
+Task<> Command::AwaitEnd(Task<bool> end) {
+  const bool exited_by_itself = co_await std::move(end);
+  ended_.write = {};
+  hang_up_.write = {};
+  if (io_.on_ended) io_.on_ended();
+  if (!is_drained_) co_await WhenReadable(-1, exited_by_itself ? kNever : After(kReaderGrace));
+}
+
+Task<> Command::RelayOutput(Task<bool> end) { return Race(PumpAll(), AwaitEnd(std::move(end))); }
+
+}  // namespace cordon::client

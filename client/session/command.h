@@ -1,41 +1,100 @@
 #pragma once
 
-#include <atomic>
 #include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
 
-#include "cli/tty/output.h"
-#include "client/session/log.h"
-#include "client/session/output_filter.h"
+#include "client/host/async_io.h"
+#include "client/host/environment.h"
+#include "client/policy/credential_shapes.h"
 #include "common/base/owned.h"
 #include "common/policy/policy.h"
+#include "common/protocol/run.h"
 
-namespace cordon::cli {
+namespace cordon::client {
 
-// What a command's output passes through on its way to the caller or the log: the limit, and the filter.
-class OutputPath : Immovable {
- public:
-  OutputPath() = default;
-  // `stop` is called, on any thread, with the reason for ending the run. `log` may be null.
-  OutputPath(const Policy& policy, LogWriter* log, std::function<void(const std::string&)> stop);
+class OutputFilter;
 
-  // Whether it has called `stop`. That may be after the command has exited.
-  bool HasStopped() const { return stopped_; }
-  bool IsLogged() const { return log_ != nullptr; }
-  // Copies until `from` ends, no one reads `to`, or `quit` is readable and `from` is not. Returns false if
-  // some was lost for another reason.
-  bool Pump(int from, int to, int quit = -1);
+// The caller's side of a command. A stream that is left unset is the command's terminal, or is empty if the
+// command has none.
+struct CommandIo {
+  Fd input;  // The read end of a MakeCommandPipe().
+  Sink output;
+  Sink errors;
+  bool merges_errors = false;  // stderr shares stdout's pipe, which keeps their order.
+  Fd raw_output;  // In place of `output`: the write end of a pipe, past the limit and the filter.
+  Sink terminal_output;
 
- private:
-  void Take(std::string_view bytes, OutputFilter& filter, int to);
-  void Deliver(int to, std::string_view bytes);
-
-  std::shared_ptr<const CredentialShapes> shapes_;  // Null: nothing is masked.
-  bool stops_ = false;
-  std::optional<uint64_t> limit_;
-  LogWriter* log_ = nullptr;
-  std::function<void(const std::string&)> stop_;
-  std::atomic<uint64_t> total_ = 0;
-  std::atomic<bool> stopped_ = false;
+  std::function<void()> on_suspended;  // The command has stopped, as by Ctrl-Z.
+  std::function<void()> on_ended;      // The command has ended, though some output may be yet to come.
 };
 
-}  // namespace cordon::cli
+// A pipe that a sandbox can use. It never gets the caller's own descriptors, as gVisor would change their
+// flags and ignore their offsets.
+Pipe MakeCommandPipe();
+
+// One command in a sandbox, whose output passes through the limit and the filter on its way to the caller.
+class Command : Immovable {
+ public:
+  virtual ~Command() = default;
+
+  // `whole_group` is as a terminal sends it. Does nothing once the command has ended.
+  virtual void SendSignal(int signal, bool whole_group) = 0;
+
+  // The master side of the command's terminal, or -1. Valid until the command is started.
+  int terminal() const { return *terminal_; }
+  // Lets go of the terminal, so that the command is hung up once the caller has closed its own copy.
+  void HangUp() { hang_up_.write = {}; }
+
+ protected:
+  Command() = default;
+
+  // Asks for the end, because of what the command has printed.
+  virtual void StopForOutput(const StopRun& reason) = 0;
+
+  void SetTerminal(Fd master) { terminal_ = std::move(master); }
+  // `always_masks` is for output that is stored.
+  void SetOutputPolicy(const OutputPolicy& policy, std::optional<uint64_t> limit, bool always_masks);
+  // Fills in the streams of `start`, and returns the descriptors that go with it.
+  std::vector<Fd> Connect(CommandIo io, const Environment& environment, StartCommand& start);
+  // Passes output on until `end` has ended and all is delivered. `end` must not throw, and returns whether
+  // the command exited by itself. If it did not, a reader who does not keep up is soon left behind.
+  Task<> RelayOutput(Task<bool> end);
+  void ReportSuspended() const;
+
+  // Set if the limit or the filter has cut the output. That may be after the command has exited.
+  const std::optional<StopRun>& stopped_by() const { return stopped_by_; }
+  // Set if output was lost, other than for want of a reader.
+  const std::optional<Failure>& output_failure() const { return output_failure_; }
+
+ private:
+  struct Source {
+    Fd fd;
+    Sink sink;
+    bool is_terminal = false;
+  };
+
+  Task<> Pump(Source source);
+  Task<> CopyOutput(const Source& source);
+  Task<> Deliver(std::string_view bytes, OutputFilter& filter, const Sink& sink);
+  Task<> PumpAll();
+  Task<> AwaitEnd(Task<bool> end);
+
+  CommandIo io_;
+  Fd terminal_;
+  std::vector<Source> sources_;
+  Pipe ended_;    // Closed when the command has ended.
+  Pipe hang_up_;  // Closed then too, or before.
+  bool is_drained_ = false;
+
+  std::shared_ptr<const CredentialShapes> shapes_;  // Null: nothing is masked.
+  bool stops_at_credential_ = false;
+  std::optional<uint64_t> limit_;
+  uint64_t total_ = 0;
+  std::optional<StopRun> stopped_by_;
+  std::optional<Failure> output_failure_;
+};
+
+}  // namespace cordon::client

@@ -2,12 +2,16 @@
 
 #include <openssl/pem.h>
 
+#include "client/host/launcher.h"
+#include "client/session/plan.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/http/github.h"
 
 namespace cordon::client {
 namespace {
+
+constexpr std::chrono::seconds kGatewayRevokeLimit{15};
 
 std::string Base64Url(std::string_view bytes) {
   std::string text = Base64(bytes);
@@ -26,7 +30,7 @@ std::optional<time_t> ParseTime(std::string_view text, const char* format) {
 json::value BodyOf(const Reply& reply, std::string_view step) {
   json::value body = ParseJson(reply.body);
   if (reply.status / 100 == 2) return body;
-  Fail("GitHub answered {} when asked to {}: {}", reply.status, step,
+  Fail(Code::kSecretUnavailable, "GitHub answered {} when asked to {}: {}", reply.status, step,
        TextOf(Field(body, "message")).substr(0, 200));
 }
 
@@ -41,7 +45,8 @@ Task<> RequestToken(const Route& route, const GitPolicy& policy, std::string jwt
   const Reply found =
       co_await github::Call(dialer, api, "GET", fmt::format("/repos{}/installation", path), jwt, "");
   if (found.status == 404)
-    Fail("the App {} is not installed on the repository; install it there", policy.github_app);
+    Fail(Code::kSecretUnavailable, "the App {} is not installed on the repository; install it there",
+         policy.github_app);
   const uint64_t installation =
       CountOf(Field(BodyOf(found, "find the App's installation"), "id")).value_or(0);
 
@@ -60,16 +65,17 @@ Task<> RequestToken(const Route& route, const GitPolicy& policy, std::string jwt
   token.secret = TextOf(Field(body, "token"));
   token.lifetime_ms = 1000 * std::max<time_t>(expiry - now - 1, 1);
   token.api = api.ToString();
-  if (token.secret.empty() || !IsMadeOf(token.secret, "._-")) Fail("GitHub's answer holds no token");
+  if (token.secret.empty() || !IsMadeOf(token.secret, "._-"))
+    Fail(Code::kSecretUnavailable, "GitHub's answer holds no token");
 }
 
-Task<> RevokeEach(const Environment& environment, const Route& route, const std::vector<GitToken>& tokens) {
+Task<> RevokeEach(const Route& route, const std::vector<GitToken>& tokens,
+                  std::vector<std::string>& notices) {
   Dialer dialer(route);
   for (const GitToken& token : tokens) {
     const bool revoked = co_await github::Revoke(dialer, token);
     if (!revoked)
-      environment.Notify(
-          fmt::format("could not revoke a token at {}; it expires within the hour", token.api));
+      notices.push_back(fmt::format("could not revoke a token at {}; it expires within the hour", token.api));
   }
 }
 
@@ -83,7 +89,8 @@ std::string SignAppJwt(std::string_view app, std::string_view key) {
   const Owned<EVP_PKEY, EVP_PKEY_free> rsa(
       PEM_read_bio_PrivateKey(pem.get(), nullptr, no_passphrase, nullptr));
   if (!rsa || EVP_PKEY_is_a(rsa.get(), "RSA") != 1) {
-    Fail("the secret of the GitHub App {} is not an RSA key in PEM; use the file that GitHub generated", app);
+    Fail(Code::kSecretUnavailable,
+         "the secret of the GitHub App {} is not an RSA key in PEM; use the file that GitHub generated", app);
   }
 
   const time_t now = std::time(nullptr);  // With a minute's slack at each end, for clocks that differ.
@@ -95,56 +102,70 @@ std::string SignAppJwt(std::string_view app, std::string_view key) {
   if (EVP_DigestSignInit(signer.get(), nullptr, EVP_sha256(), nullptr, rsa.get()) != 1 ||
       EVP_DigestSign(signer.get(), reinterpret_cast<unsigned char*>(signature.data()), &size,
                      reinterpret_cast<const unsigned char*>(message.data()), message.size()) != 1) {
-    Fail("cannot sign with the key of the GitHub App {}", app);
+    Fail(Code::kSecretUnavailable, "cannot sign with the key of the GitHub App {}", app);
   }
   return message + "." + Base64Url(signature);
 }
 
-TokenMint::TokenMint(const Environment& environment, const Policy& policy,
-                     const std::map<size_t, std::string>& keys, Route route, Channel& gateway)
-    : environment_(&environment),
-      policy_(&policy),
-      keys_(&keys),
-      route_(std::move(route)),
-      gateway_(&gateway) {}
+TokenMint::TokenMint(const RunPlan& plan, SecretsChannel& gateway) : plan_(&plan), gateway_(&gateway) {}
 
-TokenMint::~TokenMint() {
-  if (unrevoked_.empty()) return;
-  BestEffort([this] {
-    while (AwaitReadable(gateway_->fd(), Clock::now() + std::chrono::seconds(15)) && Serve()) {
-    }
-  });
-  BestEffort([this] { RunToEnd(RevokeEach(*environment_, route_, unrevoked_)); });
-}
-
-GitToken TokenMint::Mint(size_t repository) {
-  const GitPolicy& policy = policy_->git.at(repository);
+// Signing, loading the trust store and resolving all block, so GitHub is asked off the loop.
+Task<GitToken> TokenMint::Mint(size_t repository) {
+  const GitPolicy& policy = plan_->policy().git.at(repository);
   GitToken token{.repository = repository};
   try {
-    RunToEnd(RequestToken(route_, policy, SignAppJwt(policy.github_app, keys_->at(repository)), token));
+    co_await RunOffLoop([&] {
+      const std::string jwt = SignAppJwt(policy.github_app, plan_->app_keys().at(repository));
+      RunToEnd(RequestToken(plan_->secrets().route, policy, jwt, token));
+    });
     unrevoked_.push_back(token);
   } catch (const Error& error) {
     token = {.repository = repository,
              .failure = fmt::format("no token for {}: {}", policy.url, error.what())};
   }
-  gateway_->TrySend(token);
-  return token;
+  gateway_->Post(token);
+  co_return token;
 }
 
-void TokenMint::MintAll() {
-  for (const auto& [repository, key] : *keys_) {
-    if (const GitToken token = Mint(repository); !token.failure.empty()) throw Error(token.failure);
+Task<> TokenMint::MintAll() {
+  for (const auto& app : plan_->app_keys()) {
+    const GitToken token = co_await Mint(app.first);
+    if (!token.failure.empty()) throw Error(Code::kSecretUnavailable, token.failure);
   }
 }
 
-bool TokenMint::Serve() {
-  auto envelope = gateway_->Receive();
-  if (!envelope) return false;
-  if (const auto* request = envelope->As<GitTokenRequest>()) Mint(request->repository);
-  if (const auto* revoked = envelope->As<GitToken>()) {
-    std::erase_if(unrevoked_, [&](const GitToken& token) { return token.secret == revoked->secret; });
+std::optional<size_t> TokenMint::Read() {
+  auto incoming = gateway_->TryReceive();
+  if (!incoming) return std::nullopt;
+  if (const auto* request = incoming->As<GitTokenRequest>()) return request->repository;
+  const std::string& revoked = incoming->As<GitToken>()->secret;
+  std::erase_if(unrevoked_, [&](const GitToken& token) { return token.secret == revoked; });
+  return std::nullopt;
+}
+
+Task<> TokenMint::Serve() {
+  while (!gateway_->closed()) {
+    co_await WhenHeard(*gateway_, kNever);
+    if (const auto repository = Read()) co_await Mint(*repository);
   }
-  return true;
+  while (true) co_await WhenReadable(-1);
+}
+
+Task<std::vector<std::string>> TokenMint::RevokeRest() {
+  for (const auto deadline = After(kGatewayRevokeLimit);
+       !unrevoked_.empty() && !gateway_->closed() && Clock::now() < deadline;) {
+    co_await WhenHeard(*gateway_, deadline);
+    try {
+      Read();
+    } catch (const Error&) {
+      break;  // A gateway that talks nonsense is not waited for.
+    }
+  }
+  std::vector<std::string> notices;
+  if (!unrevoked_.empty())
+    co_await RunOffLoop([&] { RunToEnd(RevokeEach(plan_->secrets().route, unrevoked_, notices)); });
+  unrevoked_.clear();
+  co_return notices;
 }
 
 }  // namespace cordon::client

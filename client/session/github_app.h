@@ -1,33 +1,37 @@
 #pragma once
 
-#include "client/host/environment.h"
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/host/async_io.h"
 #include "common/base/owned.h"
-#include "common/protocol/channel.h"
+#include "common/protocol/gateway.h"
 
 namespace cordon::client {
 
+class RunPlan;
+
 // Mints installation tokens for the repositories that have a GitHub App, each for that repository alone and
-// with the least permission that its policy needs. It revokes those that the gateway has not.
+// with the least permission that its policy needs.
 class TokenMint : Immovable {
  public:
-  // `keys` is by the repository's index.
-  TokenMint(const Environment& environment, const Policy& policy, const std::map<size_t, std::string>& keys,
-            Route route, Channel& gateway);
-  ~TokenMint();
+  TokenMint(const RunPlan& plan, SecretsChannel& gateway);
 
   // Throws if any cannot be had.
-  void MintAll();
-  // Answers one message from the gateway. Returns false if it has gone.
-  bool Serve();
+  Task<> MintAll();
+  // Renews tokens as the gateway asks, until it is cancelled.
+  Task<> Serve();
+  // After the run: revokes the tokens that the gateway has not. Returns a line for each that still works.
+  Task<std::vector<std::string>> RevokeRest();
 
  private:
-  GitToken Mint(size_t repository);
+  Task<GitToken> Mint(size_t repository);
+  // Takes one message, and returns the repository if it asks for a token.
+  std::optional<size_t> Read();
 
-  const Environment* environment_;
-  const Policy* policy_;
-  const std::map<size_t, std::string>* keys_;
-  Route route_;
-  Channel* gateway_;
+  const RunPlan* plan_;
+  SecretsChannel* gateway_;
   std::vector<GitToken> unrevoked_;
 };
 

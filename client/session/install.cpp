@@ -1,10 +1,10 @@
 #include "client/session/install.h"
 
-#include <pwd.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "client/host/users.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"
@@ -16,14 +16,14 @@ constexpr const char* kInside = "/opt/agent";
 
 // The PATH, then the places where installers put things, which sudo and cron leave out of it.
 std::string SearchPath(const Environment& environment) {
-  const passwd* behind_sudo = getpwnam(environment.Get("SUDO_USER").c_str());
-  const fs::path home = behind_sudo ? behind_sudo->pw_dir : environment.Get("HOME");
+  const auto behind_sudo = FindUser(environment.Get("SUDO_USER"));
+  const fs::path home = behind_sudo ? behind_sudo->home : environment.Get("HOME");
   std::vector<std::string> folders = {environment.Get("PATH")};
   for (const char* usual : {".local/bin", ".npm-global/bin", ".bun/bin"}) folders.push_back(home / usual);
 
   std::vector<std::string> nvm;
   std::error_code absent;
-  for (const fs::path& version : fs::directory_iterator(home / ".nvm/versions/node", absent))
+  for (const fs::path& version : fs::directory_iterator("/" / home / ".nvm/versions/node", absent))
     nvm.push_back(version / "bin");
   std::ranges::sort(
       nvm, [](const auto& left, const auto& right) { return strverscmp(left.c_str(), right.c_str()) > 0; });
@@ -64,14 +64,15 @@ std::string FirstLine(const fs::path& program) {
 Install FindInstall(const Environment& environment, const Agent& agent, bool has_hosts_usr) {
   const std::string search_path = SearchPath(environment);
   const auto program = host::FindProgram(agent.name, search_path);
-  if (!program) Fail("{} is not on your PATH; install it: {}", agent.name, agent.install_command);
+  if (!program)
+    Fail(Code::kNotFound, "{} is not on your PATH; install it: {}", agent.name, agent.install_command);
   Install install;
   Add(install, agent.name, *program, has_hosts_usr);
 
   if (const std::string line = FirstLine(*program); line.starts_with("#!") && line.contains("node")) {
     const auto node =
         host::FindProgram("node", fmt::format("{}:{}", program->parent_path().native(), search_path));
-    if (!node) Fail("{} needs node, which is not on your PATH", program->native());
+    if (!node) Fail(Code::kNotFound, "{} needs node, which is not on your PATH", program->native());
     Add(install, "node", *node, has_hosts_usr);
   }
   return install;

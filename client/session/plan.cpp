@@ -55,7 +55,7 @@ const llm::KeyKind& KindOf(const llm::Provider& provider, std::string_view key, 
 
 RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
                  bool may_idle)
-    : environment_(&environment), policy_(std::move(policy)), command_(std::move(command)) {
+    : environment_(environment), policy_(std::move(policy)), command_(std::move(command)) {
   if (!policy_.image.empty()) image_ = OpenImage(environment, policy_.image);
   if (!policy_.workspace.path.empty()) linked_ = FindLinkedRepository(environment, policy_.workspace.path);
   if (command_.empty() && may_idle) command_ = {guest::kInit, "idle"};
@@ -83,38 +83,38 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
 
 void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
   const std::string purpose = fmt::format("the {} key", name);
-  const std::string secret = llm.secret ? ReadKey(*environment_, llm.secret, purpose) : "";
+  const std::string secret = llm.secret ? ReadKey(environment_, llm.secret, purpose) : "";
   const llm::KeyKind& kind = KindOf(FindProvider(name), secret, llm.secret.env);
   secrets_.llm[name] = {fmt::format("{}{}", kind.token_prefix, RandomHex(32)), secret,
                         std::string(kind.variable)};
-  Guard(llm.secret, secret, purpose);
+  ScrubSource(llm.secret, secret, purpose);
 }
 
 void RunPlan::BrokerGit(GitPolicy& git) {
   const std::string purpose = fmt::format("the secret for {}", git.url);
   std::string secret;
   if (git.github_app.empty()) {
-    if (git.secret) secret = ReadKey(*environment_, git.secret, purpose);
+    if (git.secret) secret = ReadKey(environment_, git.secret, purpose);
     secrets_.git.push_back(secret);
   } else {
-    secret = app_keys_[secrets_.git.size()] = ReadSecret(*environment_, git.secret, purpose);
+    secret = app_keys_[secrets_.git.size()] = ReadSecret(environment_, git.secret, purpose);
     SignAppJwt(git.github_app, secret);  // To find a bad key now.
     secrets_.git.emplace_back();
   }
-  Guard(git.secret, secret, purpose);
+  ScrubSource(git.secret, secret, purpose);
 }
 
 void RunPlan::BrokerApi(AllowRule& rule) {
   Credential& credential = secrets_.allow.emplace_back();
   if (!rule.secret) return;
   const std::string purpose = fmt::format("the secret for {}", rule.host);
-  credential = {"cordon_" + RandomHex(24), ReadKey(*environment_, rule.secret, purpose), rule.placeholder};
+  credential = {"cordon_" + RandomHex(24), ReadKey(environment_, rule.secret, purpose), rule.placeholder};
   // One variable may stand for a secret at several hosts.
   credential.token = std::ranges::find(secrets_.allow, rule.placeholder, &Credential::variable)->token;
-  Guard(rule.secret, credential.secret, purpose);
+  ScrubSource(rule.secret, credential.secret, purpose);
 }
 
-void RunPlan::Guard(SecretSource& source, const std::string& secret, std::string_view purpose) const {
+void RunPlan::ScrubSource(SecretSource& source, const std::string& secret, std::string_view purpose) const {
   if (!source.file.empty()) RefuseIfVisible(policy_, source.file);
   if (source.command.size() > 1) source.command.resize(1);
   if (!std::exchange(source.value, {}).empty()) source.file = "the package manager's configuration";
@@ -141,7 +141,7 @@ std::vector<Fd> RunPlan::OpenHostPaths() const {
   return opened;
 }
 
-StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
+StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
   StartCommand start{.argv = command_, .env = policy_.env};
   start.env.insert({
       {"PATH", fmt::format("{}/.local/bin:{}", guest::kHome,
@@ -177,7 +177,7 @@ StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
   }
   start.env.merge(packages.env);
   start.home_files.merge(packages.home_files);
-  FurnishTrust(start, secrets_.route, sandbox.authority);  // With no rule too, as a grant may come.
+  InstallTrust(start, secrets_.route, sandbox.authority);  // With no rule too, as a grant may come.
   for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
   if (!policy_.agent.empty()) FindAgent(policy_.agent).furnish_home(start);
   return start;

@@ -4,38 +4,43 @@
 #include "client/policy/packages.h"
 #include "client/session/install.h"
 #include "client/workspace/git_files.h"
+#include "common/protocol/gateway.h"
+#include "common/protocol/run.h"
 #include "common/sys/fd.h"
 
 namespace cordon::client {
 
-// All that is worked out, as the caller, before a daemon hears of the run.
+// All that is worked out, as the caller, before a daemon hears of the run. Making one blocks: it may
+// unpack an image, and run the caller's tools.
 class RunPlan {
  public:
   // One that `may_idle` needs no command, and then only waits for `cordon exec`.
   RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
           bool may_idle = false);
 
+  const Environment& environment() const { return environment_; }
   // With the agent's mounts, and without anything from which a daemon could learn a secret.
   const Policy& policy() const { return policy_; }
   const std::vector<std::string>& command() const { return command_; }
   const GatewaySecrets& secrets() const { return secrets_; }
-  // By the index of the repository. These stay in the CLI.
+  // By the index of the repository. These never leave this process.
   const std::map<size_t, std::string>& app_keys() const { return app_keys_; }
 
   const std::optional<LinkedRepository>& linked() const { return linked_; }
 
   // As a RunRequest carries them.
   std::vector<Fd> OpenHostPaths() const;
-  StartCommand Start(const SandboxReady& sandbox) const;
+  StartCommand CommandFor(const SandboxReady& sandbox) const;
 
  private:
   void BrokerLlm(const std::string& name, LlmPolicy& llm);
   void BrokerGit(GitPolicy& git);
   void BrokerApi(AllowRule& rule);
-  // Refuses a run that would hand the agent the secret in some other way.
-  void Guard(SecretSource& source, const std::string& secret, std::string_view purpose) const;
+  // Takes what could reveal the secret out of its source, and refuses a run that would hand the agent the
+  // secret in some other way.
+  void ScrubSource(SecretSource& source, const std::string& secret, std::string_view purpose) const;
 
-  const Environment* environment_;
+  Environment environment_;
   Policy policy_;
   std::vector<std::string> command_;
   Install install_;

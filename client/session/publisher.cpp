@@ -1,6 +1,7 @@
 #include "client/session/publisher.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "common/http/dialer.h"
@@ -10,35 +11,33 @@
 namespace cordon::client {
 namespace {
 
-using SpliceFunction = std::function<void(uint16_t, int)>;
+constexpr long kMaxPublishedConnections = 256;
 
-constexpr size_t kMaxPublishedConnections = 256;
-
-Task<> CarryIn(Stream outside, Stream inside, std::shared_ptr<void> /*counted*/) {
-  co_await Tunnel(std::move(outside), std::move(inside));
+// Each connection holds a share of `closing`, which is also how they are counted.
+Task<> Carry(Fd outside, Fd inside, std::shared_ptr<Signal> closing) {
+  const Executor executor = co_await asio::this_coro::executor;
+  const Stream client(executor, std::move(outside), limits::kIdle);
+  const Stream server(executor, std::move(inside), limits::kIdle);
+  auto tunnel = Tunnel(client, server);
+  co_await Race(std::move(tunnel), closing->Wait());
 }
 
-Task<> AcceptPublished(Stream listener, uint16_t port, const SpliceFunction& splice) {
-  const Executor executor = co_await asio::this_coro::executor;
-  for (const auto counter = std::make_shared<int>();;) {
-    co_await listener.AwaitReadable();
-    Fd client(accept4(listener.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    if (!client || std::cmp_greater(counter.use_count(), kMaxPublishedConnections)) continue;
+// Returns false if the connection has to wait or is lost, as descriptors have run out or the supervisor lags.
+bool AcceptPublished(const Executor& executor, int listener, uint16_t port, SupervisorChannel& supervisor,
+                     const std::shared_ptr<Signal>& closing) {
+  Fd client(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+  if (!client) return errno == EAGAIN;
+  if (closing.use_count() > kMaxPublishedConnections) return true;
+  try {
     SendAtOnce(*client);
     auto [ours, theirs] = MakeSocketPair();
     Check(fcntl(*ours, F_SETFL, O_NONBLOCK), "unblock a socket");
-    splice(port, *theirs);
-    Detach(executor, CarryIn(Stream(executor, std::move(client), limits::kIdle),
-                             Stream(executor, std::move(ours), limits::kIdle), counter));
+    supervisor.Post(Splice{"", port}, {*theirs});
+    Detach(executor, Carry(std::move(client), std::move(ours), closing));
+    return true;
+  } catch (const Error&) {
+    return false;
   }
-}
-
-Task<> Publish(std::vector<std::pair<Fd, uint16_t>>& listeners, Fd stop, const SpliceFunction& splice) {
-  const Executor executor = co_await asio::this_coro::executor;
-  for (auto& [listener, port] : listeners)
-    Detach(executor, AcceptPublished(Stream(executor, std::move(listener), limits::kIdle), port, splice));
-  Stream stopping(executor, std::move(stop), limits::kIdle);
-  co_await stopping.AwaitReadable();
 }
 
 }  // namespace
@@ -51,18 +50,27 @@ Publisher::Publisher(const std::vector<PublishedPort>& ports) {
     const sockaddr_in address{AF_INET, htons(outside), {htonl(INADDR_LOOPBACK)}};
     if (bind(*listener, reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0 ||
         listen(*listener, 128) < 0) {
-      Fail("cannot publish on port {} ({}); choose another, as in --publish {}:{}", outside,
+      Fail(Code::kPortInUse, "cannot publish on port {} ({}); choose another, as in --publish {}:{}", outside,
            std::strerror(errno), 10'000 + (outside % 10'000) + 1, inside);
     }
-    listeners_.emplace_back(std::move(listener), inside);
+    listeners_.push_back({std::move(listener), inside});
   }
 }
 
-void Publisher::Start(std::function<void(uint16_t, int)> splice) {
-  if (listeners_.empty()) return;
-  thread_ = std::jthread([this, splice = std::move(splice)] {
-    BestEffort([&] { RunToEnd(Publish(listeners_, std::move(stop_.read), splice)); });
-  });
+Task<> Publisher::Serve(SupervisorChannel& supervisor) {
+  const Executor executor = co_await asio::this_coro::executor;
+  const auto closing = std::make_shared<Signal>(executor);
+  const OnExit close([&] { closing->Notify(); });
+  while (true) {
+    std::vector<pollfd> fds(1, {supervisor.unsent() > 0 ? supervisor.fd() : -1, POLLOUT, 0});
+    for (const Listener& listener : listeners_) fds.push_back({*listener.socket, POLLIN, 0});
+    co_await WhenReady(fds);
+    supervisor.Flush();
+    for (const Listener& listener : listeners_) {
+      if (!AcceptPublished(executor, *listener.socket, listener.inside, supervisor, closing))
+        co_await Sleep(std::chrono::milliseconds(50));
+    }
+  }
 }
 
 }  // namespace cordon::client

@@ -1,28 +1,29 @@
 #pragma once
 
-#include <functional>
-#include <thread>
+#include <vector>
 
-#include "common/base/owned.h"
+#include "client/host/async_io.h"
 #include "common/policy/policy.h"
-#include "common/sys/fd.h"
+#include "common/protocol/run.h"
 
 namespace cordon::client {
 
 // Listens on the host's loopback, as the caller, and carries each connection to a port inside.
-class Publisher : Immovable {
+class Publisher {
  public:
   // Throws if a port is taken.
   explicit Publisher(const std::vector<PublishedPort>& ports);
-  ~Publisher() { stop_.write = {}; }
 
-  // `splice` is called on another thread, with the socket to join to a port inside.
-  void Start(std::function<void(uint16_t port, int socket)> splice);
+  // Goes on until it is cancelled, which also cuts the connections.
+  Task<> Serve(SupervisorChannel& supervisor);
 
  private:
-  std::vector<std::pair<Fd, uint16_t>> listeners_;
-  Pipe stop_ = MakePipe();
-  std::jthread thread_;
+  struct Listener {
+    Fd socket;
+    uint16_t inside = 0;
+  };
+
+  std::vector<Listener> listeners_;
 };
 
 }  // namespace cordon::client

@@ -18,8 +18,9 @@ constexpr size_t kMaxSecret = 64 * kKiB;
 std::string FromVariable(const Environment& environment, const std::string& name, std::string_view purpose) {
   std::string value = environment.Get(name);
   if (!value.empty()) return value;
-  if (geteuid() != 0) Fail("{} is missing: set {}", purpose, name);
+  if (geteuid() != 0) Fail(Code::kSecretUnavailable, "{} is missing: set {}", purpose, name);
   Fail(
+      Code::kSecretUnavailable,
       "{0} is missing: set {1}. Note that sudo drops variables; keep it with: sudo --preserve-env={1} cordon "
       "…",
       purpose, name);
@@ -29,13 +30,15 @@ std::string ReadRaw(const Environment& environment, const SecretSource& source, 
   if (!source.env.empty()) return FromVariable(environment, source.env, purpose);
   if (!source.value.empty()) return source.value;
   if (const auto& words = source.command; !words.empty()) {
-    return RunAsCaller(environment, words.front(), {words.begin() + 1, words.end()},
-                       {.purpose = fmt::format("get {}", purpose), .limit = kMaxSecret});
+    // It may ask for a passphrase or a touch, so it has no time limit.
+    return RunAsCaller(
+        environment, words.front(), {words.begin() + 1, words.end()},
+        {.purpose = fmt::format("get {}", purpose), .limit = kMaxSecret, .time_limit = std::nullopt});
   }
   try {
     return ReadFile(source.file, kMaxSecret);
   } catch (const Error& error) {
-    Fail("cannot get {}: {}", purpose, error.what());
+    Fail(Code::kSecretUnavailable, "cannot get {}: {}", purpose, error.what());
   }
 }
 
@@ -45,14 +48,14 @@ std::string ReadSecret(const Environment& environment, const SecretSource& sourc
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const std::string raw = ReadRaw(environment, source, purpose);
   const std::string_view secret = Trim(std::string_view(raw).substr(raw.starts_with(kByteOrderMark) ? 3 : 0));
-  if (secret.empty()) Fail("{} is empty", purpose);
+  if (secret.empty()) Fail(Code::kSecretUnavailable, "{} is empty", purpose);
   return std::string(secret);
 }
 
 std::string ReadKey(const Environment& environment, const SecretSource& source, std::string_view purpose) {
   std::string key = ReadSecret(environment, source, purpose);
   if (!std::ranges::all_of(key, [](unsigned char c) { return c >= ' ' && c <= '~'; })) {
-    Fail("{} must be one line of ASCII, with nothing but the key on it", purpose);
+    Fail(Code::kSecretUnavailable, "{} must be one line of ASCII, with nothing but the key on it", purpose);
   }
   return key;
 }

@@ -73,7 +73,7 @@ Route CallersRoute(const Environment& environment) {
   return route;
 }
 
-void FurnishTrust(StartCommand& start, const Route& route, const std::string& authority) {
+void InstallTrust(StartCommand& start, const Route& route, const std::string& authority) {
   if (route.trusted_certificates.empty() && authority.empty()) return;
   const bool uses_system = route.trusted_certificates.empty() && fs::exists(kSystemBundle);
   const std::string bundle = (uses_system ? ReadFile(kSystemBundle) : route.trusted_certificates) + authority;

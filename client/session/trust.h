@@ -1,7 +1,8 @@
 #pragma once
 
 #include "client/host/environment.h"
-#include "common/protocol/messages.h"
+#include "common/net/route.h"
+#include "common/protocol/command.h"
 
 namespace cordon::client {
 
@@ -9,6 +10,6 @@ namespace cordon::client {
 Route CallersRoute(const Environment& environment);
 
 // Makes the programs inside trust what the caller does, and the run's own authority if it has one.
-void FurnishTrust(StartCommand& start, const Route& route, const std::string& authority);
+void InstallTrust(StartCommand& start, const Route& route, const std::string& authority);
 
 }  // namespace cordon::client

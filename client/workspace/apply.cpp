@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <ranges>
 
-#include "client/workspace/folder_walk.h"
 #include "client/workspace/git_files.h"
 #include "client/workspace/kept_history.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/sys/tree_walk.h"
 
 namespace cordon::client {
 namespace {
@@ -238,7 +238,7 @@ class HistoryPlanner {
     return change.path.ends_with("/index") && !change.path.contains("/modules/") &&
            applier_->StandingOf(change) == Standing::kConflict &&
            AskGit(kept_->environment(), kept_->workspace() / TopOf(change),
-                  {"diff-index", "--cached", "--quiet", "HEAD"});
+                  {"diff-index", "--cached", "--quiet", "HEAD"}, kGitHistoryLimit);
   }
 
   bool Conflicts(const Change& change) const {
@@ -280,7 +280,7 @@ bool Apply(KeptChanges kept) {
   if (history_applier.Do(history.changes).empty()) {
     AnnounceRewinds(environment, kept_history, history);
   } else {
-    history.left.emplace_back("the rest of the git history is left alone; mend that, and apply again");
+    history.left.emplace_back("the rest of the git history is left alone; fix that, and apply again");
   }
 
   kept_history.AnnounceWhatStays();

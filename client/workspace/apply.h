@@ -4,7 +4,8 @@
 
 namespace cordon::client {
 
-// `cordon apply`. Returns false if some paths were left alone, as the user had changed them meanwhile.
+// Makes the changes in the workspace. Returns false if some paths were left alone, as the user had changed
+// them meanwhile. It blocks.
 bool Apply(KeptChanges kept);
 
 }  // namespace cordon::client

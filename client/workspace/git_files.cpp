@@ -33,12 +33,18 @@ bool IsHistory(std::span<const std::string_view> parts) {
 }  // namespace
 
 std::optional<std::string> AskGit(const Environment& environment, const fs::path& folder,
-                                  std::vector<std::string> arguments) {
+                                  std::vector<std::string> arguments, std::chrono::seconds time_limit,
+                                  int input) {
   arguments.insert(arguments.begin(), {"-C", folder, "-c", "safe.directory=*", "-c", "core.fsmonitor=false"});
   try {
-    return RunAsCaller(environment, "git", std::move(arguments), {.quiet = true});
-  } catch (const Error&) {
-    return std::nullopt;
+    return RunAsCaller(environment, "git", std::move(arguments),
+                       {.purpose = "ask git about " + folder.native(),
+                        .quiet = true,
+                        .time_limit = time_limit,
+                        .input = input});
+  } catch (const Error& error) {
+    if (error.code() != Code::kNoAnswer) return std::nullopt;
+    Fail(Code::kNoAnswer, "{}; check that its configuration includes only ordinary files", error.what());
   }
 }
 

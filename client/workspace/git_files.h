@@ -1,5 +1,11 @@
 #pragma once
 
+#include <chrono>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
 #include "client/host/environment.h"
 #include "common/sys/files.h"
 
@@ -31,8 +37,15 @@ bool LooksLikeGitDir(const std::function<bool(const std::string&)>& has);
 inline constexpr std::string_view kCommandingEntries =
     "config config.worktree commondir hooks rebase-merge sequencer";
 
-// Runs the caller's git, for a command that starts no other program. Empty if it fails.
+// For a command that reads only configuration and refs. A FIFO among those would hold git for ever.
+inline constexpr std::chrono::seconds kGitQueryLimit{10};
+// For one that walks the history or the index.
+inline constexpr std::chrono::minutes kGitHistoryLimit{10};
+
+// Runs the caller's git, for a command that starts no other program. Unset if it fails. Throws if it does not
+// finish, since what it would have said may be what keeps the user safe.
 std::optional<std::string> AskGit(const Environment& environment, const fs::path& folder,
-                                  std::vector<std::string> arguments);
+                                  std::vector<std::string> arguments,
+                                  std::chrono::seconds time_limit = kGitQueryLimit, int input = kDevNull);
 
 }  // namespace cordon::client

@@ -6,37 +6,13 @@
 #include <algorithm>
 #include <array>
 
-#include "client/host/daemons.h"
 #include "client/workspace/git_files.h"
 #include "common/base/text.h"
 #include "common/policy/guest.h"
+#include "common/protocol/document.h"
 
 namespace cordon::client {
 namespace {
-
-Fd OpenOrigin(const fs::path& folder, int flags) {
-  if (!fs::exists(folder))
-    Fail("the run's changes are to {}, which is gone; move it back there", folder.native());
-  return Open(folder, flags | O_DIRECTORY);
-}
-
-std::vector<Fd> OpenChanges(const Instance& instance, const std::string& run) {
-  Channel launcher = ConnectToLauncher(instance, StartDaemons::kIfRoot);
-  launcher.Send(OpenStored{run, OpenStored::Part::kChanges});
-  auto answer = launcher.Receive();
-  if (const auto* crashed = answer ? answer->As<Unsettled>() : nullptr) {
-    std::vector<Fd> folders;
-    folders.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
-    for (const auto& path : {crashed->workspace, crashed->git_dir}) {
-      if (!path.empty()) folders.push_back(OpenOrigin(path, O_RDONLY));
-    }
-    launcher.Send(Ok{}, Borrow(folders));
-    answer = launcher.Receive();
-  }
-  if (!answer) Fail("the launcher has stopped");
-  if (const auto* failure = answer->As<Failure>()) throw Error(failure->message);
-  return std::move(answer->fds);
-}
 
 // Git makes these again, and would believe the run's over the objects themselves. A lock is a dead git's.
 bool IsGitCache(std::string_view path) {
@@ -62,19 +38,21 @@ fs::path BelowWorkspace(const fs::path& given, const fs::path& workspace, const 
 
 }  // namespace
 
-KeptChanges::KeptChanges(const Instance& instance, const Environment& environment, const std::string& run,
+Fd OpenOrigin(const fs::path& folder, int flags) {
+  if (!fs::exists(folder))
+    Fail(Code::kNotFound, "the run's changes are to {}, which is gone; move it back there", folder.native());
+  return Open(folder, flags | O_DIRECTORY);
+}
+
+KeptChanges::KeptChanges(const Environment& environment, std::vector<Fd> fds,
                          const std::vector<std::string>& paths)
-    : environment_(&environment) {
-  std::vector<Fd> fds = OpenChanges(instance, run);
+    : environment_(environment) {
   if (fds.empty()) {
     environment.Notify(
         "that run changed nothing, or ran in place; `cordon ps --all` shows which have kept changes");
     return;
   }
-  const std::string text = ReadAll(*fds.at(0), "the list of changes");
-  if (!text.contains(fmt::format("{{\"version\":{},", Changes::kVersion)))
-    Fail("the changes were kept by a later Cordon; upgrade this one");
-  const auto kept = std::get<Changes>(Decode(text));
+  const auto kept = Deserialized<Changes>(ReadAll(*fds.at(0), "the list of changes"));
   workspace_ = kept.workspace;
   git_path_ = kept.git_dir;
   top_ = OpenOrigin(workspace_, O_PATH);
@@ -86,7 +64,7 @@ KeptChanges::KeptChanges(const Instance& instance, const Environment& environmen
     const fs::path& below = wanted.emplace_back(BelowWorkspace(path, workspace_, environment.folder));
     if (std::ranges::none_of(kept.changes,
                              [&](const Change& change) { return IsWithin(change.path, below); }))
-      Fail("the run changed nothing at {}; `cordon diff --stat` lists what it did", path);
+      Fail(Code::kNotFound, "the run changed nothing at {}; `cordon diff --stat` lists what it did", path);
   }
   for (const Change& change : kept.changes) {
     if (change.after.mode != 0) present_.insert(change.path);
@@ -135,7 +113,7 @@ bool KeptChanges::WouldGitObey(const Change& change) {
 
     const auto [known, is_new] = configured_.try_emplace(folder);
     if (std::error_code not_a_folder; is_new && fs::exists(workspace_ / folder / ".git", not_a_folder))
-      known->second = ConfiguredPaths(*environment_, workspace_ / folder);
+      known->second = ConfiguredPaths(environment_, workspace_ / folder);
     const auto is_at = [&](const fs::path& configured) {
       return IsWithin(workspace_ / path, configured) ||
              (S_ISLNK(change.after.mode) && IsWithin(configured, workspace_ / path));

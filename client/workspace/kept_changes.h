@@ -4,19 +4,19 @@
 #include <set>
 
 #include "client/host/environment.h"
-#include "common/host/instance.h"
 #include "common/stored/changes.h"
+#include "common/sys/files.h"
 
 namespace cordon::client {
 
 // A run's changes, sorted by what may be done with them.
 class KeptChanges {
  public:
-  // `paths` narrows them. Throws if the run left none.
-  KeptChanges(const Instance& instance, const Environment& environment, const std::string& run,
-              const std::vector<std::string>& paths);
+  // `fds` are the stored list and contents, or none if the run left no changes. `paths` narrows them. It
+  // blocks, as it asks git.
+  KeptChanges(const Environment& environment, std::vector<Fd> fds, const std::vector<std::string>& paths);
 
-  const Environment& environment() const { return *environment_; }
+  const Environment& environment() const { return environment_; }
   const fs::path& workspace() const { return workspace_; }
   const std::vector<Change>& files() const { return files_; }
   // Objects, refs and the index, as the run left them.
@@ -44,7 +44,7 @@ class KeptChanges {
   void Sort(const Change& change);
   bool WouldGitObey(const Change& change);
 
-  const Environment* environment_;
+  Environment environment_;
   fs::path workspace_;
   fs::path git_path_;
   Fd top_;
@@ -59,6 +59,9 @@ class KeptChanges {
   std::vector<Change> rebase_files_;
   std::vector<std::string> withheld_;
 };
+
+// Opens the folder that a run's changes are to, or says that it has gone.
+Fd OpenOrigin(const fs::path& folder, int flags);
 
 // Says which were withheld, if any.
 void AnnounceWithheld(const Environment& environment, const std::vector<std::string>& paths);

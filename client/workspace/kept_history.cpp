@@ -246,8 +246,9 @@ bool KeptHistory::IsAncestor(const std::string& repository, const std::string& a
 
 std::optional<std::string> KeptHistory::Ask(const std::string& repository,
                                             std::vector<std::string> arguments) const {
+  const auto time_limit = arguments.front() == "show-ref" ? kGitQueryLimit : kGitHistoryLimit;
   arguments.insert(arguments.begin(), "--git-dir=.");
-  return AskGit(kept_->environment(), kept_->HostPathOf(repository), std::move(arguments));
+  return AskGit(kept_->environment(), kept_->HostPathOf(repository), std::move(arguments), time_limit);
 }
 
 std::string KeptHistory::TextOf(const Change& change, uint64_t limit) const {

@@ -4,9 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <csignal>
 
-#include "client/host/tools.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -21,6 +19,19 @@ bool IsBeyondSearch(int folder) {
   return !may(R_OK | X_OK) && (may(X_OK) || StatusOf(folder).st_uid == geteuid());
 }
 
+bool HasEntry(const std::vector<FolderEntry>& entries, const std::string& name) {
+  return std::ranges::find(entries, name, &FolderEntry::name) != entries.end();
+}
+
+bool IsGitDir(const std::vector<FolderEntry>& entries) {
+  return LooksLikeGitDir([&](const std::string& name) { return HasEntry(entries, name); });
+}
+
+void SkipGitObjects(const std::string& path, std::vector<FolderEntry>& entries) {
+  if (path.ends_with("/.git") && IsGitDir(entries))
+    std::erase_if(entries, [](const FolderEntry& entry) { return entry.name == "objects"; });
+}
+
 std::string ReadSmallFile(int folder, const std::string& name) {
   const Fd file(openat(folder, name.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
   return file && S_ISREG(StatusOf(*file).st_mode) ? ReadAll(*file, name, 4 * kMiB) : "";
@@ -29,19 +40,21 @@ std::string ReadSmallFile(int folder, const std::string& name) {
 std::string SettingsOf(const Environment& environment, const std::string& config) {
   const Fd copy(Check(memfd_create("config", MFD_CLOEXEC), "copy git's configuration"));
   WriteAll(*copy, config, "git's configuration");
-  Pipe output = MakePipe();
-  Program git = CallersProgram(environment, "git", {"config", "--file", "-", "--null", "--list"},
-                               "read git's configuration");
-  git.descriptors = {*copy, *output.write, kDevNull};
   lseek(*copy, 0, SEEK_SET);
-  const Process reader = Spawn(git);
-  output.write = {};
-  return ReadAll(*output.read, "git's settings");
+  return AskGit(environment, "/", {"config", "--file", "-", "--null", "--list"}, kGitQueryLimit, *copy)
+      .value_or("");
 }
 
 // Whether it adds nothing to `before` but what `git init`, `clone` and `branch` write.
-bool IsHarmlessConfig(const Environment& environment, const fs::path& file, const std::string& before) {
-  const auto settings = AskGit(environment, "/", {"config", "--file", file, "--null", "--list"});
+bool IsHarmlessConfig(const Environment& environment, const fs::path& file, const std::string& old_config) {
+  std::string before;
+  std::optional<std::string> settings;
+  try {
+    before = SettingsOf(environment, old_config);
+    settings = AskGit(environment, "/", {"config", "--file", file, "--null", "--list"});
+  } catch (const Error&) {
+    return false;
+  }
   return settings && !fs::is_symlink(file) &&
          std::ranges::all_of(Split(*settings, '\0'), [&](std::string_view setting) {
            const std::string_view key = setting.substr(0, setting.find('\n'));
@@ -62,14 +75,12 @@ bool IsHarmlessConfig(const Environment& environment, const fs::path& file, cons
 WorkspaceScan::WorkspaceScan(const Environment& environment, Workspace workspace,
                              std::optional<LinkedRepository> linked, const std::string& policy_file)
     : environment_(&environment), workspace_(std::move(workspace)), linked_(std::move(linked)) {
+  const SignalsBlocked blocked;
   thread_ = std::jthread([this, policy_file](const std::stop_token& stop) {
-    sigset_t all;  // They are for the main thread to pass on.
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, nullptr);
-    AskForShortTurns();  // So that the starting sandbox never waits long for our processor.
+    RequestShortTimeSlice();  // So that the starting sandbox never waits long for our processor.
     try {
       if (!policy_file.empty()) Guard(fs::canonical(environment_->Absolute(policy_file)));
-      Search({std::bind_front(&WorkspaceScan::Visit, this), stop});
+      Search(stop);
       if (linked_) {
         covers_["/.git"] = {".git", Cover::Kind::kReplaced,
                             fmt::format("gitdir: {}/{}\n", guest::kGitDir, linked_->own)};
@@ -81,9 +92,23 @@ WorkspaceScan::WorkspaceScan(const Environment& environment, Workspace workspace
   });
 }
 
-void WorkspaceScan::Search(const FolderWalk& walk) const {
+void WorkspaceScan::Walk(const TreeWalk& walk) const {
   if (linked_) walk.From(*Open(linked_->common, O_PATH), "/.git");
   walk.From(*Open(workspace_.path, O_PATH), "");
+}
+
+// The first failure ends it, since the run cannot start then.
+void WorkspaceScan::Search(const std::stop_token& stop) {
+  bool has_failed = false;
+  Walk({[&](int folder, const std::string& path, std::vector<FolderEntry>& entries) {
+    if (std::exchange(has_failed, true) || stop.stop_requested()) {
+      entries.clear();
+      return;
+    }
+    Visit(folder, path, entries);
+    SkipGitObjects(path, entries);
+    has_failed = false;
+  }});
 }
 
 fs::path WorkspaceScan::HostPathOf(const std::string& path) const {
@@ -208,21 +233,32 @@ CoverList WorkspaceScan::Finish() {
   return list;
 }
 
+Task<> WorkspaceScan::Stop() {
+  if (!thread_.joinable()) co_return;
+  thread_.request_stop();
+  co_await WhenReadable(fd());
+}
+
 void WorkspaceScan::SetAside(int folder, const std::string& path, const std::string& name) {
   const std::string aside = fmt::format("{}.from-cordon-{}", name, RandomHex(2));
   Check(renameat(folder, name.c_str(), folder, aside.c_str()), "set aside {}/{}, which git would obey", path,
         name);
-  environment_->Notify(fmt::format(
+  sweep_notices_->push_back(fmt::format(
       "git would obey {}, which is new, so it is renamed to {}; if it is your own, rename it back",
       HostPathOf(path + "/" + name).native(), aside));
 }
 
-void WorkspaceScan::SweepGitFiles() {
-  if (thread_.joinable()) return;  // The command never started.
+void WorkspaceScan::SweepGitFiles(std::vector<std::string>& notices) {
+  sweep_notices_ = &notices;
+  const auto visit = [this](int folder, const std::string& path, std::vector<FolderEntry>& entries) {
+    Sweep(folder, path, entries);
+    SkipGitObjects(path, entries);
+  };
   try {
-    Search({.visit = std::bind_front(&WorkspaceScan::Sweep, this), .opens_up = true});
+    Walk({.visit = visit, .opens_up = true});
   } catch (const std::exception& error) {
-    Fail("part of the workspace may hold new files that git would obey: {}", error.what());
+    Fail(Failure::Of(error).code, "part of the workspace may hold new files that git would obey: {}",
+         error.what());
   }
 }
 
@@ -247,8 +283,7 @@ void WorkspaceScan::Sweep(int folder, const std::string& path, const std::vector
     if (name == "hooks" && S_ISDIR(status->st_mode) && access(file.c_str(), R_OK | X_OK) == 0 &&
         std::ranges::all_of(ListFolder(*Open(file, O_PATH)), is_sample))
       continue;
-    if (name == "config" && S_ISREG(status->st_mode) &&
-        IsHarmlessConfig(*environment_, file, SettingsOf(*environment_, configs_[path])))
+    if (name == "config" && S_ISREG(status->st_mode) && IsHarmlessConfig(*environment_, file, configs_[path]))
       continue;
     SetAside(folder, path, name);
     if (name == "config" && !configs_[path].empty()) WriteFile(file, configs_[path], 0600);

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <set>
+#include <string>
 #include <thread>
+#include <vector>
 
-#include "client/workspace/folder_walk.h"
+#include "client/host/async_io.h"
 #include "client/workspace/git_files.h"
 #include "common/base/owned.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/launcher.h"
+#include "common/sys/tree_walk.h"
 
 namespace cordon::client {
 
@@ -20,11 +25,15 @@ class WorkspaceScan : Immovable {
   int fd() const { return *finished_.read; }
   // Waits for it, and announces what it hides.
   CoverList Finish();
-  // After an in-place run: sets aside whatever has appeared that the host's git would execute.
-  void SweepGitFiles();
+  // Ends it early. Otherwise the destructor does, and blocks while it waits.
+  Task<> Stop();
+  // After an in-place run: sets aside whatever has appeared that the host's git would execute, and adds a
+  // line for each to `notices`. It blocks.
+  void SweepGitFiles(std::vector<std::string>& notices);
 
  private:
-  void Search(const FolderWalk& walk) const;
+  void Walk(const TreeWalk& walk) const;
+  void Search(const std::stop_token& stop);
   void Visit(int folder, const std::string& path, const std::vector<FolderEntry>& entries);
   void VisitGitDir(int folder, const std::string& path);
   void Hide(int folder, const std::string& path, const FolderEntry& entry);
@@ -44,6 +53,7 @@ class WorkspaceScan : Immovable {
   std::map<std::string, std::string> configs_;  // As they were.
   std::set<std::pair<dev_t, ino_t>> guarded_;
   std::vector<fs::path> absent_;  // Those that git would run if they were there.
+  std::vector<std::string>* sweep_notices_ = nullptr;
   std::exception_ptr failure_;
   Pipe finished_ = MakePipe();
   std::jthread thread_;

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -10,6 +11,54 @@
 
 namespace cordon::client {
 namespace {
+
+enum class Secret : uint8_t {
+  kFolder,
+  kEnv,  // Unless it is a template.
+  kAlways,
+  kLikelyKey,    // If it holds a private key.
+  kPossibleKey,  // The same, but too common a name for git to ignore unseen.
+};
+
+struct SecretName {
+  std::string_view pattern;  // With at most one *, at either end.
+  Secret kind;
+};
+
+// The first that matches decides.
+constexpr auto kSecretNames = std::to_array<SecretName>({
+    {".aws", Secret::kFolder},
+    {".gnupg", Secret::kFolder},
+    {".ssh", Secret::kFolder},
+    {"*.env", Secret::kEnv},
+    {".env.*", Secret::kEnv},
+    {".envrc", Secret::kAlways},
+    {".git-credentials", Secret::kAlways},
+    {".netrc", Secret::kAlways},
+    {".pgpass", Secret::kAlways},
+    {".pypirc", Secret::kAlways},
+    {"*.p12", Secret::kAlways},
+    {"*.pfx", Secret::kAlways},
+    {"*.pem", Secret::kLikelyKey},
+    {"*.key", Secret::kLikelyKey},
+    {"*.ppk", Secret::kLikelyKey},
+    {"*_rsa", Secret::kLikelyKey},
+    {"*_ed25519", Secret::kLikelyKey},
+    {"id_ecdsa", Secret::kLikelyKey},
+    {"id_dsa", Secret::kLikelyKey},
+    {"*credentials.json", Secret::kLikelyKey},
+    {"id_*", Secret::kPossibleKey},
+});
+constexpr auto kEnvTemplates = std::to_array<std::string_view>(
+    {"*.example", "*.sample", "*.template", "*.dist", "*.defaults", "*example.env", "*sample.env"});
+constexpr auto kSourceFiles =
+    std::to_array<std::string_view>({"*.py", "*.go", "*.rs", "*.c", "*.js", "*.ts"});
+
+// Quicker than MatchesGlob, as it is tried on every file of a workspace.
+bool MatchesName(std::string_view pattern, std::string_view name) {
+  if (pattern.starts_with('*')) return name.ends_with(pattern.substr(1));
+  return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1)) : name == pattern;
+}
 
 bool MayHoldPrivateKey(int folder, const std::string& name) {
   const Fd file(openat(folder, name.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
@@ -22,21 +71,14 @@ bool MayHoldPrivateKey(int folder, const std::string& name) {
 }  // namespace
 
 bool IsSecretFile(int folder, const FolderEntry& entry) {
-  const std::string_view name = entry.name;
-  const auto is = [&](std::initializer_list<std::string_view> names) {
-    return std::ranges::find(names, name) != names.end();
-  };
-  const auto ends = [&](std::initializer_list<std::string_view> endings) {
-    return std::ranges::any_of(endings, [&](std::string_view ending) { return name.ends_with(ending); });
-  };
-  if (entry.type == S_IFDIR) return is({".aws", ".gnupg", ".ssh"});
-  if (name.starts_with(".env.") || name.ends_with(".env"))
-    return !ends({".example", ".sample", ".template", ".dist", ".defaults", "example.env", "sample.env"});
-  if (is({".envrc", ".git-credentials", ".netrc", ".pgpass", ".pypirc"}) || ends({".p12", ".pfx"}))
-    return true;
-  return (name.starts_with("id_") ||
-          ends({".pem", ".key", ".ppk", "_rsa", "_ed25519", "credentials.json"})) &&
-         !ends({".py", ".go", ".rs", ".c", ".js", ".ts"}) && MayHoldPrivateKey(folder, entry.name);
+  const auto matches = [&](std::string_view pattern) { return MatchesName(pattern, entry.name); };
+  const auto* known = std::ranges::find_if(kSecretNames, [&](const SecretName& secret) {
+    return (secret.kind == Secret::kFolder) == (entry.type == S_IFDIR) && matches(secret.pattern);
+  });
+  if (known == kSecretNames.end()) return false;
+  if (known->kind == Secret::kEnv) return std::ranges::none_of(kEnvTemplates, matches);
+  if (known->kind == Secret::kFolder || known->kind == Secret::kAlways) return true;
+  return std::ranges::none_of(kSourceFiles, matches) && MayHoldPrivateKey(folder, entry.name);
 }
 
 std::string WithoutCredentials(std::string_view text) {
@@ -73,12 +115,16 @@ std::string HiddenFilesForGit(const CoverList& found) {
 }
 
 std::string HiddenFilesForGit(const Workspace& workspace) {
-  std::string lines = Replaced(
-      "*.env .env.* !*.example !*.sample !*.template !*.dist !*.defaults !*example.env !*sample.env .envrc "
-      ".git-credentials .netrc .pgpass "
-      ".pypirc *.p12 *.pfx *.pem *.key *.ppk *_rsa *_ed25519 id_ecdsa id_dsa *credentials.json .aws/ .gnupg/ "
-      ".ssh/ ",
-      " ", "\n");
+  std::string lines;
+  const auto add = [&](Secret kind) {
+    for (const SecretName& secret : kSecretNames) {
+      if (secret.kind == kind)
+        lines += fmt::format("{}{}\n", secret.pattern, kind == Secret::kFolder ? "/" : "");
+    }
+  };
+  add(Secret::kEnv);
+  for (const std::string_view pattern : kEnvTemplates) lines += fmt::format("!{}\n", pattern);
+  for (const Secret kind : {Secret::kAlways, Secret::kLikelyKey, Secret::kFolder}) add(kind);
   for (const auto& glob : workspace.show) lines += "!" + glob + "\n";
   for (const auto& glob : workspace.hide) lines += glob + "\n";
   return lines;

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/policy/policy.h"
-#include "common/protocol/messages.h"
+#include "common/protocol/launcher.h"
 #include "common/sys/files.h"
 
 namespace cordon::client {

@@ -37,6 +37,7 @@ namespace cordon {
   X(kPoolExhausted, "pool_exhausted")           /* No subnet is free. */                                   \
   X(kGatewayUnreachable, "gateway_unreachable") /* The sandbox's probe of its gateway failed. */           \
   X(kSandboxFailed, "sandbox_failed")           /* The runtime did not boot, or died. */                   \
+  X(kPromiseBroken, "promise_broken")           /* A check of `cordon verify` failed. */                   \
   X(kCeilingReached, "ceiling_reached")         /* One of the administrator's ceilings for a user. */      \
   X(kTimeLimit, "time_limit")                   /* This and the rest are why a run was ended. */           \
   X(kMemoryLimit, "memory_limit")                                                                          \

@@ -17,6 +17,9 @@ class Process {
   // Runs `body` in a child that has the given new namespaces (CLONE_NEW…).
   static Process Fork(int namespaces, const std::function<void()>& body, int cgroup = -1);
 
+  // Takes over a child that was started in another way.
+  static Process Adopt(pid_t pid) { return Process(pid); }
+
   Process(Process&&) = default;
   Process& operator=(Process&&) = delete;
   ~Process();

@@ -11,6 +11,7 @@
 #include "common/base/error.h"
 #include "common/base/owned.h"
 #include "common/base/text.h"
+#include "common/sys/tree_walk.h"
 
 namespace cordon {
 namespace {
@@ -26,8 +27,8 @@ void SendHeader(int stream, const TreeEntry& entry, const std::string& path) {
   WriteAll(stream, std::string(bytes.begin(), bytes.end()) + path, "the copy");
 }
 
-void SendEntry(int folder, const std::string& name, const std::string& path, int stream,
-               std::vector<std::string>& unreadable) {
+// Sends one entry, without what a folder holds. Returns false if it is closed to us.
+bool SendEntry(int folder, const std::string& name, const std::string& path, int stream) {
   const auto status = StatusAt(folder, name);
   if (!status) Check(-1, "read {}", name);
   TreeEntry entry{status->st_mode, static_cast<uint32_t>(path.size())};
@@ -36,20 +37,36 @@ void SendEntry(int folder, const std::string& name, const std::string& path, int
     entry.size = target.size();
     SendHeader(stream, entry, path + target);
   } else if (S_ISREG(entry.mode) || S_ISDIR(entry.mode)) {
-    const Fd opened(openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_CLOEXEC));
-    if (!opened && errno == EACCES && !path.empty()) {
-      unreadable.push_back(path.substr(1));
-      return;
-    }
+    const Fd opened(openat(folder, name.c_str(), O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC));
+    if (!opened && errno == EACCES && !path.empty()) return false;
     Check(*opened, "read {}", name);
     entry.size = S_ISREG(entry.mode) ? status->st_size : 0;
     SendHeader(stream, entry, path);
     ReadExtent({*opened, 0, entry.size},
                [&](std::string_view piece) { WriteAll(stream, piece, "the copy"); });
-    if (S_ISREG(entry.mode)) return;
-    for (const FolderEntry& child : ListFolder(*opened))
-      SendEntry(*opened, child.name, path + "/" + child.name, stream, unreadable);
   }
+  return true;
+}
+
+// Returns the paths that are closed to us.
+std::vector<std::string> SendContents(int top, int stream) {
+  std::vector<std::string> unreadable;
+  bool has_failed = false;  // The stream may then be in the middle of a file, so nothing more can follow.
+  const auto visit = [&](int folder, const std::string& path, std::vector<FolderEntry>& entries) {
+    std::vector<FolderEntry> listed = std::exchange(entries, {});
+    if (std::exchange(has_failed, true)) return;
+    for (FolderEntry& entry : listed) {
+      const std::string below = fmt::format("{}/{}", path, entry.name);
+      if (SendEntry(folder, entry.name, below, stream)) {
+        entries.push_back(std::move(entry));
+      } else {
+        unreadable.push_back(below.substr(1));
+      }
+    }
+    has_failed = false;
+  };
+  TreeWalk{visit}.From(top);
+  return unreadable;
 }
 
 std::string TakeBytes(int stream, size_t size) {
@@ -57,7 +74,7 @@ std::string TakeBytes(int stream, size_t size) {
   for (size_t done = 0; done < size;) {
     AwaitReadable(stream);
     const auto count = Check(read(stream, &bytes[done], size - done), "read the copy");
-    if (count == 0) Fail("the copy was cut short");
+    if (count == 0) Fail(Code::kPeerGone, "the copy was cut short");
     done += count;
   }
   return bytes;
@@ -74,7 +91,7 @@ void StoreEntry(int stream, const TreeEntry& entry, int top, const fs::path& pat
   const Fd folder = OpenBeneath(top, path.parent_path(), O_PATH | O_DIRECTORY);
   Check(*folder, "enter {}", path.parent_path().native());
   const std::string name = path.filename();
-  if (name.empty() || name == "..") Fail("the copy names a path outside its target");
+  if (name.empty() || name == "..") Fail(Code::kProtocolError, "the copy names a path outside its target");
   if (S_ISDIR(entry.mode)) {
     if (mkdirat(*folder, name.c_str(), (entry.mode & ACCESSPERMS) | S_IRWXU) < 0 && errno != EEXIST)
       Check(-1, "make {}", path.native());
@@ -100,12 +117,14 @@ void SendTree(const fs::path& path, int stream) {
   std::error_code absent;
   const fs::path real = fs::canonical(path, absent);
   if (absent) Fail("read {}: {}", path.native(), absent.message());
-  std::vector<std::string> unreadable;
-  SendEntry(AT_FDCWD, real, "", stream, unreadable);
+  SendEntry(AT_FDCWD, real, "", stream);
+  auto unreadable =
+      fs::is_directory(real) ? SendContents(*Open(real, O_PATH), stream) : std::vector<std::string>();
   SendHeader(stream, {}, "");
   unreadable.resize(std::min<size_t>(unreadable.size(), 10));
   if (!unreadable.empty())
-    Fail("all is copied but what is hidden or cannot be read, such as {}", Join(unreadable, ", "));
+    Fail(Code::kPermissionDenied, "all is copied but what is hidden or cannot be read, such as {}",
+         Join(unreadable, ", "));
 }
 
 void ReceiveTree(int stream, const fs::path& target, const std::string& name,
@@ -119,7 +138,7 @@ void ReceiveTree(int stream, const fs::path& target, const std::string& name,
     if (entry.mode == 0) return;
     const std::string below = TakeBytes(stream, std::min<size_t>(entry.path_size, PATH_MAX));
     if (entry.path_size > PATH_MAX || (!below.empty() && !below.starts_with('/')) || below.contains('\0'))
-      Fail("the copy names a path that cannot be");
+      Fail(Code::kProtocolError, "the copy names a path that cannot be");
     if (!may_write || S_ISDIR(entry.mode) || may_write(root + below)) {
       StoreEntry(stream, entry, *top, root + below);
     } else {

@@ -1,14 +1,14 @@
-#include "cli/tty/streams.h"
+#include "cli/tty/input.h"
 
 #include <poll.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
-#include "cli/tty/output.h"
 #include "common/base/error.h"
-#include "common/protocol/messages.h"
+#include "common/base/units.h"
 #include "common/sys/files.h"
 
 namespace cordon::cli {
@@ -80,51 +80,13 @@ class Feeder {
 
   Pipe pipe_;
   int stop_;
-  Buffer buffer_{};
+  Buffer buffer_;  // Not zeroed, so that it costs no memory until it is used.
 };
-
-bool IsSameFile(int left, int right) {
-  return StatusOf(left).st_dev == StatusOf(right).st_dev && StatusOf(left).st_ino == StatusOf(right).st_ino;
-}
 
 }  // namespace
 
-PipedStreams::PipedStreams(OutputPath& output) {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (isatty(stream) != 0) {
-      layout_[stream] = StartCommand::kTerminal;
-      continue;
-    }
-    if (stream == STDERR_FILENO && !output.IsLogged() && IsSameFile(STDOUT_FILENO, STDERR_FILENO)) {
-      layout_[stream] = layout_[STDOUT_FILENO];  // Sharing a pipe keeps their order.
-      continue;
-    }
-    layout_[stream] = static_cast<int>(sandbox_ends_.size());
-    Pipe pipe = MakePipe();
-    // Or the agent, who does not own it, has no /dev/stdin.
-    Check(fchmod(*pipe.read, 0666), "open up a pipe");
-    if (stream == STDIN_FILENO) {
-      sandbox_ends_.push_back(Duplicate(*pipe.read));
-      pumps_.emplace_back(
-          [stop = *stop_.read](Pipe own) { BestEffort([&] { Feeder(std::move(own), stop).Run(); }); },
-          std::move(pipe));
-    } else {
-      sandbox_ends_.push_back(std::move(pipe.write));
-      // If the caller's side fails, closing ours passes that on as a broken pipe.
-      pumps_.emplace_back(
-          [this, stream, &output](Fd own) {
-            if (!output.Pump(*own, stream)) complete_ = false;
-          },
-          std::move(pipe.read));
-    }
-  }
-}
-
-bool PipedStreams::Finish() {
-  sandbox_ends_.clear();
-  stop_.write = {};
-  pumps_.clear();
-  return complete_;
-}
+PipedInput::PipedInput(Pipe pipe)
+    : thread_([stop = *stop_.read](Pipe own) { BestEffort([&] { Feeder(std::move(own), stop).Run(); }); },
+              std::move(pipe)) {}
 
 }  // namespace cordon::cli

@@ -1,0 +1,43 @@
+// Each command parses its own options, and returns the exit status.
+#pragma once
+
+#include "cli/commands/arguments.h"
+
+namespace cordon::cli {
+
+int RunCommand(Arguments& arguments);
+
+// exec.cpp
+int ExecCommand(Arguments& arguments);
+int CopyCommand(Arguments& arguments);
+
+// control.cpp
+int KillCommand(Arguments& arguments);
+int WaitCommand(Arguments& arguments);
+int LogsCommand(Arguments& arguments);
+int GrantCommand(Arguments& arguments);
+int RevokeCommand(Arguments& arguments);
+
+// views.cpp
+int PsCommand(Arguments& arguments);
+int InspectCommand(Arguments& arguments);
+int TopCommand(Arguments& arguments);
+
+// changes.cpp
+int DiffCommand(Arguments& arguments);
+int ApplyCommand(Arguments& arguments);
+int RemoveCommand(Arguments& arguments);
+int PruneCommand(Arguments& arguments);
+
+// host.cpp
+int UpCommand(Arguments& arguments);
+int DownCommand(Arguments& arguments);
+int MetricsCommand(Arguments& arguments);
+
+int AuditCommand(Arguments& arguments);
+int PolicyCommand(Arguments& arguments);
+int ImageCommand(Arguments& arguments);
+int DoctorCommand(Arguments& arguments);
+int VerifyCommand(Arguments& arguments);
+
+}  // namespace cordon::cli

@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <array>
+
+#include "cli/commands/audit.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/policy_options.h"
+#include "cli/tty/output.h"
+#include "client/policy/host_rules.h"
+#include "client/policy/packages.h"
+#include "client/policy/review.h"
+#include "client/policy/suggest.h"
+#include "client/policy/text.h"
+#include "client/session/records.h"
+#include "common/base/text.h"
+
+namespace cordon::cli {
+namespace {
+
+int PolicyCheckCommand(Arguments& arguments) {
+  client::PolicyOptions options;
+  arguments.Required("FILE,--policy", options.file, "The policy");
+  arguments.Parse();
+  const auto warnings = client::PolicyWarnings(client::EffectivePolicy(OwnEnvironment(), options));
+  std::ranges::for_each(warnings, Say);
+  if (warnings.empty()) Print(Printable(options.file) + " is sound\n");
+  return warnings.empty() ? 0 : 1;
+}
+
+int PolicyExplainCommand(Arguments& arguments) {
+  client::PolicyOptions options;
+  std::vector<std::string> words;
+  std::string method = "GET";
+  arguments.Optional("URL", words, "Or a host. A FILE.toml here is the policy");
+  arguments.Option("--method", method, "METHOD", "The request's (GET)");
+  AddPolicyOptions(arguments, options);
+  arguments.Parse();
+  std::string url;
+  for (const std::string& word : words) {
+    std::string& meant = Lowercase(word).ends_with(".toml") && options.file.empty() ? options.file : url;
+    if (!std::exchange(meant, word).empty()) Fail("give one URL at a time");
+  }
+
+  Policy policy = client::EffectivePolicy(OwnEnvironment(), options);
+  if (url.empty()) {
+    Print(client::PolicyToml(policy));
+    return 0;
+  }
+  client::AllowRegistries(OwnEnvironment(), policy);
+  const auto [allowed, why] = client::ExplainRequest(policy, client::ParseMethod(method), url);
+  Print(Printable(why) + "\n");
+  return allowed ? 0 : 1;
+}
+
+int PolicySuggestCommand(Arguments& arguments) {
+  std::string run;
+  arguments.Required("RUN", run);
+  arguments.Parse();
+  Print(client::SuggestPolicy(client::ResultOf(client::ReadRecord(OpenRecord(run)))));
+  return 0;
+}
+
+int PolicySchemaCommand(Arguments& arguments) {
+  arguments.Parse();
+  Print(client::PolicySchema());
+  return 0;
+}
+
+}  // namespace
+
+int PolicyCommand(Arguments& arguments) {
+  return arguments.RunOneOf(std::to_array<Subcommand>({
+      {"check", "Report a policy's errors, and rules that can never match", PolicyCheckCommand},
+      {"explain", "Print the policy that a run would have, or what it says of a URL", PolicyExplainCommand},
+      {"suggest", "Print the smallest policy that allows what a run tried", PolicySuggestCommand},
+      {"schema", "Print a JSON Schema of policy files, for editors", PolicySchemaCommand},
+  }));
+}
+
+}  // namespace cordon::cli

@@ -1,0 +1,11 @@
+#pragma once
+
+#include "cli/commands/arguments.h"
+#include "client/policy/flags.h"
+
+namespace cordon::cli {
+
+// --policy, and a flag for each of the policy's keys.
+void AddPolicyOptions(Arguments& arguments, client::PolicyOptions& options);
+
+}  // namespace cordon::cli

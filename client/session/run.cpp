@@ -1,0 +1,286 @@
+#include "client/session/run.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+
+#include "client/host/advice.h"
+#include "client/host/launcher.h"
+#include "client/policy/price_list.h"
+#include "client/workspace/secret_files.h"
+#include "common/base/text.h"
+
+namespace cordon::client {
+namespace {
+
+// For a cold boot among hundreds. A launcher that has stopped is noticed much sooner.
+constexpr std::chrono::minutes kBootLimit{2};
+// If the search for secret files takes longer, the command starts beside it.
+constexpr std::chrono::milliseconds kScanHeadStart{3};
+constexpr std::chrono::seconds kLastWordLimit{2};
+
+Task<> WriteToLog(LogWriter* log, int stream, std::string_view bytes) {
+  log->Write(stream, bytes);
+  co_return;
+}
+
+}  // namespace
+
+RunEnded FailedRun(const Failure& failure) {
+  return {.status = kCordonFailed,
+          .code = failure.code,
+          .cause = Advised(failure).message,
+          .facts = failure.facts};
+}
+
+Run::Run(Instance instance, RunPlan plan, RunOptions options)
+    : instance_(std::move(instance)), plan_(std::move(plan)), options_(std::move(options)) {}
+
+void Run::Notify(const std::string& line) {
+  if (!log_ || !has_started_) {
+    plan_.environment().Notify(line);
+    return;
+  }
+  try {
+    log_->Write(STDERR_FILENO, fmt::format("cordon: {}\n", Printable(line)));
+  } catch (const Error&) {
+    plan_.environment().Notify(line);
+  }
+}
+
+// The first failure stands, and what the run has reported of itself is kept.
+void Run::SetFailure(const Failure& failure) {
+  if (!ended_) ended_ = RunEnded{.id = sandbox_.id};
+  if (ended_->ending == Ending::kFailed && ended_->code) {
+    if (ended_->cause != failure.message) closing_notices_.push_back(Advised(failure).message);
+    return;
+  }
+  ended_->ending = Ending::kFailed;
+  ended_->status = kCordonFailed;
+  ended_->code = failure.code;
+  ended_->cause = failure.message;
+  ended_->facts = failure.facts;
+}
+
+void Run::PostRequest() {
+  auto [to_supervisor, supervisors_end] = MakeSocketPair();
+  auto [to_gateway, gateways_end] = MakeSocketPair();
+  std::vector<Fd> fds;
+  fds.push_back(std::move(supervisors_end));
+  fds.push_back(std::move(gateways_end));
+  fds.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
+  std::ranges::move(plan_.OpenHostPaths(), std::back_inserter(fds));
+  launcher_->Post(RunRequest{.name = options_.name,
+                             .command = plan_.command(),
+                             .policy = policy(),
+                             .terminal = options_.terminal && !options_.detached,
+                             .detached = options_.detached,
+                             .cold = options_.cold,
+                             .git_dir = plan_.linked() ? plan_.linked()->common : ""},
+                  Borrow(fds));
+  supervisor_.emplace(std::move(to_supervisor), "the run's supervisor");
+  gateway_.emplace(std::move(to_gateway), "the gateway");
+
+  // The built-in prices are read while the launcher works, and come after the user's own.
+  GatewaySecrets secrets = plan_.secrets();
+  if (!policy().llm.empty()) std::ranges::move(BuiltInPrices(), std::back_inserter(secrets.prices));
+  gateway_->Post(secrets);
+  SetOutputPolicy(policy().output, policy().limits.output, options_.detached);
+}
+
+void Run::Handle(SupervisorChannel::Incoming news) {
+  if (const auto* failure = news.As<Failure>()) failure->Throw();
+  if (auto* ended = news.As<RunEnded>()) ended_ = std::move(*ended);
+  if (news.As<CommandSuspended>()) ReportSuspended();
+  if (const auto* asked = news.As<Access>(); asked && options_.on_request) options_.on_request(*asked);
+  auto* ready = news.As<SandboxReady>();
+  if (!ready) return;
+  if (end_deadline_ || (options_.detached && news.fds.empty())) supervisor_->FailAsUnexpected();
+  sandbox_ = std::move(*ready);
+  end_deadline_.emplace(instance_, sandbox_.id);
+  end_deadline_->ExpectEndBy(After(std::chrono::milliseconds(policy().limits.timeout_ms)));
+  if (options_.detached) {
+    log_.emplace(std::move(news.fds.front()));
+  } else if (!news.fds.empty()) {
+    SetTerminal(std::move(news.fds.front()));
+  }
+}
+
+// The supervisor's word counts before the launcher's. It is read second, so that it cannot be missed.
+void Run::TakeNews() {
+  if (auto word = launcher_->TryReceive()) {
+    if (!word->As<Failure>()) launcher_->FailAsUnexpected();
+    launcher_failure_ = std::move(*word->As<Failure>());
+  }
+  if (auto news = supervisor_->TryReceive()) {
+    Handle(std::move(*news));
+    return;
+  }
+  if (launcher_failure_) launcher_failure_->Throw();
+  if (launcher_->closed()) {
+    last_word_limit_ = std::min(last_word_limit_, After(kLastWordLimit));
+    if (supervisor_->closed() || Clock::now() >= last_word_limit_)
+      throw Error(Code::kPeerGone, "the launcher has stopped, and the run with it",
+                  {{"part", launcher_->peer()}});
+  }
+  if (supervisor_->closed() && end_deadline_) end_deadline_->ExpectEndBy(Clock::now());
+  if (!scan_ || git_ignores_ || !AwaitReadable(scan_->fd(), Clock::now())) return;
+  const CoverList covers = scan_->Finish();
+  launcher_->Post(covers);
+  git_ignores_ = HiddenFilesForGit(covers);
+}
+
+Task<> Run::Step(Clock::time_point deadline) {
+  std::array<pollfd, 4> fds{};
+  fds[0] = EventsOf(*launcher_);
+  fds[1] = EventsOf(*supervisor_);
+  fds[2] = {scan_ && !git_ignores_ ? scan_->fd() : -1, POLLIN, 0};
+  fds[3] = {gateway_->unsent() > 0 ? gateway_->fd() : -1, POLLOUT, 0};
+  co_await WhenReady(fds, launcher_failure_ ? Clock::now() : std::min(deadline, last_word_limit_));
+  launcher_->Flush();
+  supervisor_->Flush();
+  gateway_->Flush();
+  TakeNews();
+}
+
+Task<> Run::AwaitSandbox() {
+  for (LongDeadline deadline(instance_, kBootLimit);;) {
+    co_await Step(deadline.next());
+    if (end_deadline_ || ended_) co_return;
+    co_await deadline.Check();
+  }
+}
+
+// Goes on until the run has ended, if nothing else.
+Task<> Run::Follow(const std::function<bool()>& is_done) {
+  while (!ended_ && !is_done()) {
+    // StopForOutput may bring the deadline forward at any time.
+    const bool may_stop = policy().limits.output || policy().output.live == "stop";
+    co_await Step(std::min(end_deadline_->next(), may_stop ? After(kReplyLimit) : kNever));
+    if (!ended_) co_await end_deadline_->Check();
+  }
+}
+
+Task<> Run::AwaitCovers() {
+  if (!scan_ || git_ignores_) co_return;
+  if (options_.detached || policy().workspace.in_place) {
+    const std::function<bool()> is_covered = [this] { return git_ignores_.has_value(); };
+    co_await Follow(is_covered);
+  } else {
+    co_await Step(After(kScanHeadStart));
+    if (!git_ignores_) launcher_->Post(CoversDelayed{});
+  }
+}
+
+Task<bool> Run::Boot() {
+  try {
+    ValidateRunName(options_.name);
+    publisher_.emplace(policy().publish);
+    if (!policy().workspace.path.empty())
+      scan_.emplace(plan_.environment(), policy().workspace, plan_.linked(), options_.policy_file);
+    launcher_.emplace(co_await ConnectToLauncher(instance_, StartDaemons::kIfRoot));
+    PostRequest();
+    co_await AwaitSandbox();
+    // Only now, when there is a gateway to revoke the tokens if this process is killed.
+    if (!ended_ && !plan_.app_keys().empty()) co_await mint_.emplace(plan_, *gateway_).MintAll();
+    if (!ended_) co_await AwaitCovers();
+  } catch (const std::exception& error) {
+    SetFailure(Failure::Of(error));
+  }
+  co_return !ended_;
+}
+
+bool Run::Start(CommandIo io) {
+  try {
+    StartCommand start = plan_.CommandFor(sandbox_);
+    if (git_ignores_) start.home_files[kGitIgnores] = *git_ignores_;
+    if (log_) {
+      io.output = std::bind_front(WriteToLog, &*log_, STDOUT_FILENO);
+      io.errors = std::bind_front(WriteToLog, &*log_, STDERR_FILENO);
+      io.merges_errors = false;
+    }
+    const std::vector<Fd> pipes = Connect(std::move(io), plan_.environment(), start);
+    supervisor_->Post(start, Borrow(pipes));
+    has_started_ = true;
+  } catch (const std::exception& error) {
+    SetFailure(Failure::Of(error));
+  }
+  return has_started_;
+}
+
+void Run::SendSignal(int signal, bool whole_group) {
+  if (has_started_ && !ended_) supervisor_->Post(SignalCommand{signal, whole_group});
+}
+
+void Run::StopForOutput(const StopRun& reason) {
+  if (ended_) return;
+  supervisor_->Post(reason);
+  end_deadline_->ExpectEndBy(Clock::now());
+}
+
+Task<bool> Run::AwaitEnd() {
+  try {
+    const std::function<bool()> never = [] { return false; };
+    std::optional<Task<>> all(Follow(never));
+    if (mint_) all.emplace(Race(std::move(*all), mint_->Serve()));
+    if (!policy().publish.empty()) all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
+    co_await std::move(*all);
+  } catch (const std::exception& error) {
+    SetFailure(Failure::Of(error));
+  }
+  co_await Conclude();
+  co_return ended_->ending == Ending::kExited;
+}
+
+Task<> Run::AddFirewallFix() {
+  try {
+    const auto network = co_await QueryNetwork(instance_, StartDaemons::kNever);
+    ended_->facts["firewall_fix"] = network.firewall_fix;
+  } catch (const Error&) {
+    co_return;  // The advice is then more general.
+  }
+}
+
+// All that follows the run's end, however it came.
+Task<> Run::Conclude() {
+  publisher_.reset();
+  const bool sweeps = has_started_ && policy().workspace.in_place;
+  if (launcher_ && ended_->ending == Ending::kFailed) {
+    shutdown(launcher_->fd(), SHUT_WR);  // The sandbox may still be alive, and this ends it.
+    if (sweeps) co_await WhenHeard(*launcher_, After(kReplyLimit));
+  }
+  try {
+    if (scan_) co_await scan_->Stop();
+    if (sweeps) co_await RunOffLoop([this] { scan_->SweepGitFiles(closing_notices_); });
+  } catch (const Error& error) {
+    SetFailure(Failure::Of(error));
+  }
+  if (mint_) {
+    std::vector<std::string> notices = co_await mint_->RevokeRest();
+    std::ranges::move(notices, std::back_inserter(closing_notices_));
+  }
+  if (ended_->code == Code::kGatewayUnreachable) co_await AddFirewallFix();
+}
+
+Task<RunEnded> Run::Wait() {
+  if (!has_started_ && !ended_) SetFailure({Code::kInternal, "the run's command was never started"});
+  auto rest = has_started_ ? RelayOutput(AwaitEnd()) : Conclude();
+  co_await std::move(rest);
+
+  if (stopped_by() && ended_->ending == Ending::kExited) {  // It had exited before its output got here.
+    ended_->ending = Ending::kKilled;
+    ended_->status = 128 + SIGKILL;
+    ended_->code = stopped_by()->code;
+    ended_->cause = stopped_by()->cause;
+  }
+  if (output_failure()) SetFailure(*output_failure());
+  if (ended_->ending == Ending::kFailed)
+    ended_->cause = Advised({ended_->code.value_or(Code::kInternal), ended_->cause, ended_->facts}).message;
+  for (const std::string& line : closing_notices_) Notify(line);
+  co_return *ended_;
+}
+
+}  // namespace cordon::client

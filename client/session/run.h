@@ -1,0 +1,101 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/host/async_io.h"
+#include "client/session/command.h"
+#include "client/session/end_deadline.h"
+#include "client/session/github_app.h"
+#include "client/session/log.h"
+#include "client/session/plan.h"
+#include "client/session/publisher.h"
+#include "client/workspace/scan.h"
+#include "common/host/instance.h"
+#include "common/protocol/launcher.h"
+
+namespace cordon::client {
+
+// The exit status of a run that failed, or that Cordon refused.
+inline constexpr int kCordonFailed = 125;
+
+struct RunOptions {
+  std::string name;
+  std::string policy_file;  // If it lies in the workspace, the agent may not change it.
+  bool terminal = false;
+  bool detached = false;  // Its output goes to its log, whatever the CommandIo says.
+  bool cold = false;      // Boot a sandbox, even if a warm one is ready.
+  // Told of each request that waits for a grant.
+  std::function<void(const Access&)> on_request;
+};
+
+// Starts a run and holds it: the run lasts no longer than this object. One loop can hold hundreds.
+//
+//   const bool is_ready = co_await run.Boot();
+//   if (is_ready) run.Start(std::move(io));
+//   const RunEnded ended = co_await run.Wait();
+//
+// None of the three throws for a run that fails: Wait returns the reason.
+class Run final : public Command {
+ public:
+  Run(Instance instance, RunPlan plan, RunOptions options);
+
+  // Returns true once the sandbox waits for its command.
+  Task<bool> Boot();
+  bool Start(CommandIo io);
+  Task<RunEnded> Wait();
+
+  void SendSignal(int signal, bool whole_group) override;
+  // A line for the run's user: to the log of a detached run that has started, and else to the environment.
+  void Notify(const std::string& line);
+
+  const Policy& policy() const { return plan_.policy(); }
+  // Empty until the sandbox is ready.
+  const std::string& id() const { return sandbox_.id; }
+  bool has_started() const { return has_started_; }
+
+ private:
+  void StopForOutput(const StopRun& reason) override;
+
+  void PostRequest();
+  Task<> AwaitSandbox();
+  Task<> AwaitCovers();
+  Task<> Follow(const std::function<bool()>& is_done);
+  Task<bool> AwaitEnd();
+  Task<> Conclude();
+  Task<> AddFirewallFix();
+
+  // Each deals with what the launcher, the supervisor or the scan has for us.
+  Task<> Step(Clock::time_point deadline);
+  void TakeNews();
+  void Handle(SupervisorChannel::Incoming news);
+  void SetFailure(const Failure& failure);
+
+  Instance instance_;
+  RunPlan plan_;
+  RunOptions options_;
+  std::optional<Publisher> publisher_;
+  std::optional<WorkspaceScan> scan_;
+  std::optional<LogWriter> log_;
+
+  std::optional<LauncherChannel> launcher_;
+  std::optional<SupervisorChannel> supervisor_;
+  std::optional<SecretsChannel> gateway_;
+  std::optional<TokenMint> mint_;
+  std::optional<Failure> launcher_failure_;
+  Clock::time_point last_word_limit_ = kNever;  // For the supervisor, once the launcher has closed.
+  std::optional<EndDeadline> end_deadline_;
+
+  SandboxReady sandbox_;
+  std::optional<std::string> git_ignores_;  // Set once the covers are sent.
+  bool has_started_ = false;
+  std::optional<RunEnded> ended_;
+  std::vector<std::string> closing_notices_;
+};
+
+// How a run ends that fails before it can be held, as when its policy is wrong.
+RunEnded FailedRun(const Failure& failure);
+
+}  // namespace cordon::client

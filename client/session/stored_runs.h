@@ -1,0 +1,40 @@
+// What the launcher stores of each run, live or ended. A `run` is a name, an id or "last".
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/host/async_io.h"
+#include "client/host/environment.h"
+#include "client/workspace/kept_changes.h"
+#include "common/base/json.h"
+#include "common/host/instance.h"
+#include "common/protocol/launcher.h"
+
+namespace cordon::client {
+
+// The caller's, oldest first; for root, everyone's.
+Task<std::vector<StoredRun>> ListStoredRuns(Instance instance);
+Task<StoredRun> FindStoredRun(Instance instance, std::string run);
+
+// A run's record or log. No descriptor if it has none.
+Task<Fd> OpenStoredFile(Instance instance, std::string run, OpenStored::Part part);
+
+// `paths` narrows them. If a crash left them on the run's disk, they are first captured from there.
+Task<KeptChanges> OpenChanges(Instance instance, Environment environment, std::string run,
+                              std::vector<std::string> paths);
+
+// One that fails does not spare the rest.
+Task<std::vector<Failure>> RemoveRuns(Instance instance, std::vector<std::string> runs);
+
+struct Pruned {
+  uint64_t runs = 0;
+  uint64_t with_changes = 0;
+  std::vector<Failure> failures;
+};
+
+// Removes the caller's own ended runs that started before a time.
+Task<Pruned> PruneRuns(Instance instance, int64_t before_ms);
+
+}  // namespace cordon::client
