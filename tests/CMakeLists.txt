@@ -16,6 +16,11 @@ foreach(tests unit-tests kernel-tests)
 endforeach()
 set_target_properties(unit-tests kernel-tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# A user of the client library, which a lab test drives.
+add_executable(hold-runs programs/hold_runs.cpp)
+target_link_libraries(hold-runs client providers)
+set_target_properties(hold-runs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 # It links only with Clang, in the build that tools/fuzz makes.
 add_executable(fuzzer fuzz/main.cpp fuzz/targets.cpp)
 target_link_libraries(fuzzer cli gateway launcher supervisor providers -fsanitize=fuzzer)

@@ -14,7 +14,7 @@ namespace {
 constexpr std::chrono::seconds kStatusLimit{2};
 // How long the daemon has to itself for a kill, before the monitors are asked too.
 constexpr std::chrono::seconds kKillHeadStart{3};
-constexpr std::chrono::seconds kSealLimit{30};
+constexpr std::chrono::seconds kSealLimit{60};
 
 // Unset at the end of the list.
 Task<std::optional<RunControl>> NextListed(LauncherChannel& launcher) {
