@@ -19,7 +19,7 @@
 namespace cordon::gateway {
 namespace {
 
-// Leaves reading what the resolver and OpenSSL read, and no writing at all.
+// Allows reading only the files that the resolver and OpenSSL need, and no writing.
 void RestrictReading() {
   constexpr uint64_t kRead = LANDLOCK_ACCESS_FS_READ_FILE;
   std::error_code absent;
@@ -45,13 +45,12 @@ void RestrictSystemCalls() {
       // Connections. No Unix sockets: Landlock would not keep us from the host's.
       .Allow("socket", {ArgumentBits(0, kInt, AF_INET)})
       .Allow("socket", {ArgumentBits(0, kInt, AF_INET6)})
-      .Allow("socketpair",
-             {ArgumentBits(1, 0xf, SOCK_STREAM)})  // Connected for good, unlike a datagram pair.
+      .Allow("socketpair", {ArgumentBits(1, 0xf, SOCK_STREAM)})  // A datagram pair could be reconnected.
       .Allow("accept4 connect getpeername getsockname getsockopt setsockopt shutdown")
       .Allow("recvfrom recvmsg sendto sendmsg sendmmsg")
       // The resolver runs in a thread, reads its files, and asks the kernel which addresses the host has.
       .Allow("clone", {ArgumentBits(0, CLONE_THREAD, CLONE_THREAD)})
-      .Refuse("clone3", ENOSYS)  // Its flags cannot be seen, and glibc falls back to clone.
+      .Refuse("clone3", ENOSYS)  // Seccomp cannot read its flags; glibc falls back to clone.
       .Allow("futex rseq set_robust_list sched_getaffinity sched_yield")
       .Allow("openat fstat newfstatat lseek pread64")
       .Allow("socket", {ArgumentBits(0, kInt, AF_NETLINK), ArgumentBits(2, kInt, NETLINK_ROUTE)})

@@ -2,7 +2,7 @@
 
 namespace cordon::gateway {
 
-// Gives up, for good, all that relaying does not need. Call it before there is a secret or a second thread.
+// Applies Landlock and seccomp. Call this before reading a secret or starting a thread.
 void Confine();
 
 }  // namespace cordon::gateway

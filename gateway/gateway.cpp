@@ -22,19 +22,19 @@ class Gateway : Immovable {
         journal_([this](const Message& event) { Report(event); }),
         guard_(setup_, journal_, launcher),
         services_{journal_, Dialer(secrets_.route, &guard_), Memory(executor)},
-        treasury_{std::move(secrets_.prices), std::nullopt, Signal(executor)},
+        accounting_{std::move(secrets_.prices), std::nullopt, Signal(executor)},
         tokens_(executor, cli_),
         router_(services_.journal),
         egress_(executor, setup_, secrets_, services_),
         acceptor_(setup_.lease.link_index, setup_.policy.limits, journal_) {
     const Policy& policy = setup_.policy;
     if (policy.limits.budget)
-      treasury_.run_budget = {Budget::Unit::kDollars, *policy.limits.budget, "limits.budget with --budget"};
+      accounting_.run_budget = {Budget::Unit::kDollars, *policy.limits.budget, "limits.budget with --budget"};
     for (const llm::Provider& provider : llm::Providers()) {
       const std::string name(provider.name);
       if (!policy.llm.contains(name)) continue;
       router_.Add(name, std::make_unique<LlmDoor>(provider, policy.llm.at(name), secrets_.llm.at(name),
-                                                  treasury_, services_));
+                                                  accounting_, services_));
     }
     if (!policy.git.empty())
       router_.Add("git", std::make_unique<GitDoor>(setup_, secrets_, tokens_, services_));
@@ -48,7 +48,7 @@ class Gateway : Immovable {
       return egress_.ServeSteered(std::move(stream));
     }));
     launcher_->Send(GatewayReady{egress_.AuthorityPem()});
-    co_await Race(ObeyLauncher(), AcceptHttp());
+    co_await Race(ServeLauncher(), AcceptHttp());
     co_await router_.CloseDoors();
   }
 
@@ -68,7 +68,7 @@ class Gateway : Immovable {
   }
 
   // Returns when the run is over.
-  Task<> ObeyLauncher() {
+  Task<> ServeLauncher() {
     Stream launcher(co_await asio::this_coro::executor, Duplicate(launcher_->fd()), limits::kIdle);
     while (true) {
       co_await launcher.AwaitReadable();
@@ -80,11 +80,12 @@ class Gateway : Immovable {
   }
 
   void Apply(const Grant& grant) {
-    if (grant.revoked) egress_.passes().Revoke(grant.number);
+    if (grant.revoked) egress_.access().Revoke(grant.number);
     for (const AllowRule& rule : grant.revoked ? std::vector<AllowRule>() : grant.allow)
-      egress_.passes().Add(grant.number, rule);
+      egress_.access().Add(grant.number, rule);
     services_.push_grants.Apply(grant);
-    if (treasury_.run_budget) treasury_.run_budget->limit += grant.revoked ? -grant.dollars : grant.dollars;
+    if (accounting_.run_budget)
+      accounting_.run_budget->limit += grant.revoked ? -grant.dollars : grant.dollars;
     launcher_->Send(Ok());
   }
 
@@ -100,7 +101,7 @@ class Gateway : Immovable {
   Journal journal_;
   DialGuard guard_;
   Services services_;
-  Treasury treasury_;
+  Accounting accounting_;
   git::MintedTokens tokens_;
   Router router_;
   EgressDoor egress_;

@@ -112,7 +112,7 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
   for (const bool asks : {false, true}) {
     for (const AllowRule& rule : policy.allow) {
       if (rule.ask != asks || !Covers(rule, destination)) continue;
-      const bool in_time = IsInTime(rule);
+      const bool in_time = IsInTime(rule, NowMs());
       why = fmt::format("the rule for {} ({}) {}", rule.host, rule.origin,
                         in_time ? fmt::format("does not allow {} {}", method, path) : "is out of its time");
       if (!in_time || !Permits(rule, method, path)) continue;

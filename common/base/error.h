@@ -26,6 +26,8 @@ namespace cordon {
   X(kRunIsLive, "run_is_live")                  /* The request needs an ended run. */                      \
   X(kSecretUnavailable, "secret_unavailable")   /* A secret cannot be read or minted. */                   \
   X(kToolFailed, "tool_failed")                 /* git, skopeo or another of the caller's tools failed. */ \
+  X(kConnectionFailed, "connection_failed")     /* A network connection failed or broke. */                \
+  X(kRefused, "refused")                        /* The gateway refused a request. */                       \
   X(kLaterVersion, "later_version")             /* A later Cordon wrote the file or the message. */        \
   X(kProtocolError, "protocol_error")           /* A peer sent what it may not. */                         \
   X(kPeerGone, "peer_gone")                     /* A part of Cordon stopped. */                            \

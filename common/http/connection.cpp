@@ -18,7 +18,8 @@ HttpConnection::HttpConnection(Stream stream)
 
 Task<bool> HttpConnection::ReadMore() {
   const size_t kept = unread_.size();
-  if (kept == kBufferSize) throw HttpError(400, "a chunk's header or trailer is too large");
+  if (kept == kBufferSize)
+    throw HttpError(RefusalCode::kMalformedRequest, "a chunk's header or trailer is too large");
   std::memmove(buffer_.get(), unread_.data(), kept);
   unread_ = {buffer_.get(), kept};
   const size_t added = co_await stream_.ReadSome({buffer_.get() + kept, kBufferSize - kept});
@@ -47,10 +48,10 @@ Task<Response> HttpConnection::ReadResponse(bool answers_head_request) {
     Response response;
     parser_ = HttpParser::ForResponse(response, answers_head_request);
     const bool arrived = co_await ReadHead();
-    if (!arrived) Fail("the connection closed without a reply");
+    if (!arrived) Fail(Code::kConnectionFailed, "the connection closed without a reply");
     if (response.status >= 200 || response.status == 101) co_return response;
   }
-  Fail("too many interim replies");
+  Fail(Code::kConnectionFailed, "too many interim replies");
 }
 
 Task<std::string_view> HttpConnection::ReadBody() {
@@ -69,7 +70,8 @@ Task<std::string> HttpConnection::ReadWholeBody(size_t limit) {
   while (!HasReadBody()) {
     const std::string_view piece = co_await ReadBody();
     if (body.size() + piece.size() > limit) {
-      throw HttpError(413, fmt::format("the body is larger than {}", FormatSize(limit)));
+      throw HttpError(RefusalCode::kRequestTooLarge,
+                      fmt::format("the body is larger than {}", FormatSize(limit)));
     }
     body += piece;
   }

@@ -15,7 +15,7 @@ class HttpConnection {
 
   // Empty if the peer closes between requests.
   Task<std::optional<Request>> ReadRequest();
-  // Passes over interim responses.
+  // AccessControl over interim responses.
   Task<Response> ReadResponse(bool answers_head_request);
   // The next piece of the body, valid until the next read. Empty at the end.
   Task<std::string_view> ReadBody();

@@ -18,15 +18,15 @@ namespace {
 
 using asio::ip::tcp;
 
-Task<Stream> ConnectTo(tcp::endpoint endpoint, std::chrono::seconds patience) {
+Task<Stream> ConnectTo(tcp::endpoint endpoint, std::chrono::seconds timeout) {
   Fd socket(
       Check(::socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "socket"));
   SendAtOnce(*socket);
   if (connect(*socket, endpoint.data(), static_cast<socklen_t>(endpoint.size())) < 0 &&
       errno != EINPROGRESS) {
-    Fail("{}", std::strerror(errno));
+    Fail(Code::kConnectionFailed, "{}", std::strerror(errno));
   }
-  Stream stream(co_await asio::this_coro::executor, std::move(socket), patience);
+  Stream stream(co_await asio::this_coro::executor, std::move(socket), timeout);
   co_await stream.AwaitConnected();
   stream.SetIdleLimit(limits::kDial);
   co_return stream;
@@ -56,7 +56,7 @@ Task<Stream> ConnectToAny(std::vector<tcp::endpoint> endpoints) {
       failure = cause.what();
     }
   }
-  throw Error(failure);
+  throw Error(Code::kConnectionFailed, failure);
 }
 
 Headers LoginTo(const ParentProxy& proxy) {
@@ -80,13 +80,14 @@ Task<> AskForTunnel(Stream& stream, const ParentProxy& proxy, const Origin& orig
   for (char byte = 0; !head.ends_with("\r\n\r\n"); head += byte) {
     const size_t size = co_await stream.ReadSome({&byte, 1});
     if (size == 0 || head.size() > limits::kHeadBytes)
-      Fail("the proxy {} did not answer", proxy.origin.Authority());
+      Fail(Code::kConnectionFailed, "the proxy {} did not answer", proxy.origin.Authority());
   }
   Response reply;
   std::span<char> unread = head;
   HttpParser::ForResponse(reply, true)->Parse(unread);
   if (reply.status / 100 != 2)
-    Fail("the proxy {} answered {}; see HTTPS_PROXY and NO_PROXY", proxy.origin.Authority(), reply.status);
+    Fail(Code::kConnectionFailed, "the proxy {} answered {}; see HTTPS_PROXY and NO_PROXY",
+         proxy.origin.Authority(), reply.status);
 }
 
 }  // namespace
@@ -97,37 +98,38 @@ void SendAtOnce(int socket) {
 }
 
 // Connects to the origin, or to the proxy that will. A name that only the proxy can resolve is left to it.
-Task<Stream> Dialer::Reach(const Origin& origin, Scope nearest, const std::optional<ParentProxy>& proxy) {
+Task<Stream> Dialer::Reach(const Origin& origin, Scope max_scope, const std::optional<ParentProxy>& proxy) {
   auto endpoints = co_await Resolve(origin);
   for (const auto& endpoint : endpoints) {
     const std::string address = endpoint.address().to_string();
-    if (rules_) rules_->Check(origin, Address::Parse(address.substr(0, address.find('%'))).value(), nearest);
+    if (rules_)
+      rules_->Check(origin, Address::Parse(address.substr(0, address.find('%'))).value(), max_scope);
   }
   if (proxy) endpoints = co_await Resolve(proxy->origin);
   try {
     Stream stream = co_await ConnectToAny(std::move(endpoints));
-    if (rules_) stream.SetToll([this](size_t bytes) { return rules_->Spend(bytes); });
+    if (rules_) stream.SetWriteLimiter([this](size_t bytes) { return rules_->CountUpload(bytes); });
     co_return stream;
   } catch (const Error& error) {
     if (!proxy) throw;
-    Fail("the proxy {}: {}", proxy->origin.Authority(), error.what());
+    Fail(Code::kConnectionFailed, "the proxy {}: {}", proxy->origin.Authority(), error.what());
   }
 }
 
-Task<Stream> Dialer::Open(Origin origin, Scope nearest) {
+Task<Stream> Dialer::Open(Origin origin, Scope max_scope) {
   const Executor executor = co_await asio::this_coro::executor;
-  if (Fd detour = rules_ ? rules_->Detour(origin) : Fd())
-    co_return Stream(executor, std::move(detour), limits::kDial);
+  if (Fd to_run = rules_ ? rules_->ConnectToRun(origin) : Fd())
+    co_return Stream(executor, std::move(to_run), limits::kDial);
   origin.tls = true;
   const auto proxy = ParentProxy::For(route_, origin);
-  Stream stream = co_await Reach(origin, nearest, proxy);
+  Stream stream = co_await Reach(origin, max_scope, proxy);
   if (proxy) co_await AskForTunnel(stream, *proxy, origin);
   co_return stream;
 }
 
-Task<std::unique_ptr<HttpConnection>> Dialer::Take(const Origin& origin, Scope nearest) {
+Task<std::unique_ptr<HttpConnection>> Dialer::Take(const Origin& origin, Scope max_scope) {
   std::erase_if(idle_, [](const Idle& idle) { return Clock::now() - idle.since > limits::kUpstreamReuse; });
-  const std::pair key(origin, nearest);
+  const std::pair key(origin, max_scope);
   for (auto idle = idle_.begin();
        (idle = std::ranges::find(idle, idle_.end(), key, &Idle::key)) != idle_.end();) {
     auto connection = std::move(idle->connection);
@@ -137,7 +139,7 @@ Task<std::unique_ptr<HttpConnection>> Dialer::Take(const Origin& origin, Scope n
   // Proxies open no tunnel to port 80, so plain HTTP is addressed to them.
   const bool is_plain = !origin.tls && !IsInternal(origin.host);
   const auto proxy = is_plain ? ParentProxy::For(route_, origin) : std::nullopt;
-  auto dial = is_plain ? Reach(origin, nearest, proxy) : Open(origin, nearest);
+  auto dial = is_plain ? Reach(origin, max_scope, proxy) : Open(origin, max_scope);
   Stream stream = co_await std::move(dial);
   if (origin.tls) co_await stream.StartTls(tls_.NewSession(origin.host));
   stream.SetIdleLimit(limits::kIdle);
@@ -165,9 +167,9 @@ Task<Reply> Dialer::Fetch(const Origin& origin, Request request, std::string bod
   co_return reply;
 }
 
-void Dialer::Return(const Origin& origin, std::unique_ptr<HttpConnection> connection, Scope nearest) {
+void Dialer::Return(const Origin& origin, std::unique_ptr<HttpConnection> connection, Scope max_scope) {
   if (!connection->HasReadBody() || !connection->KeepsAlive() || connection->HasUnreadBytes()) return;
-  idle_.push_front({{origin, nearest}, std::move(connection), Clock::now()});
+  idle_.push_front({{origin, max_scope}, std::move(connection), Clock::now()});
   if (idle_.size() > limits::kIdleUpstreams) idle_.pop_back();
 }
 

@@ -12,25 +12,19 @@
 namespace cordon {
 
 // An upstream could not be reached, or broke off.
-class UpstreamError : public Error {
+class UpstreamError : public HttpError {
  public:
   UpstreamError(const Origin& origin, std::string_view cause)
-      : Error(fmt::format("{}: {}", origin.Authority(), cause)) {}
+      : HttpError(RefusalCode::kUpstreamFailed, fmt::format("{}: {}", origin.Authority(), cause)) {}
 };
 
-// An address is one that the run may not reach.
+// The run may not dial this address.
 class AddressRefused : public HttpError {
  public:
-  AddressRefused(const std::string& reason, bool is_private)
-      : HttpError(403, reason), is_private_(is_private) {}
-  // Whether `private = true` would have let it pass.
-  bool is_private() const { return is_private_; }
-
- private:
-  bool is_private_;
+  using HttpError::HttpError;
 };
 
-// Blames the upstream for whatever `step` throws.
+// Rethrows a failure of `step` as an UpstreamError.
 template <class T>
 Task<T> FromUpstream(const Origin& origin, Task<T> step) {
   try {
@@ -48,21 +42,21 @@ struct Answer {
   std::unique_ptr<HttpConnection> connection;
 };
 
-// A gateway's say in what is dialled.
+// The checks that a gateway applies to outgoing connections.
 class DialRules : Immovable {
  public:
   virtual ~DialRules() = default;
   // Throws AddressRefused.
-  virtual void Check(const Origin& origin, const Address& address, Scope nearest) = 0;
+  virtual void Check(const Origin& origin, const Address& address, Scope max_scope) = 0;
   // Whether this many more bytes may be sent out.
-  virtual bool Spend(size_t bytes) = 0;
-  // A connection that does not cross the network, if the origin is such a one.
-  virtual Fd Detour(const Origin& origin) = 0;
+  virtual bool CountUpload(size_t bytes) = 0;
+  // Connects to another run, if the origin names one. Otherwise returns no descriptor.
+  virtual Fd ConnectToRun(const Origin& origin) = 0;
 };
 
 // Makes connections to upstreams, and keeps idle ones for the next request.
 //
-// `nearest` is how near to home an address may be. An upstream that the user named by its URL may be private.
+// `max_scope` says whether a private address is allowed, as it is for an upstream that the user named by URL.
 class Dialer {
  public:
   explicit Dialer(Route route, DialRules* rules = nullptr)
@@ -73,11 +67,11 @@ class Dialer {
   Task<Reply> Fetch(const Origin& origin, Request request, std::string body);
 
   // Bare TCP, whatever the origin says of TLS.
-  Task<Stream> Open(Origin origin, Scope nearest);
-  Task<std::unique_ptr<HttpConnection>> Take(const Origin& origin, Scope nearest = Scope::kPrivate);
+  Task<Stream> Open(Origin origin, Scope max_scope);
+  Task<std::unique_ptr<HttpConnection>> Take(const Origin& origin, Scope max_scope = Scope::kPrivate);
   // Keeps the connection if its last exchange ended cleanly.
   void Return(const Origin& origin, std::unique_ptr<HttpConnection> connection,
-              Scope nearest = Scope::kPrivate);
+              Scope max_scope = Scope::kPrivate);
 
  private:
   struct Idle {
@@ -86,7 +80,7 @@ class Dialer {
     Clock::time_point since;
   };
 
-  Task<Stream> Reach(const Origin& origin, Scope nearest, const std::optional<ParentProxy>& proxy);
+  Task<Stream> Reach(const Origin& origin, Scope max_scope, const std::optional<ParentProxy>& proxy);
 
   Route route_;
   DialRules* rules_;

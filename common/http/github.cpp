@@ -3,7 +3,7 @@
 namespace cordon::github {
 namespace {
 
-constexpr std::chrono::seconds kPatience{8};
+constexpr std::chrono::seconds kTimeout{8};
 
 Task<> FetchInto(Reply& reply, Task<Reply> fetch) { reply = co_await std::move(fetch); }
 
@@ -29,7 +29,7 @@ Task<Reply> Call(Dialer& dialer, const Url& api, std::string_view method, std::s
   if (!body.empty()) request.headers.Add("Content-Type", "application/json");
   Reply reply{0};
   co_await Race(FetchInto(reply, dialer.Fetch(api.origin, std::move(request), std::move(body))),
-                Sleep(kPatience));
+                Sleep(kTimeout));
   if (reply.status == 0) throw UpstreamError(api.origin, "did not answer in time");
   co_return reply;
 }

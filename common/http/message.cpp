@@ -42,7 +42,7 @@ bool Headers::Lists(std::string_view name, std::string_view token) const {
 void Headers::Add(std::string_view name, std::string_view value) {
   const auto ends_line = [](char c) { return c == '\r' || c == '\n' || c == '\0'; };
   if (std::ranges::any_of(name, ends_line) || name.contains(':') || std::ranges::any_of(value, ends_line)) {
-    throw HttpError(400, "a header holds a line break");
+    throw HttpError(RefusalCode::kMalformedRequest, "a header holds a line break");
   }
   fields_.push_back({std::string(name), std::string(value)});
 }

@@ -7,17 +7,29 @@
 #include <vector>
 
 #include "common/base/error.h"
+#include "common/policy/refusal.h"
 
 namespace cordon {
 
-// A message that breaks HTTP's rules or our limits, and the status that says so.
+// A request that is refused or cannot be served, with the HTTP status to answer it with.
 class HttpError : public Error {
  public:
-  HttpError(int status, const std::string& message) : Error(message), status_(status) {}
+  HttpError(RefusalCode code, const std::string& reason, Needs needs = {})
+      : HttpError(HttpStatusOf(code), code, reason, std::move(needs)) {}
+  explicit HttpError(const RefusalCause& cause) : HttpError(cause.code, cause.reason, cause.needs) {}
+  // For a protocol that expects another status than the code's usual one.
+  HttpError(int status, RefusalCode code, const std::string& reason, Needs needs = {})
+      : Error(code == RefusalCode::kUpstreamFailed ? Code::kConnectionFailed : Code::kRefused, reason,
+              std::move(needs)),
+        status_(status),
+        refusal_code_(code) {}
+
   int status() const { return status_; }
+  RefusalCause cause() const { return {refusal_code_, what(), facts()}; }
 
  private:
   int status_;
+  RefusalCode refusal_code_;
 };
 
 struct Header {

@@ -32,15 +32,18 @@ class BeastParser final : public HttpParser, private http::basic_parser<std::is_
     this->eager(HasHead());
     error_code error;
     input = input.subspan(this->put(boost::asio::const_buffer(input.data(), input.size()), error));
-    if (error == http::error::header_limit) throw HttpError(431, "the headers are larger than 64KiB");
-    if (error && error != http::error::need_more) throw HttpError(400, "malformed HTTP: " + error.message());
+    if (error == http::error::header_limit)
+      throw HttpError(431, RefusalCode::kRequestTooLarge, "the headers are larger than 64KiB");
+    if (error && error != http::error::need_more)
+      throw HttpError(RefusalCode::kMalformedRequest, "malformed HTTP: " + error.message());
     return {body_.data(), body_.size()};
   }
 
   void ParseEnd() override {
     error_code error;
     if (HasHead()) this->put_eof(error);
-    if (!IsDone()) throw HttpError(400, "the connection closed before the message ended");
+    if (!IsDone())
+      throw HttpError(RefusalCode::kMalformedRequest, "the connection closed before the message ended");
   }
 
   bool HasHead() const override { return head_ == nullptr; }
@@ -62,7 +65,8 @@ class BeastParser final : public HttpParser, private http::basic_parser<std::is_
 
   void on_field_impl(http::field /*field*/, Text name, Text value, error_code& /*error*/) override {
     if (HasHead()) return;  // A trailer: it would arrive after the head has been judged.
-    if (head_->headers.size() == limits::kHeaderFields) throw HttpError(431, "there are too many headers");
+    if (head_->headers.size() == limits::kHeaderFields)
+      throw HttpError(431, RefusalCode::kRequestTooLarge, "there are too many headers");
     head_->headers.Add(name, value);
   }
 
@@ -73,7 +77,7 @@ class BeastParser final : public HttpParser, private http::basic_parser<std::is_
         EqualsIgnoringCase(head.headers.Get("transfer-encoding"), "chunked") && !is_http_10_;
     if (codings + head.headers.Count("content-length") > 1 || (codings == 1 && !plainly_chunked) ||
         head.headers.Get("content-length").contains(',') || head.headers.Count("host") > 1) {
-      throw HttpError(400, "the message's length or host is ambiguous");
+      throw HttpError(RefusalCode::kMalformedRequest, "the message's length or host is ambiguous");
     }
     if (const auto length = this->content_length()) {
       head.body_size = *length;

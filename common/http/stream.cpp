@@ -13,8 +13,8 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
+#include "common/base/owned.h"
 #include "common/base/units.h"
-#include "common/http/github.h"
 
 namespace cordon {
 namespace {
@@ -30,7 +30,7 @@ struct Attempt {
 
 Attempt Plain(ssize_t result, Direction direction) {
   if (result >= 0) return {static_cast<size_t>(result)};
-  if (errno != EAGAIN) Fail("{}", std::strerror(errno));
+  if (errno != EAGAIN) Fail(Code::kConnectionFailed, "{}", std::strerror(errno));
   return {0, direction};
 }
 
@@ -47,7 +47,7 @@ Attempt Secure(SSL* session, Call call) {
     case SSL_ERROR_WANT_WRITE:
       return {0, Descriptor::wait_write};
     default:
-      throw Error(TlsFailure(session));
+      throw Error(Code::kConnectionFailed, TlsFailure(session));
   }
 }
 
@@ -89,7 +89,7 @@ class Stream::Socket : public std::enable_shared_from_this<Socket> {
     return Secure(tls(), [&](size_t* size) { return SSL_write_ex(tls(), bytes.data(), bytes.size(), size); });
   }
 
-  std::function<bool(size_t)> toll;
+  std::function<bool(size_t)> write_limiter;
 
   // Notes progress. Returns true now and then, so that a stream which never blocks still lets others run.
   bool Progressed() {
@@ -107,7 +107,7 @@ class Stream::Socket : public std::enable_shared_from_this<Socket> {
     const OnExit done([this] { --waiters_; });
     streak_ = 0;
     if (!expired_) co_await AwaitForever(direction);
-    if (expired_) Fail("nothing moved for {}", FormatDuration(idle_limit_.count()));
+    if (expired_) Fail(Code::kConnectionFailed, "nothing moved for {}", FormatDuration(idle_limit_.count()));
   }
 
  private:
@@ -152,7 +152,7 @@ Task<> Stream::AwaitConnected() {
   int error = 0;
   socklen_t size = sizeof error;
   Check(getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &size), "read a socket's error");
-  if (error != 0) Fail("{}", std::strerror(error));
+  if (error != 0) Fail(Code::kConnectionFailed, "{}", std::strerror(error));
 }
 
 Task<> Stream::StartTls(TlsSession session) {
@@ -161,7 +161,8 @@ Task<> Stream::StartTls(TlsSession session) {
   while (const auto blocked = Secure(tls, [&](size_t*) { return SSL_do_handshake(tls); }).blocked) {
     co_await socket_->Await(*blocked);
   }
-  if (SSL_is_init_finished(tls) == 0) Fail("the connection closed during the TLS handshake");
+  if (SSL_is_init_finished(tls) == 0)
+    Fail(Code::kConnectionFailed, "the connection closed during the TLS handshake");
 }
 
 Task<size_t> Stream::ReadSome(std::span<char> buffer) {
@@ -185,17 +186,20 @@ void Stream::EndWriting() {
   shutdown(fd(), SHUT_WR);
 }
 
-void Stream::SetToll(std::function<bool(size_t)> toll) { socket_->toll = std::move(toll); }
+void Stream::SetWriteLimiter(std::function<bool(size_t)> write_limiter) {
+  socket_->write_limiter = std::move(write_limiter);
+}
 
 Task<> Stream::Write(std::string_view bytes) {
-  if (socket_->toll && !bytes.empty() && !socket_->toll(bytes.size())) shutdown(fd(), SHUT_RDWR);
+  if (socket_->write_limiter && !bytes.empty() && !socket_->write_limiter(bytes.size()))
+    shutdown(fd(), SHUT_RDWR);
   while (!bytes.empty()) {
     const Attempt attempt = socket_->TryWrite(bytes);
     bytes.remove_prefix(attempt.bytes);
     if (attempt.blocked) {
       co_await socket_->Await(*attempt.blocked);
     } else if (attempt.bytes == 0) {
-      Fail("the connection is closed");
+      Fail(Code::kConnectionFailed, "the connection is closed");
     } else if (socket_->Progressed()) {
       co_await asio::post(co_await asio::this_coro::executor, asio::use_awaitable);
     }

@@ -34,8 +34,8 @@ class Stream {
   std::string Peek(size_t most) const;
   // Tells the peer that nothing more will come.
   void EndWriting();
-  // Is told the size of each write before it is made. If it returns false, the connection is cut.
-  void SetToll(std::function<bool(size_t)> toll);
+  // The limiter gets the size of each write beforehand. If it returns false, the connection is shut down.
+  void SetWriteLimiter(std::function<bool(size_t)> write_limiter);
 
   // Both wait without limit.
   Task<> AwaitReadable();

@@ -19,7 +19,7 @@ void Trust(SSL_CTX* context, std::string_view pem) {
 
 TlsContext ClientContext(std::string_view trusted_pem) {
   TlsContext context(SSL_CTX_new(TLS_client_method()));
-  if (!context) Fail("cannot set up TLS");
+  if (!context) Fail(Code::kInternal, "cannot set up TLS");
   SSL_CTX_set_min_proto_version(context.get(), TLS1_2_VERSION);
   SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, nullptr);
   if (trusted_pem.empty()) {
@@ -38,7 +38,7 @@ void FreeTlsContext(SSL_CTX* context) { SSL_CTX_free(context); }
 TlsSession TlsClient::NewSession(const std::string& host) {
   if (!context_) context_ = ClientContext(trusted_pem_);
   TlsSession session(SSL_new(context_.get()));
-  if (!session) Fail("cannot set up TLS");
+  if (!session) Fail(Code::kInternal, "cannot set up TLS");
   SSL_set_connect_state(session.get());
   SSL_set_hostflags(session.get(),
                     X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);

@@ -27,7 +27,7 @@ class Walk {
     if (!value.is_object()) return;
     provider_->inspect_object(value, *call_);
     for (const auto& field : value.get_object()) {
-      if (field.value().is_null() || IsTheAgentsOwn(field.key(), value)) continue;
+      if (field.value().is_null() || IsOpaqueToProvider(field.key(), value)) continue;
       VisitField(field.key(), field.value());
     }
   }
@@ -43,7 +43,7 @@ class Walk {
 
  private:
   // Schemas, and the arguments of the agent's tools, may use any word. The provider does not act on them.
-  static bool IsTheAgentsOwn(std::string_view key, const json::value& object) {
+  static bool IsOpaqueToProvider(std::string_view key, const json::value& object) {
     return IsAmong(key, {"input_schema", "output_schema", "parameters", "schema", "input_examples",
                          "metadata", "client_metadata", "logit_bias", "arguments", "headers", "env"}) ||
            (key == "input" && TextOf(Field(object, "type")).ends_with("tool_use"));

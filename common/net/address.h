@@ -36,7 +36,7 @@ struct AddressRange {
 inline constexpr std::string_view kForbiddenIpv4 =
     "169.254.0.0/16 100.100.100.200 168.63.129.16 192.0.0.192 0.0.0.0/8 224.0.0.0/3";
 
-// How near to home an address is.
+// Whether an address is on the internet, on a private network, or never allowed.
 enum class Scope : uint8_t { kPublic, kPrivate, kForbidden };
 
 // Knows nothing of the host's own addresses, or of the pool.

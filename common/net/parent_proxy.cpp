@@ -27,16 +27,12 @@ bool IsExempt(std::string_view list, const Origin& destination) {
 }  // namespace
 
 ParentProxy ParentProxy::Parse(std::string_view url) {
-  url = Trim(url);
-  const size_t scheme_end = url.find("://");
-  const std::string scheme =
-      scheme_end == std::string_view::npos ? "http" : Lowercase(url.substr(0, scheme_end));
-  if (scheme != "http") Fail("only an http:// proxy can be used; name one, or unset the variable");
-  if (scheme_end != std::string_view::npos) url.remove_prefix(scheme_end + 3);
-  const size_t host = url.rfind('@') + 1;
-  const auto origin = Origin::Parse(url.substr(host, url.find('/', host) - host), false);
+  const UrlParts parts = UrlParts::Split(Trim(url), UrlParts::Syntax::kProxy);
+  if (!parts.scheme.empty() && parts.scheme != "http")
+    Fail("only an http:// proxy can be used; name one, or unset the variable");
+  const auto origin = Origin::Parse(parts.authority, false);
   if (!origin) Fail("it is not a URL like http://proxy.example.com:3128");
-  return {*origin, host == 0 ? "" : PercentDecoded(url.substr(0, host - 1))};
+  return {*origin, PercentDecoded(parts.login.value_or(""))};
 }
 
 std::optional<ParentProxy> ParentProxy::For(const Route& route, const Origin& destination) {

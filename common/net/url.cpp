@@ -9,23 +9,73 @@
 
 namespace cordon {
 
-// Not with Boost.URL, which in 1.81 takes 127.0.0.1.example.com for 127.0.0.1.
+namespace {
+
+// Removes and returns the text before the first of `delimiters`, or all of it.
+std::string_view TakeUntil(std::string_view& text, std::string_view delimiters) {
+  const std::string_view taken = text.substr(0, text.find_first_of(delimiters));
+  text.remove_prefix(taken.size());
+  return taken;
+}
+
+void SetAuthority(UrlParts& parts, std::string_view authority) {
+  parts.authority = authority;
+  const size_t close = authority.starts_with('[') ? authority.find(']') : std::string_view::npos;
+  const bool is_bracketed =
+      close != std::string_view::npos && (close + 1 == authority.size() || authority[close + 1] == ':');
+  if (is_bracketed) {
+    parts.host = authority.substr(1, close - 1);
+    authority.remove_prefix(close + 1);
+  } else {
+    parts.host = TakeUntil(authority, ":");
+  }
+  if (!authority.empty()) parts.port = authority.substr(1);
+}
+
+}  // namespace
+
+// Boost.URL is not used, because 1.81 reads 127.0.0.1.example.com as 127.0.0.1.
+UrlParts UrlParts::Split(std::string_view text, Syntax syntax) {
+  UrlParts parts;
+  const std::string_view before_colon = text.substr(0, text.find(':'));
+  const std::string_view from_colon = text.substr(before_colon.size());
+  if (from_colon.starts_with("://") && !before_colon.empty() && IsMadeOf(before_colon, "+-.")) {
+    parts.scheme = Lowercase(before_colon);
+    text = from_colon.substr(3);
+  } else if (syntax == Syntax::kGitRemote && !from_colon.empty() && before_colon.contains('@')) {
+    const size_t at = before_colon.rfind('@');
+    parts = {.scheme = "ssh", .login = before_colon.substr(0, at), .path = from_colon.substr(1)};
+    SetAuthority(parts, before_colon.substr(at + 1));
+    return parts;
+  }
+
+  const size_t login_limit = syntax == Syntax::kProxy ? text.size() : text.find_first_of("/?#");
+  if (const size_t at = text.substr(0, login_limit).rfind('@'); at != std::string_view::npos) {
+    parts.login = text.substr(0, at);
+    text.remove_prefix(at + 1);
+  }
+  SetAuthority(parts, TakeUntil(text, "/?#"));
+  parts.path = TakeUntil(text, "?#");
+  parts.query = TakeUntil(text, "#");
+  parts.fragment = text;
+  return parts;
+}
+
 std::optional<Origin> Origin::Parse(std::string_view authority, bool tls) {
-  const bool bracketed = authority.starts_with('[') && authority.contains(']');
-  const size_t host_end =
-      bracketed ? authority.find(']') + 1 : std::min(authority.find(':'), authority.size());
-  Origin origin{tls, Lowercase(bracketed ? authority.substr(1, host_end - 2) : authority.substr(0, host_end)),
-                static_cast<uint16_t>(tls ? 443 : 80)};
+  UrlParts parts;
+  SetAuthority(parts, authority);
+  Origin origin{tls, Lowercase(parts.host), static_cast<uint16_t>(tls ? 443 : 80)};
 
   in6_addr address{};
-  if (bracketed ? inet_pton(AF_INET6, origin.host.c_str(), &address) != 1 : !IsMadeOf(origin.host, "._-")) {
-    return std::nullopt;
+  const bool is_valid =
+      authority.starts_with('[')
+          ? IsMadeOf(origin.host, ":.") && inet_pton(AF_INET6, origin.host.c_str(), &address) == 1
+          : IsMadeOf(origin.host, "._-");
+  if (parts.port) {
+    const auto [end, error] = std::from_chars(parts.port->begin(), parts.port->end(), origin.port);
+    if (error != std::errc{} || end != parts.port->end()) return std::nullopt;
   }
-  if (const std::string_view port = authority.substr(host_end); !port.empty()) {
-    const auto [end, error] = std::from_chars(port.begin() + 1, port.end(), origin.port);
-    if (port[0] != ':' || error != std::errc{} || end != port.end()) return std::nullopt;
-  }
-  if (origin.host.empty() || origin.host.size() > 254 || origin.port == 0) return std::nullopt;
+  if (!is_valid || origin.host.empty() || origin.host.size() > 254 || origin.port == 0) return std::nullopt;
   return origin;
 }
 
@@ -41,33 +91,28 @@ bool Origin::IsLoopback() const {
 }
 
 Url Url::Parse(std::string_view text) {
-  std::string_view rest = Trim(text);
-  const size_t scheme_end = rest.find("://");
-  const std::string scheme =
-      scheme_end == std::string_view::npos ? "https" : Lowercase(rest.substr(0, scheme_end));
-  if (scheme_end != std::string_view::npos) rest.remove_prefix(scheme_end + 3);
-  const std::string_view authority = rest.substr(0, rest.find('/'));
-  // Not quoted in the error, as it would show the password.
-  if (authority.contains('@'))
+  const UrlParts parts = UrlParts::Split(Trim(text));
+  const bool tls = parts.scheme.empty() || parts.scheme == "https";
+  const auto origin = Origin::Parse(parts.authority, tls);
+  std::string_view path = parts.path;
+  const bool is_valid = origin && !parts.login && (tls || parts.scheme == "http") && parts.query.empty() &&
+                        parts.fragment.empty() && IsMadeOf(path, "/%!$&'()*+,;=:@~._-");
+  // The error does not quote what may be a password.
+  if (!is_valid && text.contains('@') && (parts.login || !origin || path.empty()))
     Fail("a URL cannot hold a user name or password; give the credential as a `secret`");
-
-  const auto origin = Origin::Parse(authority, scheme == "https");
-  std::string_view path = rest.substr(authority.size());
-  if (!origin || (scheme != "https" && scheme != "http") || !IsMadeOf(path, "/%!$&'()*+,;=:@~._-")) {
+  if (!is_valid)
     Fail("\"{}\" is not a base URL; write one like https://api.example.com/v1, with no ? or #", text);
-  }
   while (path.ends_with('/')) path.remove_suffix(1);
   return {*origin, std::string(path)};
 }
 
 std::optional<Link> Link::Parse(std::string_view text) {
-  const bool tls = EqualsIgnoringCase(text.substr(0, 8), "https://");
-  if (!tls && !EqualsIgnoringCase(text.substr(0, 7), "http://")) return std::nullopt;
-  text = text.substr(0, text.find('#')).substr(tls ? 8 : 7);
-  const size_t end = std::min(text.find_first_of("/?"), text.size());
-  const auto origin = Origin::Parse(text.substr(0, end), tls);
-  if (!origin || !IsMadeOf(text, "/?%!$&'()*+,;=:@~._-[]|^{}`")) return std::nullopt;
-  return Link{*origin, fmt::format("{}{}", text.substr(end).starts_with('/') ? "" : "/", text.substr(end))};
+  const UrlParts parts = UrlParts::Split(text);
+  if (parts.login || (parts.scheme != "https" && parts.scheme != "http")) return std::nullopt;
+  const auto origin = Origin::Parse(parts.authority, parts.scheme == "https");
+  const std::string target = fmt::format("{}{}", parts.path.empty() ? "/" : parts.path, parts.query);
+  if (!origin || !IsMadeOf(target, "/?%!$&'()*+,;=:@~._-[]|^{}`")) return std::nullopt;
+  return Link{*origin, target};
 }
 
 std::string Url::ToString() const {

@@ -7,6 +7,27 @@
 
 namespace cordon {
 
+// The parts of a URL, as views into its text. Nothing is checked or decoded: each user of a URL decides what
+// it accepts. This is the only code that splits one.
+struct UrlParts {
+  enum class Syntax : uint8_t {
+    kStandard,   // [scheme://][login@]host[:port][/path][?query][#fragment]
+    kProxy,      // The same, but the login may hold an unescaped /, ? or #, as people write in HTTPS_PROXY.
+    kGitRemote,  // The same, or scp's user@host:path, which gets the scheme "ssh".
+  };
+
+  std::string scheme;  // In lowercase. Empty if there is none.
+  std::optional<std::string_view> login;
+  std::string_view authority;  // host[:port]
+  std::string_view host;       // Without the brackets of an IPv6 address.
+  std::optional<std::string_view> port;
+  std::string_view path;
+  std::string_view query;     // With its ?.
+  std::string_view fragment;  // With its #.
+
+  static UrlParts Split(std::string_view text, Syntax syntax = Syntax::kStandard);
+};
+
 // Where a server listens, and how it is spoken to.
 struct Origin {
   bool tls = true;
@@ -30,7 +51,7 @@ struct Url {
   std::string ToString() const;
 };
 
-// One resource, as a server or a client names it in full.
+// An absolute http or https URL of one resource.
 struct Link {
   Origin origin;
   std::string target;  // The path and the query.

@@ -25,10 +25,10 @@ void RequireBetween(std::string_view name, T value, std::type_identity_t<T> leas
   Fail("the {} limit is {}, but must be between {} and {}", name, format(value), format(least), format(most));
 }
 
-void RequireEncryption(const std::string& url, std::string_view other_mend = "") {
+void RequireEncryption(const std::string& url, std::string_view other_fix = "") {
   const Origin origin = Url::Parse(url).origin;
   if (!origin.tls && !origin.IsLoopback())
-    Fail("{} would get the key unencrypted; use https, or a server on loopback{}", url, other_mend);
+    Fail("{} would get the key unencrypted; use https, or a server on loopback{}", url, other_fix);
 }
 
 }  // namespace

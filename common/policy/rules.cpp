@@ -5,6 +5,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/net/address.h"
+#include "common/policy/rule_index.h"
 
 namespace cordon {
 namespace {
@@ -63,8 +64,8 @@ std::string Destination::ToString() const {
   return host.contains(':') ? fmt::format("[{}]:{}", host, *port) : fmt::format("{}:{}", host, *port);
 }
 
-bool IsInTime(const AllowRule& rule) {
-  return NowMs() >= rule.from_ms.value_or(0) && (!rule.until_ms || NowMs() < *rule.until_ms);
+bool IsInTime(const AllowRule& rule, int64_t now_ms) {
+  return now_ms >= rule.from_ms.value_or(0) && (!rule.until_ms || now_ms < *rule.until_ms);
 }
 
 bool Covers(const AllowRule& rule, const Destination& destination) {
@@ -73,15 +74,7 @@ bool Covers(const AllowRule& rule, const Destination& destination) {
 }
 
 const DenyRule* FindDenial(const std::vector<DenyRule>& rules, const Destination& destination) {
-  const auto address = Address::Parse(destination.host);
-  const auto found = std::ranges::find_if(rules, [&](const DenyRule& rule) {
-    if (!rule.ports.empty() && !(destination.port && HasPort(rule.ports, *destination.port))) return false;
-    if (const auto range = address ? AddressRange::Parse(rule.host) : std::nullopt) {
-      return range->Contains(*address) || range->Contains(address->Unwrapped());
-    }
-    return rule.host == "*" || MatchesHost(rule.host, destination.host);
-  });
-  return found == rules.end() ? nullptr : &*found;
+  return DenyList(rules).Find(destination);
 }
 
 std::string DenialReason(const DenyRule& rule) {
@@ -98,10 +91,11 @@ std::string AllowArgument(const Destination& destination) {
 bool Permits(const AllowRule& rule, std::string_view method, std::string_view path) {
   if (!rule.methods.empty() && std::ranges::count(rule.methods, method) == 0) return false;
   if (rule.paths.empty()) return true;
-  const auto loose = LooseReading(path);
-  return loose && std::ranges::any_of(rule.paths, [&](const std::string& pattern) {
-           return MatchesPath(pattern, path) && MatchesPath(PercentDecoded(pattern), *loose);
-         });
+  return std::ranges::any_of(rule.paths, [&](const std::string& pattern) {
+    if (!MatchesPath(pattern, path)) return false;
+    const auto loose = LooseReading(path);
+    return loose && MatchesPath(PercentDecoded(pattern), *loose);
+  });
 }
 
 std::string NormalPath(std::string_view path) {
@@ -118,6 +112,7 @@ std::string NormalPath(std::string_view path) {
 
 bool MatchesPath(std::string_view pattern, std::string_view path) {
   if (pattern.ends_with("/**") && MatchesPath(pattern.substr(0, pattern.size() - 3), path)) return true;
+  if (!path.starts_with(pattern.substr(0, pattern.find('*')))) return false;
   std::vector<char> reached(path.size() + 1);  // Whether the pattern so far matches this much of the path.
   reached[0] = 1;
   for (size_t at = 0; at < pattern.size(); ++at) {

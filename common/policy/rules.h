@@ -1,10 +1,16 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "common/policy/policy.h"
 
 namespace cordon {
 
-// Which rules cover which hosts and requests. DNS, SNI, Host, CONNECT and `policy explain` all ask here.
+// How one rule matches a host and a request. RuleEngine decides by all of a policy's rules.
 
 inline constexpr std::string_view kHostService = "host.cordon.internal";
 
@@ -27,8 +33,8 @@ struct Destination {
 };
 
 bool Covers(const AllowRule& rule, const Destination& destination);
-bool IsInTime(const AllowRule& rule);
-// Null if none denies it.
+bool IsInTime(const AllowRule& rule, int64_t now_ms);
+// Null if no rule denies it. This indexes the rules anew, so build a DenyList to ask often.
 const DenyRule* FindDenial(const std::vector<DenyRule>& rules, const Destination& destination);
 std::string DenialReason(const DenyRule& rule);
 // What to give --allow.
@@ -36,7 +42,7 @@ std::string AllowArgument(const Destination& destination);
 
 // Whether the rule's methods and paths pass the request, however a server might read its path.
 bool Permits(const AllowRule& rule, std::string_view method, std::string_view path);
-// With dot segments and needless escapes resolved. This is what is judged, and what the server gets.
+// With dot segments and needless escapes resolved. This is what the rules see, and what the server gets.
 std::string NormalPath(std::string_view path);
 // `*` stays within a segment, and `**` does not.
 bool MatchesPath(std::string_view pattern, std::string_view path);

@@ -87,8 +87,9 @@ struct Refusal {
   std::string reason;  // Names the deciding rule and what would allow it.
   uint64_t count = 1;
   std::map<std::string, std::string> needs;  // What a policy would have to name, such as a host and a port.
+  std::string code;                          // A RefusalCode's name. Empty in the records of Cordon 0.1.
 };
-CORDON_FIELDS(Refusal, door, subject, reason, count, needs)
+CORDON_FIELDS(Refusal, door, subject, reason, count, needs, code)
 
 // A name that the gateway resolved, a connection that it made, a request that it judged, or one that it holds
 // for the user's word.

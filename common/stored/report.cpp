@@ -19,6 +19,7 @@ object ReportOf(const RunEnded& ended) {
   array refusals;
   for (const Refusal& refusal : ended.refusals) {
     refusals.push_back({{"door", refusal.door},
+                        {"code", refusal.code},
                         {"subject", refusal.subject},
                         {"reason", refusal.reason},
                         {"count", refusal.count}});

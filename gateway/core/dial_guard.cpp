@@ -3,13 +3,13 @@
 #include <linux/rtnetlink.h>
 #include <sys/socket.h>
 
-#include "common/policy/rules.h"
+#include "common/policy/rule_engine.h"
 
 namespace cordon::gateway {
 namespace {
 
-// Asks the kernel where a packet would go. Whatever it does not answer counts as this host's.
-bool IsOwn(const Address& address) {
+// Asks the kernel's routing table whether the address is this host's. If the query fails, assume that it is.
+bool IsLocalAddress(const Address& address) {
   struct {
     nlmsghdr header;
     rtmsg route;
@@ -29,47 +29,31 @@ bool IsOwn(const Address& address) {
   return query.header.nlmsg_type == RTM_NEWROUTE && query.route.rtm_type != RTN_UNICAST;
 }
 
-std::string UploadReason(uint64_t limit) {
-  return fmt::format("the run has sent out its {}; raise the limit with --upload", FormatSize(limit));
+RefusalCause UploadRefusal(uint64_t limit) {
+  return {RefusalCode::kUploadLimit,
+          fmt::format("the run has sent out its {}; raise the limit with --upload", FormatSize(limit))};
 }
 
 }  // namespace
 
-void JudgeAddress(const Address& address, uint16_t port, bool is_own, Scope nearest, const Ipv4Range& pool,
-                  const std::vector<DenyRule>& deny) {
-  const std::string text = address.ToString();
-  if (ScopeOf(address) == Scope::kForbidden || AddressRange::Of(pool).Contains(address.Unwrapped())) {
-    throw AddressRefused(
-        fmt::format("its address {} is link-local, reserved or a run's, which no rule can allow", text),
-        false);
-  }
-  if (const DenyRule* rule = FindDenial(deny, {text, port})) throw AddressRefused(DenialReason(*rule), false);
-  if (nearest == Scope::kPublic && (is_own || ScopeOf(address) == Scope::kPrivate)) {
-    throw AddressRefused(fmt::format("its address {} is private or this host's; allow that with "
-                                     "--allow-private, or private = true in its rule",
-                                     text),
-                         true);
-  }
+void DialGuard::Check(const Origin& origin, const Address& address, Scope max_scope) {
+  if (exhausted_) throw AddressRefused(UploadRefusal(*setup_->policy.limits.upload));
+  if (const DenyRule* rule = deny_.Find({NormalHost(origin.host), origin.port}))
+    throw AddressRefused(RefusalCode::kHostDenied, DenialReason(*rule));
+  const bool is_local = max_scope == Scope::kPublic && IsLocalAddress(address.Unwrapped());
+  if (const auto refusal = CheckAddress(address, origin.port, is_local, max_scope, setup_->lease.pool, deny_))
+    throw AddressRefused(*refusal);
 }
 
-void DialGuard::Check(const Origin& origin, const Address& address, Scope nearest) {
-  const Policy& policy = setup_->policy;
-  if (exhausted_) throw AddressRefused(UploadReason(*policy.limits.upload), false);
-  if (const DenyRule* rule = FindDenial(policy.deny, {NormalHost(origin.host), origin.port}))
-    throw AddressRefused(DenialReason(*rule), false);
-  const bool is_own = nearest == Scope::kPublic && IsOwn(address.Unwrapped());
-  JudgeAddress(address, origin.port, is_own, nearest, setup_->lease.pool, policy.deny);
-}
-
-bool DialGuard::Spend(size_t bytes) {
+bool DialGuard::CountUpload(size_t bytes) {
   const auto limit = setup_->policy.limits.upload;
   sent_ += bytes;
   if (!limit || sent_ <= *limit) return true;
-  if (!std::exchange(exhausted_, true)) journal_->Refused("gateway", "an upload", UploadReason(*limit));
+  if (!std::exchange(exhausted_, true)) journal_->Refused("gateway", "an upload", UploadRefusal(*limit));
   return false;
 }
 
-Fd DialGuard::Detour(const Origin& origin) {
+Fd DialGuard::ConnectToRun(const Origin& origin) {
   const auto run = PeerOf(origin.host);
   if (!run) return {};
   auto [ours, theirs] = MakeSocketPair();

@@ -20,7 +20,8 @@ Task<> Exchange::AcceptBody() {
 
 Task<std::string> Exchange::ReadWholeBody(size_t limit) {
   if (request_.body_size > limit)
-    throw HttpError(413, fmt::format("the body is larger than {}", FormatSize(limit)));
+    throw HttpError(RefusalCode::kRequestTooLarge,
+                    fmt::format("the body is larger than {}", FormatSize(limit)));
   co_await AcceptBody();
   co_return co_await client_->ReadWholeBody(limit);
 }
@@ -31,7 +32,7 @@ void Exchange::BeginResponse(const Response& response) {
 }
 
 Task<> Exchange::Respond(Reply reply) {
-  if (responded_) Fail("a response has begun");
+  if (responded_) Fail(Code::kConnectionFailed, "a response has begun");
   BeginResponse({reply.status, std::move(reply.headers), reply.body.size()});
   if (request_.method == "HEAD") reply.body.clear();
   co_await client_->Write(reply.body);

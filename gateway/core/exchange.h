@@ -5,7 +5,7 @@
 
 namespace cordon::gateway {
 
-// One request from the agent, and its answer.
+// One request from the agent, and its response.
 class Exchange {
  public:
   Exchange(HttpConnection& client, Request request) : client_(&client), request_(std::move(request)) {}
@@ -20,13 +20,13 @@ class Exchange {
 
   // Queues the head; the body goes through client().
   void BeginResponse(const Response& response);
-  // If a response has begun, throws instead, so that the client sees that one cut off.
+  // Throws if a response has already begun, so that the client sees a broken connection.
   Task<> Respond(Reply reply);
 
-  // The connection no longer speaks HTTP, and ends when the door returns.
+  // Takes the socket for another protocol. The connection closes when the door returns.
   Stream TakeOver();
 
-  // Reads whatever the door left of the request. Returns whether the connection can take another.
+  // Drains the rest of the request. Returns whether the connection can be reused.
   Task<bool> Finish();
 
  private:
@@ -44,13 +44,13 @@ class Door : Immovable {
  public:
   virtual ~Door() = default;
 
-  // `path` is what follows the door's own prefix. Throws only when the connection is past saving.
+  // `path` is what follows the door's own prefix. Throws only if the connection must be closed.
   virtual Task<> Serve(Exchange& exchange, std::string_view path) = 0;
-  // The run is over.
+  // Called when the run ends.
   virtual Task<> Close() = 0;
 };
 
-// In constant time.
+// Compares in constant time.
 bool IsToken(std::string_view offered, std::string_view token);
 std::string_view BearerOf(const Headers& headers);
 

@@ -7,7 +7,7 @@ namespace {
 
 constexpr uint8_t kFinal = 0x80;
 constexpr uint8_t kControl = 0x08;
-constexpr size_t kMostWaiting = 65536;
+constexpr size_t kMaxWaiting = 65536;
 
 uint8_t ByteAt(std::string_view bytes, size_t at) { return static_cast<uint8_t>(bytes[at]); }
 
@@ -16,8 +16,9 @@ uint8_t ByteAt(std::string_view bytes, size_t at) { return static_cast<uint8_t>(
 void FrameMasker::ReadHeader(char byte) {
   header_ += byte;
   if (header_.size() < 2) return;
-  // With a reserved bit or a masking key, the payload is not as it seems.
-  if ((ByteAt(header_, 0) & 0x70) != 0 || ByteAt(header_, 1) > 127) Fail("a WebSocket frame cannot be read");
+  // A reserved bit or a masking key means that the payload is encoded, and cannot be searched.
+  if ((ByteAt(header_, 0) & 0x70) != 0 || ByteAt(header_, 1) > 127)
+    Fail(Code::kProtocolError, "a WebSocket frame cannot be read");
   uint64_t length = ByteAt(header_, 1);
   if (length >= 126) {
     if (header_.size() < (length == 126 ? 4U : 10U)) return;
@@ -26,8 +27,8 @@ void FrameMasker::ReadHeader(char byte) {
   }
   unread_ = length;
   const bool is_control = (ByteAt(header_, 0) & kControl) != 0;
-  if (is_control ? length > 125 : waiting_.size() == kMostWaiting)
-    Fail("a WebSocket frame is past its limit");
+  if (is_control ? length > 125 : waiting_.size() == kMaxWaiting)
+    Fail(Code::kProtocolError, "a WebSocket frame is past its limit");
   if (!is_control) waiting_.push_back({header_, length});
 }
 
@@ -56,7 +57,7 @@ std::string_view FrameMasker::Feed(std::string_view piece) {
     if ((ByteAt(header_, 0) & kControl) != 0) {
       control_frame_ += payload;
       if (unread_ == 0) early_ += header_ + control_.MaskWhole(std::exchange(control_frame_, {}));
-      if (early_.size() > kMostWaiting) Fail("a WebSocket message does not end");
+      if (early_.size() > kMaxWaiting) Fail(Code::kProtocolError, "a WebSocket message does not end");
       Emit({});
     } else {
       Emit(data_.Feed(payload));

@@ -13,7 +13,7 @@ class FrameMasker {
  public:
   explicit FrameMasker(std::vector<std::string> secrets) : data_(secrets), control_(std::move(secrets)) {}
 
-  // What can go out now. Valid until the next call.
+  // Returns the bytes that are safe to send. Valid until the next call.
   std::string_view Feed(std::string_view piece);
 
  private:
@@ -28,12 +28,12 @@ class FrameMasker {
 
   Masker data_;
   Masker control_;
-  std::string header_;  // So far.
+  std::string header_;  // The part received so far.
   std::string control_frame_;
-  std::optional<uint64_t> unread_;  // Of the payload, once the header is whole.
+  std::optional<uint64_t> unread_;  // Payload bytes to come, once the header is complete.
   std::deque<Frame> waiting_;
   std::string ready_;
-  std::string early_;  // Control frames, which go out between two others.
+  std::string early_;  // Control frames, held until a boundary between data frames.
 };
 
 }  // namespace cordon::gateway

@@ -7,9 +7,11 @@
 
 namespace cordon::gateway {
 
-Inflater::Inflater() : stream_(std::make_unique<z_stream>()), output_(32 * kKiB, '\0') {
+Inflater::Inflater(Format format)
+    : format_(format), stream_(std::make_unique<z_stream>()), output_(32 * kKiB, '\0') {
   constexpr int kEitherHeader = MAX_WBITS + 32;
-  if (inflateInit2(stream_.get(), kEitherHeader) != Z_OK) Fail("cannot set up zlib");
+  if (inflateInit2(stream_.get(), format == Format::kHttpBody ? kEitherHeader : MAX_WBITS) != Z_OK)
+    Fail(Code::kInternal, "cannot set up zlib");
 }
 
 Inflater::~Inflater() { inflateEnd(stream_.get()); }
@@ -22,10 +24,12 @@ std::string_view Inflater::Next(std::string_view& input) {
     stream_->avail_in = static_cast<uInt>(input.size());
     const int result = inflate(stream_.get(), Z_SYNC_FLUSH);
     input.remove_prefix(input.size() - stream_->avail_in);
-    if (result == Z_STREAM_END) {
-      inflateReset(stream_.get());  // Another member may follow.
+    ended_ = result == Z_STREAM_END;
+    if (ended_) {
+      inflateReset(stream_.get());
+      if (format_ == Format::kGitObject) break;
     } else if (result != Z_OK && result != Z_BUF_ERROR) {
-      Fail("the reply's compression is corrupt");
+      throw Corrupt();
     }
   } while (!input.empty() && stream_->avail_out == output_.size());
   return {output_.data(), output_.size() - stream_->avail_out};

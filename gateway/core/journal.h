@@ -1,38 +1,26 @@
 #pragma once
 
 #include <functional>
+#include <string>
+#include <string_view>
 
-#include "common/http/message.h"
+#include "common/policy/refusal.h"
 #include "common/protocol/messages.h"
 
 namespace cordon::gateway {
 
-using Needs = std::map<std::string, std::string>;
-
-// The policy does not allow it. `needs` is what a policy that did would name.
-class Forbidden : public HttpError {
- public:
-  explicit Forbidden(const std::string& reason, Needs needs = {})
-      : HttpError(403, reason), needs_(std::move(needs)) {}
-  const Needs& needs() const { return needs_; }
-
- private:
-  Needs needs_;
-};
-
-// Tells the launcher what the doors did.
+// Reports the doors' events to the launcher, which records them.
 class Journal {
  public:
   explicit Journal(std::function<void(const Message&)> write) : write_(std::move(write)) {}
 
   void Write(const Message& event) const { write_(event); }
 
-  void Refused(std::string_view door, std::string_view subject, std::string_view reason,
-               Needs needs = {}) const {
-    // The agent chose some of these words, and so their length.
-    for (auto& [key, value] : needs) value = value.substr(0, 1024);
-    write_(Refusal{std::string(door), std::string(subject.substr(0, 300)), std::string(reason.substr(0, 900)),
-                   1, std::move(needs)});
+  void Refused(std::string_view door, std::string_view subject, RefusalCause cause) const {
+    // The agent chooses parts of these strings, so their length is capped.
+    for (auto& [key, value] : cause.needs) value = value.substr(0, 1024);
+    write_(Refusal{std::string(door), std::string(subject.substr(0, 300)), cause.reason.substr(0, 900), 1,
+                   std::move(cause.needs), NameOf(cause.code)});
   }
 
  private:

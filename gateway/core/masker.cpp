@@ -30,7 +30,7 @@ std::string Masker::MaskWhole(std::string_view text) const {
   return masked;
 }
 
-size_t Masker::UndecidedEnding(std::string_view text) const {
+size_t Masker::PartialMatchLength(std::string_view text) const {
   size_t longest = 0;
   for (const std::string_view secret : secrets_) {
     for (size_t size = std::min(text.size(), secret.size() - 1); size > longest; --size) {
@@ -44,7 +44,7 @@ std::string_view Masker::Feed(std::string_view piece) {
   const auto is_in_piece = [&](const std::string& secret) {
     return Find(piece, secret) != std::string_view::npos;
   };
-  if (held_.empty() && UndecidedEnding(piece) == 0 && std::ranges::none_of(secrets_, is_in_piece))
+  if (held_.empty() && PartialMatchLength(piece) == 0 && std::ranges::none_of(secrets_, is_in_piece))
     return piece;
 
   held_ += piece;
@@ -52,7 +52,7 @@ std::string_view Masker::Feed(std::string_view piece) {
   for (size_t at = 0; at < held_masked_.size(); ++at) {
     if (held_masked_[at] == '*') ready_[at] = '*';
   }
-  const size_t decided = held_.size() - UndecidedEnding(held_);
+  const size_t decided = held_.size() - PartialMatchLength(held_);
   held_.erase(0, decided);
   held_masked_ = ready_.substr(decided);
   ready_.resize(decided);

@@ -12,18 +12,18 @@ class Masker {
  public:
   explicit Masker(std::vector<std::string> secrets);
 
-  // What can go out now. Valid until the next call.
+  // Returns the bytes that are safe to send. Valid until the next call.
   std::string_view Feed(std::string_view piece);
   std::string_view Finish();
 
   std::string MaskWhole(std::string_view text) const;
 
  private:
-  size_t UndecidedEnding(std::string_view text) const;
+  size_t PartialMatchLength(std::string_view text) const;
 
   std::vector<std::string> secrets_;
-  std::string held_;         // As it arrived, because secrets may overlap.
-  std::string held_masked_;  // The same bytes, with what has been found so far.
+  std::string held_;         // Unmasked, because secrets may overlap.
+  std::string held_masked_;  // The same bytes, with the matches so far masked.
   std::string ready_;
 };
 

@@ -5,7 +5,7 @@
 
 namespace cordon::gateway {
 
-// Bounds the bytes that all doors together hold in memory, by making the next taker wait.
+// Limits the bytes that all doors together buffer. Take() waits until there is room.
 class Memory {
  public:
   class Lease {

@@ -20,7 +20,7 @@ class PushGrants {
     return patterns;
   }
 
-  // Uses up the grants for one push that `is_needed` picks by their patterns.
+  // Removes each --once grant whose patterns `is_needed` accepts.
   void Use(const std::function<bool(const std::vector<std::string>&)>& is_needed) {
     std::erase_if(grants_, [&](const Grant& grant) { return grant.once && is_needed(grant.push); });
   }

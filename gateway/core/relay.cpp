@@ -9,28 +9,28 @@
 namespace cordon::gateway {
 namespace {
 
-class Relaying {
+class RelayedExchange {
  public:
-  Relaying(Exchange& exchange, Outbound& outbound, ReplyFilter& filter)
+  RelayedExchange(Exchange& exchange, Outbound& outbound, ReplyFilter& filter)
       : exchange_(&exchange), outbound_(&outbound), filter_(&filter), masker_(outbound.secrets) {
     Headers& headers = outbound.request.headers;
     if (headers.Count("host") == 0) headers.Add("Host", outbound.origin.Authority());
     if (IsVerbatim()) return;
-    // What cannot be read whole cannot be masked.
+    // A secret cannot be found in a compressed or partial reply.
     headers.Set("Accept-Encoding", "identity");
-    if (!outbound.is_agents_own) return;
+    if (!outbound.is_egress) return;
     for (const char* name : {"range", "if-range", "request-range", "sec-websocket-extensions"})
       headers.Erase(name);
   }
 
   Task<> Run(Dialer& dialer) {
-    upstream_ = co_await FromUpstream(origin(), dialer.Take(origin(), outbound_->nearest));
+    upstream_ = co_await FromUpstream(origin(), dialer.Take(origin(), outbound_->max_scope));
     filter_->OnSending();
-    // At once, because a server may answer before it has read the whole request.
+    // Run both concurrently, because a server may answer before it has read the whole request.
     co_await Race(Upload(), Download());
     if (switched_) co_return co_await RelayWebSocket();
-    if (uploaded_) dialer.Return(origin(), std::move(upstream_), outbound_->nearest);
-    if (client_gone_) Fail("the client hung up");
+    if (uploaded_) dialer.Return(origin(), std::move(upstream_), outbound_->max_scope);
+    if (client_gone_) Fail(Code::kConnectionFailed, "the client hung up");
   }
 
  private:
@@ -46,36 +46,36 @@ class Relaying {
     }
   }
 
-  // If the upstream stops listening, its reply, or its lack of one, will say why.
+  // A failed write is not reported here: Download() gets the reply or the error that explains it.
   Task<> Upload() {
     HttpConnection& client = exchange_->client();
     const bool streams = outbound_->request.body_size != outbound_->body.size();
     if (streams) co_await exchange_->AcceptBody();
     upstream_->Begin(outbound_->request);
-    bool heard = co_await TryWrite(*upstream_, outbound_->body);
+    bool written = co_await TryWrite(*upstream_, outbound_->body);
     std::string().swap(outbound_->body);
     outbound_->memory = {};
-    while (heard && streams && !client.HasReadBody()) {
+    while (written && streams && !client.HasReadBody()) {
       const std::string_view piece = co_await client.ReadBody();
-      heard = co_await TryWrite(*upstream_, piece);
+      written = co_await TryWrite(*upstream_, piece);
     }
     upstream_->End();
-    if (heard) uploaded_ = co_await TryWrite(*upstream_, "");
+    if (written) uploaded_ = co_await TryWrite(*upstream_, "");
 
     const bool hung_up = co_await client.stream().AwaitHangUp();
     if (!hung_up) co_return;
     client_gone_ = true;
-    if (filter_->OutlastsClient()) co_await Sleep(limits::kIdle);
+    if (filter_->ContinuesWithoutClient()) co_await Sleep(limits::kIdle);
   }
 
-  bool IsVerbatim() const { return outbound_->is_agents_own && outbound_->secrets.empty(); }
+  bool IsVerbatim() const { return outbound_->is_egress && outbound_->secrets.empty(); }
 
-  // Also gets ready for the body that it announces.
+  // Returns the masked head, and sets up decompression if the body needs it.
   Response ForClient(const Response& reply) {
     switched_ = reply.status == 101;
     const std::string coding = IsVerbatim() ? "" : Lowercase(reply.headers.Get("content-encoding"));
     const bool inflates =
-        outbound_->is_agents_own && (coding == "gzip" || coding == "x-gzip" || coding == "deflate");
+        outbound_->is_egress && (coding == "gzip" || coding == "x-gzip" || coding == "deflate");
     const bool is_readable = (coding.empty() || coding == "identity" || inflates) &&
                              reply.headers.Count("content-encoding") < 2 &&
                              reply.headers.Count("sec-websocket-extensions") == 0;
@@ -114,10 +114,11 @@ class Relaying {
 
   Task<> ToClient(std::string_view body) {
     if (!client_gone_) {
-      const bool heard = co_await TryWrite(exchange_->client(), body);
-      client_gone_ = client_gone_ || !heard;
+      const bool written = co_await TryWrite(exchange_->client(), body);
+      client_gone_ = client_gone_ || !written;
     }
-    if (client_gone_ && !filter_->OutlastsClient()) Fail("the client hung up");
+    if (client_gone_ && !filter_->ContinuesWithoutClient())
+      Fail(Code::kConnectionFailed, "the client hung up");
   }
 
   Task<> Download() {
@@ -137,7 +138,7 @@ class Relaying {
       const OnExit gone([&] { filter_->OnPassed(piece); });
       const std::string_view passed = masker_.Feed(filter_->OnBody(piece));
       if (upstream_->HasReadBody()) {
-        last = passed;  // So that the door knows the outcome before the client does.
+        last = passed;  // Held back so that the door records the outcome before the client sees the end.
       } else {
         co_await ToClient(passed);
       }
@@ -162,8 +163,8 @@ class Relaying {
 }  // namespace
 
 Task<> Relay(Exchange& exchange, Dialer& dialer, Outbound& outbound, ReplyFilter& filter) {
-  Relaying relaying(exchange, outbound, filter);
-  co_await relaying.Run(dialer);
+  RelayedExchange relayed(exchange, outbound, filter);
+  co_await relayed.Run(dialer);
 }
 
 }  // namespace cordon::gateway

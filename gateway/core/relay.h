@@ -10,15 +10,15 @@ namespace cordon::gateway {
 struct Outbound {
   Origin origin;
   Request request;
-  // Masked wherever the reply has them.
+  // Masked wherever they appear in the reply.
   std::vector<std::string> secrets;
   // What the door has read of the body, which is freed once sent. If the request's size is more, or unknown,
   // the rest is streamed from the client.
   std::string body;
   Memory::Lease memory;
-  Scope nearest = Scope::kPrivate;
-  // The agent chose the server, so what needs no masking passes as it is: cookies, encodings and WebSockets.
-  bool is_agents_own = false;
+  Scope max_scope = Scope::kPrivate;
+  // Set by the egress door. Cookies, encodings and WebSockets pass unchanged unless a secret needs masking.
+  bool is_egress = false;
 
   void SetBody(std::string whole, Memory::Lease lease) {
     request.body_size = whole.size();
@@ -27,20 +27,20 @@ struct Outbound {
   }
 };
 
-// A door's view of the reply. By itself it changes nothing.
+// Lets a door observe or change a reply. The base class passes it through.
 class ReplyFilter : Immovable {
  public:
   virtual ~ReplyFilter() = default;
 
   // Whether to go on reading when the client has hung up.
-  virtual bool OutlastsClient() const { return false; }
+  virtual bool ContinuesWithoutClient() const { return false; }
   virtual void OnSending() {}
   // May throw, to give the client another answer.
   virtual void OnHead(Response& /*head*/) {}
   // Both return what the client should get, valid until the next call.
   virtual std::string_view OnBody(std::string_view piece) { return piece; }
   virtual std::string_view OnEnd() { return {}; }
-  // The same piece again, once it has gone on. What is done here delays no event.
+  // Called after the piece has been sent to the client, so work done here adds no latency.
   virtual void OnPassed(std::string_view /*piece*/) {}
 };
 

@@ -14,17 +14,17 @@ namespace {
 
 Task<bool> ServeOne(HttpConnection& client, const std::function<Task<>(Exchange&)>& answer) {
   std::optional<Request> request;
-  std::optional<Reply> complaint;
+  std::optional<Reply> error_reply;
   try {
     request = co_await client.ReadRequest();
   } catch (const HttpError& error) {
-    complaint = Reply::Text(error.status(), error.what());
+    error_reply = Reply::Text(error.status(), error.what());
   }
-  if (!request && !complaint) co_return false;
+  if (!request && !error_reply) co_return false;
 
   Exchange exchange(client, std::move(request).value_or(Request()));
-  if (complaint) {
-    co_await exchange.Respond(std::move(*complaint));
+  if (error_reply) {
+    co_await exchange.Respond(std::move(*error_reply));
     co_return false;
   }
   co_await answer(exchange);
@@ -40,35 +40,39 @@ Task<> Acceptor::Run(Fd listener, Handler handler) {
   while (true) {
     co_await arrivals.AwaitReadable();
     Fd socket(accept4(arrivals.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-    // Tied to the run's link, or what is still queued when we die would go to the next run that gets this
-    // subnet.
+    // Bind to the run's link. Otherwise data still queued when the gateway exits would reach the next run
+    // that gets this subnet.
     if (!socket || setsockopt(*socket, SOL_SOCKET, SO_BINDTOIFINDEX, &link_index_, sizeof link_index_) < 0)
       continue;
     SendAtOnce(*socket);
     Stream stream(executor, std::move(socket), limits::kIdle);
-    if (const std::string reason = Objection(); !reason.empty()) {
-      journal_->Refused("gateway", "a connection", reason);
+    if (const auto refusal = CheckLimits()) {
+      journal_->Refused("gateway", "a connection", *refusal);
       stream.Abort();
     } else {
       ++open_;
-      Detach(executor, Hold(handler(std::move(stream))));
+      Detach(executor, CountWhileOpen(handler(std::move(stream))));
     }
   }
 }
 
-std::string Acceptor::Objection() {
+std::optional<RefusalCause> Acceptor::CheckLimits() {
   if (const auto now = Clock::now(); now - second_ >= std::chrono::seconds(1)) {
     second_ = now;
     this_second_ = 0;
   }
-  if (open_ >= limits_->connections)
-    return fmt::format("{} are open; raise the limit with --connections", Count(open_, "connection"));
-  if (++this_second_ <= limits_->connections_per_second) return {};
-  return fmt::format("more than {} in a second; raise the limit with --connections-per-second",
-                     Count(limits_->connections_per_second, "connection"));
+  if (open_ >= limits_->connections) {
+    return RefusalCause{
+        RefusalCode::kConnectionLimit,
+        fmt::format("{} are open; raise the limit with --connections", Count(open_, "connection"))};
+  }
+  if (++this_second_ <= limits_->connections_per_second) return std::nullopt;
+  return RefusalCause{RefusalCode::kConnectionRateLimit,
+                      fmt::format("more than {} in a second; raise the limit with --connections-per-second",
+                                  Count(limits_->connections_per_second, "connection"))};
 }
 
-Task<> Acceptor::Hold(Task<> connection) {
+Task<> Acceptor::CountWhileOpen(Task<> connection) {
   const OnExit closed([this] { --open_; });
   co_await std::move(connection);
 }
@@ -78,7 +82,7 @@ Task<> ServeHttp(Stream stream, std::function<Task<>(Exchange&)> answer) {
   try {
     for (bool open = true; open;) open = co_await ServeOne(client, answer);
   } catch (const std::exception&) {
-    // A body with no length would otherwise seem to have ended well.
+    // Reset the connection, or a truncated body with no length would look complete.
     if (!client.KeepsAlive()) client.stream().Abort();
   }
 }
@@ -95,7 +99,8 @@ Task<> Router::Serve(Exchange& exchange) {
   }
   if (path == "/") return exchange.Respond(Reply::Text(200, "this is your run's gateway"));
   constexpr std::string_view kReason = "the policy opens no such door; --llm and --git open them";
-  journal_->Refused("gateway", fmt::format("{} {}", exchange.request().method, path), kReason);
+  journal_->Refused("gateway", fmt::format("{} {}", exchange.request().method, path),
+                    {RefusalCode::kNoSuchDoor, std::string(kReason)});
   return exchange.Respond(Reply::Text(404, kReason));
 }
 

@@ -8,7 +8,7 @@
 
 namespace cordon::gateway {
 
-// Accepts the agent's connections, and holds their number and their rate to the limits.
+// Accepts the agent's connections, and limits their number and rate.
 class Acceptor : Immovable {
  public:
   using Handler = std::function<Task<>(Stream)>;
@@ -19,9 +19,9 @@ class Acceptor : Immovable {
   Task<> Run(Fd listener, Handler handler);
 
  private:
-  // Why there is no room for one more. Empty if there is.
-  std::string Objection();
-  Task<> Hold(Task<> connection);
+  // Counts a new connection towards the rate, and says why it is refused if it is.
+  std::optional<RefusalCause> CheckLimits();
+  Task<> CountWhileOpen(Task<> connection);
 
   unsigned link_index_;
   const Limits* limits_;

@@ -1,8 +1,5 @@
 #include "gateway/egress/authority.h"
 
-#include <algorithm>
-#include <set>
-
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
@@ -11,29 +8,12 @@
 #include "common/base/text.h"
 #include "common/net/address.h"
 #include "gateway/core/limits.h"
+#include "gateway/egress/name_constraints.h"
 
 namespace cordon::gateway {
 namespace {
 
 constexpr long kDay = 86'400;
-
-std::string NameConstraints(const std::vector<std::string>& patterns) {
-  if (std::ranges::count(patterns, "*") > 0) return "critical,excluded;DNS:invalid";
-  std::string names;
-  std::string addresses;
-  for (const std::string& pattern : std::set(patterns.begin(), patterns.end())) {
-    if (Address::Parse(pattern)) {
-      addresses +=
-          fmt::format(",permitted;IP:{}/{}", pattern,
-                      pattern.contains(':') ? "ffff:ffff:ffff:ffff:ffff:ffff:ffff:ffff" : "255.255.255.255");
-    } else {
-      names += ",permitted;DNS:" + pattern.substr(pattern.starts_with("*.") ? 2 : 0);
-    }
-  }
-  // A kind of name with no constraint would be open.
-  return "critical" + (names.empty() ? ",permitted;DNS:invalid" : names) +
-         (addresses.empty() ? ",permitted;IP:0.0.0.0/255.255.255.255" : addresses);
-}
 
 int ChooseHttp1(SSL* /*session*/, const uint8_t** chosen, uint8_t* size, const uint8_t* offered,
                 unsigned offered_size, void* /*data*/) {
@@ -47,11 +27,12 @@ int ChooseHttp1(SSL* /*session*/, const uint8_t** chosen, uint8_t* size, const u
 
 }  // namespace
 
-Authority::Authority(const std::vector<std::string>& host_patterns)
+CertificateAuthority::CertificateAuthority(const std::vector<std::string>& host_patterns)
     : key_(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")),
       servers_key_(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")),
       context_(SSL_CTX_new(TLS_server_method())) {
-  if (!key_ || !servers_key_ || !context_) Fail("cannot make the run's certificate authority");
+  if (!key_ || !servers_key_ || !context_)
+    Fail(Code::kInternal, "cannot make the run's certificate authority");
   certificate_ = Issue(key_.get(), "Cordon CA for one run",
                        {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                         {NID_key_usage, "critical,keyCertSign,cRLSign"},
@@ -63,8 +44,8 @@ Authority::Authority(const std::vector<std::string>& host_patterns)
   SSL_CTX_set_alpn_select_cb(context_.get(), ChooseHttp1, nullptr);
 }
 
-Authority::Certificate Authority::Issue(EVP_PKEY* key, const char* title,
-                                        const std::map<int, std::string>& extensions) const {
+CertificateAuthority::Certificate CertificateAuthority::Issue(
+    EVP_PKEY* key, const char* title, const std::map<int, std::string>& extensions) const {
   Certificate made(X509_new());
   X509* const issuer = certificate_ ? certificate_.get() : made.get();
   X509_set_version(made.get(), X509_VERSION_3);
@@ -82,13 +63,14 @@ Authority::Certificate Authority::Issue(EVP_PKEY* key, const char* title,
     const Owned<X509_EXTENSION, X509_EXTENSION_free> extension(
         X509V3_EXT_conf_nid(nullptr, &context, id, value.c_str()));
     if (!extension || X509_add_ext(made.get(), extension.get(), -1) != 1)
-      Fail("cannot put {} in a certificate", value);
+      Fail(Code::kInternal, "cannot put {} in a certificate", value);
   }
-  if (X509_sign(made.get(), key_.get(), EVP_sha256()) == 0) Fail("cannot sign a certificate");
+  if (X509_sign(made.get(), key_.get(), EVP_sha256()) == 0)
+    Fail(Code::kInternal, "cannot sign a certificate");
   return made;
 }
 
-std::string Authority::CertificatePem() const {
+std::string CertificateAuthority::CertificatePem() const {
   const Owned<BIO, BIO_free> text(BIO_new(BIO_s_mem()));
   PEM_write_bio_X509(text.get(), certificate_.get());
   std::string pem(BIO_ctrl_pending(text.get()), '\0');
@@ -96,7 +78,7 @@ std::string Authority::CertificatePem() const {
   return pem;
 }
 
-TlsSession Authority::Impersonate(const std::string& host) {
+TlsSession CertificateAuthority::NewServerSession(const std::string& host) {
   if (issued_.size() > limits::kCertificates) issued_.clear();
   Certificate& certificate = issued_[host];
   if (!certificate) {
@@ -110,7 +92,7 @@ TlsSession Authority::Impersonate(const std::string& host) {
   TlsSession session(SSL_new(context_.get()));
   if (!session || SSL_use_certificate(session.get(), certificate.get()) != 1 ||
       SSL_use_PrivateKey(session.get(), servers_key_.get()) != 1)
-    Fail("cannot set up TLS");
+    Fail(Code::kInternal, "cannot set up TLS");
   SSL_set_accept_state(session.get());
   return session;
 }

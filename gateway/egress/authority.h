@@ -9,15 +9,15 @@
 
 namespace cordon::gateway {
 
-// The run's own certificate authority, which can vouch only for the hosts that are intercepted. Its key never
-// leaves this process.
-class Authority {
+// The run's own certificate authority, constrained to the hosts that are intercepted. Its key never leaves
+// this process.
+class CertificateAuthority {
  public:
-  explicit Authority(const std::vector<std::string>& host_patterns);
+  explicit CertificateAuthority(const std::vector<std::string>& host_patterns);
 
   std::string CertificatePem() const;
   // A server's side of a session, as `host`.
-  TlsSession Impersonate(const std::string& host);
+  TlsSession NewServerSession(const std::string& host);
 
  private:
   using PrivateKey = Owned<EVP_PKEY, EVP_PKEY_free>;

@@ -10,7 +10,7 @@
 namespace cordon::gateway {
 namespace {
 
-// Clients must ask again soon, as a grant can come or go.
+// A short TTL, because a grant can be added or revoked at any time.
 constexpr uint32_t kSecondsToLive = 1;
 
 void AddRecord(ldns_pkt* reply, ldns_pkt_section section, const ldns_rr* question, ldns_rr_type type,
@@ -26,7 +26,7 @@ void AddRecord(ldns_pkt* reply, ldns_pkt_section section, const ldns_rr* questio
 void Fill(ldns_pkt* reply, const ldns_rr* question, const Resolution& resolution) {
   if (const auto* reason = std::get_if<std::string>(&resolution)) {
     ldns_pkt_set_rcode(reply, LDNS_RCODE_NXDOMAIN);
-    std::string text = ("cordon: " + *reason).substr(0, 200);  // For whoever asks with dig.
+    std::string text = ("cordon: " + *reason).substr(0, 200);  // dig shows this.
     text.insert(text.begin(), static_cast<char>(text.size()));
     AddRecord(reply, LDNS_SECTION_ADDITIONAL, question, LDNS_RR_TYPE_TXT,
               ldns_rdf_new_frm_data(LDNS_RDF_TYPE_STR, text.size(), text.data()));

@@ -7,12 +7,12 @@
 
 namespace cordon::gateway {
 
-// What a name comes to: an address, or the reason why it has none.
+// A name's address, or the reason why the lookup is refused.
 using Resolution = std::variant<Ipv4, std::string>;
 
-// Answers one DNS message from what `resolve` says of its name. `is_echo` marks the second half of a lookup,
-// which clients send beside the question for an IPv4 address. Empty if the message deserves no answer.
+// Answers one DNS query by calling `resolve`. `is_companion` marks an AAAA or HTTPS query, which clients send
+// along with the A query. Returns nothing for a malformed message.
 std::string AnswerDns(std::string_view query,
-                      const std::function<Resolution(const std::string& name, bool is_echo)>& resolve);
+                      const std::function<Resolution(const std::string& name, bool is_companion)>& resolve);
 
 }  // namespace cordon::gateway

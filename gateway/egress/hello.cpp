@@ -11,25 +11,25 @@ namespace {
 
 using Kind = Hello::Kind;
 
-// A second name is malformed: the server might go by the other.
+// A second name is malformed: the server might use the one that was not checked.
 Hello ReadClientHello(Cursor hello) {
-  hello.Take(2 + 32);  // The version and the random.
-  hello.Sized(1);      // The session.
-  hello.Sized(2);      // The ciphers.
-  hello.Sized(1);      // The compressions.
-  Cursor extensions(hello.empty() ? "" : hello.Sized(2));
+  hello.Take(2 + 32);           // The version and the random.
+  hello.TakeLengthPrefixed(1);  // The session.
+  hello.TakeLengthPrefixed(2);  // The ciphers.
+  hello.TakeLengthPrefixed(1);  // The compressions.
+  Cursor extensions(hello.empty() ? "" : hello.TakeLengthPrefixed(2));
   Hello read{Kind::kTls};
   while (!extensions.empty()) {
     const size_t type = extensions.Number(2);
-    Cursor extension(extensions.Sized(2));
+    Cursor extension(extensions.TakeLengthPrefixed(2));
     if (type != 0) continue;
-    Cursor names(extension.Sized(2));
+    Cursor names(extension.TakeLengthPrefixed(2));
     if (names.Number(1) != 0 || !read.server_name.empty()) return {Kind::kMalformed};
-    read.server_name = names.Sized(2);
-    if (read.server_name.empty() || names.RanOut() || !names.empty() || !extension.empty())
+    read.server_name = names.TakeLengthPrefixed(2);
+    if (read.server_name.empty() || names.Overran() || !names.empty() || !extension.empty())
       return {Kind::kMalformed};
   }
-  return hello.RanOut() || extensions.RanOut() || !hello.empty() ? Hello{Kind::kMalformed} : read;
+  return hello.Overran() || extensions.Overran() || !hello.empty() ? Hello{Kind::kMalformed} : read;
 }
 
 // The hello may be spread over many records.
@@ -37,19 +37,19 @@ Hello ReadTls(Cursor records) {
   for (std::string handshake; !records.empty();) {
     if (records.Number(1) != 22) return {Kind::kMalformed};
     records.Take(2);
-    handshake += records.Sized(2);
-    if (records.RanOut()) break;
+    handshake += records.TakeLengthPrefixed(2);
+    if (records.Overran()) break;
     Cursor message(handshake);
     const size_t type = message.Number(1);
-    const std::string_view body = message.Sized(3);
-    if (!message.RanOut()) return type == 1 ? ReadClientHello(Cursor(body)) : Hello{Kind::kMalformed};
+    const std::string_view body = message.TakeLengthPrefixed(3);
+    if (!message.Overran()) return type == 1 ? ReadClientHello(Cursor(body)) : Hello{Kind::kMalformed};
   }
   return {};
 }
 
 Kind KindOfText(std::string_view bytes) {
   if (bytes.starts_with("SSH-")) return Kind::kSsh;
-  // Servers pass over empty lines before a request.
+  // Servers skip empty lines before a request.
   bytes.remove_prefix(std::min(bytes.find_first_not_of("\r\n"), bytes.size()));
   const std::string_view line = bytes.substr(0, bytes.find('\n'));
   if (line.starts_with("PRI * HTTP/2")) return Kind::kOther;

@@ -10,7 +10,7 @@ struct Hello {
   enum class Kind : uint8_t { kIncomplete, kTls, kHttp, kSsh, kOther, kMalformed };
 
   Kind kind = Kind::kIncomplete;
-  std::string server_name;  // Of TLS, if it gives one.
+  std::string server_name;  // The TLS SNI, if there is one.
 };
 
 Hello ReadHello(std::string_view bytes);

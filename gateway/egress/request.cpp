@@ -5,7 +5,6 @@
 #include "common/base/text.h"
 #include "common/policy/rules.h"
 #include "gateway/core/exchange.h"
-#include "gateway/core/journal.h"
 
 namespace cordon::gateway {
 
@@ -22,7 +21,8 @@ Origin TakeOrigin(Request& request, const Origin& connection) {
   if (origin) origin->host = NormalHost(origin->host);
   if (!origin || origin->host.empty() || !request.target.starts_with('/') || request.target.contains('#') ||
       request.method == "CONNECT") {
-    throw HttpError(400, "the request needs a host, and a path that starts with /");
+    throw HttpError(RefusalCode::kMalformedRequest,
+                    "the request needs a host, and a path that starts with /");
   }
   request.target = NormalPath(request.Path()) + request.target.substr(request.Path().size());
   return *origin;
@@ -36,12 +36,9 @@ void RefuseOverrides(const Request& request) {
                "x-original-uri x-rewrite-url x-forwarded-host x-forwarded-prefix x-host",
                ' ')) {
       if (plain == known)
-        throw Forbidden(fmt::format("the header {} could make the server read it as another request", known));
+        throw HttpError(RefusalCode::kRequestOverride,
+                        fmt::format("the header {} could make the server read it as another request", known));
     }
-  }
-  for (const auto parameter : Split(request.Query(), '&')) {
-    if (Lowercase(PercentDecoded(parameter)).starts_with("_method="))
-      throw Forbidden("the parameter _method could make the server read it as another request");
   }
 }
 

@@ -6,11 +6,11 @@
 
 namespace cordon::gateway {
 
-// Where a request is for, by its target if that is a whole URL and else by its Host. Leaves the target a
-// normal path with its query. Throws HttpError.
+// Returns the request's origin, from an absolute target or else from Host. Rewrites the target as a
+// normalised path with its query. Throws HttpError.
 Origin TakeOrigin(Request& request, const Origin& connection);
 
-// Throws Forbidden if the request tells the server to read it as another method, path or host.
+// Throws HttpError if a header tells the server to read it as another method, path or host.
 void RefuseOverrides(const Request& request);
 
 // Puts the secret where the placeholder stands in the rule's header: alone, after a scheme, or as one half of

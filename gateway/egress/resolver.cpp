@@ -9,13 +9,13 @@
 namespace cordon::gateway {
 
 std::string Resolver::Answer(std::string_view query) {
-  return AnswerDns(query, [this](const std::string& asked, bool is_echo) -> Resolution {
+  return AnswerDns(query, [this](const std::string& asked, bool is_companion) -> Resolution {
     const std::string name = NormalHost(asked);
     // Programs ask these of their own accord, and no policy could allow them.
     if (name.ends_with(".arpa") || name.ends_with(".localhost") || name == "localhost")
       return "the gateway has no such names";
     try {
-      const AllowRule& rule = passes_->Screen({name});
+      const AllowRule& rule = access_->Screen({name});
       const Ipv4 address = book_.AddressOf(name, rule.host != name);
       if (reported_.size() > 4096) reported_.clear();
       if (reported_.insert(name).second) {
@@ -23,8 +23,8 @@ std::string Resolver::Answer(std::string_view query) {
             Access{.kind = "name", .host = name, .address = FormatIpv4(address), .rule = rule.origin});
       }
       return address;
-    } catch (const Forbidden& refusal) {
-      if (!is_echo) journal_->Refused("dns", name.empty() ? asked : name, refusal.what(), refusal.needs());
+    } catch (const HttpError& refusal) {
+      if (!is_companion) journal_->Refused("dns", name.empty() ? asked : name, refusal.cause());
       return refusal.what();
     }
   });

@@ -3,17 +3,17 @@
 #include <set>
 
 #include "common/http/stream.h"
+#include "gateway/egress/access_control.h"
 #include "gateway/egress/address_book.h"
-#include "gateway/egress/passes.h"
 
 namespace cordon::gateway {
 
-// The sandbox's only name server. It never asks another: an allowed name gets an address of the run's own,
+// The sandbox's only name server. It forwards no query: an allowed name gets an address of the run's own,
 // and the gateway resolves the name itself when the agent connects.
 class Resolver : Immovable {
  public:
-  Resolver(const GatewaySetup& setup, const Passes& passes, const Journal& journal)
-      : book_(setup.lease.subnet, setup.policy.allow), passes_(&passes), journal_(&journal) {}
+  Resolver(const GatewaySetup& setup, const AccessControl& access, const Journal& journal)
+      : book_(setup.lease.subnet, setup.policy.allow), access_(&access), journal_(&journal) {}
 
   const AddressBook& book() const { return book_; }
   Task<> ServeDatagrams(Fd socket);
@@ -23,7 +23,7 @@ class Resolver : Immovable {
   std::string Answer(std::string_view query);
 
   AddressBook book_;
-  const Passes* passes_;
+  const AccessControl* access_;
   const Journal* journal_;
   std::set<std::string> reported_;
 };

@@ -3,14 +3,13 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "gateway/egress/passes.h"
 
 namespace cordon::gateway {
 namespace {
 
 constexpr std::string_view kTransfers = "/info/lfs/transfers/";
 
-std::string CredentialMend(const GitPolicy& policy) {
+std::string CredentialAdvice(const GitPolicy& policy) {
   if (!policy.secret) {
     return "the server wants a credential; set GITHUB_TOKEN or GITLAB_TOKEN for those forges, or `secret` in "
            "the policy's [[git]]";
@@ -49,15 +48,16 @@ GitDoor::Repository& GitDoor::Find(std::string_view name) {
   for (Repository& repository : repositories_) {
     if (RepositoryName(repository.remote.policy().url) == wanted) return repository;
   }
-  throw Forbidden(
+  throw HttpError(
+      RefusalCode::kRepositoryNotAllowed,
       fmt::format("the repository is not in the policy's [[git]]; allow it with --git https://{}", wanted),
       {{"repository", "https://" + wanted}});
 }
 
 // The upstream's path is always the policy's own, and never the agent's.
-Task<> GitDoor::Pass(Exchange& exchange, git::Remote& remote, std::string_view suffix) {
+Task<> GitDoor::Forward(Exchange& exchange, git::Remote& remote, std::string_view suffix) {
   const Request& request = exchange.request();
-  Outbound outbound = co_await remote.Address(request.method, suffix);
+  Outbound outbound = co_await remote.BuildRequest(request.method, suffix);
   for (const auto& [name, value] : request.headers.Only({"git-protocol", "content-encoding"})) {
     outbound.request.headers.Add(name, value);
   }
@@ -72,24 +72,26 @@ Task<> GitDoor::Pass(Exchange& exchange, git::Remote& remote, std::string_view s
 Task<> GitDoor::Advertise(Exchange& exchange, git::Remote& remote) {
   const std::string suffix = fmt::format("/info/refs?{}", exchange.request().Query());
   try {
-    co_return co_await Pass(exchange, remote, suffix);
+    co_return co_await Forward(exchange, remote, suffix);
   } catch (const git::RemoteReply::Moved& moved) {
     if (!remote.LearnFromRedirect(moved.location())) throw;
   }
-  co_await Pass(exchange, remote, suffix);
+  co_await Forward(exchange, remote, suffix);
 }
 
 Task<> GitDoor::Route(Exchange& exchange, std::string_view name, std::string_view action) {
   const Request& request = exchange.request();
   if (!IsToken(BearerOf(request.headers), token_)) {
-    throw HttpError(403, "the token is wrong or missing; git gets it from /home/agent/.config/git/config");
+    throw HttpError(RefusalCode::kBadToken,
+                    "the token is wrong or missing; git gets it from /home/agent/.config/git/config");
   }
   Repository& repository = Find(name);
   const std::string asked =
       fmt::format("{} {}{}", request.method, action, request.target.substr(request.Path().size()));
   if (asked.ends_with("git-receive-pack") && repository.remote.policy().push.empty() &&
       services_->push_grants.Patterns().empty()) {
-    throw Forbidden(
+    throw HttpError(
+        RefusalCode::kPushNotAllowed,
         "the repository has no git.push, so it is for fetching only; allow pushes with --push 'agent/*'",
         {{"repository", repository.remote.policy().url}, {"flag", "push"}});
   }
@@ -99,12 +101,12 @@ Task<> GitDoor::Route(Exchange& exchange, std::string_view name, std::string_vie
     services_->journal.Write(Access{.kind = "repository", .host = repository.remote.policy().url});
     return Advertise(exchange, repository.remote);
   }
-  if (asked == "POST /git-upload-pack") return Pass(exchange, repository.remote, "/git-upload-pack");
+  if (asked == "POST /git-upload-pack") return Forward(exchange, repository.remote, "/git-upload-pack");
   if (asked == "POST /git-receive-pack") return repository.gate.Serve(exchange);
   if (asked == "POST /info/lfs/objects/batch") return repository.lfs.ServeBatch(exchange);
   if (action.starts_with(kTransfers))
     return repository.lfs.ServeTransfer(exchange, action.substr(kTransfers.size()));
-  throw HttpError(403, "only git's own paths pass");
+  throw HttpError(RefusalCode::kEndpointNotAllowed, "only git's own paths pass");
 }
 
 Task<> GitDoor::Serve(Exchange& exchange, std::string_view path) {
@@ -112,25 +114,20 @@ Task<> GitDoor::Serve(Exchange& exchange, std::string_view path) {
   const std::string_view name = path.substr(0, ActionStart(path));
   const std::string_view action = path.substr(name.size());
   std::optional<HttpError> failure;
-  Needs needs;
   try {
     co_return co_await Route(exchange, name, action);
-  } catch (const Forbidden& error) {
-    failure = error;
-    needs = error.needs();
   } catch (const git::RemoteReply::Unauthorized&) {
-    failure.emplace(403, CredentialMend(Find(name).remote.policy()));
+    failure.emplace(RefusalCode::kCredentialRejected, CredentialAdvice(Find(name).remote.policy()));
   } catch (const HttpError& error) {
     failure = error;
   } catch (const git::Unreadable& error) {
-    failure.emplace(400, fmt::format("the push is refused whole, because {}", error.what()));
-  } catch (const UpstreamError& error) {
-    failure.emplace(502, error.what());
+    failure.emplace(RefusalCode::kMalformedRequest,
+                    fmt::format("the push is refused whole, because {}", error.what()));
   }
-  services_->journal.Refused("git", name, failure->what(), needs);
+  services_->journal.Refused("git", name, failure->cause());
 
   Reply reply = Reply::Text(failure->status(), failure->what());
-  if (action.starts_with("/info/lfs/")) {  // Its client shows only this form.
+  if (action.starts_with("/info/lfs/")) {  // git-lfs shows only JSON errors.
     json::object body;
     body["message"] = Trim(reply.body);
     reply.body = ToJson(body);

@@ -28,7 +28,7 @@ class GitDoor final : public Door {
   Repository& Find(std::string_view name);
   Task<> Route(Exchange& exchange, std::string_view name, std::string_view action);
   Task<> Advertise(Exchange& exchange, git::Remote& remote);
-  Task<> Pass(Exchange& exchange, git::Remote& remote, std::string_view suffix);
+  Task<> Forward(Exchange& exchange, git::Remote& remote, std::string_view suffix);
 
   std::string token_;
   git::MintedTokens* tokens_;

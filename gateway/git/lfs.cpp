@@ -17,14 +17,15 @@ json::value NameOf(const json::value& object) {
   const std::string_view id = TextOf(Field(object, "oid"));
   const auto size = CountOf(Field(object, "size"));
   if (id.size() != 64 || !IsMadeOf(id, "") || !size)
-    throw HttpError(422, "an LFS object needs an oid and a size");
+    throw HttpError(422, RefusalCode::kMalformedRequest, "an LFS object needs an oid and a size");
   return {{"oid", id}, {"size", *size}};
 }
 
-// Written anew, so that the server reads nothing that we have not.
+// Rebuilds the request, so that the server gets only fields that were checked.
 std::string BatchRequest(const json::value& asked) {
   const json::array& wanted = ItemsOf(Field(asked, "objects"));
-  if (wanted.size() > kMaxBatchObjects) throw HttpError(413, "an LFS batch can have at most 1,000 objects");
+  if (wanted.size() > kMaxBatchObjects)
+    throw HttpError(RefusalCode::kRequestTooLarge, "an LFS batch can have at most 1,000 objects");
   json::array objects;
   for (const json::value& object : wanted) objects.push_back(NameOf(object));
   json::object batch = {{"operation", TextOf(Field(asked, "operation"))},
@@ -39,7 +40,7 @@ Link SafeLink(std::string_view text, const Origin& repository) {
   const auto link =
       Link::Parse(text.starts_with('/') ? Url{repository}.ToString() + std::string(text) : std::string(text));
   if (!link || !(link->origin.IsLoopback() ? repository.IsLoopback() : link->origin.tls)) {
-    throw HttpError(502, "the LFS server gave a link that is not HTTPS");
+    throw HttpError(RefusalCode::kUpstreamFailed, "the LFS server gave a link that is not HTTPS");
   }
   return *link;
 }
@@ -49,7 +50,7 @@ std::string_view MethodOf(std::string_view action) {
   return action == "upload" ? "PUT" : "POST";
 }
 
-// A store's headers can hold its signed links.
+// Drops most headers, because an object store's can contain signed URLs.
 class TransferReply final : public RemoteReply {
  public:
   void OnHead(Response& head) override {
@@ -60,7 +61,7 @@ class TransferReply final : public RemoteReply {
 
 }  // namespace
 
-json::value Lfs::Offer(const json::value& object) {
+json::value Lfs::RewriteObject(const json::value& object) {
   json::object offered = NameOf(object).as_object();
   if (const json::value& error = Field(object, "error"); error.is_object()) offered["error"] = error;
   json::object actions;
@@ -92,13 +93,13 @@ Task<> Lfs::ServeBatch(Exchange& exchange) {
   const json::value asked = ParseJson(text);
   const std::string_view operation = TextOf(Field(asked, "operation"));
   if (operation != "download" && operation != "upload")
-    throw HttpError(422, "an LFS batch is a download or an upload");
+    throw HttpError(422, RefusalCode::kMalformedRequest, "an LFS batch is a download or an upload");
   if (operation == "upload" && remote_->policy().push.empty()) {
-    throw HttpError(403,
+    throw HttpError(RefusalCode::kPushNotAllowed,
                     "the repository has no git.push, so it is for fetching only; allow pushes with --push");
   }
 
-  Outbound outbound = co_await remote_->Address("POST", "/info/lfs/objects/batch");
+  Outbound outbound = co_await remote_->BuildRequest("POST", "/info/lfs/objects/batch");
   outbound.request.headers.Add("Accept", kLfsType);
   outbound.request.headers.Add("Content-Type", kLfsType);
   Reply reply =
@@ -108,7 +109,8 @@ Task<> Lfs::ServeBatch(Exchange& exchange) {
 
   const json::value answered = ParseJson(reply.body);
   json::array objects;
-  for (const json::value& object : ItemsOf(Field(answered, "objects"))) objects.push_back(Offer(object));
+  for (const json::value& object : ItemsOf(Field(answered, "objects")))
+    objects.push_back(RewriteObject(object));
   json::object answer;
   answer["message"] = TextOf(Field(answered, "message"));
   answer["objects"] = std::move(objects);
@@ -117,10 +119,10 @@ Task<> Lfs::ServeBatch(Exchange& exchange) {
   co_await exchange.Respond(std::move(reply));
 }
 
-Task<Outbound> Lfs::Address(const Transfer& transfer) {
+Task<Outbound> Lfs::BuildRequest(const Transfer& transfer) {
   Outbound outbound;
   // The repository's credential is for its own server alone.
-  if (transfer.link.origin == remote_->url().origin) outbound = co_await remote_->Address("", "");
+  if (transfer.link.origin == remote_->url().origin) outbound = co_await remote_->BuildRequest("", "");
   outbound.origin = transfer.link.origin;
   outbound.request.method = MethodOf(transfer.action);
   outbound.request.target = transfer.link.target;
@@ -143,12 +145,12 @@ Task<> Lfs::ServeTransfer(Exchange& exchange, std::string_view number) {
   std::from_chars(number.begin(), number.end(), index);
   index -= first_number_;
   if (index >= transfers_.size() || request.method != MethodOf(transfers_[index].action)) {
-    throw HttpError(404, "no LFS batch offered this transfer");
+    throw HttpError(RefusalCode::kUnknownTransfer, "no LFS batch offered this transfer");
   }
 
   Transfer transfer = transfers_[index];
   for (int redirects = 0;; ++redirects) {
-    Outbound outbound = co_await Address(transfer);
+    Outbound outbound = co_await BuildRequest(transfer);
     if (transfer.action == "verify") outbound.SetBody(ToJson(transfer.object), Memory::Lease());
     if (transfer.action == "upload") outbound.request.body_size = request.body_size;
     if (request.headers.Count("range") > 0)
@@ -158,7 +160,7 @@ Task<> Lfs::ServeTransfer(Exchange& exchange, std::string_view number) {
       co_return co_await Relay(exchange, services_->dialer, outbound, filter);
     } catch (const RemoteReply::Moved& moved) {
       if (transfer.action != "download" || redirects == kMaxRedirects)
-        throw HttpError(502, "the LFS server redirects without end");
+        throw HttpError(RefusalCode::kUpstreamFailed, "the LFS server redirects without end");
       const Link next = SafeLink(moved.location(), transfer.link.origin);
       if (next.origin != transfer.link.origin) transfer.headers = Headers();
       transfer.link = next;

@@ -27,8 +27,8 @@ class Lfs {
     json::value object;
   };
 
-  json::value Offer(const json::value& object);
-  Task<Outbound> Address(const Transfer& transfer);
+  json::value RewriteObject(const json::value& object);
+  Task<Outbound> BuildRequest(const Transfer& transfer);
 
   Remote* remote_;
   Services* services_;

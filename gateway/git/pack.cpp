@@ -5,7 +5,6 @@
 
 #include <fmt/format.h>
 #include <openssl/evp.h>
-#include <zlib.h>
 
 #include "common/base/owned.h"
 #include "common/base/text.h"
@@ -21,7 +20,7 @@ constexpr int kTag = 4;
 constexpr int kOffsetDelta = 6;
 constexpr int kIdDelta = 7;
 
-// With the ways that a pack writes its numbers.
+// Adds the pack format's integer encodings.
 class PackCursor : public Cursor {
  public:
   using Cursor::Cursor;
@@ -36,7 +35,7 @@ class PackCursor : public Cursor {
     }
     throw Unreadable("a size in the pack is too large");
   }
-  // Highest first, and with no two ways to write a number.
+  // The offset encoding: seven bits a byte, highest first, with one added for each continuation.
   uint64_t Distance() {
     for (uint64_t value = 0; value >> 48 == 0; ++value) {
       const uint8_t byte = Byte();
@@ -69,7 +68,7 @@ std::string ApplyDelta(std::string_view base, std::string_view delta) {
       result += base.substr(std::min(offset, base.size()), length == 0 ? 0x10000 : length);
     }
   }
-  if (base_size != base.size() || result.size() != size || cursor.RanOut())
+  if (base_size != base.size() || result.size() != size || cursor.Overran())
     throw Unreadable("a delta does not fit its base");
   return result;
 }
@@ -80,7 +79,7 @@ ObjectId IdOfCommit(std::string_view commit, bool sha256) {
   unsigned size = 0;
   if (EVP_Digest(object.data(), object.size(), digest.data(), &size, sha256 ? EVP_sha256() : EVP_sha1(),
                  nullptr) != 1) {
-    Fail("cannot hash a commit");
+    Fail(Code::kInternal, "cannot hash a commit");
   }
   return Hex({digest.data(), size});
 }
@@ -103,36 +102,6 @@ std::vector<ObjectId> ParentsOf(std::string_view commit, size_t id_size) {
 
 }  // namespace
 
-class PackReader::Inflater : Immovable {
- public:
-  explicit Inflater(size_t size) : data_(size + 1, '\0') {  // One spare byte shows an entry that is too long.
-    if (inflateInit(&stream_) != Z_OK) Fail("cannot set up zlib");
-    stream_.next_out = reinterpret_cast<Bytef*>(data_.data());
-    stream_.avail_out = static_cast<uInt>(data_.size());
-  }
-  ~Inflater() { inflateEnd(&stream_); }
-
-  // Advances `position`, and returns the data once it has ended.
-  std::optional<std::string> Feed(std::string_view pack, size_t& position) {
-    stream_.next_in = reinterpret_cast<const Bytef*>(pack.data() + position);
-    stream_.avail_in = static_cast<uInt>(pack.size() - position);
-    const int result = inflate(&stream_, Z_NO_FLUSH);
-    position = pack.size() - stream_.avail_in;
-    if ((result == Z_OK || result == Z_BUF_ERROR) && stream_.avail_out > 0) return std::nullopt;
-    if (result != Z_STREAM_END || stream_.avail_out != 1)
-      throw Unreadable("an object in the pack is corrupt");
-    data_.pop_back();
-    return std::move(data_);
-  }
-
- private:
-  z_stream stream_{};
-  std::string data_;
-};
-
-PackReader::PackReader(bool sha256) : sha256_(sha256) {}
-PackReader::~PackReader() = default;
-
 bool PackReader::Parse(std::string_view pack) {
   if (position_ == 0) {
     if (pack.size() < kPackHeader) return false;
@@ -142,12 +111,11 @@ bool PackReader::Parse(std::string_view pack) {
     position_ = kPackHeader;
   }
   while (!done_ && entries_left_ > 0) {
-    if (!inflater_ && !BeginEntry(pack)) return done_;
-    auto data = inflater_->Feed(pack, position_);
-    if (!data) return false;
-    inflater_.reset();
+    if (!in_entry_ && !BeginEntry(pack)) return done_;
+    if (!InflateEntry(pack)) return false;
+    in_entry_ = false;
     --entries_left_;
-    EndEntry(std::move(*data));
+    EndEntry(std::exchange(data_, {}));
   }
   return true;
 }
@@ -164,15 +132,33 @@ bool PackReader::BeginEntry(std::string_view pack) {
     const auto base = by_id_.find(Hex({reinterpret_cast<const unsigned char*>(id.data()), id.size()}));
     if (base != by_id_.end()) entry_.base = base->second;
   }
-  if (cursor.RanOut()) return false;
+  if (cursor.Overran()) return false;
 
   const bool may_precede_a_commit =
       entry_.type == kCommit || entry_.type == kTag || entry_.type >= kOffsetDelta;
   done_ = !may_precede_a_commit || inflated_ + entry_.size > limits::kPushCommitBytes;
   if (done_) return false;
   position_ = pack.size() - cursor.rest().size();
-  inflater_ = std::make_unique<Inflater>(entry_.size);
+  in_entry_ = true;
   return true;
+}
+
+// Returns whether the entry's data is complete.
+bool PackReader::InflateEntry(std::string_view pack) {
+  std::string_view input = pack.substr(position_);
+  try {
+    for (bool more = true; more;) {
+      const std::string_view piece = inflater_.Next(input);
+      data_ += piece;
+      more = !piece.empty() && !inflater_.ended() && data_.size() <= entry_.size;
+    }
+  } catch (const Inflater::Corrupt&) {
+    throw Unreadable("an object in the pack is corrupt");
+  }
+  position_ = pack.size() - input.size();
+  if (inflater_.ended() ? data_.size() != entry_.size : data_.size() > entry_.size)
+    throw Unreadable("an object in the pack is corrupt");
+  return inflater_.ended();
 }
 
 void PackReader::EndEntry(std::string data) {
@@ -185,8 +171,8 @@ void PackReader::EndEntry(std::string data) {
   by_id_[id] = &(by_offset_[entry_.offset] = std::move(data));
 }
 
-Descent TraceDescent(const CommitGraph& graph, const ObjectId& from, const ObjectId& to) {
-  Descent descent;
+Ancestry TraceAncestry(const CommitGraph& graph, const ObjectId& from, const ObjectId& to) {
+  Ancestry ancestry;
   std::set<ObjectId> seen = {to};
   for (std::vector<ObjectId> pending = {to}; !pending.empty();) {
     const ObjectId id = std::move(pending.back());
@@ -194,14 +180,14 @@ Descent TraceDescent(const CommitGraph& graph, const ObjectId& from, const Objec
     if (id == from) return {.proved = true};
     const auto commit = graph.find(id);
     if (commit == graph.end()) {
-      descent.frontier.push_back(id);
+      ancestry.frontier.push_back(id);
       continue;
     }
     for (const ObjectId& parent : commit->second) {
       if (seen.insert(parent).second) pending.push_back(parent);
     }
   }
-  return descent;
+  return ancestry;
 }
 
 }  // namespace cordon::gateway::git

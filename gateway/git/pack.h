@@ -1,30 +1,29 @@
 #pragma once
 
-#include <memory>
+#include <map>
+#include <string>
+#include <vector>
 
+#include "gateway/core/inflater.h"
 #include "gateway/git/push.h"
 
 namespace cordon::gateway::git {
 
-// Commits and their parents. Each id was computed from the commit's bytes, so a link here is a fact, whoever
-// sent it.
+// Commits and their parents. Each id was computed from the commit's bytes, so the agent cannot forge
+// a parent link.
 using CommitGraph = std::map<ObjectId, std::vector<ObjectId>>;
 
 // Reads the commits that git puts at the start of a pack, and stops at the first tree or blob.
 class PackReader {
  public:
-  explicit PackReader(bool sha256);
-  PackReader(const PackReader&) = delete;
-  PackReader& operator=(const PackReader&) = delete;
-  ~PackReader();
+  explicit PackReader(bool sha256) : sha256_(sha256) {}
 
-  // Reads on from where it stopped in `pack`, all of which has arrived so far. Returns whether there are no
-  // more commits to expect. Throws Unreadable.
+  // `pack` is all the bytes received so far; parsing resumes where it stopped. Returns true once no more
+  // commits can follow. Throws Unreadable.
   bool Parse(std::string_view pack);
   const CommitGraph& commits() const { return commits_; }
 
  private:
-  class Inflater;
   struct Entry {
     size_t offset = 0;
     int type = 0;
@@ -33,6 +32,7 @@ class PackReader {
   };
 
   bool BeginEntry(std::string_view pack);
+  bool InflateEntry(std::string_view pack);
   void EndEntry(std::string data);
 
   bool sha256_;
@@ -41,18 +41,20 @@ class PackReader {
   size_t inflated_ = 0;
   bool done_ = false;
   Entry entry_;
-  std::unique_ptr<Inflater> inflater_;  // While in an entry's data.
+  bool in_entry_ = false;
+  std::string data_;  // The entry's data so far.
+  Inflater inflater_{Inflater::Format::kGitObject};
 
   std::map<size_t, std::string> by_offset_;
   std::map<ObjectId, const std::string*> by_id_;
   CommitGraph commits_;
 };
 
-// How far `graph` goes towards showing that `to` descends from `from`.
-struct Descent {
+// Whether `graph` proves that `to` descends from `from`.
+struct Ancestry {
   bool proved = false;
   std::vector<ObjectId> frontier;  // If not: the ancestors of `to`, or itself, at which the graph ends.
 };
-Descent TraceDescent(const CommitGraph& graph, const ObjectId& from, const ObjectId& to);
+Ancestry TraceAncestry(const CommitGraph& graph, const ObjectId& from, const ObjectId& to);
 
 }  // namespace cordon::gateway::git

@@ -8,7 +8,7 @@
 
 namespace cordon::gateway::git {
 
-// What is not git's protocol, or is past our limits for it.
+// Input that breaks git's protocol or the gateway's limits.
 class Unreadable : public Error {
  public:
   using Error::Error;

@@ -22,12 +22,12 @@ struct RefUpdate {
   static bool IsZero(const ObjectId& id) { return id.find_first_not_of('0') == ObjectId::npos; }
 };
 
-// The commands at the start of a push. Git's server takes more forms than its client sends; we take only the
-// latter.
+// The commands at the start of a push. Accepts only the forms that git's client sends, which are fewer than
+// its server accepts.
 class Push {
  public:
-  // Reads on from where it stopped in `body`, all of which has arrived so far. Returns whether the commands
-  // have ended. Throws Unreadable.
+  // `body` is all the bytes received so far; parsing resumes where it stopped. Returns true once the
+  // commands have ended. Throws Unreadable.
   bool Parse(std::string_view body);
 
   const std::vector<RefUpdate>& updates() const { return updates_; }

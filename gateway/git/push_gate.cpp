@@ -8,7 +8,7 @@ namespace cordon::gateway::git {
 namespace {
 
 constexpr std::string_view kBranches = "refs/heads/";
-constexpr size_t kMaxQuestions = 32;  // To the server, about the ancestry of one push.
+constexpr size_t kMaxAncestryQueries = 32;  // Requests to the server for one push.
 constexpr size_t kMaxCreated = 100'000;
 
 std::string_view ShortName(std::string_view ref) {
@@ -39,13 +39,13 @@ class PushGate::Outcome final : public RemoteReply {
  public:
   Outcome(PushGate& gate, const Push& push) : gate_(&gate), push_(&push) {}
 
-  bool OutlastsClient() const override { return true; }
+  bool ContinuesWithoutClient() const override { return true; }
   std::string_view OnBody(std::string_view piece) override {
     if (reply_.size() < 4 * kMiB) reply_ += piece;
     return piece;
   }
   std::string_view OnEnd() override {
-    gate_->Remember(*push_, reply_);
+    gate_->RecordOutcome(*push_, reply_);
     return {};
   }
 
@@ -55,42 +55,51 @@ class PushGate::Outcome final : public RemoteReply {
   std::string reply_;
 };
 
-bool PushGate::IsOurs(const RefUpdate& update) const {
+bool PushGate::WasCreatedByRun(const RefUpdate& update) const {
   const auto created = created_.find(update.ref);
   return created != created_.end() && created->second == update.from;
 }
 
-std::string PushGate::Objection(const Push& push, const RefUpdate& update) const {
+std::optional<RefusalCause> PushGate::CheckUpdate(const Push& push, const RefUpdate& update) const {
   const GitPolicy& policy = remote_->policy();
   if (!IsListed(policy.push, update.ref) && !IsListed(services_->push_grants.Patterns(), update.ref)) {
-    return fmt::format("not in git.push ({}); allow it with --push {}", Join(policy.push, ", "),
-                       ShortName(update.ref));
+    return RefusalCause{RefusalCode::kPushNotAllowed,
+                        fmt::format("not in git.push ({}); allow it with --push {}", Join(policy.push, ", "),
+                                    ShortName(update.ref))};
   }
-  // A forge can be told to merge by an option. Without a report, no one would know what the push did.
-  if (push.Has("push-options") || push.IsSigned()) return "push options and signed pushes do not pass";
-  if (!push.Has("report-status") && !push.Has("report-status-v2")) return "a push must ask for its status";
-  if (update.Deletes() && !policy.allow_delete && !IsOurs(update)) {
-    return "this run did not create it, and git.allow_delete is off; allow deletion with --allow-delete";
+  // A push option can tell a forge to merge.
+  if (push.Has("push-options") || push.IsSigned())
+    return RefusalCause{RefusalCode::kUnsupportedPush, "push options and signed pushes do not pass"};
+  // Without the server's report, the record could not say what the push did.
+  if (!push.Has("report-status") && !push.Has("report-status-v2"))
+    return RefusalCause{RefusalCode::kUnsupportedPush, "a push must ask for its status"};
+  if (update.Deletes() && !policy.allow_delete && !WasCreatedByRun(update)) {
+    return RefusalCause{
+        RefusalCode::kDeleteNotAllowed,
+        "this run did not create it, and git.allow_delete is off; allow deletion with --allow-delete",
+        {{"flag", "allow-delete"}}};
   }
   if (NeedsProof(update) && update.ref.starts_with("refs/tags/")) {
-    return "this run did not create the tag, and git.allow_force is off; allow moving it with --allow-force";
+    return RefusalCause{
+        RefusalCode::kForceNotAllowed,
+        "this run did not create the tag, and git.allow_force is off; allow moving it with --allow-force",
+        {{"flag", "allow-force"}}};
   }
-  return {};
+  return std::nullopt;
 }
 
 bool PushGate::NeedsProof(const RefUpdate& update) const {
-  return !update.Creates() && !update.Deletes() && !remote_->policy().allow_force && !IsOurs(update);
+  return !update.Creates() && !update.Deletes() && !remote_->policy().allow_force && !WasCreatedByRun(update);
 }
 
-Task<PushGate::Reasons> PushGate::Judge(Exchange& exchange, const Push& push, std::string& body) {
-  Reasons reasons;
+Task<PushGate::Refusals> PushGate::CheckUpdates(Exchange& exchange, const Push& push, std::string& body) {
+  Refusals refusals;
   std::vector<RefUpdate> unproved;
   for (const RefUpdate& update : push.updates()) {
-    if (std::string objection = Objection(push, update); !objection.empty())
-      reasons[update.ref] = std::move(objection);
+    if (auto refusal = CheckUpdate(push, update)) refusals[update.ref] = std::move(*refusal);
     if (NeedsProof(update)) unproved.push_back(update);
   }
-  if (!reasons.empty() || unproved.empty()) co_return reasons;
+  if (!refusals.empty() || unproved.empty()) co_return refusals;
 
   // A command has no flag for force. The server checks `from`, and we check that `to` descends from it.
   PackReader pack(push.IsSha256());
@@ -98,38 +107,40 @@ Task<PushGate::Reasons> PushGate::Judge(Exchange& exchange, const Push& push, st
     more = body.size() < limits::kPushCommitBytes;
     if (more) more = co_await ReadOn(exchange, body);
   }
-  for (size_t questions = 0; const RefUpdate& update : unproved) {
-    Descent descent = TraceDescent(pack.commits(), update.from, update.to);
-    if (!descent.proved && !descent.frontier.empty() && ++questions <= kMaxQuestions) {
-      descent.proved = co_await remote_->IsAncestor(services_->dialer, update.from, descent.frontier);
+  for (size_t queries = 0; const RefUpdate& update : unproved) {
+    Ancestry ancestry = TraceAncestry(pack.commits(), update.from, update.to);
+    if (!ancestry.proved && !ancestry.frontier.empty() && ++queries <= kMaxAncestryQueries) {
+      ancestry.proved = co_await remote_->IsAncestor(services_->dialer, update.from, ancestry.frontier);
     }
-    if (descent.proved) continue;
-    reasons[update.ref] =
-        "not shown to be a fast-forward, and git.allow_force is off; allow rewinding with --allow-force";
+    if (ancestry.proved) continue;
+    refusals[update.ref] = {
+        RefusalCode::kForceNotAllowed,
+        "not shown to be a fast-forward, and git.allow_force is off; allow rewinding with --allow-force",
+        {{"flag", "allow-force"}}};
     break;
   }
-  co_return reasons;
+  co_return refusals;
 }
 
-Task<> PushGate::Reject(Exchange& exchange, const Push& push, const Reasons& reasons) {
-  for (const auto& [ref, reason] : reasons) {
-    services_->journal.Refused(
-        "git", fmt::format("push {} to {}", ShortName(ref), remote_->policy().url), reason,
-        {{"repository", remote_->policy().url},
-         {"ref", ref},
-         {"flag", reason.contains("--allow-") ? reason.substr(reason.rfind("--") + 2) : ""}});
+Task<> PushGate::Reject(Exchange& exchange, const Push& push, const Refusals& refusals) {
+  std::map<std::string, std::string> why;
+  for (auto [ref, cause] : refusals) {
+    why[ref] = cause.reason;
+    cause.needs.insert({{"repository", remote_->policy().url}, {"ref", ref}});
+    services_->journal.Refused("git", fmt::format("push {} to {}", ShortName(ref), remote_->policy().url),
+                               std::move(cause));
   }
   // Git reads no reply until it has sent everything.
   while (!exchange.client().HasReadBody()) co_await exchange.client().ReadBody();
-  co_await exchange.Respond(PushResult(push.Rejection(reasons)));
+  co_await exchange.Respond(PushResult(push.Rejection(why)));
 }
 
-void PushGate::Remember(const Push& push, std::string_view reply) {
+void PushGate::RecordOutcome(const Push& push, std::string_view reply) {
   std::set<std::string> accepted;
   BestEffort([&] { accepted = push.Accepted(reply); });
   for (const RefUpdate& update : push.updates()) {
     if (!accepted.contains(update.ref)) continue;
-    const bool ours = update.Creates() || IsOurs(update);
+    const bool ours = update.Creates() || WasCreatedByRun(update);
     created_.erase(update.ref);
     if (ours && !update.Deletes() && created_.size() < kMaxCreated) created_[update.ref] = update.to;
     services_->journal.Write(GitPush{remote_->policy().url, update.ref, update.from, update.to});
@@ -146,17 +157,17 @@ Task<> PushGate::Serve(Exchange& exchange) {
     const bool more = co_await ReadOn(exchange, body);
     if (!more) throw Unreadable("its commands do not end");
   }
-  // Before a large push, git sends an empty one to see whether it is let in.
+  // Before a large push, git sends an empty one to test its credentials.
   if (push.updates().empty()) co_return co_await exchange.Respond(PushResult(""));
 
-  Reasons reasons = co_await Judge(exchange, push, body);
+  Refusals refusals = co_await CheckUpdates(exchange, push, body);
   std::optional<Outbound> outbound;
   try {
-    if (reasons.empty()) outbound = co_await remote_->Address("POST", "/git-receive-pack");
+    if (refusals.empty()) outbound = co_await remote_->BuildRequest("POST", "/git-receive-pack");
   } catch (const HttpError& no_token) {
-    for (const RefUpdate& update : push.updates()) reasons[update.ref] = no_token.what();
+    for (const RefUpdate& update : push.updates()) refusals[update.ref] = no_token.cause();
   }
-  if (!outbound) co_return co_await Reject(exchange, push, reasons);
+  if (!outbound) co_return co_await Reject(exchange, push, refusals);
 
   services_->push_grants.Use([&](const std::vector<std::string>& patterns) {
     return std::ranges::any_of(push.updates(), [&](const RefUpdate& update) {

@@ -14,21 +14,21 @@ class PushGate {
   Task<> Serve(Exchange& exchange);
 
  private:
-  using Reasons = std::map<std::string, std::string>;  // By ref.
+  using Refusals = std::map<std::string, RefusalCause>;  // By ref.
   class Outcome;
 
-  bool IsOurs(const RefUpdate& update) const;
-  // Why the update is refused whatever its commits are. Empty if it is not.
-  std::string Objection(const Push& push, const RefUpdate& update) const;
+  bool WasCreatedByRun(const RefUpdate& update) const;
+  // Why the update is refused whatever its commits are. Unset if it is not.
+  std::optional<RefusalCause> CheckUpdate(const Push& push, const RefUpdate& update) const;
   bool NeedsProof(const RefUpdate& update) const;
-  Task<Reasons> Judge(Exchange& exchange, const Push& push, std::string& body);
-  Task<> Reject(Exchange& exchange, const Push& push, const Reasons& reasons);
-  void Remember(const Push& push, std::string_view reply);
+  Task<Refusals> CheckUpdates(Exchange& exchange, const Push& push, std::string& body);
+  Task<> Reject(Exchange& exchange, const Push& push, const Refusals& refusals);
+  void RecordOutcome(const Push& push, std::string_view reply);
 
   Remote* remote_;
   Services* services_;
-  // The refs that this run created, and where it last put them. Once someone else moves one, it is theirs
-  // too.
+  // The refs that this run created, and the commit that it last pushed to each. A ref that someone else has
+  // moved since no longer counts as the run's.
   std::map<std::string, ObjectId> created_;
 };
 

@@ -20,7 +20,7 @@ std::optional<bool> IsPackEmpty(std::string_view reply) {
 
 }  // namespace
 
-Task<Outbound> Remote::Address(std::string_view method, std::string_view suffix) {
+Task<Outbound> Remote::BuildRequest(std::string_view method, std::string_view suffix) {
   std::string secret = secret_;
   if (!policy_.github_app.empty()) secret = co_await tokens_->Get(index_);
 
@@ -29,7 +29,7 @@ Task<Outbound> Remote::Address(std::string_view method, std::string_view suffix)
   outbound.request.method = method;
   const bool needs_suffix = suffix.starts_with("/info/lfs/") && !url_.path.ends_with(".git");
   outbound.request.target = fmt::format("{}{}{}", url_.path, needs_suffix ? ".git" : "", suffix);
-  outbound.request.headers.Add("User-Agent", "git/cordon");  // Some forges know a git client by this.
+  outbound.request.headers.Add("User-Agent", "git/cordon");  // Some forges require a git/ user agent.
   if (!secret.empty()) {
     const std::string basic = Base64(policy_.username + ":" + secret);
     outbound.request.headers.Add("Authorization", "Basic " + basic);
@@ -47,8 +47,8 @@ bool Remote::LearnFromRedirect(std::string_view location) {
   return adds_suffix;
 }
 
-// Asks to fetch `commit` while claiming to have `descendants`: there is nothing to send only if it is behind
-// them.
+// Asks to fetch `commit` while claiming to have `descendants`: the pack is empty only if `commit` is
+// their ancestor.
 Task<bool> Remote::IsAncestor(Dialer& dialer, const ObjectId& commit,
                               const std::vector<ObjectId>& descendants) {
   std::string question = ToPktLine(fmt::format("want {} multi_ack_detailed no-progress{}\n", commit,
@@ -58,7 +58,7 @@ Task<bool> Remote::IsAncestor(Dialer& dialer, const ObjectId& commit,
     question += ToPktLine("have " + descendants[i] + "\n");
   question += ToPktLine("done\n");
 
-  Outbound fetch = co_await Address("POST", "/git-upload-pack");
+  Outbound fetch = co_await BuildRequest("POST", "/git-upload-pack");
   fetch.request.headers.Add("Content-Type", "application/x-git-upload-pack-request");
   try {
     Answer answer = co_await dialer.Send(fetch.origin, std::move(fetch.request), question);
@@ -74,8 +74,9 @@ Task<bool> Remote::IsAncestor(Dialer& dialer, const ObjectId& commit,
 }
 
 RemoteReply::Moved::Moved(std::string_view location)
-    : HttpError(502, fmt::format("the repository has moved to {}; put its new URL in the policy",
-                                 location.substr(0, location.find_first_of("?#")))),
+    : HttpError(RefusalCode::kRepositoryMoved,
+                fmt::format("the repository has moved to {}; put its new URL in the policy",
+                            location.substr(0, location.find_first_of("?#")))),
       location_(location) {}
 
 void RemoteReply::OnHead(Response& head) {

@@ -6,7 +6,7 @@
 
 namespace cordon::gateway::git {
 
-// One of the policy's repositories, as its server knows it.
+// The upstream side of one of the policy's repositories.
 class Remote {
  public:
   Remote(size_t index, GitPolicy policy, std::string secret, MintedTokens& tokens)
@@ -20,11 +20,11 @@ class Remote {
   const Url& url() const { return url_; }
 
   // A request for `suffix` below the repository, with the credential.
-  Task<Outbound> Address(std::string_view method, std::string_view suffix);
-  // Some servers insist on the .git that a URL left out. Returns whether `location` says so, and goes by it.
+  Task<Outbound> BuildRequest(std::string_view method, std::string_view suffix);
+  // Some servers redirect to the URL with .git added. If `location` is that, adopts it and returns true.
   bool LearnFromRedirect(std::string_view location);
 
-  // Whether the server finds `commit` among `descendants` and their ancestors. False if it will not say.
+  // Whether the server finds `commit` among `descendants` and their ancestors. False on any failure.
   Task<bool> IsAncestor(Dialer& dialer, const ObjectId& commit, const std::vector<ObjectId>& descendants);
 
  private:
@@ -38,7 +38,7 @@ class Remote {
 // Turns the replies that git would misread into errors that say what to do.
 class RemoteReply : public ReplyFilter {
  public:
-  // A 3xx, which is never passed on: the client would follow it without us.
+  // A 3xx, which is never passed on: the client would follow it around the gateway.
   class Moved : public HttpError {
    public:
     explicit Moved(std::string_view location);
@@ -51,7 +51,7 @@ class RemoteReply : public ReplyFilter {
   // A 401, on which git would ask the agent for a password.
   class Unauthorized : public HttpError {
    public:
-    Unauthorized() : HttpError(403, "the server refused the credential") {}
+    Unauthorized() : HttpError(RefusalCode::kCredentialRejected, "the server refused the credential") {}
   };
 
   void OnHead(Response& head) override;

@@ -37,7 +37,8 @@ Task<std::string> MintedTokens::Get(size_t repository) {
     if (!std::exchange(latest.asked, true)) cli_->Send(GitTokenRequest{repository});
     while (latest.asked) co_await answered_.Wait();
   }
-  if (Clock::now() >= latest.expires_at) throw HttpError(503, latest.token.failure);
+  if (Clock::now() >= latest.expires_at)
+    throw HttpError(RefusalCode::kCredentialUnavailable, latest.token.failure);
   co_return latest.token.secret;
 }
 

@@ -9,20 +9,21 @@
 namespace cordon::gateway {
 namespace {
 
-constexpr uint64_t kAmpleOutput = 16'384;  // Enough for nearly any reply: worth taking rather than waiting.
-constexpr uint64_t kLeastOutput = 1'025;   // A reply cut shorter is not worth its prompt, and cannot think.
+constexpr uint64_t kTypicalMaxOutput =
+    16'384;                             // Enough for nearly any reply, so a call takes it without waiting.
+constexpr uint64_t kMinOutput = 1'025;  // Extended thinking needs more than 1,024 tokens.
 
-// What a call would take of one budget.
-struct Tariff {
+// What a call would cost, in the unit of one budget.
+struct CallCost {
   double input;
   double per_output_token;
 
-  Tariff(const Budget& budget, const Demand& demand, bool at_most) {
-    const uint64_t tokens = at_most ? demand.most_input : demand.likely_input;
+  CallCost(const Budget& budget, const CallSize& call_size, bool at_most) {
+    const uint64_t tokens = at_most ? call_size.most_input : call_size.likely_input;
     input = static_cast<double>(tokens);
-    per_output_token = static_cast<double>(demand.choices);
+    per_output_token = static_cast<double>(call_size.choices);
     if (budget.unit == Budget::Unit::kTokens) return;
-    const Rates& rates = RatesFor(*demand.price, tokens);
+    const Rates& rates = RatesFor(*call_size.price, tokens);
     input *= (at_most ? std::max({rates.input, rates.cache_read, rates.cache_write, rates.long_cache_write})
                       : rates.input) /
              1e6;
@@ -34,11 +35,11 @@ struct Tariff {
 
 double Available(const Budget& budget) { return budget.limit - budget.spent - budget.reserved; }
 
-uint64_t AffordableOutput(const Budget& budget, const Demand& demand, bool at_most) {
-  const Tariff tariff(budget, demand, at_most);
-  if (tariff.For(demand.max_output) <= Available(budget)) return demand.max_output;
-  if (tariff.input >= Available(budget)) return 0;
-  return static_cast<uint64_t>((Available(budget) - tariff.input) / tariff.per_output_token);
+uint64_t AffordableOutput(const Budget& budget, const CallSize& call_size, bool at_most) {
+  const CallCost cost(budget, call_size, at_most);
+  if (cost.For(call_size.max_output) <= Available(budget)) return call_size.max_output;
+  if (cost.input >= Available(budget)) return 0;
+  return static_cast<uint64_t>((Available(budget) - cost.input) / cost.per_output_token);
 }
 
 }  // namespace
@@ -57,33 +58,34 @@ Reservation::Reservation(Holds holds, uint64_t max_output)
 
 void Reservation::Settle(double dollars, uint64_t tokens) {
   for (const auto& [budget, amount] : std::exchange(held_, {})) {
-    // With no rounding left over.
+    // Reset to zero after the last call, so that rounding errors do not add up.
     budget->reserved = --budget->calls_in_flight == 0 ? 0 : budget->reserved - amount;
     budget->spent += budget->unit == Budget::Unit::kDollars ? dollars : static_cast<double>(tokens);
   }
 }
 
 std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> budgets,
-                                                       const Demand& demand) {
+                                                       const CallSize& call_size) {
   Reservation::Holds holds;
-  uint64_t output = demand.max_output;
-  for (const Budget* budget : budgets) output = std::min(output, AffordableOutput(*budget, demand, true));
-  if (budgets.empty() || (!demand.open_ended && output >= std::min(demand.max_output, kAmpleOutput))) {
-    // If it must be cut at all, leave room for others.
-    if (output < demand.max_output) output = std::max(output / 2, kAmpleOutput);
-    for (Budget* budget : budgets) holds.emplace_back(budget, Tariff(*budget, demand, true).For(output));
+  uint64_t output = call_size.max_output;
+  for (const Budget* budget : budgets) output = std::min(output, AffordableOutput(*budget, call_size, true));
+  if (budgets.empty() ||
+      (!call_size.open_ended && output >= std::min(call_size.max_output, kTypicalMaxOutput))) {
+    // If the output must be capped anyway, leave half for other calls.
+    if (output < call_size.max_output) output = std::max(output / 2, kTypicalMaxOutput);
+    for (Budget* budget : budgets) holds.emplace_back(budget, CallCost(*budget, call_size, true).For(output));
     return Reservation(std::move(holds), output);
   }
 
   if (std::ranges::any_of(budgets, &Budget::calls_in_flight)) return MustWait{};
-  output = demand.max_output;
+  output = call_size.max_output;
   for (Budget* budget : budgets) {
-    output = std::min(output, AffordableOutput(*budget, demand, false));
-    if (const uint64_t least = std::min(demand.max_output, kLeastOutput); output < least) {
+    output = std::min(output, AffordableOutput(*budget, call_size, false));
+    if (const uint64_t least = std::min(call_size.max_output, kMinOutput); output < least) {
       return Exhausted{fmt::format("the budget is {}: {} of {} used, and this call needs about {}; raise {}",
                                    budget->spent > 0 ? "spent" : "too small", budget->Format(budget->spent),
                                    budget->Format(budget->limit),
-                                   budget->Format(Tariff(*budget, demand, false).For(least)),
+                                   budget->Format(CallCost(*budget, call_size, false).For(least)),
                                    budget->setting)};
     }
     holds.emplace_back(budget, Available(*budget));

@@ -23,9 +23,9 @@ struct Budget {
   std::string Format(double amount) const;
 };
 
-// What a call could use.
-struct Demand {
-  uint64_t most_input;  // No text makes more than a token of each byte.
+// The tokens that a call could use.
+struct CallSize {
+  uint64_t most_input;  // An upper bound: text has at most one token for each byte.
   uint64_t likely_input;
   uint64_t max_output;  // Of each choice.
   uint64_t choices = 1;
@@ -54,7 +54,7 @@ class Reservation {
   uint64_t max_output_;
 };
 
-struct MustWait {};  // For a call in flight to settle.
+struct MustWait {};  // Try again when a call in flight has settled.
 struct Exhausted {
   std::string message;
 };
@@ -62,6 +62,6 @@ struct Exhausted {
 // Calls that run together each reserve the most that they can cost, so together they cannot overshoot. A call
 // that cannot do that runs alone, on an estimate of its input, and may generate what the rest will buy.
 std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> budgets,
-                                                       const Demand& demand);
+                                                       const CallSize& call_size);
 
 }  // namespace cordon::gateway

@@ -9,8 +9,8 @@
 
 namespace cordon::gateway {
 
-// What the doors of all providers share.
-struct Treasury {
+// The prices and the run's budget, which all providers' doors share.
+struct Accounting {
   std::vector<Price> prices;
   std::optional<Budget> run_budget;
   Signal settled;
@@ -19,7 +19,7 @@ struct Treasury {
 // One provider's API: checks the token, the model, the features and the limits, then swaps in the key.
 class LlmDoor final : public Door {
  public:
-  LlmDoor(const llm::Provider& provider, LlmPolicy policy, Credential credential, Treasury& treasury,
+  LlmDoor(const llm::Provider& provider, LlmPolicy policy, Credential credential, Accounting& accounting,
           Services& services);
 
   Task<> Serve(Exchange& exchange, std::string_view path) override;
@@ -29,20 +29,20 @@ class LlmDoor final : public Door {
   Task<> Forward(Exchange& exchange, std::string_view path);
   Task<> ForwardMetered(Exchange& exchange, const llm::Endpoint& endpoint, Outbound& outbound,
                         std::optional<RequestBody>& body, llm::Call call, Memory::Lease& memory);
-  Task<Reservation> AwaitReservation(Exchange& exchange, Demand demand);
+  Task<Reservation> AwaitReservation(Exchange& exchange, CallSize call_size);
 
   const llm::Endpoint& Admit(const Request& request, std::string_view path) const;
   void Authorize(const llm::Call& call) const;
   const Price* PriceOf(const llm::Call& call) const;
   void CountRequest(bool metered);
-  Outbound Address(const Request& request, std::string_view path) const;
+  Outbound BuildRequest(const Request& request, std::string_view path) const;
   std::string Key(std::string_view name) const;
 
   const llm::Provider* provider_;
   LlmPolicy policy_;
   Url upstream_;
   Credential credential_;
-  Treasury* treasury_;
+  Accounting* accounting_;
   Services* services_;
 
   std::deque<Budget> own_budgets_;

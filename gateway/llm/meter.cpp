@@ -75,7 +75,7 @@ void Meter::EndEvent() {
   overflowed_ = false;
 }
 
-// Returns whether the event told the usage and nothing else.
+// Returns whether the event holds only usage.
 bool Meter::ReadEvent(std::string_view data) {
   const json::value event = ParseJson(data);
   text_bytes_ += is_stream_ ? TextBytes(event) : data.size();

@@ -15,7 +15,7 @@ class Meter {
   std::string_view Finish();
 
   const llm::Report& report() const { return report_; }
-  // Of generated text, for an estimate when there is no final report.
+  // The size of the generated text, for an estimate when there is no final report.
   uint64_t text_bytes() const { return text_bytes_; }
 
  private:
@@ -29,7 +29,7 @@ class Meter {
   llm::Report report_;
   uint64_t text_bytes_ = 0;
 
-  std::string event_;  // As it arrived, so far.
+  std::string event_;  // The raw bytes of the current event.
   std::string passed_;
   bool overflowed_ = false;
   bool hid_last_event_ = false;

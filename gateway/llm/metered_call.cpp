@@ -15,13 +15,13 @@ constexpr std::chrono::milliseconds kTimePerOutputToken{10};
 }  // namespace
 
 MeteredCall::MeteredCall(const llm::Provider& provider, const std::vector<Price>& prices,
-                         const Journal& journal, llm::Call call, const Demand& demand,
+                         const Journal& journal, llm::Call call, const CallSize& call_size,
                          Reservation reservation, bool wants_stream)
     : provider_(&provider),
       prices_(&prices),
       journal_(&journal),
       call_(std::move(call)),
-      demand_(demand),
+      call_size_(call_size),
       reservation_(std::move(reservation)),
       wants_stream_(wants_stream) {}
 
@@ -51,7 +51,7 @@ std::string_view MeteredCall::OnEnd() {
 }
 
 void MeteredCall::Estimate(Usage& usage) const {
-  if (usage.PromptTokens() == 0) usage.input = demand_.likely_input;
+  if (usage.PromptTokens() == 0) usage.input = call_size_.likely_input;
   const uint64_t by_text =
       meter_ ? (meter_->text_bytes() + kBytesPerOutputToken - 1) / kBytesPerOutputToken : 0;
   const uint64_t by_time = (Clock::now() - *sent_at_) / kTimePerOutputToken * call_.choices;
@@ -63,13 +63,13 @@ void MeteredCall::Charge() {
   if (std::exchange(charged_, true)) return;
   llm::Report report = meter_ ? meter_->report() : llm::Report();
   LlmCall entry{.provider = std::string(provider_->name), .model = call_.models.front(), .status = status_};
-  // A call that never left, or that the provider turned down, costs nothing.
+  // A call that was never sent, or that the provider rejected, costs nothing.
   entry.estimated = !report.final && sent_at_ && status_ < 300;
   if (entry.estimated) Estimate(report.by_model[""]);
 
   for (const auto& [model, usage] : report.by_model) {
     const Price* price = FindPrice(*prices_, model, call_.variants);
-    if (model.empty() || !price) price = demand_.price;
+    if (model.empty() || !price) price = call_size_.price;
     entry.usage += usage;
     entry.usd += price ? Cost(*price, usage) : 0;
     entry.unpriced = entry.unpriced || (!price && usage.Tokens() > 0);

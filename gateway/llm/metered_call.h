@@ -11,11 +11,11 @@ namespace cordon::gateway {
 class MeteredCall final : public ReplyFilter {
  public:
   MeteredCall(const llm::Provider& provider, const std::vector<Price>& prices, const Journal& journal,
-              llm::Call call, const Demand& demand, Reservation reservation, bool wants_stream);
+              llm::Call call, const CallSize& call_size, Reservation reservation, bool wants_stream);
   ~MeteredCall() override;
 
-  // A plain call runs to its end whether or not the client waits, so its reply is worth reading.
-  bool OutlastsClient() const override { return !wants_stream_; }
+  // The provider finishes an unstreamed call even if the client leaves, so read its usage anyway.
+  bool ContinuesWithoutClient() const override { return !wants_stream_; }
   void OnSending() override { sent_at_ = Clock::now(); }
   void OnHead(Response& head) override;
   std::string_view OnBody(std::string_view piece) override;
@@ -32,7 +32,7 @@ class MeteredCall final : public ReplyFilter {
   const std::vector<Price>* prices_;
   const Journal* journal_;
   llm::Call call_;
-  Demand demand_;
+  CallSize call_size_;
   Reservation reservation_;
   bool wants_stream_;
 

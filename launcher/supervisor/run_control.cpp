@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/host/daemon.h"
+#include "common/policy/refusal.h"
 #include "common/policy/rules.h"
 #include "common/stored/report.h"
 #include "launcher/supervisor/run.h"
@@ -87,7 +88,12 @@ void Run::SpliceToPeer(const Splice& request, const std::vector<Fd>& fds) {
   if (!is_allowed || request.run.empty() || fds.size() != 1) Fail("the gateway sent an unexpected message");
   if (target == runs.end() ||
       !ConnectToRun(context_->instance, *target).TrySend(Splice{info_.id, request.port}, Borrow(fds))) {
-    recorder_.Take(Refusal{"egress", peer.ToString(), "you have no live run of that name"});
+    recorder_.Take(Refusal{"egress",
+                           peer.ToString(),
+                           "you have no live run of that name",
+                           1,
+                           {},
+                           NameOf(RefusalCode::kNoSuchRun)});
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/policy/refusal.h"
 
 namespace cordon::launcher {
 namespace {
@@ -17,7 +18,7 @@ void Add(Refusal refusal, RunEnded& summary) {
     });
   };
   if (find() == summary.refusals.end() && summary.refusals.size() >= kDistinctRefusals) {
-    refusal = {"gateway", "other requests", "too many kinds to list"};
+    refusal = {"gateway", "other requests", "too many kinds to list", 1, {}, NameOf(RefusalCode::kOther)};
   }
   if (const auto seen = find(); seen != summary.refusals.end()) {
     ++seen->count;

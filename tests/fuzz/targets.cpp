@@ -105,13 +105,13 @@ void FuzzGit(std::string_view bytes) {
     if (has_commands) pack.Parse(std::string_view(body).substr(push.size()));
   });
   for (const auto& update : push.updates())
-    gateway::git::TraceDescent(pack.commits(), update.from, update.to);
+    gateway::git::TraceAncestry(pack.commits(), update.from, update.to);
   push.Rejection({});
   push.Accepted(body);
 }
 
 void FuzzDns(std::string_view bytes) {
-  gateway::AnswerDns(bytes, [](const std::string& name, bool /*is_echo*/) -> gateway::Resolution {
+  gateway::AnswerDns(bytes, [](const std::string& name, bool /*is_companion*/) -> gateway::Resolution {
     if (MatchesHost("*.example.org", NormalHost(name))) return Ipv4{1};
     return name;
   });

@@ -63,6 +63,60 @@ def test_unmodified_clients_reach_an_allowed_host_and_no_other(cordon, clients, 
     assert f"{NO_RULE} other.example.org" in run.end()
 
 
+@pytest.mark.parametrize("host", ["h{}.example.org", "example.tld{}"], ids=["one domain", "no common domain"])
+def test_the_most_rules_that_a_policy_can_have_are_enforced(cordon, clients, policy, ledger, host):
+    hosts = ["github.com", *map(host.format, range(9_998)), "last.example.org"]
+    rules = "".join(f"[[allow]]\nhost = '{name}'\nmethods = ['GET', 'POST']\n" for name in hosts)
+    run = cordon.live(*clients, *policy(rules))
+    for name, command in CLIENTS.items():
+        assert f"hello from {hosts[-1]}" in run.sh(f"export URL=https://{hosts[-1]}; {command}"), name
+    clone = f"git clone -q https://me:{cordon.env['GITHUB_TOKEN']}@github.com/acme/widgets.git; ls widgets"
+    assert run.sh(clone) == "file"
+    assert "does not allow PUT /" in run.sh(f"curl -sX PUT https://{hosts[5_000]}")
+    assert "Could not resolve" in run.sh(f"curl https://{host.format(9_999)}")
+    assert "PUT" not in {request["method"] for request in ledger.requests}
+    assert "at most 10000 rules" in cordon.sh("true", *policy(rules), "--deny", "a.test").stderr.replace(
+        ",", ""
+    )
+
+
+def test_each_refusal_has_a_code_in_the_record_and_the_report(cordon, policy, folder, resolve):
+    resolve("inner.example.org", "10.9.0.10")
+    flags = policy("""
+        deny = ["denied.example.org"]
+        allow = [
+            { host = "read.example.org", methods = "GET" },
+            { host = "ask.example.org", ask = true, ask_timeout = "50ms" },
+            { host = "later.example.org", from = "1h" },
+            "inner.example.org",
+            "gone.invalid",
+        ]
+        llm.anthropic.models = "claude-haiku-*"
+        git = [{ url = "github.com/acme/widgets" }]
+    """)
+    call_model = '-H "x-api-key: $ANTHROPIC_API_KEY" $ANTHROPIC_BASE_URL/v1/messages -d'
+    commands = {
+        "host_not_allowed": "curl other.example.org",
+        "host_denied": "curl denied.example.org",
+        "request_not_allowed": "curl -X PUT https://read.example.org",
+        "ask_timed_out": "curl ask.example.org",
+        "rule_inactive": "curl later.example.org",
+        "private_address": "curl inner.example.org",
+        "upstream_failed": "curl gone.invalid",
+        "no_such_door": "curl $CORDON_GATEWAY/openai/v1/models",
+        "bad_token": "curl $ANTHROPIC_BASE_URL/v1/models",
+        "malformed_request": f"curl {call_model} nonsense",
+        "model_not_allowed": f"""curl {call_model} '{{"model": "other", "max_tokens": 1}}'""",
+        "repository_not_allowed": "git clone https://github.com/acme/other",
+        "push_not_allowed": "git clone https://github.com/acme/widgets && git -C widgets push origin HEAD:x",
+    }
+    cordon.sh("; ".join(commands.values()), *flags, "--report", folder / "report.json")
+    reported = json.loads((folder / "report.json").read_text())["refusals"]
+    recorded = [line for line in cordon.record() if line["kind"] == "refusal"]
+    for refusals in (reported, recorded):
+        assert list(dict.fromkeys(refusal["code"] for refusal in refusals)) == list(commands)
+
+
 @pytest.mark.parametrize("rule", ["", "paths = ['/acme/**']"], ids=["tunnelled", "intercepted"])
 def test_git_by_itself(cordon, policy, rule):
     clone = "git clone -q https://me:$T@{}/acme/widgets.git; ls widgets"

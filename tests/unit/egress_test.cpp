@@ -2,8 +2,9 @@
 
 #include "client/policy/host_rules.h"
 #include "common/base/text.h"
-#include "common/policy/rules.h"
-#include "gateway/core/dial_guard.h"
+#include "common/http/tls.h"
+#include "common/net/parent_proxy.h"
+#include "common/policy/rule_engine.h"
 #include "gateway/core/frame_masker.h"
 #include "gateway/egress/hello.h"
 #include "tests/unit/support.h"
@@ -13,11 +14,11 @@ namespace {
 
 using testing::HasSubstr;
 
-std::string Verdict(std::string_view address, Scope nearest) {
-  return ErrorOf([&] {
-    JudgeAddress(Address::Parse(address).value(), 80, false, nearest, Ipv4Range::Parse("10.42.0.0/16"),
-                 {{"198.51.100.0/24"}});
-  });
+std::string Verdict(std::string_view address, Scope max_scope) {
+  const std::vector<DenyRule> deny = {{"198.51.100.0/24"}};
+  const auto refusal = CheckAddress(Address::Parse(address).value(), 80, false, max_scope,
+                                    Ipv4Range::Parse("10.42.0.0/16"), DenyList(deny));
+  return refusal ? refusal->reason : "";
 }
 
 TEST(Addresses, LinkLocalAndThePoolNeverPassInAnySpelling) {
@@ -32,7 +33,7 @@ TEST(Addresses, LinkLocalAndThePoolNeverPassInAnySpelling) {
   }
 }
 
-TEST(Addresses, PrivateOnesNeedLeave) {
+TEST(Addresses, PrivateOnesNeedARuleThatAllowsThem) {
   for (const auto address : Split("127.0.0.1 127.1 ::1 10.0.0.1 172.31.0.1 192.168.1.1 100.64.0.1 fd12::1 "
                                   "::ffff:192.168.0.1 2002:c0a8:101::",
                                   ' ')) {

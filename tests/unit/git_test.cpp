@@ -89,8 +89,8 @@ TEST(Pack, GivesTheAncestryOfGitsOwnPacksByteByByte) {
     for (size_t size = 0; !reader.Parse(std::string_view(pack).substr(0, size)); ++size)
       ASSERT_LT(size, pack.size());
     EXPECT_EQ(reader.commits().size(), 6) << options;
-    EXPECT_TRUE(TraceDescent(reader.commits(), ids.front(), ids.back()).proved);
-    EXPECT_FALSE(TraceDescent(reader.commits(), ids.back(), ids.front()).proved);
+    EXPECT_TRUE(TraceAncestry(reader.commits(), ids.front(), ids.back()).proved);
+    EXPECT_FALSE(TraceAncestry(reader.commits(), ids.back(), ids.front()).proved);
   }
 }
 
@@ -102,12 +102,12 @@ TEST(Pack, ADamagedOneProvesNothingFalse) {
     pack[dice.Below(pack.size())] = static_cast<char>(dice.Below(256));
     PackReader reader(false);
     ErrorOf([&] { reader.Parse(pack); });
-    ASSERT_FALSE(TraceDescent(reader.commits(), ids.back(), ids.front()).proved);
+    ASSERT_FALSE(TraceAncestry(reader.commits(), ids.back(), ids.front()).proved);
   }
 }
 
 TEST(Pack, SaysWhereItsKnowledgeEnds) {
-  EXPECT_THAT(TraceDescent({{"c", {"b", "x"}}, {"b", {"y"}}}, "a", "c").frontier,
+  EXPECT_THAT(TraceAncestry({{"c", {"b", "x"}}, {"b", {"y"}}}, "a", "c").frontier,
               testing::UnorderedElementsAre("x", "y"));
 }
 

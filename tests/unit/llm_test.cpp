@@ -203,11 +203,11 @@ TEST(Budget, CallsInAnyOrderOvershootByAtMostOnePrompt) {
     constexpr uint64_t kLongestPrompt = 30'000;
     for (int step = 0; step < 60; ++step) {
       const uint64_t prompt = dice.Below(kLongestPrompt);
-      const Demand demand{prompt, prompt / 3, 1 + dice.Below(128'000), 1 + dice.Below(2)};
-      auto answer = Reserve(std::array{&budget}, demand);
+      const CallSize call_size{prompt, prompt / 3, 1 + dice.Below(128'000), 1 + dice.Below(2)};
+      auto answer = Reserve(std::array{&budget}, call_size);
       ASSERT_TRUE(!std::holds_alternative<MustWait>(answer) || !in_flight.empty());
       if (auto* granted = std::get_if<Reservation>(&answer)) {
-        const uint64_t most = prompt + (granted->max_output() * demand.choices);
+        const uint64_t most = prompt + (granted->max_output() * call_size.choices);
         in_flight.emplace_back(std::move(*granted), dice.Below(2) == 0 ? most : dice.Below(most + 1));
       }
       if (!in_flight.empty() && dice.Below(3) == 0) settle_one();
