@@ -102,9 +102,10 @@ Runsc FindRunsc(const Config& config) {
     if (line.starts_with("  -")) runsc.flags.emplace(line.substr(3, line.find_first_of(" \t", 3) - 3));
   }
   for (const auto flag : Split(kRequiredRunscFlags, ' ')) {
-    if (!runsc.flags.contains(flag))
+    if (!runsc.flags.contains(flag)) {
       Fail(Code::kUnsupportedHost, "runsc {} has no --{}; upgrade it: {}", runsc.version, flag,
            kInstallRunsc);
+    }
   }
   return runsc;
 }
