@@ -17,7 +17,8 @@ std::string CheckRoutes(const Instance& instance, const Config& config) {
   if (const std::string wanted = config.pool.ToString();
       network.pool != wanted &&
       std::ranges::count(config.fallback_pools, network.pool, &Ipv4Range::ToString) == 0) {
-    Fail(Code::kUnsupportedHost, "the daemons still use the pool {}; restart them to take up {}", network.pool, wanted);
+    Fail(Code::kUnsupportedHost, "the daemons still use the pool {}; restart them to take up {}",
+         network.pool, wanted);
   }
   const std::string overlap = network.overlapping_routes.empty()
                                   ? "no host route overlaps it"

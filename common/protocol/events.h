@@ -17,7 +17,7 @@ struct Refusal {
   std::string reason;  // Names the deciding rule and what would allow it.
   uint64_t count = 1;
   std::map<std::string, std::string> needs;  // What a policy would have to name, such as a host and a port.
-  std::string code;
+  std::string code;                          // A RefusalCode's name. Empty in the records of release 0.1.
 };
 CORDON_FORMAT(Refusal, ("event.refusal", 1), door, subject, reason, count, needs, code)
 

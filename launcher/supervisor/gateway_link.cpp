@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/base/text.h"
+#include "common/policy/refusal.h"
 #include "common/policy/rules.h"
 #include "launcher/supervisor/tally.h"
 
@@ -92,7 +93,7 @@ void GatewayLink::Handle(const Refusal& refusal, std::vector<Fd>& /*fds*/) {
   Tally(refusal, run_->outcome.summary());
   ++run_->counters.refusals;
   last_refusal_ = refusal.subject;
-  if (refusal.code == "ask_timed_out") asking_.clear();
+  if (refusal.code == NameOf(RefusalCode::kAskTimedOut)) asking_.clear();
   json::value fields = Encode(refusal);
   fields.as_object().erase("count");
   run_->recorder.Write("refusal", fields.as_object());
@@ -135,7 +136,7 @@ void GatewayLink::RecordMissingPeer(const Splice& request) {
   Handle(Refusal{.door = "egress",
                  .subject = Destination{request.run + ".run.cordon.internal", request.port}.ToString(),
                  .reason = "you have no live run of that name",
-                 .code = "no_such_peer"},
+                 .code = NameOf(RefusalCode::kNoSuchRun)},
          none);
 }
 

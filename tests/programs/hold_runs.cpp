@@ -1,7 +1,7 @@
 // Holds a run for each folder, all at once on one loop, through client/: hold-runs CORDON_DIR FOLDER…
 //
-// Each run has its folder as its current one, with the policy.toml there, and WHO set to the folder's name. It
-// prints "up NAME" when a run has printed its first line. Once stdin closes, it sends each run a line, and
+// Each run has its folder as its current one, with the policy.toml there, and WHO set to the folder's name.
+// It prints "up NAME" when a run has printed its first line. Once stdin closes, it sends each run a line, and
 // prints a line of JSON as each ends.
 
 #include <sys/resource.h>
@@ -16,11 +16,13 @@
 namespace cordon {
 namespace {
 
-constexpr const char* kScript = R"sh(echo "$WHO $(cat marker)"; read -r line; echo "$line" >&2; exit "${WHO#*-}")sh";
+constexpr const char* kScript =
+    R"sh(echo "$WHO $(cat marker)"; read -r line; echo "$line" >&2; exit "${WHO#*-}")sh";
 
 class HeldRun : Immovable {
  public:
-  HeldRun(Instance instance, const fs::path& folder) : instance_(std::move(instance)), name_(folder.filename()) {
+  HeldRun(Instance instance, const fs::path& folder)
+      : instance_(std::move(instance)), name_(folder.filename()) {
     environment_ = {.variables = {{"PATH", "/usr/bin:/bin"}, {"WHO", name_}}, .folder = folder};
     environment_.on_notice = [this](const std::string& line) { notices_.emplace_back(line); };
   }
@@ -64,7 +66,7 @@ class HeldRun : Immovable {
 
   Task<> Report(client::Run& run) {
     const RunEnded ended = co_await run.Wait();
-    const json::object report = {{"name", name_},      {"status", ended.status}, {"cause", ended.cause},
+    const json::object report = {{"name", name_},     {"status", ended.status}, {"cause", ended.cause},
                                  {"output", output_}, {"errors", errors_},      {"notices", notices_}};
     WriteAll(STDOUT_FILENO, JsonLine(report), "stdout");
   }
