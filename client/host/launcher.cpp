@@ -3,18 +3,26 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 
 #include "client/host/advice.h"
 #include "client/host/daemons.h"
 #include "client/host/users.h"
+#include "common/base/text.h"
 #include "common/host/daemon.h"
 
 namespace cordon::client {
 namespace {
 
-constexpr std::chrono::seconds kProbeInterval{3};
+constexpr std::chrono::seconds kLookInterval{1};
 
-[[noreturn]] void FailAsLauncherLate() { Connection({}, "the launcher").FailAsLate(); }
+// By a signal or a debugger. False if /proc does not show the process.
+bool IsStopped(pid_t pid) {
+  std::array<char, 512> status{};
+  const Fd file(open(fmt::format("/proc/{}/status", pid).c_str(), O_RDONLY | O_CLOEXEC));
+  return read(*file, status.data(), status.size() - 1) > 0 &&
+         Lowercase(status.data()).contains("\nstate:\tt");
+}
 
 std::string HowToJoin() {
   std::string join = fmt::format("sudo usermod -aG {} $USER, and log in again", kGroup);
@@ -33,7 +41,7 @@ Task<LauncherChannel> ConnectToLauncher(Instance instance, StartDaemons start) {
     socket = Connect(instance.Socket(kLauncher));
   }
   if (socket) co_return LauncherChannel(std::move(socket), "the launcher");
-  if (errno == EAGAIN) FailAsLauncherLate();  // Its backlog is full.
+  if (errno == EAGAIN) Connection({}, "the launcher").FailAsLate();  // Its backlog is full.
   if (errno == EACCES)
     Fail(Code::kPermissionDenied, "only members of the group {} may use Cordon; join it: {}", kGroup,
          HowToJoin());
@@ -54,40 +62,29 @@ Task<bool> WhenHeard(Connection& connection, Clock::time_point deadline) {
   co_return is_ready;
 }
 
-// The launcher asks the netplane in turn, and must have time to say that the netplane is the one that is
-// late.
-Task<NetworkStatus> QueryNetwork(Instance instance, StartDaemons start) {
-  LauncherChannel launcher = co_await ConnectToLauncher(instance, start);
-  launcher.Post(NetworkQuery{});
-  co_return co_await Expect<NetworkStatus>(launcher, nullptr, After(kReplyLimit + kProbeInterval));
+LauncherDeadline::LauncherDeadline(const Connection& launcher, Clock::duration limit)
+    : daemon_(PeerCredentials(launcher.fd()).pid), limit_(After(limit)) {}
+
+Clock::time_point LauncherDeadline::next() const { return std::min(limit_, looked_ + kLookInterval); }
+
+bool LauncherDeadline::HasPassed() {
+  if (Clock::now() < next()) return false;
+  looked_ = Clock::now();
+  if (!IsStopped(daemon_)) seen_running_ = looked_;
+  return looked_ >= std::min(limit_, seen_running_ + kReplyLimit);
 }
 
-LongDeadline::LongDeadline(Instance instance, Clock::duration limit)
-    : instance_(std::move(instance)), limit_(After(limit)), next_probe_(After(kProbeInterval)) {}
-
-Clock::time_point LongDeadline::next() const { return std::min(limit_, next_probe_); }
-
-Task<> LongDeadline::Check() {
-  if (Clock::now() >= limit_) FailAsLauncherLate();
-  if (Clock::now() < next_probe_) co_return;
-  try {
-    co_await AskLauncher<TextReply>(instance_, StartDaemons::kNever, KeyQuery());
-  } catch (const Error& error) {
-    // The answer may have come meanwhile, so the caller gets one more look. A daemon that is down is no
-    // reason to give up, as its children outlive it.
-    if (error.code() == Code::kNoAnswer) limit_ = Clock::now();
-  }
-  next_probe_ = After(kProbeInterval);
-}
-
-Task<std::optional<LauncherChannel::Incoming>> ReceivePatiently(const Instance& instance,
-                                                                LauncherChannel& launcher,
-                                                                Clock::duration limit) {
-  for (LongDeadline deadline(instance, limit);;) {
-    const bool is_heard = co_await WhenHeard(launcher, deadline.next());
+Task<std::optional<LauncherChannel::Incoming>> ReceiveFromLauncher(LauncherChannel& launcher,
+                                                                   Clock::duration limit) {
+  for (LauncherDeadline deadline(launcher, limit);;) {
+    co_await WhenHeard(launcher, deadline.next());
     if (auto incoming = launcher.TryReceive(); incoming || launcher.closed()) co_return incoming;
-    if (!is_heard) co_await deadline.Check();
+    if (deadline.HasPassed()) launcher.FailAsLate();
   }
+}
+
+Task<NetworkStatus> QueryNetwork(Instance instance, StartDaemons start) {
+  return AskLauncher<NetworkStatus>(std::move(instance), start, NetworkQuery());
 }
 
 }  // namespace cordon::client

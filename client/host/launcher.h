@@ -40,36 +40,41 @@ Task<T> Expect(Channel<Sent, Received>& channel, std::vector<Fd>* fds = nullptr,
   co_return channel.template Unwrap<T>(std::move(incoming), fds);
 }
 
-// One request that needs no real work, on a connection of its own.
+// How long the launcher has for a request. Among hundreds of booting sandboxes, even a simple one can take
+// far longer than kReplyLimit.
+inline constexpr std::chrono::minutes kLauncherLimit{2};
+
+// The deadline for an answer from the launcher. It is long, as the host may only be busy, and comes early if
+// the daemon is seen to be stopped.
+class LauncherDeadline {
+ public:
+  explicit LauncherDeadline(const Connection& launcher, Clock::duration limit = kLauncherLimit);
+
+  // When to call HasPassed, if the answer has still not come.
+  Clock::time_point next() const;
+  bool HasPassed();
+
+ private:
+  pid_t daemon_;
+  Clock::time_point limit_;
+  Clock::time_point looked_ = Clock::now();
+  Clock::time_point seen_running_ = looked_;
+};
+
+// Receive, with a LauncherDeadline.
+Task<std::optional<LauncherChannel::Incoming>> ReceiveFromLauncher(LauncherChannel& launcher,
+                                                                   Clock::duration limit = kLauncherLimit);
+
+// One request, on a connection of its own.
 template <class T, class Request>
-Task<T> AskLauncher(Instance instance, StartDaemons start, Request request) {
+Task<T> AskLauncher(Instance instance, StartDaemons start, Request request, std::vector<Fd>* fds = nullptr,
+                    Clock::duration limit = kLauncherLimit) {
   LauncherChannel launcher = co_await ConnectToLauncher(instance, start);
   launcher.Post(request);
-  co_return co_await Expect<T>(launcher);
+  auto answer = co_await ReceiveFromLauncher(launcher, limit);
+  co_return launcher.Unwrap<T>(std::move(answer), fds);
 }
 
 Task<NetworkStatus> QueryNetwork(Instance instance, StartDaemons start);
-
-// The deadline for a request that may rightly take long, such as a cold boot on a busy host. It comes early
-// if the launcher stops answering other requests.
-class LongDeadline {
- public:
-  LongDeadline(Instance instance, Clock::duration limit);
-
-  // When to call Check, if the answer has still not come.
-  Clock::time_point next() const;
-  // Throws kNoAnswer once the wait should end.
-  Task<> Check();
-
- private:
-  Instance instance_;
-  Clock::time_point limit_;
-  Clock::time_point next_probe_;
-};
-
-// Receive, with a LongDeadline.
-Task<std::optional<LauncherChannel::Incoming>> ReceivePatiently(const Instance& instance,
-                                                                LauncherChannel& launcher,
-                                                                Clock::duration limit);
 
 }  // namespace cordon::client

@@ -18,7 +18,7 @@ constexpr std::chrono::seconds kSealLimit{60};
 
 // Unset at the end of the list.
 Task<std::optional<RunControl>> NextListed(LauncherChannel& launcher) {
-  auto incoming = co_await Receive(launcher);
+  auto incoming = co_await ReceiveFromLauncher(launcher);
   if (incoming && incoming->As<Ok>()) co_return std::nullopt;
   std::vector<Fd> fds;
   RunControl control{launcher.Unwrap<LiveRun>(std::move(incoming), &fds)};
@@ -43,6 +43,8 @@ class Killers {
 
   void AskDaemon(LauncherChannel launcher) { daemon_ = &Add(std::move(launcher)); }
 
+  bool AwaitsDaemon() const { return daemon_ != nullptr; }
+
   void AskMonitors(const Instance& instance) {
     std::error_code absent;
     for (const fs::path& entry : fs::directory_iterator(instance.Registry(), absent)) {
@@ -59,6 +61,7 @@ class Killers {
       for (LauncherChannel& channel : channels_) {
         if (HasKilled(channel)) co_return &channel;
       }
+      if (daemon_ && daemon_->closed()) daemon_ = nullptr;
       channels_.remove_if([](const LauncherChannel& channel) { return channel.closed(); });
     }
     co_return nullptr;
@@ -121,9 +124,12 @@ Task<RunControl> ConnectToRun(Instance instance, std::string run) {
 
 Task<> KillRun(Instance instance, std::string run) {
   Killers killers(run);
+  std::optional<LauncherDeadline> daemons_deadline;
   Failure failure{Code::kNoAnswer, "the launcher did not answer in time", {{"part", "the launcher"}}};
   try {
-    killers.AskDaemon(co_await ConnectToLauncher(instance, StartDaemons::kNever));
+    LauncherChannel launcher = co_await ConnectToLauncher(instance, StartDaemons::kNever);
+    daemons_deadline.emplace(launcher);
+    killers.AskDaemon(std::move(launcher));
   } catch (const Error& error) {
     failure = Failure::Of(error);
   }
@@ -132,6 +138,8 @@ Task<> KillRun(Instance instance, std::string run) {
     killers.AskMonitors(instance);
     killer = co_await killers.AwaitOk(After(kReplyLimit));
   }
+  while (!killer && killers.AwaitsDaemon() && !daemons_deadline->HasPassed())
+    killer = co_await killers.AwaitOk(daemons_deadline->next());
   if (!killer) failure.Throw();
   // The sandbox is dead. A large capture may outlast this wait, and whatever reads its result waits for it.
   co_await WhenHeard(*killer, After(kSealLimit));

@@ -17,7 +17,7 @@ namespace cordon::client {
 namespace {
 
 // For a cold boot among hundreds. A launcher that has stopped is noticed much sooner.
-constexpr std::chrono::minutes kBootLimit{2};
+constexpr std::chrono::minutes kBootLimit{5};
 // If the search for secret files takes longer, the command starts beside it.
 constexpr std::chrono::milliseconds kScanHeadStart{3};
 constexpr std::chrono::seconds kLastWordLimit{2};
@@ -147,10 +147,10 @@ Task<> Run::Step(Clock::time_point deadline) {
 }
 
 Task<> Run::AwaitSandbox() {
-  for (LongDeadline deadline(instance_, kBootLimit);;) {
+  for (LauncherDeadline deadline(*launcher_, kBootLimit);;) {
     co_await Step(deadline.next());
     if (end_deadline_ || ended_) co_return;
-    co_await deadline.Check();
+    if (deadline.HasPassed()) launcher_->FailAsLate();
   }
 }
 

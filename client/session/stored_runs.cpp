@@ -9,15 +9,6 @@
 namespace cordon::client {
 namespace {
 
-// Reading or removing thousands of records, or waiting for a run's seal, may take a while.
-template <class T, class Request>
-Task<T> AskStore(Instance instance, Request request, std::vector<Fd>* fds = nullptr) {
-  LauncherChannel launcher = co_await ConnectToLauncher(instance, StartDaemons::kIfRoot);
-  launcher.Post(request);
-  auto answer = co_await ReceivePatiently(instance, launcher, kCaptureLimit);
-  co_return launcher.Unwrap<T>(std::move(answer), fds);
-}
-
 void PostFolders(LauncherChannel& launcher, const FoldersNeeded& needed) {
   std::vector<Fd> folders;
   folders.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
@@ -31,21 +22,21 @@ void PostFolders(LauncherChannel& launcher, const FoldersNeeded& needed) {
 
 Task<std::vector<StoredRun>> ListStoredRuns(Instance instance) {
   const StoredQuery all;
-  StoredRuns stored = co_await AskStore<StoredRuns>(instance, all);
+  StoredRuns stored = co_await AskLauncher<StoredRuns>(instance, StartDaemons::kIfRoot, all);
   co_return std::move(stored.runs);
 }
 
 Task<StoredRun> FindStoredRun(Instance instance, std::string run) {
   if (run.empty()) Fail("the run's name is empty; give a name, an id or last");
   const StoredQuery query{run};
-  const StoredRuns stored = co_await AskStore<StoredRuns>(instance, query);
+  const StoredRuns stored = co_await AskLauncher<StoredRuns>(instance, StartDaemons::kIfRoot, query);
   co_return stored.runs.at(0);
 }
 
 Task<Fd> OpenStoredFile(Instance instance, std::string run, OpenStored::Part part) {
   const OpenStored request{run, part};
   std::vector<Fd> fds;
-  co_await AskStore<Ok>(instance, request, &fds);
+  co_await AskLauncher<Ok>(instance, StartDaemons::kIfRoot, request, &fds);
   co_return fds.empty() ? Fd() : std::move(fds.front());
 }
 
@@ -53,10 +44,10 @@ Task<KeptChanges> OpenChanges(Instance instance, Environment environment, std::s
                               std::vector<std::string> paths) {
   LauncherChannel launcher = co_await ConnectToLauncher(instance, StartDaemons::kIfRoot);
   launcher.Post(OpenStored{run, OpenStored::Part::kChanges});
-  auto answer = co_await ReceivePatiently(instance, launcher, kCaptureLimit);
+  auto answer = co_await ReceiveFromLauncher(launcher);
   if (const auto* needed = answer ? answer->As<FoldersNeeded>() : nullptr) {
     PostFolders(launcher, *needed);
-    answer = co_await ReceivePatiently(instance, launcher, kCaptureLimit);
+    answer = co_await ReceiveFromLauncher(launcher, kCaptureLimit);
   }
   std::vector<Fd> files;
   launcher.Unwrap<Ok>(std::move(answer), &files);
@@ -65,7 +56,8 @@ Task<KeptChanges> OpenChanges(Instance instance, Environment environment, std::s
 
 Task<std::vector<Failure>> RemoveRuns(Instance instance, std::vector<std::string> runs) {
   const RemoveStored request{std::move(runs)};
-  Removed removed = co_await AskStore<Removed>(instance, request);
+  Removed removed =
+      co_await AskLauncher<Removed>(instance, StartDaemons::kIfRoot, request, nullptr, kCaptureLimit);
   co_return std::move(removed.failures);
 }
 
