@@ -22,6 +22,8 @@ constexpr const char* kControl = "control.sock";
 constexpr const char* kCgroups = "cgroups";
 
 constexpr std::chrono::seconds kStopLimit{2};
+// A hundred monitors that start at once take turns at the lock, on a host that they also overload.
+constexpr std::chrono::minutes kRegistryLimit{1};
 
 fs::path FolderOf(const Instance& instance, pid_t monitor) {
   return instance.Registry() / std::to_string(monitor);
@@ -30,7 +32,7 @@ fs::path FolderOf(const Instance& instance, pid_t monitor) {
 // Held while folders are made or judged, so that one being made is never taken for dead.
 Fd LockRegistry(const Instance& instance) {
   Fd registry = Open(instance.Registry(), O_RDONLY);
-  if (!TryLock(*registry, LOCK_EX, After(kReplyLimit / 2)))
+  if (!TryLock(*registry, LOCK_EX, After(kRegistryLimit)))
     throw Error(Code::kNoAnswer, "another run's monitor has held the list of runs for too long",
                 {{"part", "the launcher"}});
   return registry;
