@@ -5,7 +5,9 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <csignal>
+#include <thread>
 
 #include "client/host/advice.h"
 #include "client/host/launcher.h"
@@ -21,6 +23,31 @@ constexpr std::chrono::minutes kBootLimit{5};
 // If the search for secret files takes longer, the command starts beside it.
 constexpr std::chrono::milliseconds kScanHeadStart{3};
 constexpr std::chrono::seconds kLastWordLimit{2};
+
+// Sandboxes that boot all at once are up no sooner, and starve the daemons and the live runs. So this process
+// boots only a few for each processor at a time.
+class BootTurn : Immovable {
+ public:
+  BootTurn() = default;
+  ~BootTurn() { booting_ -= is_taken_ ? 1 : 0; }
+
+  Task<> Take() {
+    while (!TryTake()) co_await Sleep(std::chrono::milliseconds(20));
+  }
+
+ private:
+  static constexpr unsigned kPerProcessor = 2;
+
+  bool TryTake() {
+    const unsigned others = booting_++;
+    is_taken_ = others < kPerProcessor || others < kPerProcessor * std::thread::hardware_concurrency();
+    if (!is_taken_) --booting_;
+    return is_taken_;
+  }
+
+  static inline std::atomic<unsigned> booting_ = 0;
+  bool is_taken_ = false;
+};
 
 Task<> WriteToLog(LogWriter* log, int stream, std::string_view bytes) {
   log->Write(stream, bytes);
@@ -146,7 +173,11 @@ Task<> Run::Step(Clock::time_point deadline) {
   TakeNews();
 }
 
-Task<> Run::AwaitSandbox() {
+Task<> Run::RequestSandbox() {
+  BootTurn turn;
+  co_await turn.Take();
+  launcher_.emplace(co_await ConnectToLauncher(instance_, StartDaemons::kIfRoot));
+  PostRequest();
   for (LauncherDeadline deadline(*launcher_, kBootLimit);;) {
     co_await Step(deadline.next());
     if (end_deadline_ || ended_) co_return;
@@ -181,9 +212,7 @@ Task<bool> Run::Boot() {
     publisher_.emplace(policy().publish);
     if (!policy().workspace.path.empty())
       scan_.emplace(plan_.environment(), policy().workspace, plan_.linked(), options_.policy_file);
-    launcher_.emplace(co_await ConnectToLauncher(instance_, StartDaemons::kIfRoot));
-    PostRequest();
-    co_await AwaitSandbox();
+    co_await RequestSandbox();
     // Only now, when there is a gateway to revoke the tokens if this process is killed.
     if (!ended_ && !plan_.app_keys().empty()) co_await mint_.emplace(plan_, *gateway_).MintAll();
     if (!ended_) co_await AwaitCovers();

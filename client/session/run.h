@@ -60,7 +60,7 @@ class Run final : public Command {
   void StopForOutput(const StopRun& reason) override;
 
   void PostRequest();
-  Task<> AwaitSandbox();
+  Task<> RequestSandbox();
   Task<> AwaitCovers();
   Task<> Follow(const std::function<bool()>& is_done);
   Task<bool> AwaitEnd();

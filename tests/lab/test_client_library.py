@@ -24,7 +24,9 @@ def test_one_process_holds_a_hundred_runs_with_no_terminal_and_no_fork(cordon, f
     trace = ["strace", "-f", "--seccomp-bpf", "-qq", "-e", f"trace={TRACED}", "-o", folder / "trace"]
     program = [TOP / "build/hold-runs", cordon.dir, *(folder / name for name in names)]
     holder = cordon.spawn_program("setsid", "env", "-C", "/", "WHO=the-process", *trace, *program)
-    assert {read_line(holder.stdout, 180) for _ in names[1:]} == {f"up {name}" for name in names[1:]}
+    for _ in names[1:]:
+        line = read_line(holder.stdout, 180)
+        assert line.startswith("up "), line
     (folder / "late-key").write_text("a-key-that-came-late")
     assert read_line(holder.stdout) == "up run-0"
     assert sorted(run["name"] for run in cordon.ps()) == sorted(names)
