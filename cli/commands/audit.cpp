@@ -33,7 +33,6 @@ constexpr auto kWordings = std::to_array<std::pair<std::string_view, std::string
     {"expiry", "{number}: {of}"},
     {"alarm", "{on} {subject}[, by {by}]: {action}"},
     {"alarm_repeats", "{on} {subject}[, by {by}]: {count} more"},
-    {"lost", "{events} of the sandbox's events came too fast to be traced"},
     {"overflow", "from here on, lines of the kind {of} are only counted"},
     {"exit", "{ending} with status {status} after {seconds}s[: {cause}]"},
     {"crash", "the launcher died, and the daemon closed the record"},

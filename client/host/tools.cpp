@@ -85,8 +85,10 @@ std::string RunAsCaller(const Environment& environment, const std::string& name,
   const Clock::time_point deadline = options.time_limit ? After(*options.time_limit) : kNever;
   auto printed = ReadBefore(deadline, *output.read, "the output of " + name, options.limit);
   if (!printed || !AwaitReadable(process.fd(), deadline)) {
-    Fail(Code::kNoAnswer, "cannot {}: {} did not finish within {}", options.purpose, name,
-         FormatDuration(1000 * options.time_limit->count()));
+    const std::string limit = FormatDuration(1000 * options.time_limit->count());
+    throw Error(Code::kToolFailed,
+                fmt::format("cannot {}: {} did not finish within {}", options.purpose, name, limit),
+                {{"time_limit", limit}});
   }
   if (const int status = process.Wait())
     Fail(Code::kToolFailed, "cannot {}: {} ended with status {}", options.purpose, name, status);

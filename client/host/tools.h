@@ -38,8 +38,8 @@ struct ToolOptions {
   int input = kDevNull;
 };
 
-// Runs one of the caller's tools to its end, and returns its stdout. Throws kToolFailed if it fails, and
-// kNoAnswer if it misses its time limit.
+// Runs one of the caller's tools to its end, and returns its stdout. Throws kToolFailed if it fails, with the
+// fact `time_limit` if it has missed that.
 std::string RunAsCaller(const Environment& environment, const std::string& name,
                         std::vector<std::string> arguments, const ToolOptions& options);
 

@@ -43,8 +43,10 @@ std::optional<std::string> AskGit(const Environment& environment, const fs::path
                         .time_limit = time_limit,
                         .input = input});
   } catch (const Error& error) {
-    if (error.code() != Code::kNoAnswer) return std::nullopt;
-    Fail(Code::kNoAnswer, "{}; check that its configuration includes only ordinary files", error.what());
+    if (!error.facts().contains("time_limit")) return std::nullopt;
+    throw Error(error.code(),
+                fmt::format("{}; check that its configuration includes only ordinary files", error.what()),
+                error.facts());
   }
 }
 
