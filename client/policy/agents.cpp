@@ -17,8 +17,8 @@ void FillForClaude(Policy& policy) {
   policy.env.try_emplace("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
 }
 
-void FurnishForClaude(StartCommand& command) {
-  // It knows an approved key by the last 20 characters.
+void SetUpHomeForClaude(StartCommand& command) {
+  // Claude Code recognises an approved key by its last 20 characters.
   const std::string token = command.env.contains("ANTHROPIC_API_KEY") ? command.env["ANTHROPIC_API_KEY"] : "";
   command.home_files[".claude.json"] = boost::json::serialize(object{
       {"hasCompletedOnboarding", true},
@@ -31,14 +31,14 @@ void FurnishForClaude(StartCommand& command) {
       // The sandbox is the boundary, and no one may be there to answer a prompt.
       {"permissions", object{{"defaultMode", "bypassPermissions"}, {"disableAutoMode", "disable"}}},
       {"skipDangerousModePermissionPrompt", true},
-      {"skipWebFetchPreflight", true},  // It would call Anthropic directly.
+      {"skipWebFetchPreflight", true},  // The check would call Anthropic directly.
   });
 }
 
 void FillForCodex(Policy& policy) { policy.llm.try_emplace("openai"); }
 
-// It ignores OPENAI_BASE_URL. A provider of its own also needs no login, and tries no WebSocket.
-void FurnishForCodex(StartCommand& command) {
+// Codex ignores OPENAI_BASE_URL. A custom provider also needs no login, and tries no WebSocket.
+void SetUpHomeForCodex(StartCommand& command) {
   command.home_files[".codex/config.toml"] = fmt::format(R"(model_provider = "cordon"
 # The sandbox is the boundary. Codex's own cannot start inside it.
 sandbox_mode = "danger-full-access"
@@ -57,14 +57,18 @@ env_key = "OPENAI_API_KEY"
                                                          guest::kWork, command.env.at("OPENAI_BASE_URL"));
 }
 
+const std::vector<Agent>& Agents() {
+  static const std::vector<Agent> kAgents = {
+      {"claude", "npm install -g @anthropic-ai/claude-code", FillForClaude, SetUpHomeForClaude},
+      {"codex", "npm install -g @openai/codex", FillForCodex, SetUpHomeForCodex},
+  };
+  return kAgents;
+}
+
 }  // namespace
 
-const Agent& FindAgent(std::string_view name) {
-  static const std::vector<Agent> kAgents = {
-      {"claude", "npm install -g @anthropic-ai/claude-code", FillForClaude, FurnishForClaude},
-      {"codex", "npm install -g @openai/codex", FillForCodex, FurnishForCodex},
-  };
-  return FindNamed(kAgents, name, "agent");
-}
+std::vector<std::string> AgentNames() { return NamesIn(Agents()); }
+
+const Agent& FindAgent(std::string_view name) { return FindNamed(Agents(), name, "agent"); }
 
 }  // namespace cordon::client

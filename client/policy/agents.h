@@ -1,5 +1,9 @@
 #pragma once
 
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "common/protocol/messages.h"
 
 namespace cordon::client {
@@ -14,6 +18,7 @@ struct Agent {
   void (*furnish_home)(StartCommand&);
 };
 
+std::vector<std::string> AgentNames();
 const Agent& FindAgent(std::string_view name);
 
 }  // namespace cordon::client

@@ -1,8 +1,13 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
 
 #include "client/host/environment.h"
+#include "client/policy/values.h"
 #include "common/policy/policy.h"
 
 namespace cordon::client {
@@ -16,9 +21,6 @@ struct PolicyFlag {
 };
 
 const std::vector<PolicyFlag>& PolicyFlags();
-
-// K=V, or K to copy the caller's.
-void ApplyEnv(const Environment& environment, Policy& policy, std::string_view text);
 
 struct PolicyOptions {
   std::string file;

@@ -6,16 +6,17 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/net/url.h"
-#include "common/policy/rules.h"
+#include "common/policy/rule_index.h"
 
 namespace cordon::client {
 namespace {
 
 // What stands before the path in an SSH remote: "git@host:" or "ssh://git@host:22/". Empty for any other.
 std::string_view SshPrefix(std::string_view url) {
-  if (EqualsIgnoringCase(url.substr(0, 6), "ssh://")) return url.substr(0, url.find('/', 6) + 1);
-  const std::string_view before_path = url.substr(0, url.find(':') + 1);
-  return before_path.contains('@') && !url.contains("://") ? before_path : "";
+  const UrlParts parts = UrlParts::Split(url, UrlParts::Syntax::kGitRemote);
+  if (parts.scheme != "ssh") return "";
+  const std::string_view prefix(url.begin(), parts.path.begin());
+  return url.substr(0, prefix.size() + (prefix.ends_with(':') ? 0 : 1));
 }
 
 }  // namespace
@@ -25,10 +26,10 @@ std::string HttpsRemote(std::string_view url) {
   std::string https(url);
   if (const std::string_view prefix = SshPrefix(url); !prefix.empty()) {
     if (!IsMadeOf(prefix, "@:/._-")) Fail("\"{}\" is not a remote's URL", url);
-    std::string_view host = prefix.substr(prefix.contains('@') ? prefix.rfind('@') + 1 : 6);
-    host = host.substr(0, host.find_first_of(":/"));  // SSH's port is not that of HTTPS.
+    const UrlParts parts = UrlParts::Split(url, UrlParts::Syntax::kGitRemote);
     const std::string_view path = url.substr(prefix.size());
-    https = fmt::format("{}/{}", host, path.substr(path.starts_with('/') ? 1 : 0));
+    // SSH's port is not that of HTTPS.
+    https = fmt::format("{}/{}", parts.host, path.substr(path.starts_with('/') ? 1 : 0));
   }
   const Url parsed = Url::Parse(https);
   const bool lacks_host = !url.contains(':') && !parsed.origin.host.contains('.');
@@ -40,14 +41,16 @@ std::string HttpsRemote(std::string_view url) {
 }
 
 std::string GitConfig(const Policy& policy, std::string_view gateway_url, std::string_view token) {
+  RuleIndex rules;
+  for (size_t position = 0; const AllowRule& rule : policy.allow)
+    rules.Add(position++, rule.host, rule.ports);
   std::map<std::string, std::set<std::string>> prefixes;
   for (const GitPolicy& repository : policy.git) {
     const Url url = Url::Parse(repository.url);
     const Origin& origin = url.origin;
     // For whole hosts, so that a repository which is not listed gets a refusal that says so, unless another
     // rule lets git reach those by itself.
-    const bool is_open = std::ranges::any_of(
-        policy.allow, [&](const AllowRule& rule) { return Covers(rule, {origin.host, origin.port}); });
+    const bool is_open = !rules.Candidates({origin.host, origin.port}).empty();
     const std::string path =
         is_open ? url.path.substr(1, url.path.size() - (url.path.ends_with(".git") ? 5 : 1)) : "";
     std::vector<std::string> forms = {Url{origin}.ToString() + "/",

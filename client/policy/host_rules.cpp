@@ -17,17 +17,12 @@ HostSpec HostSpec::Parse(std::string_view text) {
   if (rest.contains('/') && AddressRange::Parse(rest)) return {Lowercase(rest)};
   if (const auto address = Address::Parse(rest)) return {address->ToString()};
 
+  const UrlParts url = UrlParts::Split(rest);
   HostSpec spec;
-  if (const size_t scheme_end = rest.find("://"); scheme_end != std::string_view::npos)
-    rest.remove_prefix(scheme_end + 3);
-  const size_t slash = std::min(rest.find('/'), rest.size());
-  if (rest.size() > slash + 1) spec.path = rest.substr(slash);
-  rest = rest.substr(0, slash);
-  if (const size_t colon = rest.rfind(':'); colon != std::string_view::npos && !rest.ends_with(']')) {
-    spec.port = ParsePort(rest.substr(colon + 1));
-    rest = rest.substr(0, colon);
-  }
-  if (rest.starts_with('[') && rest.ends_with(']')) rest = rest.substr(1, rest.size() - 2);
+  spec.path = fmt::format("{}{}{}", url.path, url.query, url.fragment);
+  if (spec.path == "/") spec.path.clear();
+  if (url.port) spec.port = ParsePort(*url.port);
+  rest = url.host;
   if (rest.starts_with('.'))
     Fail("{0} could mean the domain or its subdomains; write *{0} for the subdomains", rest);
 
@@ -55,7 +50,7 @@ void SetHost(AllowRule& rule, std::string_view text) {
          spec.port ? std::to_string(*spec.port) : "PORT");
   }
   rule.host = spec.host;
-  rule.is_private = rule.is_private || address;  // It can be no surprise.
+  rule.is_private = rule.is_private || address;  // Whoever names an address knows its scope.
   if (spec.port) rule.ports = {*spec.port};
 }
 

@@ -22,7 +22,7 @@ class Registries {
     const json::value config = ParseJson(Ask("npm", {"config", "list", "--json"}));
     const std::string own = ReadIfThere(std::string(TextOf(Field(config, "userconfig"))));
     std::string inside = "audit=false\nfund=false\nupdate-notifier=false\n";  // An audit is a POST.
-    if (!config.is_object()) Fail("`npm config list --json` printed no settings");
+    if (!config.is_object()) Fail(Code::kToolFailed, "`npm config list --json` printed no settings");
     for (const auto& setting : config.get_object()) {
       if (setting.key() != "registry" && !setting.key().ends_with(":registry")) continue;
       const std::string url = Allow(TextOf(setting.value()));
@@ -33,7 +33,7 @@ class Registries {
         std::string token(Trim(line.substr(line.find('=') + 1)));
         std::erase(token, '"');
         if (token.starts_with("${")) token = environment_->Get(token.substr(2, token.size() - 3));
-        if (!token.empty()) inside += fmt::format("{}:_authToken={}\n", scope, Broker(token));
+        if (!token.empty()) inside += fmt::format("{}:_authToken={}\n", scope, AddSecret(token));
       }
     }
     settings.home_files[".npmrc"] = inside;
@@ -57,7 +57,7 @@ class Registries {
       const std::string given = Replaced(config[key], "\\n", " ");
       for (const auto url : Split(given, ' ')) {
         if (url.starts_with("http")) urls.push_back(Allow(url));
-        if (url.contains("//pypi.org/")) Allow("https://files.pythonhosted.org");
+        if (UrlParts::Split(url).host == "pypi.org") Allow("https://files.pythonhosted.org");
       }
       if (!urls.empty()) {
         settings.env[std::string("PIP_") + variable] = settings.env[std::string("UV_") + variable] =
@@ -125,8 +125,8 @@ class Registries {
                        {.folder = "/", .purpose = "read which registries you use"});
   }
 
-  // Makes the last rule's secret, and returns what stands for it.
-  std::string Broker(std::string secret) {
+  // Gives the last rule a secret, and returns a reference to its placeholder.
+  std::string AddSecret(std::string secret) {
     AllowRule& rule = policy_->allow.back();
     rule.secret.value = std::move(secret);
     rule.placeholder = fmt::format("CORDON_REGISTRY_{}", policy_->allow.size());
@@ -135,23 +135,23 @@ class Registries {
 
   // Returns the URL to use inside.
   std::string Allow(std::string_view given) {
-    const size_t start = given.find("://") + 3;
-    const size_t at = given.substr(0, given.find('/', start)).rfind('@');
-    const std::string_view login = at == std::string_view::npos ? "" : given.substr(start, at - start);
-    const std::string_view scheme = given.substr(0, start);
-    Url url = Url::Parse(fmt::format("{}{}", scheme, given.substr(login.empty() ? start : at + 1)));
+    const UrlParts parts = UrlParts::Split(given);
+    const std::string_view login = parts.login.value_or("");
+    const std::string scheme = (parts.scheme.empty() ? "https" : parts.scheme) + "://";
+    Url url = Url::Parse(
+        fmt::format("{}{}{}{}{}", scheme, parts.authority, parts.path, parts.query, parts.fragment));
     if (url.origin.IsLoopback()) url.origin.host = kHostService;
     // The caller named it, so it may well be on their own network.
     policy_->allow.push_back({.host = NormalHost(url.origin.host),
                               .ports = {url.origin.port},
                               .is_private = true,
                               .methods = {"GET", "HEAD"},
-                              .origin = "--packages"});
+                              .origin = kPackagesOrigin});
 
     const size_t user = login.find(':') + 1;
     const std::string inside = login.empty() ? ""
                                              : fmt::format("{}{}@", login.substr(0, user),
-                                                           Broker(PercentDecoded(login.substr(user))));
+                                                           AddSecret(PercentDecoded(login.substr(user))));
     return fmt::format("{}{}{}{}{}", scheme, inside, url.origin.Authority(), url.path,
                        given.ends_with('/') ? "/" : "");
   }
@@ -185,7 +185,7 @@ PackageSettings AllowRegistries(const Environment& environment, Policy& policy) 
     try {
       (registries.*FindNamed(kManagers, name, "package manager").add)();
     } catch (const Error& error) {
-      Fail("--packages {}: {}", name, error.what());
+      throw Error(error.code(), fmt::format("--packages {}: {}", name, error.what()), error.facts());
     }
   }
   return std::move(registries.settings);

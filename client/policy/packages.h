@@ -5,6 +5,9 @@
 
 namespace cordon::client {
 
+// The origin of the rules that AllowRegistries adds.
+inline constexpr const char* kPackagesOrigin = "--packages";
+
 // Takes a list such as "npm,pip".
 void AddPackages(Policy& policy, std::string_view names);
 

@@ -1,74 +1,97 @@
 #include "client/policy/review.h"
 
 #include <algorithm>
+#include <set>
 
 #include "client/policy/host_rules.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/net/address.h"
 #include "common/net/url.h"
-#include "common/policy/rules.h"
+#include "common/policy/rule_engine.h"
 #include "common/sys/fd.h"
 
 namespace cordon::client {
 namespace {
 
-bool IncludesHost(const std::string& wider, const std::string& host) {
-  return wider == "*" ? !IsInternal(host) : MatchesHost(wider, host);
+bool IsRestricted(const AllowRule& rule) {
+  return rule.IsNarrow() || rule.ask || rule.uses || rule.from_ms || rule.until_ms;
 }
 
-// Whether `other` lets through everything that `rule` does, and unconditionally.
-bool Swallows(const AllowRule& other, const AllowRule& rule) {
-  const auto has_port = [&](uint16_t port) { return std::ranges::count(other.ports, port) > 0; };
-  const bool is_plain = !other.IsNarrow() && !other.ask && !other.uses && !other.from_ms && !other.until_ms;
-  return is_plain && IncludesHost(other.host, rule.host) && std::ranges::all_of(rule.ports, has_port);
-}
-
-std::string AddressCondition(const Policy& policy, const AllowRule& rule) {
-  std::string condition = rule.is_private || IsInternal(rule.host) ? "" : ", if its address is public";
-  for (const DenyRule& denial : policy.deny) {
-    if (AddressRange::Parse(denial.host))
-      condition += fmt::format(", unless it resolves into {}", denial.host);
+// The rules that allow everything on their hosts and ports, unconditionally.
+class UnrestrictedRules {
+ public:
+  explicit UnrestrictedRules(const std::vector<AllowRule>& rules) : rules_(&rules), ports_(rules.size()) {
+    for (size_t position = 0; position < rules.size(); ++position) {
+      const AllowRule& rule = rules[position];
+      if (IsRestricted(rule)) continue;
+      index_.Add(position, rule.host, rule.ports);
+      ports_[position] = {rule.ports.begin(), rule.ports.end()};
+    }
   }
-  return condition;
-}
 
-std::optional<std::string> WarningFor(const Policy& policy, const AllowRule& rule) {
+  // One that allows all that `rule` does, or null.
+  const AllowRule* FindWider(const AllowRule& rule) const {
+    // Only the rules that have the rarest of its ports need a look.
+    const auto rules_with = [&](uint16_t port) {
+      size_t count = 0;
+      for (const auto* positions : index_.Candidates({rule.host, port})) count += positions->size();
+      return count;
+    };
+    for (const auto* positions :
+         index_.Candidates({rule.host, std::ranges::min(rule.ports, {}, rules_with)})) {
+      for (const size_t position : *positions) {
+        if (std::ranges::all_of(rule.ports, [&](uint16_t port) { return ports_[position].contains(port); }))
+          return &(*rules_)[position];
+      }
+    }
+    return nullptr;
+  }
+
+ private:
+  const std::vector<AllowRule>* rules_;
+  std::vector<std::set<uint16_t>> ports_;
+  RuleIndex index_;
+};
+
+std::optional<std::string> WarningFor(const AllowRule& rule, const DenyList& deny,
+                                      const UnrestrictedRules& unrestricted) {
   const auto usual = Split("GET HEAD POST PUT PATCH DELETE OPTIONS", ' ');
   for (const std::string& method : rule.methods) {
-    const auto slip = std::ranges::find_if(usual, [&](std::string_view known) {
+    const auto typo = std::ranges::find_if(usual, [&](std::string_view known) {
       return known != method && std::ranges::is_permutation(known, method);
     });
-    if (slip != usual.end())
-      return fmt::format("the method {} can never match; did you mean {}?", method, *slip);
+    if (typo != usual.end())
+      return fmt::format("the method {} can never match; did you mean {}?", method, *typo);
   }
   if (!rule.secret && rule.header != AllowRule().header) return "`header` does nothing without a `secret`";
-  const auto denial = [&](uint16_t port) { return FindDenial(policy.deny, {rule.host, port}); };
+  const auto denial = [&](uint16_t port) { return deny.Find({rule.host, port}); };
   if (std::ranges::all_of(rule.ports, denial)) {
     return fmt::format("the rule for {} can never match: {}", rule.host,
                        DenialReason(*denial(rule.ports.front())));
   }
   if (rule.until_ms && *rule.until_ms < NowMs())
     return fmt::format("the rule for {} can never match: its time is past", rule.host);
-  const bool restricts = rule.IsNarrow() || rule.ask || rule.uses || rule.from_ms || rule.until_ms;
-  for (const AllowRule& other : policy.allow) {
-    if (restricts && Swallows(other, rule)) {
-      return fmt::format("the limits on {} do nothing: rules add up, and {} ({}) allows all of it", rule.host,
-                         other.host, other.origin);
-    }
+  if (const AllowRule* wider = IsRestricted(rule) ? unrestricted.FindWider(rule) : nullptr) {
+    return fmt::format("the limits on {} do nothing: rules add up, and {} ({}) allows all of it", rule.host,
+                       wider->host, wider->origin);
   }
   return std::nullopt;
 }
 
-std::string Allowance(const Policy& policy, const AllowRule& rule) {
-  return fmt::format("allowed by the rule for {} ({}){}{}{}", rule.host, rule.origin,
-                     rule.ask ? ", once you grant it" : "", AddressCondition(policy, rule),
-                     rule.Intercepts() ? "; it is intercepted" : "");
+// What the gateway will check once it has resolved the name.
+std::string AddressCondition(const Policy& policy, Scope max_scope) {
+  std::vector<std::string> ranges;
+  for (const DenyRule& denial : policy.deny) {
+    if (AddressRange::Parse(denial.host)) ranges.push_back(denial.host);
+  }
+  return fmt::format("{}{}", max_scope == Scope::kPublic ? ", if its address is public" : "",
+                     ranges.empty() ? "" : ", unless it resolves into " + FirstFew(ranges, 5));
 }
 
-// Other than by an [[allow]].
-std::optional<std::string> OtherWay(const Policy& policy, const Destination& destination,
-                                    const std::string& path) {
+// How the policy lets the destination be reached without an [[allow]], if it does.
+std::optional<std::string> AllowedElsewhere(const Policy& policy, const Destination& destination,
+                                            const std::string& path) {
   const auto address = Address::Parse(destination.host);
   for (const DirectRule& rule : policy.direct) {
     if (address && AddressRange::Of(rule.range).Contains(*address) &&
@@ -90,9 +113,11 @@ std::optional<std::string> OtherWay(const Policy& policy, const Destination& des
 }  // namespace
 
 std::vector<std::string> PolicyWarnings(const Policy& policy) {
+  const DenyList deny(policy.deny);
+  const UnrestrictedRules unrestricted(policy.allow);
   std::vector<std::string> warnings;
   for (const AllowRule& rule : policy.allow) {
-    if (const auto warning = WarningFor(policy, rule))
+    if (const auto warning = WarningFor(rule, deny, unrestricted))
       warnings.push_back(fmt::format("{}: {}", rule.origin, *warning));
   }
   return warnings;
@@ -101,26 +126,39 @@ std::vector<std::string> PolicyWarnings(const Policy& policy) {
 std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::string& method,
                                             std::string_view url) {
   const HostSpec spec = HostSpec::Parse(url.substr(0, url.find_first_of("?#")));
-  const Destination destination{spec.host,
-                                spec.port.value_or(Lowercase(url).starts_with("http://") ? 80 : 443)};
+  const UrlParts parts = UrlParts::Split(Trim(url));
+  const bool is_plain_http = parts.scheme == "http";
+  const Destination destination{spec.host, spec.port.value_or(is_plain_http ? 80 : 443)};
   const std::string path = NormalPath(spec.path.empty() ? "/" : spec.path);
-  if (const DenyRule* denial = FindDenial(policy.deny, destination))
-    return {false, "refused: " + DenialReason(*denial)};
+  const int64_t now = NowMs();
 
-  std::string why =
-      fmt::format("no rule of the policy allows it; allow it with --allow {}", AllowArgument(destination));
-  for (const bool asks : {false, true}) {
-    for (const AllowRule& rule : policy.allow) {
-      if (rule.ask != asks || !Covers(rule, destination)) continue;
-      const bool in_time = IsInTime(rule, NowMs());
-      why = fmt::format("the rule for {} ({}) {}", rule.host, rule.origin,
-                        in_time ? fmt::format("does not allow {} {}", method, path) : "is out of its time");
-      if (!in_time || !Permits(rule, method, path)) continue;
-      return {true, Allowance(policy, rule)};
-    }
+  // The gateway sees the request only if it is not encrypted, or is intercepted.
+  RuleEngine engine(policy);
+  const bool intercepts = engine.Intercepts(destination, now);
+  std::optional<RequestLine> request;
+  if (is_plain_http || intercepts) request = {method, path, parts.query.substr(parts.query.empty() ? 0 : 1)};
+  const Decision first = engine.Decide(destination, request, now);
+  const bool asks = first.verdict == Decision::Verdict::kAsk;
+  if (asks) engine.AddGrant(1, {destination.host, {*destination.port}});
+  const Decision decision = asks ? engine.Decide(destination, request, now) : first;
+
+  std::optional<RefusalCause> refusal;
+  if (decision.verdict == Decision::Verdict::kRefuse) {
+    refusal = decision.refusal;
+  } else if (const auto address = Address::Parse(destination.host)) {
+    refusal = CheckAddress(*address, *destination.port, false, decision.max_scope, std::nullopt,
+                           DenyList(policy.deny));
   }
-  if (const auto door = OtherWay(policy, destination, spec.path)) return {true, *door};
-  return {false, "refused: " + why};
+  if (!refusal) {
+    const AllowRule& rule = first.rule->rule;
+    return {true, fmt::format("allowed by the rule for {} ({}){}{}{}", rule.host, rule.origin,
+                              asks ? ", once you grant it" : "", AddressCondition(policy, decision.max_scope),
+                              intercepts ? "; it is intercepted" : "")};
+  }
+  const auto elsewhere = refusal->code == RefusalCode::kHostDenied
+                             ? std::nullopt
+                             : AllowedElsewhere(policy, destination, spec.path);
+  return {elsewhere.has_value(), elsewhere.value_or("refused: " + refusal->reason)};
 }
 
 }  // namespace cordon::client

@@ -1,12 +1,17 @@
 #pragma once
 
+#include <string>
+
+#include "client/policy/schema.h"
 #include "common/policy/policy.h"
 
 namespace cordon::client {
 
-// As a policy file that gives the same policy.
+// As a policy file that gives the same policy. A comment names each rule's origin, unless those comments
+// would make the file too large to load.
 std::string PolicyToml(const Policy& policy);
 
-std::string_view PolicySchema();
+// A quoted TOML string.
+std::string TomlString(std::string_view text);
 
 }  // namespace cordon::client

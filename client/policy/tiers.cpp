@@ -6,11 +6,18 @@
 
 namespace cordon::client {
 
+namespace {
+
+struct Tier {
+  std::string_view name;
+};
+constexpr auto kTiers = std::to_array<Tier>({{"untrusted"}, {"standard"}, {"trusted"}});
+
+}  // namespace
+
+std::vector<std::string> TierNames() { return NamesIn(kTiers); }
+
 Policy TierPreset(std::string_view name) {
-  struct Tier {
-    std::string_view name;
-  };
-  static constexpr auto kTiers = std::to_array<Tier>({{"untrusted"}, {"standard"}, {"trusted"}});
   Policy policy{.tier = std::string(FindNamed(kTiers, name, "tier").name)};
   if (policy.tier == "untrusted")
     policy.limits = {.memory = 512 * kMiB, .cpus = 0.5, .pids = 64, .timeout_ms = 30'000, .output = kMiB};

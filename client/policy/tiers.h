@@ -4,6 +4,7 @@
 
 namespace cordon::client {
 
+std::vector<std::string> TierNames();
 // The policy that a file and the flags go on top of.
 Policy TierPreset(std::string_view name);
 

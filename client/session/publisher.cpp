@@ -1,6 +1,7 @@
 #include "client/session/publisher.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "common/http/dialer.h"

@@ -15,7 +15,6 @@ namespace {
 
 constexpr size_t kMaxMounts = 64;
 constexpr size_t kMaxAlarms = 256;
-constexpr size_t kMaxRules = 10'000;
 constexpr size_t kMaxDirect = 64;  // Rules, and ports in each.
 
 template <class T, class Format>
@@ -142,8 +141,8 @@ void Validate(const Policy& policy) {
     }
   }
   for (const auto& [provider, llm] : policy.llm) Validate(llm);
-  if (policy.allow.size() + policy.deny.size() > kMaxRules)
-    Fail("a policy can have at most {}", Count(kMaxRules, "rule"));
+  if (policy.allow.size() + policy.deny.size() > kMaxHostRules)
+    Fail("a policy can have at most {}", Count(kMaxHostRules, "rule"));
   if (policy.direct.size() > kMaxDirect) Fail("a policy can have at most {} direct rules", kMaxDirect);
   for (const AllowRule& rule : policy.allow) Validate(rule);
   for (const DirectRule& rule : policy.direct) Validate(rule);

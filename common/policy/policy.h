@@ -119,7 +119,7 @@ struct DenyRule {
 };
 CORDON_FIELDS(DenyRule, host, ports, origin)
 
-// Packets that pass the gateway by.
+// Packets that bypass the gateway.
 struct DirectRule {
   Ipv4Range range;
   std::vector<uint16_t> ports;
@@ -138,7 +138,7 @@ inline constexpr std::string_view kWatchedCalls =
     "bpf chroot finit_module init_module kexec_load keyctl mount open_by_handle_at pivot_root "
     "process_vm_writev ptrace reboot setns swapon umount2 unshare";
 
-// What a program inside does that is worth knowing of.
+// An action inside the sandbox that raises an alarm.
 struct AlarmRule {
   std::string on;       // exec, open or call.
   std::string pattern;  // A glob of paths, or of the names of system calls.
@@ -152,6 +152,8 @@ struct OutputPolicy {
   std::vector<std::string> patterns;  // In RE2, beside the built-in ones.
 };
 CORDON_FIELDS(OutputPolicy, live, patterns)
+
+inline constexpr size_t kMaxHostRules = 10'000;  // Allow and deny rules together.
 
 // All that a run may do. Whatever is not named here is refused.
 struct Policy {
@@ -178,8 +180,8 @@ struct Policy {
 CORDON_FIELDS(Policy, agent, tier, runtime, image, limits, workspace, mounts, env, llm, prices, git, allow,
               deny, direct, packages, publish, alarms, alarm, output)
 
-// Each throws if a run cannot have this. The CLI calls them to explain, and the launcher because it trusts no
-// CLI.
+// Each throws if the value is not valid. The client calls them for an early error, and the launcher again
+// because it trusts no client.
 void Validate(const Limits& limits);
 void Validate(const Mount& mount);
 void Validate(const LlmPolicy& llm);

@@ -1,5 +1,6 @@
 #include "gateway/core/dial_guard.h"
 
+#include <fcntl.h>
 #include <linux/rtnetlink.h>
 #include <sys/socket.h>
 

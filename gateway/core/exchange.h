@@ -1,7 +1,7 @@
 #pragma once
 
+#include "common/base/owned.h"
 #include "common/http/connection.h"
-#include "gateway/gateway.h"
 
 namespace cordon::gateway {
 
