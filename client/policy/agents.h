@@ -15,7 +15,7 @@ struct Agent {
   // Sets what the policy has left unset.
   void (*fill_policy)(Policy&);
   // Adds its first-run settings, once the environment is known.
-  void (*furnish_home)(StartCommand&);
+  void (*set_up_home)(StartCommand&);
 };
 
 std::vector<std::string> AgentNames();

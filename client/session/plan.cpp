@@ -179,7 +179,7 @@ StartCommand RunPlan::Start(const SandboxReady& sandbox) const {
   start.home_files.merge(packages.home_files);
   FurnishTrust(start, secrets_.route, sandbox.authority);  // With no rule too, as a grant may come.
   for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
-  if (!policy_.agent.empty()) FindAgent(policy_.agent).furnish_home(start);
+  if (!policy_.agent.empty()) FindAgent(policy_.agent).set_up_home(start);
   return start;
 }
 

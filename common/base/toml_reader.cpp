@@ -63,6 +63,19 @@ void RefuseDeepKeys(std::string_view document, std::string_view source) {
   }
 }
 
+std::string_view SyntaxAdvice(std::string_view document, const toml::parse_error& error) {
+  // toml++ gives no error codes, only these descriptions.
+  if (error.description().contains("utf-8")) return "save the file as UTF-8";
+  if (error.description().contains("redefine")) return "give each key and table once";
+  const auto lines = Split(document, '\n');
+  const size_t number = error.source().begin.line;
+  const std::string_view line = number > 0 && number <= lines.size() ? Trim(lines[number - 1]) : "";
+  if (line.contains('\r')) return "save the file with LF or CRLF line endings";
+  if (line.starts_with("```")) return "remove the Markdown fence";
+  if (line.contains("\u00a0")) return "replace the non-breaking space with a plain one";
+  return "text goes in straight quotes, as in key = \"value\"";
+}
+
 }  // namespace
 
 std::string Setting::Text() const {
@@ -146,11 +159,8 @@ void ReadToml(std::string_view document, std::string_view source,
     const Setting::Node node{&top, source, ""};
     read(Setting(node));
   } catch (const toml::parse_error& error) {
-    const std::string_view cause = error.description();
-    std::string_view mend = "text goes in straight quotes, as in key = \"value\"";
-    if (cause.contains("utf-8")) mend = "save the file as UTF-8";
-    if (cause.contains("redefine")) mend = "give each key and table once";
-    Fail("{}:{}: not TOML ({}); {}", source, error.source().begin.line, cause, mend);
+    Fail("{}:{}: not TOML ({}); {}", source, error.source().begin.line, error.description(),
+         SyntaxAdvice(document, error));
   }
 }
 

@@ -130,7 +130,10 @@ uint16_t ParsePort(std::string_view text) {
 int64_t ParseMoment(std::string_view text) {
   if (!text.contains(':') && !text.contains('-')) return NowMs() + static_cast<int64_t>(ParseDuration(text));
   tm parts{};
-  const std::string spelled = Replaced(std::string(Trim(text)), " ", "T");
+  std::string spelled = Replaced(std::string(Trim(text)), " ", "T");
+  // Drop a fraction of a second, such as JavaScript's toISOString writes.
+  if (const size_t dot = spelled.find('.'); dot != std::string::npos)
+    spelled.erase(dot, spelled.find_first_not_of("0123456789", dot + 1) - dot);
   const char* end = strptime(spelled.c_str(), "%FT%T%z", &parts);
   if (!end || *end != '\0') {
     Fail(

@@ -69,7 +69,7 @@ secret = { file = "/p/app.pem" }
 username = "me"
 github_app = "12"
 
-[[allow]]  # p.toml:58
+[[allow]]  # p.toml:56
 host = "*.a.test"
 ports = [8443]
 private = true
@@ -81,10 +81,10 @@ header = "X-Key"
 ask = true
 ask_timeout = "5s"
 uses = 3
-from = "2027-01-31T17:00:00.000Z"
-until = "2027-02-01T17:00:00.000Z"
+from = "2027-01-31T17:00:00Z"
+until = "2027-02-01T17:00:00Z"
 
-[[deny]]  # p.toml:73
+[[deny]]  # p.toml:71
 host = "10.0.0.0/8"
 ports = [22]
 
@@ -154,6 +154,12 @@ TEST(PolicyKeys, TheDefaultsThatTheHelpGivesAreTheRealOnes) {
 TEST(PolicyKeys, TheTierGoesUnderTheKeysWhereverItStands) {
   const Policy policy = Load("limits.pids = 9\ntier = 'Untrusted'");
   EXPECT_EQ(std::pair(policy.limits.pids, policy.limits.memory), std::pair(uint64_t{9}, 512 * kMiB));
+}
+
+TEST(PolicyKeys, ATimeMayHaveAFractionOfASecond) {
+  for (const char* time : {"'1970-01-01T00:01:00.000Z'", "1970-01-01T01:01:00.25+01:00"})
+    EXPECT_EQ(Load(fmt::format("allow = [{{ host = 'a.test', until = {} }}]", time)).allow.at(0).until_ms,
+              60'000);
 }
 
 TEST(PolicyKeys, AMissingOrEmptyValueIsAnError) {

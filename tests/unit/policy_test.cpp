@@ -44,7 +44,7 @@ TEST(PolicyFile, IsTheSameAsWindowsSavesIt) {
   EXPECT_EQ(Encode(GatewaySetup{Parse(saved)}), Encode(GatewaySetup{Parse(kSample)}));
 }
 
-TEST(PolicyFile, ErrorsNameTheLineTheKeyAndTheMend) {
+TEST(PolicyFile, ErrorsNameTheLineTheKeyAndTheFix) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"[limits]\nmemroy = 1", "p.toml:2: limits.memroy: unknown key; did you mean memory?"},
       {"[Limits]", "did you mean limits?"},
@@ -63,6 +63,9 @@ TEST(PolicyFile, ErrorsNameTheLineTheKeyAndTheMend) {
       {"[[git]]\nurl = 'github.com'", "names no repository"},
       {"[[git]]\nurl = 'github.com/a/b'\ngithub_app = 12", "needs the App's key"},
       {"[[git]]\nurl = 'https://me:token@github.com/a/b'", "cannot hold a user name or password"},
+      {"version = 1\ralarms = true\r", "LF or CRLF"},
+      {"```toml\nversion = 1\n```", "remove the Markdown fence"},
+      {"version = 1\nalarms\u00a0= true", "non-breaking space"},
       {"version = 2", "reads version 1"},
       {"a = " + std::string(100'000, '['), "not TOML"},
   };
