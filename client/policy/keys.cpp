@@ -408,7 +408,7 @@ void AddMountEntry(Policy& policy, Mount mount, const EntrySource& /*source*/) {
 
 void AddProvider(Policy& policy, LlmPolicy llm, const EntrySource& source) {
   Validate(llm);
-  if (!policy.llm.try_emplace(source.name, std::move(llm)).second) Fail("{} is given twice", source.name);
+  if (!policy.llm.emplace(source.name, std::move(llm)).second) Fail("{} is given twice", source.name);
 }
 
 void AddRepository(Policy& policy, GitPolicy git, const EntrySource& /*source*/) {

@@ -123,9 +123,10 @@ json::object DocumentSchema() {
 std::string Indented(const json::value& value, const std::string& margin) {
   if (!value.is_object()) return ToJson(value);
   std::vector<std::string> lines;
-  for (const auto& field : value.get_object())
+  for (const auto& field : value.get_object()) {
     lines.push_back(fmt::format("{}  {}: {}", margin, ToJson(json::string(field.key())),
                                 Indented(field.value(), margin + "  ")));
+  }
   return fmt::format("{{\n{}\n{}}}", Join(lines, ",\n"), margin);
 }
 

@@ -1,6 +1,7 @@
 #include "client/policy/suggest.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "client/policy/git_config.h"
@@ -282,10 +283,11 @@ class Suggestion {
         FormatSize(kMaxTomlSize), kMaxHostRules, left_out_.size(),
         Printable(left_out_.begin()->substr(0, 254)));
     const auto most = std::ranges::max_element(by_domain, {}, [](const auto& entry) { return entry.second; });
-    if (most != by_domain.end() && most->second > 1)
+    if (most != by_domain.end() && most->second > 1) {
       note += fmt::format(
           "# {0} of those are under {1}. If you trust all of it, one rule for *.{1} covers them.\n",
           most->second, most->first);
+    }
     return note;
   }
 

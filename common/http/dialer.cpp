@@ -85,9 +85,10 @@ Task<> AskForTunnel(Stream& stream, const ParentProxy& proxy, const Origin& orig
   Response reply;
   std::span<char> unread = head;
   HttpParser::ForResponse(reply, true)->Parse(unread);
-  if (reply.status / 100 != 2)
+  if (reply.status / 100 != 2) {
     Fail(Code::kConnectionFailed, "the proxy {} answered {}; see HTTPS_PROXY and NO_PROXY",
          proxy.origin.Authority(), reply.status);
+  }
 }
 
 }  // namespace

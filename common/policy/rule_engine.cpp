@@ -1,6 +1,7 @@
 #include "common/policy/rule_engine.h"
 
 #include <algorithm>
+#include <functional>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -96,9 +97,10 @@ Decision RuleEngine::Screen(const Destination& destination, int64_t now_ms) cons
 
   const std::string advice = "; allow it with --allow " + AllowArgument(destination);
   const auto inactive = index_.Find(destination);
-  if (inactive.empty())
+  if (inactive.empty()) {
     return Refuse(RefusalCode::kHostNotAllowed, "no rule of the policy allows it" + advice,
                   NeedsOf(destination));
+  }
   const LiveRule& last = rules_[inactive.back()];
   return Refuse(RefusalCode::kRuleInactive,
                 fmt::format("its rule ({}) {}{}", last.rule.origin,

@@ -19,9 +19,10 @@ Task<> Exchange::AcceptBody() {
 }
 
 Task<std::string> Exchange::ReadWholeBody(size_t limit) {
-  if (request_.body_size > limit)
+  if (request_.body_size > limit) {
     throw HttpError(RefusalCode::kRequestTooLarge,
                     fmt::format("the body is larger than {}", FormatSize(limit)));
+  }
   co_await AcceptBody();
   co_return co_await client_->ReadWholeBody(limit);
 }

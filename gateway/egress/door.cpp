@@ -141,16 +141,18 @@ Task<> EgressDoor::Route(Stream client, Destination& destination) {
   if (hello.kind == Kind::kMalformed)
     throw HttpError(RefusalCode::kUnreadableConnection, "its TLS hello cannot be read");
   if (!hello.server_name.empty()) destination.host = NormalHost(hello.server_name);
-  if (destination.host.empty())
+  if (destination.host.empty()) {
     throw HttpError(RefusalCode::kInvalidHost,
                     "it is for an address that stands for no name, and gives no SNI or Host");
+  }
 
   access_.Screen(destination);
   if (!access_.Intercepts(destination))
     co_return co_await TunnelTo(client, destination, hello.kind != Kind::kIncomplete);
-  if (hello.kind != Kind::kTls)
+  if (hello.kind != Kind::kTls) {
     throw HttpError(RefusalCode::kInterceptionFailed,
                     "its rule has methods, paths or a secret, so only HTTP and HTTPS pass");
+  }
   connection.tls = true;
   connection.host = destination.host;
   try {
@@ -192,9 +194,10 @@ Task<> EgressDoor::ServeRequest(Exchange& exchange, Origin connection) {
   std::optional<Reply> refusal;
   try {
     origin = TakeOrigin(exchange.request(), connection);
-    if (connection.tls && origin != connection)
+    if (connection.tls && origin != connection) {
       throw HttpError(RefusalCode::kHostMismatch,
                       fmt::format("its Host is not {}, which its SNI named", connection.host));
+    }
     co_return co_await Forward(exchange, origin);
   } catch (const HttpError& error) {
     Report({origin.host, origin.port}, &exchange.request(), error);

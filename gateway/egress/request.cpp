@@ -35,9 +35,10 @@ void RefuseOverrides(const Request& request) {
          Split("x-http-method x-http-method-override x-method-override x-original-method x-original-url "
                "x-original-uri x-rewrite-url x-forwarded-host x-forwarded-prefix x-host",
                ' ')) {
-      if (plain == known)
+      if (plain == known) {
         throw HttpError(RefusalCode::kRequestOverride,
                         fmt::format("the header {} could make the server read it as another request", known));
+      }
     }
   }
 }

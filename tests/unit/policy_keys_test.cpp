@@ -115,9 +115,10 @@ Policy Load(std::string_view text) { return ParsePolicy({.folder = "/p"}, text, 
 TEST(PolicyKeys, EveryKeyIsWrittenAsItWasRead) {
   EXPECT_EQ(PolicyToml(Load(kEveryKey)), kEveryKey);
   ForEachSection([](const auto& section) {
-    for (const auto& key : section.keys)
+    for (const auto& key : section.keys) {
       EXPECT_TRUE(key.info.name == "tier" || kEveryKey.contains(fmt::format("\n{} = ", key.info.name)))
           << key.info.name;
+    }
   });
 }
 
@@ -157,9 +158,10 @@ TEST(PolicyKeys, TheTierGoesUnderTheKeysWhereverItStands) {
 }
 
 TEST(PolicyKeys, ATimeMayHaveAFractionOfASecond) {
-  for (const char* time : {"'1970-01-01T00:01:00.000Z'", "1970-01-01T01:01:00.25+01:00"})
+  for (const char* time : {"'1970-01-01T00:01:00.000Z'", "1970-01-01T01:01:00.25+01:00"}) {
     EXPECT_EQ(Load(fmt::format("allow = [{{ host = 'a.test', until = {} }}]", time)).allow.at(0).until_ms,
               60'000);
+  }
 }
 
 TEST(PolicyKeys, AMissingOrEmptyValueIsAnError) {

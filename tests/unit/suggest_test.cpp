@@ -75,9 +75,10 @@ TEST_F(Suggest, AFloodOfHostsLeavesRoomForWhatTheRunUsed) {
 
 TEST_F(Suggest, AFloodOfPathsStaysWithinTheSizeLimit) {
   Start({.allow = {{.host = "a.test", .methods = {"GET"}}}});
-  for (int i = 0; i < 28'000; ++i)
+  for (int i = 0; i < 28'000; ++i) {
     Refuse(
         {{"host", "a.test"}, {"port", "443"}, {"method", "PUT"}, {"path", fmt::format("/{:\">40}.a.b", i)}});
+  }
   EXPECT_GT(Suggested().allow.at(0).paths.size(), 5'000);
   EXPECT_THAT(text, testing::HasSubstr("# INCOMPLETE"));
 }

@@ -55,9 +55,10 @@ TEST(Link, IsAnAbsoluteWebUrlWithNoLogin) {
 
 TEST(Url, NeverQuotesAnUnescapedPassword) {
   for (const char* text :
-       {"https://me:hunter#2@a.test", "https://me:hunter?2@a.test/v1", "me:hunter/2@a.test"})
+       {"https://me:hunter#2@a.test", "https://me:hunter?2@a.test/v1", "me:hunter/2@a.test"}) {
     EXPECT_THAT(ErrorOf([&] { Url::Parse(text); }), testing::StartsWith("a URL cannot hold a user name"))
         << text;
+  }
 }
 
 TEST(ParentProxies, TakeAPasswordEscapedOrNot) {
