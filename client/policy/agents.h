@@ -1,5 +1,9 @@
 #pragma once
 
+#include <string>
+#include <string_view>
+#include <vector>
+
 #include "common/policy/policy.h"
 #include "common/protocol/command.h"
 
@@ -12,9 +16,10 @@ struct Agent {
   // Sets what the policy has left unset.
   void (*fill_policy)(Policy&);
   // Adds its first-run settings, once the environment is known.
-  void (*furnish_home)(StartCommand&);
+  void (*set_up_home)(StartCommand&);
 };
 
+std::vector<std::string> AgentNames();
 const Agent& FindAgent(std::string_view name);
 
 }  // namespace cordon::client

@@ -46,9 +46,10 @@ class Killers {
   bool AwaitsDaemon() const { return daemon_ != nullptr; }
 
   void AskMonitors(const Instance& instance) {
-    std::error_code absent;
-    for (const fs::path& entry : fs::directory_iterator(instance.Registry(), absent)) {
-      if (Fd socket = Connect(Instance::KillSocket(entry))) Add({std::move(socket), "the run's monitor"});
+    // Only root may list the registry, but its folders are named by pid.
+    for (const auto& [pid, type] : ListFolder(*Open("/proc", O_PATH))) {
+      if (Fd socket = Connect(Instance::KillSocket(instance.Registry() / pid)))
+        Add({std::move(socket), "the run's monitor"});
     }
   }
 

@@ -19,6 +19,13 @@ bool IsBeyondSearch(int folder) {
   return !may(R_OK | X_OK) && (may(X_OK) || StatusOf(folder).st_uid == geteuid());
 }
 
+// Linux keeps these bits when a file is written through a mapping, so the agent could choose what such a
+// program does.
+bool IsSetId(int folder, const FolderEntry& entry) {
+  const auto status = entry.type == S_IFREG ? StatusAt(folder, entry.name) : std::nullopt;
+  return status && (status->st_mode & (S_ISUID | S_ISGID)) != 0;
+}
+
 bool HasEntry(const std::vector<FolderEntry>& entries, const std::string& name) {
   return std::ranges::find(entries, name, &FolderEntry::name) != entries.end();
 }
@@ -139,6 +146,10 @@ void WorkspaceScan::Visit(int folder, const std::string& path, const std::vector
       Hide(folder, path, entry);
     } else if (is_known) {
       Strip(folder, path, entry.name);
+    }
+    if (workspace_.in_place && IsSetId(folder, entry)) {
+      const std::string whole = path + "/" + entry.name;
+      covers_.try_emplace(whole, whole.substr(1), Cover::Kind::kReadOnly);
     }
   }
   if (IsGitDir(entries)) VisitGitDir(folder, path);

@@ -56,7 +56,7 @@ Context Survey(const Daemon& daemon) {
                   MakeCounters()};
   Cgroup::PrepareHost(context.cgroups);
   MakeFolder(StagePath(daemon.instance), 0700);
-  MakeFolder(daemon.instance.Registry(), 0755);  // A run's owner looks for its kill socket there.
+  MakeFolder(daemon.instance.Registry(), 0711);  // A run's owner must get through to its kill socket.
   // OpenSSL loads what this needs on first use, which every monitor would otherwise pay for.
   context.key.Sign("");
   return context;

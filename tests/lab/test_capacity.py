@@ -125,7 +125,10 @@ def test_short_runs_cannot_keep_more_than_the_ceiling_on_disk(scratch_host, fold
     (work := folder / "w").mkdir()
     results = [alice.sh("head -c 40M /dev/urandom > f", "--workspace", work) for _ in range(6)]
     assert [result.returncode for result in results] == [0, 1, 125, 125, 125, 125]
-    assert ("No space left" in results[1].stderr, "ceilings.disk" in results[1].stderr) == (True, True)
+    assert ("No space left" in results[1].stderr, "administrator's ceiling" in results[1].stderr) == (
+        True,
+        True,
+    )
     assert "cordon prune" in results[2].stderr
     alice("wait", "last")
     assert int(call("du", "-sk", scratch_host.dir / "state/records/2001").stdout.split()[0]) <= 64 << 10

@@ -108,3 +108,18 @@ def test_writing_to_a_privileged_file_takes_its_privilege(cordon, folder, runtim
         (folder / way).chmod(0o6755)
     result = cordon.python(REWRITE, "--runtime", runtime, "--workspace", folder, "--in-place")
     assert (result.stderr, privileged(folder)) == ("", set())
+
+
+@pytest.mark.parametrize("mode", [0o4755, 0o2755])
+def test_a_set_id_file_that_is_already_there_cannot_be_rewritten(cordon, folder, mode):
+    for name, its_mode in [("plain", 0o755), ("set-id", mode)]:
+        (folder / name).write_text("old")
+        (folder / name).chmod(its_mode)
+    program = """
+import mmap
+for name in ["plain", "set-id"]:
+    with open(name, "r+b") as file:
+        mmap.mmap(file.fileno(), 3).write(b"new")
+"""
+    cordon.python(program, "--workspace", folder, "--in-place")
+    assert [(folder / name).read_text() for name in ["plain", "set-id"]] == ["new", "old"]
