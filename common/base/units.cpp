@@ -9,9 +9,9 @@
 
 #include <fmt/chrono.h>
 
+#include "common/base/clock.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "common/sys/fd.h"
 
 namespace cordon {
 namespace {

@@ -6,9 +6,9 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <openssl/sha.h>
 
+#include "common/base/clock.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
-#include "common/sys/fd.h"
 
 namespace cordon {
 namespace {

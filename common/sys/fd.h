@@ -2,7 +2,6 @@
 
 #include <poll.h>
 
-#include <chrono>
 #include <initializer_list>
 #include <limits>
 #include <optional>
@@ -12,17 +11,9 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/clock.h"
+
 namespace cordon {
-
-using Clock = std::chrono::steady_clock;
-inline constexpr Clock::time_point kNever = Clock::time_point::max();
-
-inline Clock::time_point After(Clock::duration wait) { return Clock::now() + wait; }
-
-// The time of day, in milliseconds since the epoch.
-inline int64_t NowMs() {
-  return std::chrono::system_clock::now().time_since_epoch() / std::chrono::milliseconds(1);
-}
 
 // Owns a file descriptor.
 class Fd {

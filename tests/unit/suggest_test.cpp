@@ -1,9 +1,9 @@
 #include "client/policy/suggest.h"
 
 #include "client/policy/file.h"
+#include "common/base/codec.h"
 #include "common/base/error.h"
 #include "common/base/toml_reader.h"
-#include "common/protocol/messages.h"
 #include "tests/unit/support.h"
 
 namespace cordon::client {
@@ -12,8 +12,7 @@ namespace {
 class Suggest : public testing::Test {
  protected:
   void Start(const Policy& policy) {
-    record.emplace_back(
-        json::object{{"kind", "start"}, {"policy", FieldsOf(GatewaySetup{policy})["policy"]}});
+    record.emplace_back(json::object{{"kind", "start"}, {"policy", Encode(policy)}});
   }
   void Refuse(const json::object& needs, std::string_view door = "egress") {
     record.emplace_back(json::object{{"kind", "refusal"}, {"door", door}, {"needs", needs}});
