@@ -65,7 +65,7 @@ void RemoveTree(const fs::path& top) {
   chmod(top.c_str(), S_IRWXU);
   const auto open_up = [](int folder, const std::string& /*path*/, std::vector<FolderEntry>& entries) {
     for (const FolderEntry& entry : entries) {
-      if (entry.type == S_IFDIR) fchmodat(folder, entry.name.c_str(), S_IRWXU, 0);
+      if (entry.type == S_IFDIR) std::ignore = fchmodat(folder, entry.name.c_str(), S_IRWXU, 0);
     }
   };
   TreeWalk{open_up}.From(*Open(top, O_PATH | O_DIRECTORY));

@@ -82,12 +82,15 @@ void DiskWatch::StartWalk(bool clears_setgid) {
 }
 
 void DiskWatch::CheckWalk() {
-  std::optional<Measured> measured = Measured{};
-  const OnExit end([&] {
-    if (measured) walk_.reset();
-  });
-  measured = walk_->TryResult<Measured>("measure the workspace");
+  std::optional<Measured> measured;
+  try {
+    measured = walk_->TryResult<Measured>("measure the workspace");
+  } catch (const Error&) {
+    walk_.reset();
+    throw;
+  }
   if (!measured) return;
+  walk_.reset();
   const uint64_t bytes = std::min(measured->bytes, limit_ + 1) + DeletedButOpen();
   is_over_limit_ = is_over_limit_ || bytes > limit_;
   allowance_ = std::max(limit_ - std::min(bytes, limit_), limit_ / 20);
