@@ -4,7 +4,6 @@ project(cordon VERSION 0.2.0 LANGUAGES CXX)
 set(CMAKE_CXX_STANDARD 23)
 set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # Most of the time to compile or lint a file goes on its headers, so files are taken a few at a time.
@@ -17,9 +16,9 @@ add_compile_options(
   -Wno-subobject-linkage  # Raised for every local type in a file that a unity build includes.
   -Wno-mismatched-new-delete  # GCC 12 misreads Asio's coroutine frames once it inlines their allocator.
   -Wno-restrict  # GCC 12 misreads std::string's operator+ (GCC bug 105329).
-  -fstack-protector-strong -fstack-clash-protection -fcf-protection -ffunction-sections -fdata-sections)
+  -fPIE -fstack-protector-strong -fstack-clash-protection -fcf-protection -ffunction-sections -fdata-sections)
 add_compile_definitions($<${optimised}:_FORTIFY_SOURCE=3> _GLIBCXX_ASSERTIONS)
-add_link_options(-pie LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
+add_link_options(-pie LINKER:-z,relro,-z,now,-z,pack-relative-relocs,--as-needed,--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
 
 set(Boost_USE_STATIC_LIBS ON)
