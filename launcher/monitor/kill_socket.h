@@ -4,7 +4,7 @@
 #include <list>
 
 #include "common/base/owned.h"
-#include "launcher/monitor/run_order.h"
+#include "launcher/monitor/submission.h"
 
 namespace cordon::launcher {
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "launcher/host/context.h"
-#include "launcher/monitor/run_order.h"
+#include "launcher/monitor/submission.h"
 
 namespace cordon::launcher {
 

@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "launcher/monitor/disk_watch.h"
-#include "launcher/monitor/run_order.h"
+#include "launcher/monitor/submission.h"
 #include "launcher/monitor/slot.h"
 #include "launcher/sandbox/workspace.h"
 

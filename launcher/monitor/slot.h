@@ -7,7 +7,7 @@
 #include "launcher/host/registry.h"
 #include "launcher/monitor/children.h"
 #include "launcher/monitor/network.h"
-#include "launcher/monitor/run_order.h"
+#include "launcher/monitor/submission.h"
 #include "launcher/sandbox/sandbox.h"
 #include "launcher/sandbox/scratch.h"
 

@@ -1,4 +1,4 @@
-#include "launcher/monitor/run_order.h"
+#include "launcher/monitor/submission.h"
 
 namespace cordon::launcher {
 
