@@ -7,3 +7,5 @@ add_executable(cordon main.cpp)
 # the system's updates.
 target_link_libraries(cordon cli providers -static-libstdc++ -static-libgcc)
 target_compile_definitions(cordon PRIVATE CORDON_VERSION="${PROJECT_VERSION}")
+# Nothing here is hot, and every run maps its code.
+target_compile_options(cli PRIVATE $<${optimised}:-Os>)

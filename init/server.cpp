@@ -115,8 +115,9 @@ class Server {
     job.channel.Flush();
     auto incoming = job.channel.TryReceive();
     if (!incoming) return !job.channel.closed();
-    if (confined_ == (incoming->As<Handshake>() || incoming->As<SetUpMounts>()))
-      job.channel.FailAsUnexpected();
+    // Nothing is set up once the init is confined, and no command starts before.
+    const bool is_setup = incoming->As<Handshake>() || incoming->As<SetUpMounts>();
+    if (is_setup ? confined_ : !confined_) job.channel.FailAsUnexpected();
     std::visit([&](const auto& message) { this->Handle(job, message, incoming->fds); }, incoming->message);
     return true;
   }

@@ -12,3 +12,8 @@ foreach(part supervisor inspector)
 endforeach()
 # One starts at the end of every run, and has little to do.
 target_link_options(cordon-inspector PRIVATE -static-pie)
+
+# These spend their time in the kernel, and every run maps their code.
+foreach(target launcher supervisor)
+  target_compile_options(${target} PRIVATE $<${optimised}:-Os>)
+endforeach()

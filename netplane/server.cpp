@@ -76,13 +76,14 @@ class Server {
     for (const auto& [link, sample] : leases_.fence().TakeSamples()) Tell(&Wiring::link_index, link, sample);
   }
 
-  // A monitor that does not listen misses the news, so that its queue stays short.
+  // A monitor that does not listen misses the samples, so that its queue stays short.
   void Tell(uint32_t Wiring::* field, uint32_t value, const auto& event) {
     for (Client& client : clients_) {
       const auto lease = leases_.all().find(client.pid);
       const bool is_its_own =
           client.hears_events && lease != leases_.all().end() && lease->second.*field == value;
-      if (is_its_own && client.channel.unsent() == 0) client.channel.Post(event);
+      const bool is_sample = std::same_as<decltype(event), const PacketDropped&>;
+      if (is_its_own && (!is_sample || client.channel.unsent() == 0)) client.channel.Post(event);
     }
   }
 
@@ -137,6 +138,15 @@ class Server {
   std::map<pid_t, Fd> owners_;  // Each is readable once its process has ended.
 };
 
+// As when CORDON_DIR is in a user's home. Root then needs a capability to get there.
+bool IsBelowClosedFolder(const fs::path& path) {
+  for (fs::path folder = fs::canonical(path); folder.has_relative_path(); folder = folder.parent_path()) {
+    const struct stat status = StatusOf(*Open(folder, O_PATH));
+    if (status.st_uid != 0 && (status.st_mode & S_IXOTH) == 0) return true;
+  }
+  return false;
+}
+
 // Two netplanes in one network namespace would delete each other's links and rules. The lock is in /run,
 // where every instance can see it and no other user can take it.
 Fd ClaimNetwork() {
@@ -157,7 +167,11 @@ void Serve(Daemon& daemon) {
   Server server(daemon);
   const Fd listener = Listen(daemon.instance.Socket(kNetplane));
   // The programs are loaded and their file system is mounted, so links, rules and maps are all that is left.
-  KeepOnlyCapabilities({CAP_NET_ADMIN, CAP_BPF});
+  if (IsBelowClosedFolder(daemon.instance.Runtime())) {
+    KeepOnlyCapabilities({CAP_NET_ADMIN, CAP_BPF, CAP_DAC_READ_SEARCH});
+  } else {
+    KeepOnlyCapabilities({CAP_NET_ADMIN, CAP_BPF});
+  }
   daemon.AnnounceReady();
   server.Run(*listener);
 }

@@ -97,6 +97,9 @@ void Arguments::Parse() {
   } catch (const CLI::ParseError& error) {
     Fail("{}; see {} --help", error.what(), name_);
   }
+  // Choose lists subcommands only for the help, so one that is parsed here came too late.
+  if (const auto late = app().get_subcommands(); !late.empty())
+    Fail("put {0} first: {1} {0} …", late.front()->get_name(), name_);
 }
 
 std::vector<std::string> Arguments::ParseWithCommand() {

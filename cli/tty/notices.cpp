@@ -23,6 +23,7 @@ client::Environment Notices::Environment() {
 }
 
 void Notices::Add(const std::string& line) {
+  const std::scoped_lock lock(adding_);
   const Clock::time_point deadline = pending_.empty() ? After(kStderrGrace) : Clock::now();
   if (pending_.size() < kMiB) pending_ += OwnLine(line);
   while (!is_held_ && !pending_.empty() && AwaitWritable(STDERR_FILENO, deadline)) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <mutex>
 #include <string>
 
 #include "client/host/async_io.h"
@@ -23,6 +24,7 @@ class Notices : Immovable {
   Task<> Flush(bool patient);
 
  private:
+  std::mutex adding_;  // A worker thread may have a notice too.
   std::string pending_;
   bool is_held_ = false;
 };

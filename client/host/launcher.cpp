@@ -14,7 +14,7 @@
 namespace cordon::client {
 namespace {
 
-constexpr std::chrono::seconds kLookInterval{1};
+constexpr std::chrono::seconds kCheckInterval{1};
 
 // By a signal or a debugger. False if /proc does not show the process.
 bool IsStopped(pid_t pid) {
@@ -54,7 +54,7 @@ pollfd EventsOf(const Connection& connection) {
           static_cast<short>(POLLIN | (connection.unsent() > 0 ? POLLOUT : 0)), 0};
 }
 
-Task<bool> WhenHeard(Connection& connection, Clock::time_point deadline) {
+Task<bool> WhenReadableOrClosed(Connection& connection, Clock::time_point deadline) {
   if (connection.closed()) co_return true;
   pollfd events = EventsOf(connection);
   const bool is_ready = co_await WhenReady({&events, 1}, deadline);
@@ -65,19 +65,19 @@ Task<bool> WhenHeard(Connection& connection, Clock::time_point deadline) {
 LauncherDeadline::LauncherDeadline(const Connection& launcher, Clock::duration limit)
     : daemon_(PeerCredentials(launcher.fd()).pid), limit_(After(limit)) {}
 
-Clock::time_point LauncherDeadline::next() const { return std::min(limit_, looked_ + kLookInterval); }
+Clock::time_point LauncherDeadline::next() const { return std::min(limit_, last_check_ + kCheckInterval); }
 
 bool LauncherDeadline::HasPassed() {
   if (Clock::now() < next()) return false;
-  looked_ = Clock::now();
-  if (!IsStopped(daemon_)) seen_running_ = looked_;
-  return looked_ >= std::min(limit_, seen_running_ + kReplyLimit);
+  last_check_ = Clock::now();
+  if (!IsStopped(daemon_)) seen_running_ = last_check_;
+  return last_check_ >= std::min(limit_, seen_running_ + kReplyLimit);
 }
 
 Task<std::optional<LauncherChannel::Incoming>> ReceiveFromLauncher(LauncherChannel& launcher,
                                                                    Clock::duration limit) {
   for (LauncherDeadline deadline(launcher, limit);;) {
-    co_await WhenHeard(launcher, deadline.next());
+    co_await WhenReadableOrClosed(launcher, deadline.next());
     if (auto incoming = launcher.TryReceive(); incoming || launcher.closed()) co_return incoming;
     if (deadline.HasPassed()) launcher.FailAsLate();
   }

@@ -19,14 +19,14 @@ pollfd EventsOf(const Connection& connection);
 
 // Waits until a message may have come or the peer has closed, and meanwhile sends what is queued. Returns
 // false at the deadline.
-Task<bool> WhenHeard(Connection& connection, Clock::time_point deadline);
+Task<bool> WhenReadableOrClosed(Connection& connection, Clock::time_point deadline);
 
 // Unset when the peer has closed. Throws kNoAnswer at the deadline.
 template <class Sent, class Received>
 Task<std::optional<Envelope<Received>>> Receive(Channel<Sent, Received>& channel,
                                                 Clock::time_point deadline = After(kReplyLimit)) {
   while (true) {
-    const bool is_heard = co_await WhenHeard(channel, deadline);
+    const bool is_heard = co_await WhenReadableOrClosed(channel, deadline);
     if (auto incoming = channel.TryReceive(); incoming || channel.closed()) co_return incoming;
     if (!is_heard) channel.FailAsLate();
   }
@@ -57,8 +57,8 @@ class LauncherDeadline {
  private:
   pid_t daemon_;
   Clock::time_point limit_;
-  Clock::time_point looked_ = Clock::now();
-  Clock::time_point seen_running_ = looked_;
+  Clock::time_point last_check_ = Clock::now();
+  Clock::time_point seen_running_ = last_check_;
 };
 
 // Receive, with a LauncherDeadline.

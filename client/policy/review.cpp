@@ -127,7 +127,7 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
                                             std::string_view url) {
   const HostSpec spec = HostSpec::Parse(url.substr(0, url.find_first_of("?#")));
   const UrlParts parts = UrlParts::Split(Trim(url));
-  const bool is_plain_http = parts.scheme == "http";
+  const bool is_plain_http = parts.scheme == "http" || (parts.scheme.empty() && spec.port == 80);
   const Destination destination{spec.host, spec.port.value_or(is_plain_http ? 80 : 443)};
   const std::string path = NormalPath(spec.path.empty() ? "/" : spec.path);
   const int64_t now = NowMs();
@@ -136,7 +136,8 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
   RuleEngine engine(policy);
   const bool intercepts = engine.Intercepts(destination, now);
   std::optional<RequestLine> request;
-  if (is_plain_http || intercepts) request = {method, path, parts.query.substr(parts.query.empty() ? 0 : 1)};
+  if (intercepts || (is_plain_http && !IsInternal(destination.host)))
+    request = {method, path, parts.query.substr(parts.query.empty() ? 0 : 1)};
   const Decision first = engine.Decide(destination, request, now);
   const bool asks = first.verdict == Decision::Verdict::kAsk;
   if (asks) engine.AddGrant(1, {destination.host, {*destination.port}});

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include <boost/asio/this_coro.hpp>
+
 #include "client/session/output_filter.h"
 #include "common/sys/files.h"
 
@@ -106,10 +108,13 @@ Task<> Command::CopyOutput(const Source& source) {
 // If the caller's side fails, closing the source passes that on to the command as a broken pipe.
 Task<> Command::Pump(Source source) {
   const Source own = std::move(source);
+  const asio::cancellation_state state = co_await asio::this_coro::cancellation_state;
   try {
     co_await CopyOutput(own);
-  } catch (const Error& error) {
-    if (!IsBrokenPipe(error) && !own.is_terminal) output_failure_ = Failure::Of(error);
+  } catch (const std::exception& error) {
+    if (state.cancelled() != asio::cancellation_type::none) co_return;  // The reader was too slow.
+    const auto* known = dynamic_cast<const Error*>(&error);
+    if (!(known && IsBrokenPipe(*known)) && !own.is_terminal) output_failure_ = Failure::Of(error);
   }
 }
 

@@ -59,7 +59,7 @@ void Exec::StopForOutput(const StopRun& /*reason*/) { SendSignal(SIGKILL, true);
 
 Task<> Exec::Follow() {
   while (true) {
-    co_await WhenHeard(*init_, end_deadline_->next());
+    co_await WhenReadableOrClosed(*init_, end_deadline_->next());
     auto news = init_->TryReceive();
     if (init_->closed()) FailAsRunEnded();
     if (news && news->As<CommandSuspended>()) {

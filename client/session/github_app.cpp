@@ -145,7 +145,7 @@ std::optional<size_t> TokenMint::Read() {
 
 Task<> TokenMint::Serve() {
   while (!gateway_->closed()) {
-    co_await WhenHeard(*gateway_, kNever);
+    co_await WhenReadableOrClosed(*gateway_, kNever);
     if (const auto repository = Read()) co_await Mint(*repository);
   }
   while (true) co_await WhenReadable(-1);
@@ -154,7 +154,7 @@ Task<> TokenMint::Serve() {
 Task<std::vector<std::string>> TokenMint::RevokeRest() {
   for (const auto deadline = After(kGatewayRevokeLimit);
        !unrevoked_.empty() && !gateway_->closed() && Clock::now() < deadline;) {
-    co_await WhenHeard(*gateway_, deadline);
+    co_await WhenReadableOrClosed(*gateway_, deadline);
     try {
       Read();
     } catch (const Error&) {

@@ -37,9 +37,9 @@ Task<std::optional<RunStatus>> StatusFrom(ControlChannel& channel, Clock::time_p
 }
 
 // The connections on which a kill has been asked for, until one of them has done it.
-class Killers {
+class KillRequests {
  public:
-  explicit Killers(std::string run) : request_{std::move(run)} {}
+  explicit KillRequests(std::string run) : request_{std::move(run)} {}
 
   void AskDaemon(LauncherChannel launcher) { daemon_ = &Add(std::move(launcher)); }
 
@@ -124,7 +124,7 @@ Task<RunControl> ConnectToRun(Instance instance, std::string run) {
 }
 
 Task<> KillRun(Instance instance, std::string run) {
-  Killers killers(run);
+  KillRequests killers(run);
   std::optional<LauncherDeadline> daemons_deadline;
   Failure failure{Code::kNoAnswer, "the launcher did not answer in time", {{"part", "the launcher"}}};
   try {
@@ -143,7 +143,7 @@ Task<> KillRun(Instance instance, std::string run) {
     killer = co_await killers.AwaitOk(daemons_deadline->next());
   if (!killer) failure.Throw();
   // The sandbox is dead. A large capture may outlast this wait, and whatever reads its result waits for it.
-  co_await WhenHeard(*killer, After(kSealLimit));
+  co_await WhenReadableOrClosed(*killer, After(kSealLimit));
 }
 
 Task<> SendSignalToRun(Instance instance, std::string run, int signal) {

@@ -22,14 +22,14 @@ namespace {
 constexpr std::chrono::minutes kBootLimit{5};
 // If the search for secret files takes longer, the command starts beside it.
 constexpr std::chrono::milliseconds kScanHeadStart{3};
-constexpr std::chrono::seconds kLastWordLimit{2};
+constexpr std::chrono::seconds kFinalMessageLimit{2};
 
 // Sandboxes that boot all at once are up no sooner, and starve the daemons and the live runs. So this process
 // boots only a few for each processor at a time.
-class BootTurn : Immovable {
+class BootSlot : Immovable {
  public:
-  BootTurn() = default;
-  ~BootTurn() { booting_ -= is_taken_ ? 1 : 0; }
+  BootSlot() = default;
+  ~BootSlot() { booting_ -= is_taken_ ? 1 : 0; }
 
   Task<> Take() {
     while (!TryTake()) co_await Sleep(std::chrono::milliseconds(20));
@@ -118,38 +118,38 @@ void Run::PostRequest() {
   SetOutputPolicy(policy().output, policy().limits.output, options_.detached);
 }
 
-void Run::Handle(SupervisorChannel::Incoming news) {
-  if (const auto* failure = news.As<Failure>()) failure->Throw();
-  if (auto* ended = news.As<RunEnded>()) ended_ = std::move(*ended);
-  if (news.As<CommandSuspended>()) ReportSuspended();
-  if (const auto* asked = news.As<Access>(); asked && options_.on_request) options_.on_request(*asked);
-  auto* ready = news.As<SandboxReady>();
+void Run::Handle(SupervisorChannel::Incoming message) {
+  if (const auto* failure = message.As<Failure>()) failure->Throw();
+  if (auto* ended = message.As<RunEnded>()) ended_ = std::move(*ended);
+  if (message.As<CommandSuspended>()) ReportSuspended();
+  if (const auto* asked = message.As<Access>(); asked && options_.on_request) options_.on_request(*asked);
+  auto* ready = message.As<SandboxReady>();
   if (!ready) return;
-  if (end_deadline_ || (options_.detached && news.fds.empty())) supervisor_->FailAsUnexpected();
+  if (end_deadline_ || (options_.detached && message.fds.empty())) supervisor_->FailAsUnexpected();
   sandbox_ = std::move(*ready);
   end_deadline_.emplace(instance_, sandbox_.id);
   end_deadline_->ExpectEndBy(After(std::chrono::milliseconds(policy().limits.timeout_ms)));
   if (options_.detached) {
-    log_.emplace(std::move(news.fds.front()));
-  } else if (!news.fds.empty()) {
-    SetTerminal(std::move(news.fds.front()));
+    log_.emplace(std::move(message.fds.front()));
+  } else if (!message.fds.empty()) {
+    SetTerminal(std::move(message.fds.front()));
   }
 }
 
-// The supervisor's word counts before the launcher's. It is read second, so that it cannot be missed.
-void Run::TakeNews() {
+// Prefer the supervisor's message. Read the launcher first, so that an earlier one is not missed.
+void Run::ReadMessages() {
   if (auto word = launcher_->TryReceive()) {
     if (!word->As<Failure>()) launcher_->FailAsUnexpected();
     launcher_failure_ = std::move(*word->As<Failure>());
   }
-  if (auto news = supervisor_->TryReceive()) {
-    Handle(std::move(*news));
+  if (auto message = supervisor_->TryReceive()) {
+    Handle(std::move(*message));
     return;
   }
   if (launcher_failure_) launcher_failure_->Throw();
   if (launcher_->closed()) {
-    last_word_limit_ = std::min(last_word_limit_, After(kLastWordLimit));
-    if (supervisor_->closed() || Clock::now() >= last_word_limit_)
+    final_message_deadline_ = std::min(final_message_deadline_, After(kFinalMessageLimit));
+    if (supervisor_->closed() || Clock::now() >= final_message_deadline_)
       throw Error(Code::kPeerGone, "the launcher has stopped, and the run with it",
                   {{"part", launcher_->peer()}});
   }
@@ -166,15 +166,15 @@ Task<> Run::Step(Clock::time_point deadline) {
   fds[1] = EventsOf(*supervisor_);
   fds[2] = {scan_ && !git_ignores_ ? scan_->fd() : -1, POLLIN, 0};
   fds[3] = {gateway_->unsent() > 0 ? gateway_->fd() : -1, POLLOUT, 0};
-  co_await WhenReady(fds, launcher_failure_ ? Clock::now() : std::min(deadline, last_word_limit_));
+  co_await WhenReady(fds, launcher_failure_ ? Clock::now() : std::min(deadline, final_message_deadline_));
   launcher_->Flush();
   supervisor_->Flush();
   gateway_->Flush();
-  TakeNews();
+  ReadMessages();
 }
 
 Task<> Run::RequestSandbox() {
-  BootTurn turn;
+  BootSlot turn;
   co_await turn.Take();
   launcher_.emplace(co_await ConnectToLauncher(instance_, StartDaemons::kIfRoot));
   PostRequest();
@@ -185,8 +185,8 @@ Task<> Run::RequestSandbox() {
   }
 }
 
-// Goes on until the run has ended, if nothing else.
-Task<> Run::Follow(const std::function<bool()>& is_done) {
+// It also returns when the run ends.
+Task<> Run::HandleMessagesUntil(const std::function<bool()>& is_done) {
   while (!ended_ && !is_done()) {
     // StopForOutput may bring the deadline forward at any time.
     const bool may_stop = policy().limits.output || policy().output.live == "stop";
@@ -199,7 +199,7 @@ Task<> Run::AwaitCovers() {
   if (!scan_ || git_ignores_) co_return;
   if (options_.detached || policy().workspace.in_place) {
     const std::function<bool()> is_covered = [this] { return git_ignores_.has_value(); };
-    co_await Follow(is_covered);
+    co_await HandleMessagesUntil(is_covered);
   } else {
     co_await Step(After(kScanHeadStart));
     if (!git_ignores_) launcher_->Post(CoversDelayed{});
@@ -253,14 +253,14 @@ void Run::StopForOutput(const StopRun& reason) {
 Task<bool> Run::AwaitEnd() {
   try {
     const std::function<bool()> never = [] { return false; };
-    std::optional<Task<>> all(Follow(never));
+    std::optional<Task<>> all(HandleMessagesUntil(never));
     if (mint_) all.emplace(Race(std::move(*all), mint_->Serve()));
     if (!policy().publish.empty()) all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
     co_await std::move(*all);
   } catch (const std::exception& error) {
     SetFailure(Failure::Of(error));
   }
-  co_await Conclude();
+  co_await CleanUp();
   co_return ended_->ending == Ending::kExited;
 }
 
@@ -274,12 +274,12 @@ Task<> Run::AddFirewallFix() {
 }
 
 // All that follows the run's end, however it came.
-Task<> Run::Conclude() {
+Task<> Run::CleanUp() {
   publisher_.reset();
   const bool sweeps = has_started_ && policy().workspace.in_place;
   if (launcher_ && ended_->ending == Ending::kFailed) {
     shutdown(launcher_->fd(), SHUT_WR);  // The sandbox may still be alive, and this ends it.
-    if (sweeps) co_await WhenHeard(*launcher_, After(kReplyLimit));
+    if (sweeps) co_await WhenReadableOrClosed(*launcher_, After(kReplyLimit));
   }
   try {
     if (scan_) co_await scan_->Stop();
@@ -296,7 +296,7 @@ Task<> Run::Conclude() {
 
 Task<RunEnded> Run::Wait() {
   if (!has_started_ && !ended_) SetFailure({Code::kInternal, "the run's command was never started"});
-  auto rest = has_started_ ? RelayOutput(AwaitEnd()) : Conclude();
+  auto rest = has_started_ ? RelayOutput(AwaitEnd()) : CleanUp();
   co_await std::move(rest);
 
   if (stopped_by() && ended_->ending == Ending::kExited) {  // It had exited before its output got here.

@@ -37,7 +37,8 @@ struct RunOptions {
 //   if (is_ready) run.Start(std::move(io));
 //   const RunEnded ended = co_await run.Wait();
 //
-// None of the three throws for a run that fails: Wait returns the reason.
+// None of the three throws for a run that fails: Wait returns the reason. To end a run early, kill it and let
+// Wait finish, as Wait also cleans up.
 class Run final : public Command {
  public:
   Run(Instance instance, RunPlan plan, RunOptions options);
@@ -62,15 +63,15 @@ class Run final : public Command {
   void PostRequest();
   Task<> RequestSandbox();
   Task<> AwaitCovers();
-  Task<> Follow(const std::function<bool()>& is_done);
+  Task<> HandleMessagesUntil(const std::function<bool()>& is_done);
   Task<bool> AwaitEnd();
-  Task<> Conclude();
+  Task<> CleanUp();
   Task<> AddFirewallFix();
 
   // Each deals with what the launcher, the supervisor or the scan has for us.
   Task<> Step(Clock::time_point deadline);
-  void TakeNews();
-  void Handle(SupervisorChannel::Incoming news);
+  void ReadMessages();
+  void Handle(SupervisorChannel::Incoming message);
   void SetFailure(const Failure& failure);
 
   Instance instance_;
@@ -85,7 +86,7 @@ class Run final : public Command {
   std::optional<SecretsChannel> gateway_;
   std::optional<TokenMint> mint_;
   std::optional<Failure> launcher_failure_;
-  Clock::time_point last_word_limit_ = kNever;  // For the supervisor, once the launcher has closed.
+  Clock::time_point final_message_deadline_ = kNever;  // For the supervisor, once the launcher has closed.
   std::optional<EndDeadline> end_deadline_;
 
   SandboxReady sandbox_;

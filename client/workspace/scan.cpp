@@ -9,6 +9,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/policy/guest.h"
+#include "common/stored/changes.h"
 
 namespace cordon::client {
 namespace {

@@ -29,6 +29,9 @@ concept Optional = std::same_as<T, std::optional<typename T::value_type>>;
 template <class T>
 concept Map = requires { typename T::mapped_type; };
 
+// In one list of a message that restricts. Every such list has a lower limit of its own.
+inline constexpr size_t kMostStructs = 50'000;
+
 // Throws unless the value is null, false, zero or empty.
 void RefuseIfSet(std::string_view field, const json::value& value);
 
@@ -107,6 +110,10 @@ void DecodeInto(T& to, const json::value& from, UnknownFields unknown) {
     to.clear();
     for (const auto& entry : from.as_object()) DecodeInto(to[entry.key()], entry.value(), unknown);
   } else if constexpr (requires { to.emplace_back(); }) {
+    // An empty object of three bytes can stand for a large struct.
+    if (unknown == UnknownFields::kRefusedIfSet && std::is_aggregate_v<typename T::value_type> &&
+        from.as_array().size() > codec::kMostStructs)
+      Fail("a list has more than {} entries", codec::kMostStructs);
     to.clear();
     for (const json::value& item : from.as_array()) DecodeInto(to.emplace_back(), item, unknown);
   } else if constexpr (std::ranges::range<T>) {

@@ -32,7 +32,7 @@ namespace cordon {
   X(kConnectionRateLimit, "connection_rate_limit", 429, "The run has reached `limits.connections_per_second`.") \
   X(kNoSuchDoor, "no_such_door", 404, "The policy has no such provider, or no repository.") \
   X(kBadToken, "bad_token", 403, "The run's token is wrong or missing.") \
-  X(kEndpointNotAllowed, "endpoint_not_allowed", 403, "The door does not forward this part of the API.") \
+  X(kEndpointNotAllowed, "endpoint_not_allowed", 403, "The gateway does not forward this part of the API.") \
   X(kMalformedRequest, "malformed_request", 400, "The request breaks its protocol, or could be read in two ways.") \
   X(kRequestTooLarge, "request_too_large", 413, "The request is over one of the gateway's size limits.") \
   X(kModelNotAllowed, "model_not_allowed", 403, "The model is not in `models`.") \

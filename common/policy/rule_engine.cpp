@@ -87,7 +87,7 @@ LiveRules RuleEngine::Usable(const Destination& destination, int64_t now_ms) con
   return usable;
 }
 
-Decision RuleEngine::Screen(const Destination& destination, int64_t now_ms) const {
+Decision RuleEngine::CheckDestination(const Destination& destination, int64_t now_ms) const {
   if (NormalHost(destination.host).empty())
     return Refuse(RefusalCode::kInvalidHost, "that is not a host's name");
   if (const DenyRule* denial = deny_.Find(destination))
@@ -118,7 +118,7 @@ bool RuleEngine::Intercepts(const Destination& destination, int64_t now_ms) cons
 
 Decision RuleEngine::Decide(const Destination& destination, const std::optional<RequestLine>& request,
                             int64_t now_ms) const {
-  Decision screened = Screen(destination, now_ms);
+  Decision screened = CheckDestination(destination, now_ms);
   if (screened.verdict == Decision::Verdict::kRefuse) return screened;
   if (request && OverridesMethod(request->query) && Intercepts(destination, now_ms)) {
     return Refuse(RefusalCode::kRequestOverride,

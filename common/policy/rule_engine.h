@@ -54,7 +54,7 @@ class RuleEngine {
   explicit RuleEngine(const Policy& policy);
 
   // Whether any request to the destination could be allowed. Never gives kAsk.
-  Decision Screen(const Destination& destination, int64_t now_ms) const;
+  Decision CheckDestination(const Destination& destination, int64_t now_ms) const;
   // Decides one request, or without one a whole connection.
   Decision Decide(const Destination& destination, const std::optional<RequestLine>& request,
                   int64_t now_ms) const;

@@ -68,7 +68,7 @@ struct LiveRun {
   int64_t started_ms = 0;  // Since the epoch.
   std::string address;
   std::vector<std::string> command;
-  int launcher = 0;  // Its monitor's pid.
+  int launcher = 0;  // Its monitor's pid. The stored format fixes the name.
   bool warm = false;
   uint64_t pids = Limits().pids;
   std::optional<int64_t> deadline_ms;  // Its time limit, by the monotonic clock.
@@ -80,7 +80,7 @@ CORDON_FORMAT(LiveRun, ("live_run", 2), id, name, owner, started_ms, address, co
 // Answered with Ok once the sandbox is dead. The connection closes once the record is sealed.
 //
 // So that it works without the daemon, each run's monitor takes it too, for an id or a name, at
-// Instance::KillSocket. One that is not meant answers with a Failure.
+// Instance::KillSocket. The monitor of any other run answers with a Failure.
 struct KillRequest {
   std::string run;
 };

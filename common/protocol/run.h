@@ -50,7 +50,7 @@ struct RunEnded {
   Drops drops;
   Spend spend;
   std::vector<GitPush> pushes;
-  uint64_t alarms = 0;  // That differ.
+  uint64_t alarms = 0;  // Distinct alarms.
   uint64_t alarm_repeats = 0;
   uint64_t changed_files = 0;
   bool changed_git = false;

@@ -18,7 +18,8 @@ void KeepOnlyCapabilities(Capabilities kept);
 
 // Takes `id` as every uid and gid, with no other group.
 void SwitchIds(uid_t id);
-// For a child of root's that is about to execute a program: that, and no capability or core dump ever.
+// For a child of root's that is about to execute a program. It switches ids, and can never gain a
+// capability or dump core.
 void BecomeUnprivileged(uid_t id);
 
 }  // namespace cordon

@@ -101,6 +101,9 @@ Process Spawn(const Program& program) {
       },
       program.cgroup);
   failure.write = {};
+  // The child may have been stopped, or frozen with its cgroup.
+  if (!AwaitReadable(*failure.read, After(std::chrono::minutes(1))))
+    Fail(Code::kNoAnswer, "{} did not start in time", program.path);
   if (const auto message = ReadAll(*failure.read, "a child's error"); !message.empty()) throw Error(message);
   return child;
 }

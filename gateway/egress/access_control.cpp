@@ -22,8 +22,8 @@ void AccessControl::Revoke(uint64_t grant) {
   changed_.Notify();
 }
 
-const AllowRule& AccessControl::Screen(const Destination& destination) const {
-  const Decision decision = engine_.Screen(destination, NowMs());
+const AllowRule& AccessControl::CheckDestination(const Destination& destination) const {
+  const Decision decision = engine_.CheckDestination(destination, NowMs());
   if (decision.verdict == Decision::Verdict::kRefuse) throw HttpError(decision.refusal);
   return decision.rule->rule;
 }

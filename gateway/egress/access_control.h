@@ -22,7 +22,7 @@ class AccessControl : Immovable {
       : engine_(policy), credentials_(&credentials), journal_(&journal), changed_(executor) {}
 
   // Returns a rule that could allow a request to the destination.
-  const AllowRule& Screen(const Destination& destination) const;
+  const AllowRule& CheckDestination(const Destination& destination) const;
   bool Intercepts(const Destination& destination) const;
   // For a rule that has a secret.
   const Credential& CredentialOf(const LiveRule& live) const { return credentials_->at(live.position); }

@@ -124,7 +124,7 @@ Task<> EgressDoor::Route(Stream client, Destination& destination) {
   using Kind = Hello::Kind;
   const uint16_t port = *destination.port;
   const bool is_named = !destination.host.empty();
-  if (is_named && !IsWebPort(port)) access_.Screen(destination);
+  if (is_named && !IsWebPort(port)) access_.CheckDestination(destination);
   const bool must_speak = !is_named || access_.Intercepts(destination);
   // An internal name leads to one service, so the SNI or Host does not matter.
   if (IsInternal(destination.host) && !must_speak) co_return co_await TunnelTo(client, destination, true);
@@ -146,7 +146,7 @@ Task<> EgressDoor::Route(Stream client, Destination& destination) {
                     "it is for an address that stands for no name, and gives no SNI or Host");
   }
 
-  access_.Screen(destination);
+  access_.CheckDestination(destination);
   if (!access_.Intercepts(destination))
     co_return co_await TunnelTo(client, destination, hello.kind != Kind::kIncomplete);
   if (hello.kind != Kind::kTls) {
@@ -239,7 +239,7 @@ Task<> EgressDoor::ServeProxy(Exchange& exchange) {
   const Destination destination{NormalHost(target.host), target.port};
   Reply reply;
   try {
-    access_.Screen(destination);
+    access_.CheckDestination(destination);
     if (exchange.client().HasUnreadBytes())
       throw HttpError(RefusalCode::kUnreadableConnection, "it sent data before the answer to its CONNECT");
   } catch (const HttpError& refusal) {

@@ -15,7 +15,7 @@ std::string Resolver::Answer(std::string_view query) {
     if (name.ends_with(".arpa") || name.ends_with(".localhost") || name == "localhost")
       return "the gateway has no such names";
     try {
-      const AllowRule& rule = access_->Screen({name});
+      const AllowRule& rule = access_->CheckDestination({name});
       const Ipv4 address = book_.AddressOf(name, rule.host != name);
       if (reported_.size() > 4096) reported_.clear();
       if (reported_.insert(name).second) {

@@ -27,13 +27,17 @@ constexpr size_t kRequestsOfOneUser = 512;
 constexpr size_t kScrapesAtOnce = 4;
 
 void DropUnusedCapabilities() {
+  // clang-format off
   KeepOnlyCapabilities({
-      CAP_SYS_ADMIN, CAP_SYS_CHROOT,                        // Mounts, namespaces, loop devices and fanotify.
-      CAP_CHOWN, CAP_DAC_OVERRIDE, CAP_FOWNER, CAP_FSETID,  // A run's files. Overlayfs copies them up as us.
-      CAP_SETUID, CAP_SETGID, CAP_SETPCAP,                  // Starting each part under its own uid.
-      CAP_KILL, CAP_SYS_PTRACE,  // Signalling those, and reading their /proc entries.
-      CAP_NET_ADMIN,             // The buffer of gVisor's trace socket.
+      CAP_SYS_ADMIN, CAP_SYS_CHROOT,         // Mounts, namespaces, loop devices and fanotify.
+      CAP_CHOWN, CAP_DAC_OVERRIDE,           // A run's files.
+      CAP_FOWNER, CAP_FSETID, CAP_SETFCAP,   // Overlayfs copies files up with our rights.
+      CAP_DAC_READ_SEARCH,                   // Without it, overlayfs gives hard links different inode numbers.
+      CAP_SETUID, CAP_SETGID, CAP_SETPCAP,   // Starting each part under its own uid.
+      CAP_KILL, CAP_SYS_PTRACE,              // Signalling those parts, and reading their /proc entries.
+      CAP_NET_ADMIN,                         // The buffer of gVisor's trace socket.
   });
+  // clang-format on
 }
 
 // Its size is sealed, so that no supervisor can make the others' mappings fault.

@@ -30,17 +30,17 @@ class Request {
   void operator()(RunRequest request) {
     Validate(request.policy);
     ValidateRunName(request.name);
-    RunOrder order(*client_, std::move(request), std::move(fds_));
-    const SandboxSpec spec = order.Spec();
-    if (spec.IsDefault() && !order.request.cold && HandOver(instance(), order)) return;
+    Submission submission(*client_, std::move(request), std::move(fds_));
+    const SandboxSpec spec = submission.Spec();
+    if (spec.IsDefault() && !submission.request.cold && HandOver(instance(), submission)) return;
 
     // What would refuse the run is tried before it costs a boot.
     Runtime::Named(*context_, spec.runtime);
-    if (!caller_.IsRoot()) AdmitBesideLiveRuns(*context_, caller_, order.request, LiveRuns(instance()));
+    if (!caller_.IsRoot()) AdmitBesideLiveRuns(*context_, caller_, submission.request, LiveRuns(instance()));
     AdmitToStore(*context_, caller_, spec.limits);
-    Slot slot(*context_, spec, &order);
+    Slot slot(*context_, spec, &submission);
     try {
-      Monitor(*context_, slot, order, false).Run();
+      Monitor(*context_, slot, submission, false).Run();
     } catch (const std::exception& error) {
       client_->Post(Failure::Of(error));  // Before the slot's slow clean-up.
     }

@@ -47,12 +47,10 @@ uint64_t ScratchInUse(const Instance& instance, pid_t monitor) {
 // A live run's image does not yet hold what the kernel has not written back, so its file system is asked too.
 uint64_t DiskInUse(const Context& context, uid_t user, const std::vector<LiveRun>& live) {
   const Store store(context);
-  const auto deadline = After(kReplyLimit / 2);
   uint64_t bytes = 0;
-  for (const StoredRun& stored : store.Of(user)) {
+  for (StoredRun& stored : store.Of(user)) {
     const auto run = std::ranges::find(live, stored.id, &LiveRun::id);
-    // One that has just ended has its changes twice, until its disk goes.
-    if (run == live.end() && !store.IsSealed(stored)) store.AwaitSeal(stored, deadline);
+    stored.is_live = run != live.end();
     bytes += std::max(store.BytesOf(stored),
                       run == live.end() ? 0 : ScratchInUse(context.instance, run->launcher));
   }

@@ -22,7 +22,8 @@ struct CgroupFiles {
   Fd memory_events;
 };
 
-// One control group, in version 2's hierarchy or across version 1's.
+// One control group, in version 2's hierarchy or across version 1's. Freezing, killing and CPU time are
+// always version 2's, whose folder is listed under "freezer".
 class Cgroup : Immovable {
  public:
   // Lets version 2 hand the controllers down to runs.

@@ -72,12 +72,36 @@ void ClearAway(const fs::path& folder) {
   fs::remove_all(folder);
 }
 
-void KillCgroups(const fs::path& folder) {
+bool IsListed(const fs::path& folder, const LiveRun& run) {
+  const auto listed = ReadRun(folder);
+  return listed && listed->id == run.id;
+}
+
+void KillSandboxOf(const fs::path& folder) {
   for (const fs::path& group : CgroupsOf(folder)) {
-    if (const Fd kill(open((group / "cgroup.kill").c_str(), O_WRONLY | O_CLOEXEC)); kill)
-      std::ignore = write(*kill, "1", 1);  // It fails if the group has just been removed.
+    const Fd kill(open((group / "cgroup.kill").c_str(), O_WRONLY | O_CLOEXEC));
+    // The write fails if the group has just been removed.
+    if (kill && !group.native().ends_with("-gateway")) std::ignore = write(*kill, "1", 1);
   }
 }
+
+// A run that has been asked to stop. Its monitor takes it off the list once the sandbox is dead.
+struct Stopping {
+  const LiveRun* run;
+  fs::path folder;
+  Fd monitor;
+  LauncherChannel channel;
+
+  // The answer only saves polling: the run's owner can keep the socket from taking the request at all.
+  bool AwaitWithdrawal(Clock::time_point deadline) const {
+    if (channel.fd() >= 0) AwaitReadable(channel.fd(), deadline);
+    while (IsListed(folder, *run)) {
+      if (Clock::now() >= deadline) return false;
+      Poll({}, After(std::chrono::milliseconds(5)));
+    }
+    return true;
+  }
+};
 
 }  // namespace
 
@@ -136,25 +160,26 @@ Fd ConnectToControl(const Instance& instance, const LiveRun& run) {
 }
 
 void StopRuns(const Instance& instance, const std::vector<LiveRun>& runs, const StopRun& reason) {
-  std::vector<std::tuple<fs::path, Fd, LauncherChannel>> asked;
+  std::vector<Stopping> asked;
   for (const LiveRun& run : runs) {
     const fs::path folder = FolderOf(instance, run.launcher);
     Fd monitor = TryOpenPidfd(run.launcher);
     // Checked after the pidfd is open, so that it is not of a later process with that pid.
-    if (const auto still = ReadRun(folder); !still || still->id != run.id) continue;
+    if (!IsListed(folder, run)) continue;
     SendSignal(*monitor, SIGCONT);
     Fd socket = run.framing == Framing::kVersion1 ? ConnectToControl(instance, run)
                                                   : Connect(Instance::KillSocket(folder));
     LauncherChannel channel(std::move(socket), "the run's monitor", kKiB, run.framing);
     channel.Post(reason);
-    asked.emplace_back(folder, std::move(monitor), std::move(channel));
+    asked.push_back({&run, folder, std::move(monitor), std::move(channel)});
   }
-  const auto deadline = After(kStopLimit);
-  for (const auto& [folder, monitor, channel] : asked) {
-    if (channel.fd() < 0 || AwaitReadable(channel.fd(), deadline)) continue;
-    // Its changes stay on its disk, and are recovered as after a crash.
-    KillCgroups(folder);
-    SendSignal(*monitor, SIGKILL);
+  const auto polite_deadline = After(kStopLimit);
+  for (const Stopping& one : asked) {
+    if (!one.AwaitWithdrawal(polite_deadline)) KillSandboxOf(one.folder);
+  }
+  // A monitor may only be slow. If it is killed, its run's changes are recovered as after a crash.
+  for (const Stopping& one : asked) {
+    if (!one.AwaitWithdrawal(polite_deadline + (2 * kStopLimit))) SendSignal(*one.monitor, SIGKILL);
   }
 }
 

@@ -51,6 +51,8 @@ void Store::Seal(const fs::path& folder, int record, int inspector, const RunIds
     WriteAll(record, ending, "the run's record");
   }
   if (!fs::exists(folder / stored::kUncaptured)) fs::remove(folder / stored::kDisk);
+  flock(record, LOCK_UN);
+  Check(fdatasync(record), "store the run's record");  // First, or after a power cut nothing would seal it.
   fs::remove(top_ / kUnsealed / folder.filename());
 }
 
@@ -70,10 +72,6 @@ void Store::SealAbandoned() const {
 bool Store::AwaitSeal(const StoredRun& run, Clock::time_point deadline) const {
   const Fd record(open((FolderOf(run) / stored::kRecord).c_str(), O_RDONLY | O_CLOEXEC));
   return !record || TryLock(*record, LOCK_SH, deadline);
-}
-
-bool Store::IsSealed(const StoredRun& run) const {
-  return !fs::exists(top_ / kUnsealed / FolderOf(run).filename());
 }
 
 bool Store::HasChanges(const StoredRun& run) const {
@@ -133,9 +131,12 @@ size_t Store::Trim(uid_t owner, size_t most, const std::vector<LiveRun>& live) c
 }
 
 uint64_t Store::BytesOf(const StoredRun& run) const {
+  // The disk of a run that has just ended is about to go, unless its changes are still on it.
+  const auto counts_disk = [&] { return run.is_live || fs::exists(FolderOf(run) / stored::kUncaptured); };
   uint64_t bytes = 0;
   const Fd folder(open(FolderOf(run).c_str(), O_PATH | O_CLOEXEC));
   for (const auto& [name, type] : ListFolder(*folder)) {
+    if (name == stored::kDisk && !counts_disk()) continue;
     if (const auto status = StatusAt(*folder, name)) bytes += status->st_blocks * 512;
   }
   return bytes;

@@ -31,7 +31,7 @@ class Store {
 
   // Makes the folder and its record, which is returned locked, and notes it as one that is not yet sealed.
   Fd Begin(const StoredRun& run) const;
-  // For the holder of that lock, once nothing else can write. An inspector follows the chain, so the key
+  // Once nothing else can write; it releases that lock. An inspector follows the chain, so the key
   // signs only what the file holds. The scratch disk then goes, unless changes on it are uncaptured.
   void Seal(const fs::path& folder, int record, int inspector, const RunIds& ids) const;
   // Seals the records whose monitors have died.
@@ -50,7 +50,6 @@ class Store {
   // are left.
   size_t Trim(uid_t owner, size_t most, const std::vector<LiveRun>& live) const;
   uint64_t BytesOf(const StoredRun& run) const;
-  bool IsSealed(const StoredRun& run) const;
 
  private:
   bool HasChanges(const StoredRun& run) const;

@@ -15,9 +15,8 @@ namespace {
 
 // The kernel numbers namespaces from here up, lowest free first.
 constexpr ino_t kFirstNamespaceInode = 0xF000'0000;
-// A range that distributions leave unused, above the one that release 0.1 used.
-constexpr uid_t kFirstUid = 0x7100'0000;
-constexpr uid_t kLastUid = 0x7FFD'FFFF;
+// Release 0.1 used the uids below this, and its runs may still be live.
+constexpr uid_t kFirstUid = RunIds::kLowest + 0x100'0000;
 
 // A process that only keeps new namespaces alive until they have been opened.
 class NamespaceHolder {
@@ -63,7 +62,7 @@ RunIdentity RunIdentity::Create() {
   const NamespaceHolder holder(CLONE_NEWUSER | CLONE_NEWNET);
   Fd user = holder.Namespace("user");
   const ino_t index = StatusOf(*user).st_ino - kFirstNamespaceInode;
-  if (index >= (kLastUid - kFirstUid) / RunIds::kCount)
+  if (index >= (RunIds::kHighest - kFirstUid) / RunIds::kCount)
     Fail(Code::kUnsupportedHost,
          "this kernel's namespace numbers are out of the range that runs' uids follow from");
 

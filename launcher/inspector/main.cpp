@@ -1,6 +1,7 @@
 // Does one job on what a run wrote, so that root need not read it. Its channel is its standard input.
 #include <linux/landlock.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "common/base/text.h"
@@ -21,6 +22,9 @@ void Confine(const std::vector<Fd>& fds, bool changes_modes) {
       rights.emplace_back(PathOf(*fd), LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR);
   }
   RestrictFiles(rights);
+  // The list of changes is held in memory, so this bounds its file too.
+  const rlimit memory{4 * kGiB, 4 * kGiB};
+  setrlimit(RLIMIT_AS, &memory);  // It may be lower.
   Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
   // For a job on the agent's files we are root of a user namespace that has only its ids. So this reaches
   // what the agent has closed with chmod, and nothing that it could not.
@@ -61,7 +65,9 @@ void DoJob(Channel<FromInspector, ToInspector>& root) {
       job->message);
 }
 
-int ErrnoOf(const Failure& failure) {
+int ErrnoOf(const std::exception& thrown) {
+  if (dynamic_cast<const std::bad_alloc*>(&thrown)) return ENOMEM;
+  const Failure failure = Failure::Of(thrown);
   for (int error = 1; failure.facts.contains("errno") && error <= EHWPOISON; ++error) {
     if (const char* name = strerrorname_np(error); name && failure.facts.at("errno") == name) return error;
   }
@@ -79,7 +85,7 @@ int main() {
     return 0;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "cordon-inspector: %s\n", cordon::Printable(error.what()).c_str());
-    cordon::BestEffort([&] { root.Send(JobFailed{ErrnoOf(cordon::Failure::Of(error))}); });
+    cordon::BestEffort([&] { root.Send(JobFailed{ErrnoOf(error)}); });
     return 1;
   }
 }

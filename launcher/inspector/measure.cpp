@@ -22,7 +22,7 @@ Measured Measure(const MeasureChanges& request, int workspace) {
   try {
     TreeWalk{visit}.From(workspace);
   } catch (const Error&) {
-    measured.bytes = request.limit + 1;  // What is nested too deep to count could be any size.
+    measured.is_whole = false;
   }
   return measured;
 }

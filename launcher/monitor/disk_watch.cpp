@@ -59,8 +59,7 @@ void DiskWatch::Watch(Poller& poller) {
   poller.At(next_sample_, [this] {
     next_sample_ = After(kSampleInterval);
     Sample();
-    if (!walk_ && !is_over_limit_ && (suspected_ > allowance_ || Clock::now() >= next_walk_))
-      StartWalk(false);
+    if (!walk_ && !is_over_limit_ && (suspected_ > allowance_ || Clock::now() >= next_walk_)) StartWalk();
   });
 }
 
@@ -71,14 +70,15 @@ void DiskWatch::Sample() {
 
 void DiskWatch::Finish(bool clears_setgid) {
   next_sample_ = kNever;
-  if (clears_setgid || (!is_over_limit_ && (walk_ || suspected_ > allowance_))) StartWalk(clears_setgid);
+  clears_setgid_ = clears_setgid;
+  if (clears_setgid || (!is_over_limit_ && (walk_ || suspected_ > allowance_))) StartWalk();
 }
 
-void DiskWatch::StartWalk(bool clears_setgid) {
+void DiskWatch::StartWalk() {
   suspected_ = 0;
   walk_began_ = Clock::now();
   walk_.emplace(Inspector::AsAgent(*slot_->inspector_program, slot_->identity.ids))
-      .Start(MeasureChanges{started_ns_, limit_, clears_setgid}, {*workspace_});
+      .Start(MeasureChanges{started_ns_, limit_, clears_setgid_}, {*workspace_});
 }
 
 void DiskWatch::CheckWalk() {
@@ -92,7 +92,9 @@ void DiskWatch::CheckWalk() {
   if (!measured) return;
   walk_.reset();
   const uint64_t bytes = std::min(measured->bytes, limit_ + 1) + DeletedButOpen();
-  is_over_limit_ = is_over_limit_ || bytes > limit_;
+  is_over_limit_ = is_over_limit_ || bytes > limit_ || !measured->is_whole;
+  if (clears_setgid_ && !measured->is_whole)
+    Fail("the run nested folders too deep to search, so setgid files may remain there; remove those folders");
   allowance_ = std::max(limit_ - std::min(bytes, limit_), limit_ / 20);
   // Space that is allocated and not written, while others free as much, shows in neither count.
   next_walk_ = After(std::max<Clock::duration>(kWalkInterval, 100 * (Clock::now() - walk_began_)));

@@ -27,7 +27,7 @@ class DiskWatch : Immovable {
   bool IsWalking() const { return walk_.has_value(); }
 
  private:
-  void StartWalk(bool clears_setgid);
+  void StartWalk();
   void CheckWalk();
   uint64_t UsedSpace() const;
   uint64_t WrittenBySandbox() const;
@@ -40,11 +40,12 @@ class DiskWatch : Immovable {
   uint64_t used_;
   uint64_t written_;
   uint64_t suspected_ = 0;  // Since the last walk began.
-  uint64_t allowance_;      // For those.
+  uint64_t allowance_;      // How much may be suspected before the next.
   Clock::time_point next_sample_;
   Clock::time_point walk_began_ = Clock::now();
   Clock::time_point next_walk_;  // However little is suspected.
   std::optional<Inspector> walk_;
+  bool clears_setgid_ = false;
   bool is_over_limit_ = false;
 };
 

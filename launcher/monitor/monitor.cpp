@@ -21,11 +21,11 @@ const StopRun kOverDiskLimit{Code::kDiskLimit, "the disk limit"};
 
 }  // namespace
 
-Monitor::Monitor(const Context& context, Slot& slot, RunOrder& order, bool warm)
+Monitor::Monitor(const Context& context, Slot& slot, Submission& submission, bool warm)
     : context_(&context),
       slot_(&slot),
-      order_(&order),
-      setup_(context, slot, order, warm),
+      submission_(&submission),
+      setup_(context, slot, submission, warm),
       kill_socket_(slot.registration.kill_listener(), setup_.run),
       next_disk_check_(After(std::chrono::seconds(1))) {}
 
@@ -38,27 +38,26 @@ void Monitor::Run() {
       BestEffort([&] { Stop(Failure::Of(error)); });
     }
   };
-  attempt([this] { setup_.Prepare(*slot_, *order_); });
-  while (!supervisor_failure_ || inspection_deadline_ != kNever) attempt([this] { Turn(); });
+  attempt([this] { setup_.Prepare(*slot_, *submission_); });
+  while (!supervisor_end_ || inspection_deadline_ != kNever) attempt([this] { Turn(); });
 
   BestEffort([this] { slot_->gateway->cgroup.Kill(); });
-  BestEffort([this] { order_->client.Post(*supervisor_failure_); });
+  // A client that has had the run's end from the supervisor ignores this.
+  BestEffort([this] { submission_->client.Post(*supervisor_end_); });
   // If this fails, the daemon tries again.
   BestEffort([this] {
     Store(*context_).Seal(setup_.folder, *setup_.record, *slot_->inspector_program, slot_->identity.ids);
   });
   flock(*setup_.record, LOCK_UN);
   kill_socket_.HangUp();
-  fdatasync(*setup_.record);
 }
 
 void Monitor::Turn() {
   Poller poller;
-  kill_socket_.Watch(poller, [this](const StopRun& reason) { Stop(reason); });
   phase_ == Phase::kRunning ? WatchLiveRun(poller) : WatchConclusion(poller);
   if (setup_.disk_watch) setup_.disk_watch->Watch(poller);
   slot_->network.Watch(poller, [this](const FromNetplane& news) { HandleNetplane(news); });
-  if (!supervisor_failure_) {
+  if (!supervisor_end_) {
     auto& supervisor = slot_->supervisor->channel;
     if (supervisor.unsent() > 0) poller.OnWritable(supervisor.fd(), [&] { supervisor.Flush(); });
     poller.OnReadable(supervisor.fd(), [&] {
@@ -66,11 +65,13 @@ void Monitor::Turn() {
         if (auto request = supervisor.TryReceive()) HandleSupervisor(std::move(*request));
         if (supervisor.closed()) supervisor.FailAsGone();
       } catch (const std::exception& error) {
-        DismissSupervisor(Failure::Of(error));
+        EndSupervisor(Failure::Of(error));
       }
     });
   }
   slot_->sandbox->Watch(poller);
+  // Last, as the owner can keep it busy.
+  kill_socket_.Watch(poller, [this](const StopRun& reason) { Stop(reason); });
   poller.RunOne();
 }
 
@@ -83,7 +84,7 @@ void Monitor::WatchLiveRun(Poller& poller) {
   });
   if (setup_.disk_watch && setup_.disk_watch->IsOverLimit()) poller.At({}, [this] { Stop(kOverDiskLimit); });
   poller.OnReadable(*signals_, [this] { Stop(StopRun{Code::kKilled, "a signal to its monitor"}); });
-  order_->client.Watch(poller, [this](auto incoming) {
+  submission_->client.Watch(poller, [this](auto incoming) {
     if (!incoming) Fail(Code::kPeerGone, "the client has gone");
     HandleClient(std::move(*incoming));
   });
@@ -94,9 +95,9 @@ void Monitor::WatchConclusion(Poller& poller) {
   poller.At(drops_deadline_, [this] { ReportStopped({}); });
   if (inspection_deadline_ == kNever) {
     poller.At(supervisor_deadline_, [this] {
-      DismissSupervisor({Code::kNoAnswer,
-                         "the run's supervisor did not finish in time",
-                         {{"part", "the run's supervisor"}}});
+      EndSupervisor({Code::kNoAnswer,
+                     "the run's supervisor did not finish in time",
+                     {{"part", "the run's supervisor"}}});
     });
     return;
   }
@@ -128,7 +129,7 @@ void Monitor::Inspect() {
       WorkspaceMounts& workspace = *setup_.workspace;
       workspace.RemoveGate();
       if (setup_.disk_watch) {
-        setup_.disk_watch->Finish(order_->Spec().allows_setgid);
+        setup_.disk_watch->Finish(submission_->Spec().allows_setgid);
       } else {
         capture_.emplace(*slot_->inspector_program, slot_->identity.ids, workspace.state(),
                          workspace.layers(), setup_.folder);
@@ -146,13 +147,13 @@ void Monitor::Inspect() {
 }
 
 void Monitor::HandleClient(ClientConnection::Incoming incoming) {
-  if (!setup_.workspace || is_covered_) order_->client.FailAsUnexpected();
+  if (!setup_.workspace || is_covered_) submission_->client.FailAsUnexpected();
   WorkspaceMounts& workspace = *setup_.workspace;
   if (const auto* covers = incoming.As<CoverList>()) {
     workspace.Apply(*covers);
     is_covered_ = true;
   } else if (!incoming.As<CoversDelayed>() || is_guarded_) {
-    order_->client.FailAsUnexpected();
+    submission_->client.FailAsUnexpected();
   }
   if (!is_guarded_ && (is_covered_ || workspace.TryGate())) {
     is_guarded_ = true;
@@ -235,19 +236,19 @@ void Monitor::Stop(const Reason& reason) {
 
 void Monitor::KillSandbox() {
   if (phase_ != Phase::kRunning) return;
-  phase_ = Phase::kStopped;
+  phase_ = Phase::kSandboxKilled;
   supervisor_deadline_ = After(kSupervisorLimit);
   if (setup_.disk_watch) BestEffort([this] { setup_.disk_watch->Sample(); });
   slot_->sandbox->Kill();
   slot_->registration.Withdraw();
-  // A stopped one could not wind the run down.
+  // In case they are stopped, as they have yet to wind the run down.
   for (const Process* child : {&slot_->supervisor->process, &slot_->gateway->process})
     SendSignal(child->fd(), SIGCONT);
 }
 
-// This is also how a supervisor that has done its work goes.
-void Monitor::DismissSupervisor(Failure failure) {
-  supervisor_failure_ = std::move(failure);
+// Also for a supervisor that has finished, and closed its channel.
+void Monitor::EndSupervisor(Failure failure) {
+  supervisor_end_ = std::move(failure);
   supervisor_deadline_ = kNever;
   SendSignal(slot_->supervisor->process.fd(), SIGKILL);
   std::vector<Fd> none;
@@ -256,7 +257,7 @@ void Monitor::DismissSupervisor(Failure failure) {
 
 template <class Message>
 void Monitor::Tell(const Message& message, const std::vector<int>& fds) {
-  if (!supervisor_failure_) slot_->supervisor->channel.Post(message, fds);
+  if (!supervisor_end_) slot_->supervisor->channel.Post(message, fds);
 }
 
 }  // namespace cordon::launcher

@@ -14,7 +14,7 @@ namespace cordon::launcher {
 // disk whatever the supervisor does.
 class Monitor : Immovable {
  public:
-  Monitor(const Context& context, Slot& slot, RunOrder& order, bool warm);
+  Monitor(const Context& context, Slot& slot, Submission& submission, bool warm);
 
   // Returns once the record is sealed. What is left to undo is the slot's.
   void Run();
@@ -38,13 +38,13 @@ class Monitor : Immovable {
   void Stop(const Reason& reason);
   void KillSandbox();
   void ReportStopped(const Drops& drops);
-  void DismissSupervisor(Failure failure);
+  void EndSupervisor(Failure failure);
   template <class Message>
   void Tell(const Message& message, const std::vector<int>& fds = {});
 
   const Context* context_;
   Slot* slot_;
-  RunOrder* order_;
+  Submission* submission_;
   Fd signals_ = CatchSignals({SIGTERM, SIGINT});
   RunSetup setup_;
   KillSocket kill_socket_;
@@ -56,8 +56,7 @@ class Monitor : Immovable {
   bool was_disk_full_ = false;
   Clock::time_point next_disk_check_;
 
-  std::optional<Failure>
-      supervisor_failure_;  // Set once it has gone: what the client is told if it still waits.
+  std::optional<Failure> supervisor_end_;  // Set once it has gone: what the client is told if it still waits.
   Clock::time_point supervisor_deadline_ = kNever;
   Clock::time_point drops_deadline_ = kNever;       // While the netplane's count is awaited.
   Clock::time_point inspection_deadline_ = kNever;  // While the workspace is yet to be dealt with.

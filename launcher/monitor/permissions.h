@@ -10,7 +10,7 @@ namespace cordon::launcher {
 
 enum class Phase : uint8_t {
   kRunning,
-  kStopped,     // The sandbox has been killed.
+  kSandboxKilled,
   kConcluding,  // The supervisor has said Conclude.
 };
 
@@ -43,7 +43,7 @@ class Permissions {
       /* OpenTap     */ {Phase::kRunning, 1},
       /* OpenConsole */ {Phase::kRunning, kAny},
       /* Splice      */ {Phase::kRunning, kAny},
-      /* Conclude    */ {Phase::kStopped, 1},
+      /* Conclude    */ {Phase::kSandboxKilled, 1},
   }};
 
   std::array<uint64_t, kRules.size()> asked_{};

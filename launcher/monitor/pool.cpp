@@ -51,7 +51,7 @@ class HealthCheck {
 
 // A RunRequest, with the caller's socket as its last descriptor. Unset if the fork server, or any part of the
 // slot, goes first.
-std::optional<ClientConnection::Incoming> AwaitOrder(const Context& context, Slot& slot, int fork_server) {
+std::optional<ClientConnection::Incoming> AwaitRequest(const Context& context, Slot& slot, int fork_server) {
   const HealthCheck health(slot.VitalProcesses());
   const fs::path address = WarmFolder(context.instance) / std::to_string(getpid());
   const Fd listener = Listen(address);
@@ -62,12 +62,12 @@ std::optional<ClientConnection::Incoming> AwaitOrder(const Context& context, Slo
   fds.insert(fds.end(), {fork_server, *listener});
   while (AwaitReadable(fds) == *listener) {
     ClientConnection claimer(Accept(*listener), "the launcher");
-    auto order = claimer.Receive();
-    if (!order) continue;  // It lost the race for us.
+    auto submission = claimer.Receive();
+    if (!submission) continue;  // It lost the race for us.
     if (!health.Passes()) break;
     claimer.Send(Ok{});
     slot.sandbox->Freeze(false);
-    return order;
+    return submission;
   }
   return std::nullopt;
 }
@@ -81,22 +81,22 @@ void StandBy(const Context& context, Fd fork_server) {
   Slot slot(context, SandboxSpec(), nullptr);
   slot.WarmUp();
   slot.sandbox->Freeze(true);
-  auto handed = AwaitOrder(context, slot, *fork_server);
+  auto handed = AwaitRequest(context, slot, *fork_server);
   fork_server = {};
   if (!handed) return;
 
   ClientConnection client(std::move(handed->fds.back()), "the client");
   try {
-    RunOrder order(client, std::move(*handed->As<RunRequest>()), std::move(handed->fds));
-    Monitor(context, slot, order, true).Run();
+    Submission submission(client, std::move(*handed->As<RunRequest>()), std::move(handed->fds));
+    Monitor(context, slot, submission, true).Run();
   } catch (const std::exception& error) {
     client.Post(Failure::Of(error));
   }
 }
 
-bool HandOver(const Instance& instance, const RunOrder& order) {
-  std::vector<int> fds = order.Descriptors();
-  fds.push_back(order.client.fd());
+bool HandOver(const Instance& instance, const Submission& submission) {
+  std::vector<int> fds = submission.Descriptors();
+  fds.push_back(submission.client.fd());
   std::error_code absent;
   for (const fs::path& address : fs::directory_iterator(WarmFolder(instance), absent)) {
     LauncherChannel standby(Connect(address), "a warm sandbox");
@@ -105,13 +105,13 @@ bool HandOver(const Instance& instance, const RunOrder& order) {
     const Fd monitor = TryOpenPidfd(PeerCredentials(standby.fd()).pid);
     try {
       const auto deadline = After(kClaimLimit);
-      standby.Post(order.request, fds);
+      standby.Post(submission.request, fds);
       standby.Flush(deadline);
       standby.Expect<Ok>(nullptr, deadline);
       return true;
     } catch (const Error& error) {
       if (error.code() == Code::kInvalidInput) throw;
-      // A late one must not wake up and take the order after all. One that has refused it ends by itself.
+      // A late one must not wake up and take the request after all. One that has refused it ends by itself.
       if (error.code() == Code::kNoAnswer) SendSignal(*monitor, SIGKILL);
     }
   }

@@ -6,12 +6,12 @@
 
 namespace cordon::launcher {
 
-// Boots a sandbox, freezes it, waits for an order and carries it out. Ends if `fork_server` closes first.
+// Boots a sandbox, freezes it, waits for a request and carries it out. Ends if `fork_server` closes first.
 // Writes to it once booted, and closes it on being claimed.
 void StandBy(const Context& context, Fd fork_server);
 
-// Gives the order, with the caller's socket, to a monitor that stands by. Returns false if there is none.
-bool HandOver(const Instance& instance, const RunOrder& order);
+// Gives the request, with the caller's socket, to a monitor that stands by. Returns false if there is none.
+bool HandOver(const Instance& instance, const Submission& submission);
 
 size_t CountStandingBy(const Instance& instance);
 // For a new daemon: those of the last one have ended.

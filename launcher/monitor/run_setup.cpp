@@ -10,19 +10,20 @@
 namespace cordon::launcher {
 namespace {
 
-LiveRun Describe(const Slot& slot, const RunOrder& order, bool warm) {
-  const Limits& limits = order.request.policy.limits;
+LiveRun Describe(const Slot& slot, const Submission& submission, bool warm) {
+  const Limits& limits = submission.request.policy.limits;
   LiveRun run{
       .id = slot.registration.id(),
-      .name = order.request.name,
-      .owner = order.caller.uid,
+      .name = submission.request.name,
+      .owner = submission.caller.uid,
       .started_ms = NowMs(),
       .address = FormatIpv4(slot.network.lease().subnet.Sandbox()),
       .launcher = getpid(),
       .warm = warm,
       .pids = limits.pids,
       .deadline_ms = (Clock::now().time_since_epoch() / std::chrono::milliseconds(1)) + limits.timeout_ms};
-  for (size_t room = 4 * kKiB; const std::string& word : order.request.command) {  // Enough to know it by.
+  for (size_t room = 4 * kKiB;
+       const std::string& word : submission.request.command) {  // Enough to know it by.
     if (room == 0) break;
     room -= std::min(room, run.command.emplace_back(word.substr(0, room)).size() + 1);
   }
@@ -45,15 +46,15 @@ json::object StartLine(const LiveRun& run, Policy policy) {
 
 }  // namespace
 
-RunSetup::RunSetup(const Context& context, Slot& slot, RunOrder& order, bool warm)
-    : disk_under_ceiling(AdmitToStore(context, order.caller, order.request.policy.limits)),
-      run(Describe(slot, order, warm)),
+RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, bool warm)
+    : disk_under_ceiling(AdmitToStore(context, submission.caller, submission.request.policy.limits)),
+      run(Describe(slot, submission, warm)),
       folder(Store(context).FolderOf(Store::EntryOf(run))) {
-  const RunRequest& request = order.request;
+  const RunRequest& request = submission.request;
   std::function<void(const std::vector<LiveRun>&)> admit;
-  if (!run.name.empty() || !order.caller.IsRoot())
+  if (!run.name.empty() || !submission.caller.IsRoot())
     admit = [&](const std::vector<LiveRun>& live) {
-      AdmitBesideLiveRuns(context, order.caller, request, live);
+      AdmitBesideLiveRuns(context, submission.caller, request, live);
     };
   slot.registration.Publish(run, admit);
   ++(warm ? context.counters->warm_starts : context.counters->cold_starts);
@@ -64,33 +65,33 @@ RunSetup::RunSetup(const Context& context, Slot& slot, RunOrder& order, bool war
   // Opened anew, so that the supervisor has no share in the lock.
   const Fd for_appending = Open(folder / stored::kRecord, O_WRONLY | O_APPEND);
   std::vector<int> fds = {*for_appending};
-  if (order.supervisor_channel) fds.push_back(*order.supervisor_channel);
+  if (submission.supervisor_channel) fds.push_back(*submission.supervisor_channel);
   slot.supervisor->channel.Post(Assign{run, request.policy, request.terminal,
                                        slot.network.lease().GatewayUrl(), chain, disk_under_ceiling},
                                 fds);
-  order.supervisor_channel = {};
+  submission.supervisor_channel = {};
 }
 
-void RunSetup::Prepare(Slot& slot, RunOrder& order) {
-  const Policy& policy = order.request.policy;
+void RunSetup::Prepare(Slot& slot, Submission& submission) {
+  const Policy& policy = submission.request.policy;
   std::vector<int> sockets = slot.network.GatewaySockets();
-  sockets.push_back(*order.secrets_channel);
+  sockets.push_back(*submission.secrets_channel);
   slot.gateway->channel.Send(GatewaySetup{policy, slot.network.lease()}, sockets);
-  order.secrets_channel = {};
+  submission.secrets_channel = {};
   if (!policy.direct.empty()) slot.network.Open(OpenDirect{policy.direct, policy.deny});
 
-  const Sharer sharer{&order.caller, *order.mount_namespace, slot.identity.ids};
+  const Sharer sharer{&submission.caller, *submission.mount_namespace, slot.identity.ids};
   SetUpMounts mounts{slot.placements};
-  if (order.workspace) {
-    workspace.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, order.request, *order.workspace,
-                      *order.git_dir);
+  if (submission.workspace) {
+    workspace.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, submission.request,
+                      *submission.workspace, *submission.git_dir);
     mounts.placements.pop_back();  // The empty /work.
     std::ranges::copy(workspace->Placements(), std::back_inserter(mounts.placements));
   }
   for (size_t i = 0; i < policy.mounts.size(); ++i) {
     const auto& [source, target] = policy.mounts[i];
-    const Fd mount = MountForRun(sharer, *order.mounts[i], source, Writes::kRefused);
-    if (!order.image) MakeMountPoint(slot.stage / "root", target, S_ISDIR(StatusOf(*mount).st_mode));
+    const Fd mount = MountForRun(sharer, *submission.mounts[i], source, Writes::kRefused);
+    if (!submission.image) MakeMountPoint(slot.stage / "root", target, S_ISDIR(StatusOf(*mount).st_mode));
     mounts.placements.push_back(
         {slot.sandbox->Share(*mount, std::to_string(i), Sharing::kShared).in_guest, target});
   }
@@ -100,9 +101,9 @@ void RunSetup::Prepare(Slot& slot, RunOrder& order) {
   slot.scratch->Keep(folder / stored::kDisk);
   if (disk_under_ceiling) slot.scratch->LimitTo(*disk_under_ceiling);
   std::vector<Fd> handed;
-  if (order.request.detached) {
+  if (submission.request.detached) {
     handed.push_back(Lock(folder / stored::kLog, O_RDWR | O_CREAT));
-    Check(fchown(*handed.back(), order.caller.uid, order.caller.gid),
+    Check(fchown(*handed.back(), submission.caller.uid, submission.caller.gid),
           "hand over the log");  // For their quota.
   }
   if (workspace) {
@@ -110,7 +111,7 @@ void RunSetup::Prepare(Slot& slot, RunOrder& order) {
     if (policy.workspace.in_place) disk_watch.emplace(slot, workspace->path(), policy.limits.disk);
   }
   slot.supervisor->channel.Post(
-      RunPrepared{order.request.detached, workspace ? workspace->layers().size() : 0}, Borrow(handed));
+      RunPrepared{submission.request.detached, workspace ? workspace->layers().size() : 0}, Borrow(handed));
 }
 
 }  // namespace cordon::launcher

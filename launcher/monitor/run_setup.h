@@ -3,8 +3,8 @@
 #include <optional>
 
 #include "launcher/monitor/disk_watch.h"
-#include "launcher/monitor/submission.h"
 #include "launcher/monitor/slot.h"
+#include "launcher/monitor/submission.h"
 #include "launcher/sandbox/workspace.h"
 
 namespace cordon::launcher {
@@ -13,10 +13,10 @@ namespace cordon::launcher {
 struct RunSetup : Immovable {
   // Admits the run, lists it, begins its record, and hands it to the slot's supervisor. If this throws, there
   // is no run.
-  RunSetup(const Context& context, Slot& slot, RunOrder& order, bool warm);
+  RunSetup(const Context& context, Slot& slot, Submission& submission, bool warm);
 
   // Gives the gateway its policy, and the sandbox its folders.
-  void Prepare(Slot& slot, RunOrder& order);
+  void Prepare(Slot& slot, Submission& submission);
 
   std::optional<uint64_t> disk_under_ceiling;
   LiveRun run;

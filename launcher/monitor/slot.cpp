@@ -16,16 +16,16 @@ constexpr std::chrono::seconds kBootLimit{70};
 
 }  // namespace
 
-Slot::Slot(const Context& context, const SandboxSpec& spec, RunOrder* order)
+Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submission)
     : registration(context),
       network(context.instance, registration.id(), identity),
       stage(context.instance),
       inspector_program(Inspector::OpenProgram(context.programs)) {
-  BuildRoot(spec.has_image ? order : nullptr);
+  BuildRoot(spec.has_image ? submission : nullptr);
   sandbox = Sandbox::Boot(context, stage, registration.id(), spec, identity);
   // The rest is made while it boots.
   gateway.emplace(context, registration.id(), identity.ids.gateway);
-  StartSupervising(context, order);
+  StartSupervising(context, submission);
   scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
 
   // A mount that is made while the runtime copies its own could miss them.
@@ -39,10 +39,10 @@ Slot::Slot(const Context& context, const SandboxSpec& spec, RunOrder* order)
   if (const auto tripwire = sandbox->FinishBoot()) network.Arm(*tripwire);
 }
 
-// The sandbox is made before the gateway, yet must not outlive it.
+// The sandbox goes first, so that the agent never runs without its supervisor or its gateway.
 Slot::~Slot() { sandbox.reset(); }
 
-void Slot::StartSupervising(const Context& context, RunOrder* order) {
+void Slot::StartSupervising(const Context& context, Submission* submission) {
   supervisor.emplace(context, identity.ids.supervisor);
   BootStreams streams = sandbox->TakeBootStreams();
   CgroupFiles cgroup = sandbox->cgroup().OpenFiles();
@@ -62,7 +62,7 @@ void Slot::StartSupervising(const Context& context, RunOrder* order) {
                             .registry = Open(context.instance.Registry(), O_RDONLY),
                             .counters = Duplicate(Context::kCountersFd),
                             .trace_listener = std::move(streams.trace_listener),
-                            .client = order ? std::move(order->supervisor_channel) : Fd()};
+                            .client = submission ? std::move(submission->supervisor_channel) : Fd()};
   std::vector<int> fds;
   for (const Fd* handle : handles.All()) {
     if (*handle) fds.push_back(**handle);
@@ -71,7 +71,7 @@ void Slot::StartSupervising(const Context& context, RunOrder* order) {
   supervisor->channel.Send(
       Supervise{.handshake = {sandbox->confinement(), lease.subnet.Gateway(), lease.http_port},
                 .traced = static_cast<bool>(handles.trace_listener),
-                .has_client = order != nullptr,
+                .has_client = submission != nullptr,
                 .park_above = context.config.park_above.value_or(8 * sysconf(_SC_NPROCESSORS_ONLN)),
                 .link = "cordon-" + registration.id()},
       fds);
@@ -88,20 +88,21 @@ std::vector<pid_t> Slot::VitalProcesses() const {
   return pids;
 }
 
-void Slot::BuildRoot(const RunOrder* order) const {
-  if (!order) {
+void Slot::BuildRoot(const Submission* submission) const {
+  if (!submission) {
     BuildSkeleton(stage / "root", network.lease().subnet.Gateway());
     BuildRootfs(stage / "root");
     return;
   }
   // Nothing is written into the image, where a link could lead anywhere. Our own files are a layer above it.
-  const Policy& policy = order->request.policy;
+  const Policy& policy = submission->request.policy;
   BuildSkeleton(stage / "skeleton", network.lease().subnet.Gateway());
   for (size_t i = 0; i < policy.mounts.size(); ++i) {
-    MakeMountPoint(stage / "skeleton", policy.mounts[i].target, S_ISDIR(StatusOf(*order->mounts[i]).st_mode));
+    MakeMountPoint(stage / "skeleton", policy.mounts[i].target,
+                   S_ISDIR(StatusOf(*submission->mounts[i]).st_mode));
   }
-  AttachMount(*MountForRun({&order->caller, *order->mount_namespace, identity.ids}, *order->image,
-                           policy.image, Writes::kRefused),
+  AttachMount(*MountForRun({&submission->caller, *submission->mount_namespace, identity.ids},
+                           *submission->image, policy.image, Writes::kRefused),
               stage / "image");
   Stage::RefuseMountsBelow(stage / "image", policy.image);
   AttachMount(

@@ -14,13 +14,13 @@
 namespace cordon::launcher {
 
 // A place for one run: a booted sandbox with its network, its disk, its gateway and its supervisor. It holds
-// nothing of any caller's, unless it was booted for an order.
+// nothing of any caller's, unless it was booted for a request.
 //
 // The parts are made in this order and undone in the reverse, so a sandbox is never without its fence or its
 // limits.
 struct Slot : Immovable {
-  // `order` is null for a warm one. Returns once the init has reached the gateway's port.
-  Slot(const Context& context, const SandboxSpec& spec, RunOrder* order);
+  // `submission` is null for a warm one. Returns once the init has reached the gateway's port.
+  Slot(const Context& context, const SandboxSpec& spec, Submission* submission);
   ~Slot();
 
   // Does ahead what it can of a run's start.
@@ -41,8 +41,8 @@ struct Slot : Immovable {
   std::vector<Placement> placements;
 
  private:
-  void BuildRoot(const RunOrder* order) const;
-  void StartSupervising(const Context& context, RunOrder* order);
+  void BuildRoot(const Submission* submission) const;
+  void StartSupervising(const Context& context, Submission* submission);
 };
 
 }  // namespace cordon::launcher

@@ -2,7 +2,7 @@
 
 namespace cordon::launcher {
 
-RunOrder::RunOrder(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds)
+Submission::Submission(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds)
     : client(connection), caller(Caller::Of(connection.fd())), request(std::move(checked)) {
   FdQueue queue(std::move(fds));
   supervisor_channel = queue.Take();
@@ -14,13 +14,13 @@ RunOrder::RunOrder(ClientConnection& connection, RunRequest checked, std::vector
   image = queue.Take(!request.policy.image.empty());
 }
 
-SandboxSpec RunOrder::Spec() const {
+SandboxSpec Submission::Spec() const {
   const Policy& policy = request.policy;
   const bool is_setgid = workspace && (StatusOf(*workspace).st_mode & S_ISGID) != 0;
   return {policy.limits, policy.runtime, policy.alarms, is_setgid, !policy.image.empty()};
 }
 
-std::vector<int> RunOrder::Descriptors() const {
+std::vector<int> Submission::Descriptors() const {
   std::vector<int> fds = Borrow(mounts);
   fds.insert(fds.begin(), {*supervisor_channel, *secrets_channel, *mount_namespace});
   fds.insert(fds.end(), {*workspace, *git_dir, *image});

@@ -11,8 +11,8 @@ namespace cordon::launcher {
 using ClientConnection = Channel<FromLauncher, ToLauncher>;
 
 // A RunRequest that has been checked, with its caller and its descriptors.
-struct RunOrder {
-  RunOrder(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds);
+struct Submission {
+  Submission(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds);
 
   SandboxSpec Spec() const;
   // As the request carried them.

@@ -20,6 +20,8 @@ void RecoverChanges(const Context& context, const Caller& caller, const fs::path
   // written.
   const auto upper = StatusAt(AT_FDCWD, UpperLayer(scratch, "workspace"));
   const bool was_handed_over = upper && upper->st_uid != 0;
+  if (was_handed_over && (upper->st_uid <= RunIds::kLowest || upper->st_uid > RunIds::kHighest))
+    Fail(Code::kProtocolError, "the crashed run's disk is damaged: its files belong to no run");
   const Sharer sharer{&caller, *mount_namespace,
                       was_handed_over ? RunIds::OfAgent(upper->st_uid) : identity.ids};
   std::vector<Layers> trees;

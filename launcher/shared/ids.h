@@ -7,6 +7,9 @@ namespace cordon::launcher {
 // A run's uids on the host, each of which is a gid too.
 struct RunIds {
   static constexpr uid_t kCount = 8;
+  // A range that distributions leave unused.
+  static constexpr uid_t kLowest = 0x7000'0000;
+  static constexpr uid_t kHighest = 0x7FFD'FFFF;
 
   explicit RunIds(uid_t first)
       : sentry(first),

@@ -41,8 +41,9 @@ CORDON_FORMAT(MeasureChanges, ("inspector.measure", 1), since_ns, limit, clears_
 
 struct Measured {
   uint64_t bytes = 0;
+  bool is_whole = true;  // Not if folders are nested too deep to walk.
 };
-CORDON_FORMAT(Measured, ("inspector.measured", 1), bytes)
+CORDON_FORMAT(Measured, ("inspector.measured", 1), bytes, is_whole)
 
 // Not a Failure, whose message could name the agent's files.
 struct JobFailed {

@@ -17,8 +17,7 @@ void ControlServer::Watch(Poller& poller) {
     ControlConnection& connection = *caller->connection;
     if (connection.unsent() > 0) poller.OnWritable(connection.fd(), [&connection] { connection.Flush(); });
     poller.OnReadable(connection.fd(), [this, caller] {
-      Read(caller->connection);
-      if (caller->connection->closed()) callers_.erase(caller);
+      if (!Read(caller->connection)) callers_.erase(caller);
     });
     poller.At(caller->deadline, [this, caller] { callers_.erase(caller); });
   }
@@ -31,7 +30,7 @@ void ControlServer::Watch(Poller& poller) {
   });
 }
 
-void ControlServer::Read(const std::shared_ptr<ControlConnection>& connection) {
+bool ControlServer::Read(const std::shared_ptr<ControlConnection>& connection) {
   std::optional<ControlConnection::Incoming> request;
   try {
     request = connection->TryReceive();
@@ -39,10 +38,9 @@ void ControlServer::Read(const std::shared_ptr<ControlConnection>& connection) {
       gateway_->Apply(*grant, [connection](const std::string& text) { connection->Post(TextReply{text}); });
   } catch (const Error& error) {
     connection->Post(Failure::Of(error));
-    shutdown(connection->fd(), SHUT_RD);
-    return;
+    return false;
   }
-  if (!request) return;
+  if (!request) return !connection->closed();
   if (!request->As<StatusQuery>()) run_->parking.Wake();
 
   InitChannel& init = run_->sandbox.init();
@@ -64,6 +62,7 @@ void ControlServer::Read(const std::shared_ptr<ControlConnection>& connection) {
                  [](const Grant& /*answered once the gateway confirms it*/) {},
              },
              request->message);
+  return true;
 }
 
 RunStatus ControlServer::Status() const {

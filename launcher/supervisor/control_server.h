@@ -34,7 +34,8 @@ class ControlServer : Immovable {
     Clock::time_point deadline;
   };
 
-  void Read(const std::shared_ptr<ControlConnection>& connection);
+  // Returns whether the caller stays.
+  bool Read(const std::shared_ptr<ControlConnection>& connection);
   RunStatus Status() const;
 
   RunState* run_;

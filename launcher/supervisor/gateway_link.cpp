@@ -126,9 +126,10 @@ void GatewayLink::Handle(const Splice& request, std::vector<Fd>& fds) {
   const Destination peer{request.run + ".run.cordon.internal", request.port};
   const auto covers = [&](const AllowRule& rule) { return Covers(rule, peer); };
   if (request.run.empty() || fds.size() != 1 ||
-      (std::ranges::none_of(run_->policy().allow, covers) && !grants_.Cover(peer)))
+      (std::ranges::none_of(run_->policy().allow, covers) && !grants_.EverAllowed(peer)))
     channel_.FailAsUnexpected();
-  if (run_->monitor.unsent() == 0) run_->monitor.Post(request, Borrow(fds));
+  // Once the run has concluded, the monitor takes no request.
+  if (stop_deadline_ == kNever && run_->monitor.unsent() == 0) run_->monitor.Post(request, Borrow(fds));
 }
 
 void GatewayLink::RecordMissingPeer(const Splice& request) {

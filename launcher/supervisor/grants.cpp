@@ -80,7 +80,7 @@ Clock::time_point Grants::NextExpiry() const {
   return Clock::now() + std::chrono::milliseconds(std::max<int64_t>(wait, 0));
 }
 
-bool Grants::Cover(const Destination& destination) const {
+bool Grants::EverAllowed(const Destination& destination) const {
   return std::ranges::any_of(ever_allowed_, [&](const AllowRule& rule) { return Covers(rule, destination); });
 }
 

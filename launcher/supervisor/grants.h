@@ -19,7 +19,7 @@ class Grants {
 
   Clock::time_point NextExpiry() const;
   // Whether any grant has ever been for it. The gateway may act on one just before it ends.
-  bool Cover(const Destination& destination) const;
+  bool EverAllowed(const Destination& destination) const;
   double Dollars() const;
   std::vector<std::string> Describe() const;
 

@@ -19,7 +19,7 @@ namespace {
 // offset or to truncate, it can only append to the record.
 void Confine() {
   const rlimit most{512 * kMiB, 512 * kMiB};
-  for (const auto resource : {RLIMIT_DATA, RLIMIT_FSIZE}) setrlimit(resource, &most);  // It may be lower.
+  for (const auto resource : {RLIMIT_AS, RLIMIT_FSIZE}) setrlimit(resource, &most);  // It may be lower.
   Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
   RestrictFiles({});
   BasicFilter()

@@ -11,8 +11,15 @@ constexpr uint64_t kBytesOfOneKind = 8 * kMiB;
 }  // namespace
 
 void Recorder::Append(std::string_view kind, const json::object& fields) {
+  // A line after one that is missing or cut short would break the chain, and the record could not be sealed.
+  if (failure_) std::rethrow_exception(failure_);
   const std::string line = chain_.Append(kind, fields);
-  WriteAll(*file_, line, "the run's record");
+  try {
+    WriteAll(*file_, line, "the run's record");
+  } catch (const Error&) {
+    failure_ = std::current_exception();
+    throw;
+  }
   by_kind_[std::string(kind)].bytes += line.size();
 }
 

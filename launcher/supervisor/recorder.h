@@ -1,5 +1,6 @@
 #pragma once
 
+#include <exception>
 #include <map>
 #include <string>
 
@@ -28,6 +29,7 @@ class Recorder {
 
   Fd file_;
   Chain chain_;
+  std::exception_ptr failure_;
   std::map<std::string, Allowance> by_kind_;
 };
 

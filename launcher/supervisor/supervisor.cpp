@@ -12,7 +12,7 @@ constexpr int kLastTraceBatches = 64;  // More than the trace's socket can hold.
 
 Supervisor::Supervisor(RunState& run)
     : run_(&run),
-      phase_deadline_(After(kSetupLimit)),
+      stage_deadline_(After(kSetupLimit)),
       gateway_(run),
       control_(std::in_place, run, gateway_),
       alarms_(run.policy().alarm, run.recorder, run.outcome, run.counters),
@@ -21,12 +21,12 @@ Supervisor::Supervisor(RunState& run)
 }
 
 void Supervisor::Run() {
-  while (phase_ != Phase::kStopped || !gateway_.HasStopped()) {
+  while (stage_ != Stage::kDone || !gateway_.HasStopped()) {
     try {
       Turn();
     } catch (const std::exception& error) {
       // A failure while stopping must reach the client too.
-      if (phase_ >= Phase::kStopping && run_->outcome.summary().ending != Ending::kFailed)
+      if (stage_ >= Stage::kStopping && run_->outcome.summary().ending != Ending::kFailed)
         run_->outcome.Reopen();
       run_->outcome.Fail(Failure::Of(error));
     }
@@ -35,30 +35,35 @@ void Supervisor::Run() {
 }
 
 void Supervisor::Turn() {
-  if (run_->outcome.IsDecided() && phase_ < Phase::kStopping) Conclude();
+  if (run_->outcome.IsDecided() && stage_ < Stage::kStopping) Conclude();
 
   Poller poller;
-  if (phase_ != Phase::kStopped) {
+  if (stage_ != Stage::kDone) {
     run_->monitor.Watch(poller, [this](auto incoming) {
       if (!incoming) std::_Exit(1);  // The kernel is about to kill us, and all the rest.
       HandleMonitor(std::move(*incoming));
     });
-    poller.At(phase_deadline_, [this] {
-      if (phase_ == Phase::kPreparing) {
+    poller.At(stage_deadline_, [this] {
+      if (stage_ == Stage::kPreparing) {
         if (is_prepared_ && is_mounted_) Fail(Code::kNoAnswer, "the gateway did not start in time");
         is_prepared_ ? run_->sandbox.init().FailAsLate() : run_->monitor.FailAsLate();
       }
-      phase_ = Phase::kStopped;
+      stage_ = Stage::kDone;
       run_->monitor.FailAsLate();
     });
   }
-  if (phase_ < Phase::kStopping) WatchLiveRun(poller);
-  gateway_.Watch(poller);
+  if (stage_ < Stage::kStopping) WatchLiveRun(poller);
+  // The agent can keep either of these busy, so they come last and take turns.
+  is_gateways_turn_ = !is_gateways_turn_;
+  if (is_gateways_turn_) gateway_.Watch(poller);
+  if (stage_ < Stage::kStopping && is_mounted_)
+    trace_batching_.Watch(poller, run_->sandbox.trace().fd(),
+                          [this] { trace_batching_.NoteBatch(ReadTrace()); });
+  if (!is_gateways_turn_) gateway_.Watch(poller);
   poller.RunOne();
-  if (phase_ == Phase::kPreparing) AnnounceIfReady();
+  if (stage_ == Stage::kPreparing) AnnounceIfReady();
 }
 
-// The chatty ones come last, so that they cannot hide the rest.
 void Supervisor::WatchLiveRun(Poller& poller) {
   SandboxHandle& sandbox = run_->sandbox;
   poller.At(Clock::time_point(std::chrono::milliseconds(*run_->assignment.run.deadline_ms)),
@@ -80,8 +85,6 @@ void Supervisor::WatchLiveRun(Poller& poller) {
       if (incoming) HandleInit(std::move(*incoming));
     });
   }
-  if (is_mounted_)
-    trace_batching_.Watch(poller, sandbox.trace().fd(), [this] { trace_batching_.NoteBatch(ReadTrace()); });
 }
 
 void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
@@ -119,15 +122,15 @@ void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
                  [&](const SandboxStopped& stopped) {
                    summary.drops = stopped.drops;
                    summary.out_of_disk = summary.out_of_disk || stopped.out_of_disk;
-                   phase_ = stopped.is_inspecting ? Phase::kInspecting : Phase::kStopped;
-                   phase_deadline_ = After(kCaptureLimit + kReplyLimit);
+                   stage_ = stopped.is_inspecting ? Stage::kInspecting : Stage::kDone;
+                   stage_deadline_ = After(kCaptureLimit + kReplyLimit);
                  },
                  [&](const WorkspaceInspected& inspected) {
                    summary.changed_files = inspected.changed_files;
                    summary.changed_git = inspected.changed_git;
-                   phase_ = Phase::kStopped;
+                   stage_ = Stage::kDone;
                  },
-                 [&](const auto& /*for an earlier phase*/) { run_->monitor.FailAsUnexpected(); },
+                 [&](const auto& /*for an earlier stage*/) { run_->monitor.FailAsUnexpected(); },
              },
              incoming.message);
 }
@@ -140,8 +143,8 @@ void Supervisor::AnnounceIfReady() {
   run_->client.Post(
       SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url, gateway_.ready()->authority},
       Borrow(handed));
-  phase_ = Phase::kRunning;
-  phase_deadline_ = kNever;
+  stage_ = Stage::kRunning;
+  stage_deadline_ = kNever;
 }
 
 void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
@@ -149,7 +152,7 @@ void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
   InitChannel& init = run_->sandbox.init();
   if (const auto* stop = incoming.As<StopRun>()) {
     run_->outcome.Stop(*stop);
-  } else if (phase_ != Phase::kRunning || (incoming.As<StartCommand>() && (command_ || control_->IsOpen()))) {
+  } else if (stage_ != Stage::kRunning || (incoming.As<StartCommand>() && (command_ || control_->IsOpen()))) {
     run_->client.FailAsUnexpected();
   } else if (const auto* signal = incoming.As<SignalCommand>()) {
     init.Post(*signal);
@@ -163,7 +166,7 @@ void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
 }
 
 void Supervisor::StartCommandIfGuarded() {
-  if (!command_ || !is_guarded_ || phase_ != Phase::kRunning) return;
+  if (!command_ || !is_guarded_ || stage_ != Stage::kRunning) return;
   auto command = *std::exchange(command_, std::nullopt);
   StartCommand& start = *command.As<StartCommand>();
   run_->sandbox.init().Post(start, Borrow(command.fds));
@@ -199,8 +202,8 @@ size_t Supervisor::ReadTrace() {
 }
 
 void Supervisor::Conclude() {
-  phase_ = Phase::kStopping;
-  phase_deadline_ = After(kReplyLimit);
+  stage_ = Stage::kStopping;
+  stage_deadline_ = After(kReplyLimit);
   gateway_.Stop();
   control_.reset();
   command_.reset();
@@ -220,7 +223,7 @@ void Supervisor::Finish() {
     summary.duration_ms = (Clock::now() - began_) / std::chrono::milliseconds(1);
     if (summary.out_of_disk) summary.disk_under_ceiling = run_->assignment.disk_under_ceiling;
     summary.out_of_memory = run_->sandbox.RanOutOfMemory();
-    if (summary.out_of_memory && summary.ending == Ending::kFailed) {
+    if (summary.out_of_memory && summary.code == Code::kSandboxFailed) {
       outcome.Reopen();  // The kernel chose the Sentry.
       outcome.Stop({Code::kMemoryLimit, "the memory limit"});
     }

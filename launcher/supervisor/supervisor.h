@@ -20,12 +20,12 @@ class Supervisor : Immovable {
   void Run();
 
  private:
-  enum class Phase : uint8_t {
+  enum class Stage : uint8_t {
     kPreparing,   // Until the monitor, the init and the gateway are ready.
     kRunning,     // The client has been told so.
     kStopping,    // The outcome is decided, and the monitor has been told so.
     kInspecting,  // The monitor is having the changes captured.
-    kStopped,
+    kDone,
   };
 
   void Turn();
@@ -41,12 +41,13 @@ class Supervisor : Immovable {
 
   RunState* run_;
   Clock::time_point began_ = Clock::now();
-  Phase phase_ = Phase::kPreparing;
-  Clock::time_point phase_deadline_;
+  Stage stage_ = Stage::kPreparing;
+  Clock::time_point stage_deadline_;
   GatewayLink gateway_;
   std::optional<ControlServer> control_;
   Alarms alarms_;
   Batching trace_batching_;
+  bool is_gateways_turn_ = false;
 
   bool is_prepared_ = false;
   bool is_mounted_ = false;

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import re
+import socket
 import subprocess
 from pathlib import Path
 
@@ -127,7 +128,8 @@ def test_only_the_monitor_of_a_run_is_root(cordon):
 def test_the_daemons_keep_only_the_capabilities_that_they_use(cordon):
     assert capabilities(daemon_pid(cordon, "netplane")) == {"net_admin", "bpf"}
     assert capabilities(cordon.live().launcher_pid) == set(
-        "chown dac_override fowner fsetid kill net_admin setgid setpcap setuid sys_admin sys_chroot sys_ptrace".split()
+        "chown dac_override dac_read_search fowner fsetid kill net_admin setfcap setgid setpcap setuid sys_admin "
+        "sys_chroot sys_ptrace".split()
     )
 
 
@@ -188,3 +190,30 @@ def test_instances_in_separate_pid_namespaces_share_no_uid(cordon):
     first, second = (set(read_line(twin.stdout).split()) for twin in twins)
     assert (len(first) >= 5, first & second) == (True, {"0"})
     assert [twin.communicate(b"\n", timeout=60)[0] for twin in twins] == [b"alive\n"] * 2
+
+
+def test_the_daemons_work_below_a_users_closed_folder(scratch_host, folder):
+    os.chown(folder, 2001, 2001)
+    folder.chmod(0o700)
+    assert scratch_host.sh("echo started").stdout == "started\n"
+
+
+def test_a_file_with_a_capability_can_be_edited_in_a_copy(cordon, work):
+    call("setcap", "cap_net_raw+p", work / "a")
+    cordon.sh("echo more >> a", "--workspace", work, check=True)
+    assert "+more" in cordon("diff", "last").stdout
+
+
+def test_a_message_that_is_too_large_costs_only_its_own_connection(cordon):
+    run = cordon.live()
+    with socket.socket(socket.AF_UNIX) as control:
+        control.connect(str(cordon.dir / f"run/runs/{run.launcher_pid}/control.sock"))
+        control.sendall(b"\xff\xff\xff\x7f")
+        assert control.makefile("rb").read().count(b"more than") == 1
+    assert run.sh("echo alive") == "alive"
+
+
+def test_connecting_to_another_run_while_exiting_is_no_failure(cordon):
+    script = "for n in 1 2 3 4; do (while :; do curl -s peer.run.cordon.internal; done) & done; sleep 0.3"
+    statuses = [cordon.sh(script, "--allow", "peer.run.cordon.internal:80").returncode for _ in range(10)]
+    assert statuses == [0] * 10

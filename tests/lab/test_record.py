@@ -242,3 +242,9 @@ def test_a_failed_start_leaves_no_stale_report(cordon, folder):
     for flags, status in [([], 0), (["--budget", "5usd"], 125)]:
         cordon.sh("true", "--report", folder / "r", *flags)
         assert json.loads((folder / "r").read_text())["status"] == status
+
+
+def test_a_misplaced_subcommand_is_not_taken_for_success(cordon):
+    cordon.sh("true")
+    result = cordon("audit", "last", "verify")
+    assert (result.returncode, "put verify first" in result.stderr) == (125, True)

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from harness import all_pids, daemon_pid, eventually, proc, status_of
+from harness import all_pids, daemon_pid, eventually, proc, read_line, status_of
 
 PARTS = {
     "client": lambda host, run: [run.process.pid],
@@ -91,3 +91,27 @@ def test_a_warm_sandbox_that_is_unfit_costs_only_a_cold_start(scratch_host, titl
     for pid in victims:
         os.kill(pid, how)
     assert [host.sh("echo started", timeout=30).stdout for _ in range(3)] == ["started\n"] * 3
+
+
+FLOOD = """
+import socket, sys
+held = []
+while True:
+    held.append(socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK))
+    if held[-1].connect_ex(sys.argv[1]) != 0:
+        break
+print("full", flush=True)
+sys.stdin.read()
+"""
+
+
+def test_an_owner_cannot_keep_root_from_killing_a_run(scratch_host):
+    scratch_host("up", check=True)
+    alice = scratch_host.as_user(2001)
+    run = alice.live()
+    with stopped([run.launcher_pid]):
+        address = scratch_host.dir / f"run/runs/{run.launcher_pid}/kill.sock"
+        flood = alice.spawn_program("prlimit", "-n8192", "/usr/bin/python3", "-c", FLOOD, address)
+        assert read_line(flood.stdout) == "full"
+        scratch_host("kill", run.id, check=True)
+        eventually(lambda: is_dead(run), 5)

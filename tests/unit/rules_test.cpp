@@ -31,7 +31,7 @@ TEST(RuleEngine, RulesAddUpAndADenialWins) {
   EXPECT_EQ(Outcome(engine, "a.test"), "host_not_allowed");
   EXPECT_EQ(Outcome(engine, "db.test"), "host_not_allowed");
   EXPECT_EQ(Outcome(engine, "a b.a.test"), "invalid_host");
-  EXPECT_EQ(engine.Screen({"db.test"}, 0).verdict, Decision::Verdict::kAllow);
+  EXPECT_EQ(engine.CheckDestination({"db.test"}, 0).verdict, Decision::Verdict::kAllow);
   EXPECT_EQ(engine.Decide({"b.a.test", 443}, std::nullopt, 0).refusal.code, RefusalCode::kRequestNotAllowed);
   EXPECT_EQ(engine.Decide({"b.a.test", 443}, RequestLine{"GET", "/", "%5Fmethod=PUT"}, 0).refusal.code,
             RefusalCode::kRequestOverride);

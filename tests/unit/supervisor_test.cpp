@@ -21,8 +21,8 @@ TEST(Permissions, EachRequestHasItsPhaseAndItsCount) {
   EXPECT_EQ(permissions.Judge(OpenTap{}, Phase::kRunning), Verdict::kAllowed);
   EXPECT_EQ(permissions.Judge(OpenTap{}, Phase::kRunning), Verdict::kForbidden);
   EXPECT_EQ(permissions.Judge(OpenConsole{}, Phase::kRunning), Verdict::kAllowed);
-  EXPECT_EQ(permissions.Judge(OpenConsole{}, Phase::kStopped), Verdict::kTooLate);
-  EXPECT_EQ(permissions.Judge(Conclude{}, Phase::kStopped), Verdict::kAllowed);
+  EXPECT_EQ(permissions.Judge(OpenConsole{}, Phase::kSandboxKilled), Verdict::kTooLate);
+  EXPECT_EQ(permissions.Judge(Conclude{}, Phase::kSandboxKilled), Verdict::kAllowed);
   EXPECT_EQ(permissions.Judge(Splice{}, Phase::kConcluding), Verdict::kForbidden);
 }
 
