@@ -1,6 +1,7 @@
 """Nothing that a sandbox does leaves a privileged file on the host."""
 
 import os
+import shlex
 import stat
 
 import pytest
@@ -103,11 +104,11 @@ for way, change in {
 
 @pytest.mark.parametrize("runtime", ["gvisor", "crun"])
 def test_writing_to_a_privileged_file_takes_its_privilege(cordon, folder, runtime):
-    for way in ["write", "truncate", "allocate"]:
+    run = cordon.live("--runtime", runtime, "--workspace", folder, "--in-place")
+    for way in ["write", "truncate", "allocate"]:  # Those that are there at the start are read-only.
         (folder / way).write_text("old")
         (folder / way).chmod(0o6755)
-    result = cordon.python(REWRITE, "--runtime", runtime, "--workspace", folder, "--in-place")
-    assert (result.stderr, privileged(folder)) == ("", set())
+    assert (run.sh(f"python3 -c {shlex.quote(REWRITE)}"), privileged(folder)) == ("", set())
 
 
 @pytest.mark.parametrize("mode", [0o4755, 0o2755])
