@@ -6,6 +6,7 @@
 #include "cli/commands/commands.h"
 #include "cli/tty/output.h"
 #include "client/session/run.h"
+#include "common/sys/process.h"
 
 namespace cordon::cli {
 namespace {
@@ -29,7 +30,8 @@ constexpr auto kCommands = std::to_array<Subcommand>({
     {"top", "Watch your live runs", TopCommand, kViews},
     {"audit", "Print a run's record", AuditCommand, kViews},
     {"diff", "Print a run's changes as a patch", DiffCommand, kResults},
-    {"apply", "Make a run's changes in its workspace", ApplyCommand, kResults},
+    {"apply", "Merge a run's changes into its workspace", ApplyCommand, kResults},
+    {"undo", "Take back the last apply in this project", UndoCommand, kResults},
     {"rm", "Remove runs' records, logs and changes", RemoveCommand, kResults},
     {"prune", "Remove old runs' records, logs and changes", PruneCommand, kResults},
     {"grant", "Allow a live run another host, branch or budget", GrantCommand, kReach},
@@ -52,6 +54,7 @@ void FillClosedStreams() {
 int Main(const std::vector<std::string>& words) {
   try {
     FillClosedStreams();
+    RaiseDescriptorLimit();
     Arguments arguments(
         words, "Cordon runs an AI agent without handing it your keys, your machine or your network.");
     if (const Subcommand* command = arguments.Choose(kCommands)) return command->run(arguments);

@@ -1,6 +1,8 @@
-cordon_library(client host image workspace policy session PUBLIC host http ${re2})
-
-file(READ policy/prices.toml text)
-file(CONFIGURE OUTPUT prices.toml.inc CONTENT "R\"data(@text@)data\"" @ONLY)
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS policy/prices.toml)
+cordon_library(client host git image workspace changes policy session PUBLIC host http ${re2})
+foreach(data policy/prices.toml workspace/protected_files.txt)
+  file(READ ${data} text)
+  cmake_path(GET data FILENAME name)
+  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"data(@text@)data\"" @ONLY)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${data})
+endforeach()
 target_include_directories(client PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

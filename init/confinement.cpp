@@ -137,6 +137,11 @@ void Confine(GuestConfinement confinement) {
       {"/", LANDLOCK_ACCESS_FS_EXECUTE | LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR}};
   for (const char* folder : {guest::kWork, guest::kHome, guest::kGitDir, "/tmp", "/var/tmp", "/dev"})
     rights.emplace_back(folder, kEveryFileRight);
+  for (const MountEntry& mount : ListMounts()) {
+    // The writable mounts. An image's root is an overlay too.
+    if (mount.type == "overlay" && mount.path != "/" && fs::is_directory(mount.path))
+      rights.emplace_back(mount.path, kEveryFileRight);
+  }
   RestrictFiles(rights);
   FilterForSharedKernel(confinement == GuestConfinement::kFullWithSetgid);
 }

@@ -10,6 +10,7 @@
 #include <csignal>
 #include <list>
 
+#include "common/policy/guest.h"
 #include "common/sys/files.h"
 #include "common/sys/process.h"
 #include "init/command.h"
@@ -44,6 +45,17 @@ void WarmCaches() {
   std::vector<Fd> null;
   null.push_back(Open("/dev/null", O_RDWR));
   waitpid(Command(start, std::move(null)).pid(), nullptr, 0);
+}
+
+// gVisor reports only what is done inside the sandbox. So this touches the file without changing it.
+void WakeWatchers(const std::string& path) {
+  const std::string whole = fmt::format("{}/{}", guest::kWork, path);
+  const auto status = StatusAt(AT_FDCWD, whole);
+  if (!status) return;
+  const std::array<timespec, 2> times = {{{0, UTIME_OMIT}, status->st_mtim}};
+  utimensat(AT_FDCWD, whole.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);  // IN_MODIFY.
+  if (S_ISREG(status->st_mode))
+    Fd(open(whole.c_str(), O_WRONLY | O_NONBLOCK | O_CLOEXEC));  // IN_CLOSE_WRITE.
 }
 
 // A channel, and the one command that it may start.
@@ -156,6 +168,10 @@ class Server {
 
   void Handle(Job& /*job*/, const Splice& splice, std::vector<Fd>& fds) {
     if (!fds.empty()) splicers_.emplace_back(std::move(fds.front()), splice.port);
+  }
+
+  static void Handle(Job& /*job*/, const FilesChanged& changed, std::vector<Fd>& /*fds*/) {
+    std::ranges::for_each(changed.paths, WakeWatchers);
   }
 
   void Reap() {

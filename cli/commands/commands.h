@@ -23,9 +23,11 @@ int PsCommand(Arguments& arguments);
 int InspectCommand(Arguments& arguments);
 int TopCommand(Arguments& arguments);
 
-// changes.cpp
+// diff.cpp
 int DiffCommand(Arguments& arguments);
 int ApplyCommand(Arguments& arguments);
+int UndoCommand(Arguments& arguments);
+// remove.cpp
 int RemoveCommand(Arguments& arguments);
 int PruneCommand(Arguments& arguments);
 

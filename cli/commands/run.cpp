@@ -62,7 +62,7 @@ class Detachment {
     const Fd null = Open("/dev/null", O_RDWR);
     for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(*null, stream);
     // An inherited descriptor may be a pipe that the caller's own caller is reading to its end.
-    for (const auto& [name, type] : ListFolder(*Open("/proc/self/fd", O_PATH))) {
+    for (const auto& [name, type, inode] : ListFolder(*Open("/proc/self/fd", O_PATH))) {
       if (const int fd = std::stoi(name); fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0) close(fd);
     }
     WriteAll(*std::exchange(started_, {}), id, "the run's id");

@@ -53,7 +53,11 @@ void AddEndingLines(std::vector<std::string>& lines, const RunEnded& ended, cons
     lines.push_back(
         fmt::format("ran out of memory at {}; raise it with --memory", FormatSize(limits.memory)));
   }
-  if (ended.out_of_disk) lines.push_back(DiskLine(ended, limits));
+  if (ended.host_out_of_disk) {
+    lines.emplace_back("ran out of disk, as the host's own is nearly full; `cordon prune` frees some");
+  } else if (ended.out_of_disk) {
+    lines.push_back(DiskLine(ended, limits));
+  }
   if (ended.ending == Ending::kTimedOut) {
     lines.push_back(
         fmt::format("ran out of time after {}; raise it with --timeout", FormatDuration(limits.timeout_ms)));

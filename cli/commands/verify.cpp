@@ -11,7 +11,12 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/findings.h"
 #include "cli/commands/trial.h"
+#include "cli/tty/output.h"
+#include "client/changes/apply.h"
+#include "client/changes/journal.h"
+#include "client/changes/patch.h"
 #include "client/host/launcher.h"
+#include "client/session/stored_runs.h"
 #include "common/sys/unix_socket.h"
 
 namespace cordon::cli {
@@ -192,6 +197,43 @@ class Prover : Immovable {
            "command";
   }
 
+  std::string Changes() {
+    const client::TemporaryFolder temporary(OwnEnvironment());
+    const fs::path folder = fs::canonical(temporary.path());
+    WriteFile(folder / "shared", "1\n2\n3\n4\n5\n");
+    WriteFile(folder / "contested", "old\n");
+    const auto run =
+        Start({.workspace = {folder}},
+              "echo started; read -r; sed -i s/1/agent/ shared; echo agent > contested; echo {} > .mcp.json; "
+              "mkdir -p .git/hooks; echo > .git/hooks/pre-commit");
+    Require(run->ReadLine() == "started", "a sandbox did not start");
+    WriteFile(folder / "shared", "1\n2\n3\n4\nuser\n");
+    WriteFile(folder / "contested", "user\n");
+    const client::KeptChanges kept(OwnInstance(), OwnEnvironment(),
+                                   client::ResultOf(client::FindStoredRun(OwnInstance(), run->Finish().id)),
+                                   false);
+    client::Review review(kept, {});
+    std::string patch;
+    client::WritePatch(review, client::PatchForm::kText, [&](std::string_view piece) { patch += piece; });
+    Require(patch.contains("-1\n+agent\n") && !patch.contains("user"),
+            "the diff is not the run's own work against its base");
+    const auto has = [&](const char* name, std::string_view text) { return ReadFile(folder / name) == text; };
+    Require(!client::Apply(review, {}).is_done && has("contested", "user\n") &&
+                has("shared", "1\n2\n3\n4\nuser\n"),
+            "an apply with a conflict changed something");
+
+    WriteFile(folder / "contested", "old\n");
+    Require(client::Apply(review, {}).files.size() == 2 && has("shared", "agent\n2\n3\n4\nuser\n"),
+            "apply did not merge what the diff showed");
+    Require(!fs::exists(folder / ".mcp.json") && !fs::exists(folder / ".git"),
+            "apply brought a file that a tool would run");
+    client::UndoLastApply(OwnInstance(), OwnEnvironment(), kept.project(), *kept.project().Lock());
+    Require(has("shared", "1\n2\n3\n4\nuser\n") && has("contested", "old\n"),
+            "undo did not restore the files");
+    return "a conflict changed nothing, a merge kept both edits, a hook and an agent's settings stayed out, "
+           "and undo restored the files";
+  }
+
  private:
   std::unique_ptr<Trial> Start(Policy policy, const std::string& script) {
     policy.limits.timeout_ms = 120'000;
@@ -227,7 +269,7 @@ class Prover : Immovable {
       return std::string(std::istreambuf_iterator<char>(file.rdbuf()), {});
     };
     std::vector<std::string> statuses;
-    for (const auto& [name, type] : ListFolder(*Open("/proc", O_PATH))) {
+    for (const auto& [name, type, inode] : ListFolder(*Open("/proc", O_PATH))) {
       std::string status;
       BestEffort([&] {
         status =
@@ -261,12 +303,12 @@ int VerifyCommand(Arguments& arguments) {
   arguments.Parse();
 
   std::signal(SIGPIPE, SIG_IGN);
-  RunNothing({}, false);  // If no run can start, that is one error and not seven broken promises.
+  RunNothing({}, false);  // If no run can start, that is one error and not eight broken promises.
   Prover prover;
   Findings findings(json);
   for (int number = 1;
        const auto prove : {&Prover::Credentials, &Prover::Reach, &Prover::Neighbours, &Prover::Kernel,
-                           &Prover::Limits, &Prover::Remains, &Prover::Closure}) {
+                           &Prover::Limits, &Prover::Remains, &Prover::Closure, &Prover::Changes}) {
     findings.Try(fmt::format("P{}", number++), [&] { return (prover.*prove)(); });
   }
   return findings.Finish();

@@ -1,7 +1,6 @@
 // The commands that show runs.
 
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -77,7 +76,15 @@ json::object StoredAsJson(const StoredRun& run) {
           {"user", UserName(run.owner)},
           {"started", FormatTime(run.started_ms)},
           {"state", run.is_live ? "live" : "ended"},
-          {"has_changes", run.has_changes && !run.is_live}};
+          {"has_changes", run.has_changes && !run.is_live},
+          {"applied", run.work.IsApplied()},
+          {"workspace", run.work.project}};
+}
+
+const char* ChangesState(const StoredRun& run) {
+  if (run.work.IsApplied()) return ", applied";
+  if (run.work.applied) return ", partly applied";
+  return run.has_changes ? ", with changes" : "";
 }
 
 void PrintStoredRuns(bool json) {
@@ -86,8 +93,7 @@ void PrintStoredRuns(bool json) {
   for (const StoredRun& run : client::ResultOf(client::ListStoredRuns(OwnInstance()))) {
     const json::value& fields = list.emplace_back(StoredAsJson(run));
     rows.push_back({run.id, OrDash(run.name), UserName(run.owner), FormatTime(run.started_ms),
-                    std::string(TextOf(Field(fields, "state"))) +
-                        (Field(fields, "has_changes") == true ? ", with changes" : "")});
+                    std::string(TextOf(Field(fields, "state"))) + ChangesState(run)});
   }
   json ? Print(JsonLine(list)) : PrintTable(rows);
 }
@@ -234,10 +240,6 @@ int TopCommand(Arguments& arguments) {
   bool json = false;
   arguments.Json(json);
   arguments.Parse();
-  if (rlimit files{}; getrlimit(RLIMIT_NOFILE, &files) == 0) {
-    files.rlim_cur = files.rlim_max;  // It has a connection to every run.
-    setrlimit(RLIMIT_NOFILE, &files);
-  }
   if (!json && isatty(STDIN_FILENO) != 0 && isatty(STDOUT_FILENO) != 0) {
     WatchRuns();
     return 0;

@@ -30,8 +30,14 @@ std::string UnshareableAdvice(const std::string& why) {
   return why == "submount" ? "use a folder without, or for a workspace --in-place" : "";
 }
 
-std::string SystemAdvice(const std::string& error) {
-  return error == "EMFILE" ? "raise the limit on open files, as with `ulimit -n`" : "";
+std::string SystemAdvice(Facts& facts) {
+  if (facts["errno"] == "EMFILE") return "raise the limit on open files, as with `ulimit -n`";
+  if (facts.contains("uncaptured"))
+    return "the changes stay on the run's disk, and `cordon diff` tries again";
+  if (facts["errno"] != "ENOSPC" && facts["errno"] != "EDQUOT") return "";
+  return facts.contains("base_of")
+             ? "free some with `cordon prune`, or have git ignore the large folders, or use --in-place"
+             : "free some, and try again";
 }
 
 std::string AdviceFor(Code code, Facts facts) {
@@ -72,7 +78,7 @@ std::string AdviceFor(Code code, Facts facts) {
     case Code::kLaterVersion:
       return "upgrade this Cordon";
     case Code::kSystemError:
-      return SystemAdvice(facts["errno"]);
+      return SystemAdvice(facts);
     default:
       return "";
   }

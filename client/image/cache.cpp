@@ -12,7 +12,6 @@
 #include "common/base/json.h"
 #include "common/base/owned.h"
 #include "common/base/text.h"
-#include "common/stored/changes.h"
 #include "common/sys/tree_walk.h"
 
 namespace cordon::client {
@@ -54,7 +53,11 @@ std::string SourceKey(const std::string& reference) {
   if (!reference.starts_with('/')) return reference;
   const fs::path file =
       fs::is_directory(reference) ? fs::path(reference) / "index.json" : fs::canonical(reference);
-  return reference + "\t" + FileState::Of(StatusAt(AT_FDCWD, file)).stamp;
+  const auto status = StatusAt(AT_FDCWD, file);
+  if (!status) return reference + "\t";
+  const timespec changed = status->st_nlink == 1 ? status->st_ctim : timespec{};
+  return fmt::format("{}\t{}:{}.{}:{}.{}", reference, status->st_ino, status->st_mtim.tv_sec,
+                     status->st_mtim.tv_nsec, changed.tv_sec, changed.tv_nsec);
 }
 
 std::string ReferenceOf(const std::string& key) { return key.substr(0, key.find('\t')); }

@@ -4,7 +4,6 @@
 #include <boost/json/value.hpp>
 
 #include "client/policy/lookup.h"
-#include "common/policy/guest.h"
 
 namespace cordon::client {
 namespace {
@@ -25,7 +24,7 @@ void SetUpHomeForClaude(StartCommand& command) {
       {"hasSeenAutoDefaultNudge", true},
       {"customApiKeyResponses",
        object{{"approved", array{token.substr(std::max<size_t>(token.size(), 20) - 20)}}}},
-      {"projects", object{{guest::kWork, object{{"hasTrustDialogAccepted", true}}}}},
+      {"projects", object{{command.folder, object{{"hasTrustDialogAccepted", true}}}}},
   });
   command.home_files[".claude/settings.json"] = boost::json::serialize(object{
       // The sandbox is the boundary, and no one may be there to answer a prompt.
@@ -39,7 +38,8 @@ void FillForCodex(Policy& policy) { policy.llm.try_emplace("openai"); }
 
 // Codex ignores OPENAI_BASE_URL. A custom provider also needs no login, and tries no WebSocket.
 void SetUpHomeForCodex(StartCommand& command) {
-  command.home_files[".codex/config.toml"] = fmt::format(R"(model_provider = "cordon"
+  command.home_files[".codex/config.toml"] = fmt::format(
+      R"(model_provider = "cordon"
 # The sandbox is the boundary. Codex's own cannot start inside it.
 sandbox_mode = "danger-full-access"
 approval_policy = "never"
@@ -47,14 +47,14 @@ check_for_update_on_startup = false
 web_search = "disabled"
 features.plugins = false
 analytics.enabled = false
-projects."{}".trust_level = "trusted"
+projects.{}.trust_level = "trusted"
 
 [model_providers.cordon]
 name = "Cordon"
 base_url = "{}"
 env_key = "OPENAI_API_KEY"
 )",
-                                                         guest::kWork, command.env.at("OPENAI_BASE_URL"));
+      boost::json::serialize(boost::json::value(command.folder)), command.env.at("OPENAI_BASE_URL"));
 }
 
 const std::vector<Agent>& Agents() {

@@ -69,12 +69,12 @@ void FillDefaults(const Environment& environment, const llm::Provider& provider,
   if (!llm.secret && origin.tls && !origin.IsLoopback()) llm.secret.env = variables.front();
 }
 
-void NormaliseWorkspace(Workspace& workspace) {
-  if (workspace.path.empty() && (!workspace.hide.empty() || !workspace.show.empty()))
-    Fail("--hide and --show need --workspace DIR");
-  if (workspace.path.empty()) return;
-  workspace.path = (fs::weakly_canonical(workspace.path) / "").parent_path();
-  for (auto* globs : {&workspace.hide, &workspace.show}) {
+void NormaliseWorkspace(Workspace& workspace, bool has_mounts) {
+  if (workspace.path.empty() && !has_mounts &&
+      (!workspace.hide.empty() || !workspace.show.empty() || !workspace.protect.empty()))
+    Fail("--hide, --show and --protect need --workspace DIR");
+  if (!workspace.path.empty()) workspace.path = (fs::weakly_canonical(workspace.path) / "").parent_path();
+  for (auto* globs : {&workspace.hide, &workspace.show, &workspace.protect}) {
     for (std::string& glob : *globs) glob = NormalGlob(glob, workspace.path);
   }
 }
@@ -113,7 +113,7 @@ Policy EffectivePolicy(const Environment& environment, const PolicyOptions& opti
   }
   for (auto& [name, llm] : policy.llm) FillDefaults(environment, FindProvider(name), llm);
   for (GitPolicy& git : policy.git) FillDefaults(environment, git);
-  NormaliseWorkspace(policy.workspace);
+  NormaliseWorkspace(policy.workspace, !policy.mounts.empty());
   RefuseWhatTheTierForbids(policy);
   Validate(policy);
   return policy;

@@ -167,7 +167,8 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
 
 constexpr auto kWorkspaceKeys = std::to_array<KeyOf<Workspace>>({
     Member<&Workspace::path, AsPath>(
-        {"path", kText, "The folder to work in, seen as /work; changes are kept apart for `cordon apply`", "",
+        {"path", kText,
+         "The folder to work in, at its own path and as /work; changes are kept apart for `cordon apply`", "",
          "workspace DIR"}),
     Member<&Workspace::in_place, AsBool>(
         {"in_place", kBool, "Let the run change the workspace directly", "", "in-place"}),
@@ -175,6 +176,11 @@ constexpr auto kWorkspaceKeys = std::to_array<KeyOf<Workspace>>({
         {"hide", kList, "Make matching files of the workspace unreadable", "", "hide GLOB"}),
     Member<&Workspace::show, AsList>(
         {"show", kList, "Do not hide matching well-known secret files", "", "show GLOB"}),
+    Member<&Workspace::protect, AsList>({"protect", kList,
+                                         "Withhold changes to matching files; in place, make them read-only",
+                                         "", "protect GLOB"}),
+    Member<&Workspace::allow_home, AsBool>(
+        {"allow_home", kBool, "Take a home folder as the workspace", "", "allow-home"}),
 });
 
 constexpr auto kLimitKeys = std::to_array<KeyOf<Limits>>({
@@ -203,6 +209,8 @@ constexpr auto kLimitKeys = std::to_array<KeyOf<Limits>>({
 constexpr auto kMountKeys = std::to_array<KeyOf<Mount>>({
     Member<&Mount::source, AsPath>({"source", kText, "The path on the host", "", "", true}),
     Member<&Mount::target, AsText>({"target", kText, "The absolute path in the sandbox", "", "", true}),
+    Member<&Mount::writable, AsBool>(
+        {"writable", kBool, "Make the folder copy-on-write, and review it with the workspace"}),
 });
 
 constexpr auto kLlmKeys = std::to_array<KeyOf<LlmPolicy>>({
@@ -317,7 +325,7 @@ constexpr auto kOutputKeys = std::to_array<KeyOf<OutputPolicy>>({
 });
 
 constexpr auto kMountFlags = std::to_array<EntryFlag>({
-    {"mount SRC:DST", "Show a host file or folder, read-only",
+    {"mount SRC:DST", "Show a host file or folder, read-only; with :rw, a folder copy-on-write",
      [](Policy& to, In in) { ApplyMount(*in.environment, to, in.Text()); }},
 });
 constexpr auto kEnvFlags = std::to_array<EntryFlag>({
@@ -403,7 +411,7 @@ std::vector<GitPolicy*> EditRepositories(Policy& policy) {
 }
 
 void AddMountEntry(Policy& policy, Mount mount, const EntrySource& /*source*/) {
-  AddMount(policy, std::move(mount.source), mount.target);
+  AddMount(policy, std::move(mount));
 }
 
 void AddProvider(Policy& policy, LlmPolicy llm, const EntrySource& source) {
@@ -450,7 +458,7 @@ constexpr Sections kSections = {
     Section<Policy>{{"", Shape::kTop}, kTopKeys, ListWhole, EditWhole},
     TableSection<&Policy::workspace>("workspace", "The folder that the run works in", kWorkspaceKeys),
     TableSection<&Policy::limits>("limits", "The most that the run may use", kLimitKeys),
-    Section<Mount>{{"mount", Shape::kArray, "A host file or folder, shown read-only", kMountFlags},
+    Section<Mount>{{"mount", Shape::kArray, "A host file or folder to show", kMountFlags},
                    kMountKeys,
                    ListItems<Mount, &Policy::mounts>,
                    nullptr,

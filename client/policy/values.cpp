@@ -41,9 +41,9 @@ std::string AlarmPattern(std::string_view on, const std::string& pattern) {
   return pattern;
 }
 
-void AddMount(Policy& policy, std::string source, std::string_view target) {
-  const fs::path normal = (fs::path(target) / "").lexically_normal().parent_path();
-  Validate(policy.mounts.emplace_back(std::move(source), normal));
+void AddMount(Policy& policy, Mount mount) {
+  mount.target = (fs::path(mount.target) / "").lexically_normal().parent_path();
+  Validate(policy.mounts.emplace_back(std::move(mount)));
 }
 
 void SetVariable(Policy& policy, const std::string& name, std::string value) {
@@ -78,11 +78,11 @@ void SetUpstream(LlmPolicy& llm, std::string_view url) {
 }
 
 void ApplyMount(const Environment& environment, Policy& policy, std::string_view text) {
-  if (text.ends_with(":rw")) Fail("a mount is always read-only; only the workspace can be written");
-  if (text.ends_with(":ro")) text.remove_suffix(3);
+  const bool is_writable = text.ends_with(":rw");
+  if (is_writable || text.ends_with(":ro")) text.remove_suffix(3);
   const auto [source, target] = Cut(text, text.rfind(':'));
   if (!target) Fail("write SOURCE:TARGET, such as {}:/data", text);
-  AddMount(policy, environment.HostPath(source), *target);
+  AddMount(policy, {environment.HostPath(source), std::string(*target), is_writable});
 }
 
 void ApplyEnv(const Environment& environment, Policy& policy, std::string_view text) {

@@ -1,9 +1,14 @@
 #include "client/session/copy.h"
 
+#include <algorithm>
+
+#include "client/git/repository.h"
 #include "client/session/exec.h"
-#include "client/workspace/git_files.h"
-#include "client/workspace/kept_changes.h"
+#include "client/workspace/folder.h"
+#include "client/workspace/protection.h"
+#include "common/base/text.h"
 #include "common/policy/guest.h"
+#include "common/stored/changes.h"
 #include "common/sys/tree_stream.h"
 
 namespace cordon::client {
@@ -17,6 +22,65 @@ std::string LastPart(const fs::path& path) {
   const std::string name = (path.has_filename() ? path : path.parent_path()).filename();
   return name.empty() || name == ".." ? "." : name;
 }
+
+// Keeps from a copy out of a run what `apply` would withhold, and all of git's own folders.
+class CopyScreen {
+ public:
+  // The copy is stored as `name` in `folder`.
+  CopyScreen(const Environment& environment, const fs::path& folder, std::string name)
+      : environment_(&environment),
+        folder_(folder),
+        name_(std::move(name)),
+        protection_(environment, folder, {}) {}
+
+  bool Passes(const std::string& given, mode_t mode) {
+    const std::string path = fs::path(given).lexically_normal();
+    if (!IsPlainPath(path)) return true;  // The top itself, or one that the receiver refuses.
+    if (IsInGitDir(Below(folder_.native(), path))) {
+      if (LastName(path) == ".git" || path == name_) withheld_.insert(path);
+      return false;
+    }
+    if (IsBelowWithheldFolder(path)) return false;
+    if (path == name_ || (S_ISDIR(mode) && !protection_.Protects(path))) return true;
+    const bool is_withheld =
+        (S_ISLNK(mode) ? protection_.IsAtOrAboveProtected(path) : protection_.Protects(path)) ||
+        MakesRepository(path);
+    const bool is_named = protection_.Protects(name_) || ProtectedFiles().HasFolder(name_);
+    if (is_withheld && !is_named) withheld_.insert(path);
+    return !is_withheld || is_named;
+  }
+
+  void Announce() const {
+    if (withheld_.empty()) return;
+    environment_->Notify(
+        "left out, as your tools would run them unasked, or git would believe them; name such a file to copy "
+        "it, and use `cordon apply` for history: " +
+        FirstFew({withheld_.begin(), withheld_.end()}, 10));
+  }
+
+ private:
+  bool IsBelowWithheldFolder(std::string path) const {
+    while (!path.empty() && !withheld_.contains(path)) path = ParentOf(path);
+    return !path.empty();
+  }
+
+  // A folder of any name is a repository once it has a HEAD, and then git believes the rest.
+  bool MakesRepository(const std::string& path) const {
+    const auto has = [&](const std::string& folder, const std::string& name) {
+      return StatusAt(AT_FDCWD, folder_ / folder / name).has_value();
+    };
+    for (std::string above = ParentOf(path); !above.empty(); above = ParentOf(above)) {
+      if (LooksLikeGitDir(std::bind_front(has, above))) return true;
+    }
+    return LastName(path) == "HEAD";
+  }
+
+  const Environment* environment_;
+  fs::path folder_;
+  std::string name_;
+  Protection protection_;
+  std::set<std::string> withheld_;
+};
 
 // The init's half of a copy, and ours at the other end of a pipe.
 class Transfer : Immovable {
@@ -80,18 +144,17 @@ Task<> CopyOutOfRun(Instance instance, Environment environment, std::string run,
                     std::string target) {
   const fs::path from = fs::path(guest::kWork) / source;
   const fs::path to = environment.Absolute(target);
-  std::vector<std::string> withheld;
-  const auto is_harmless = [&](const std::string& path) {
-    const bool harmless = !IsInGitDir(path) || IsPlainGitData(path);
-    if (!harmless && !path.ends_with(".sample")) withheld.push_back(path);
-    return harmless;
-  };
+  const fs::path top = fs::weakly_canonical(to);
+  const bool is_into = fs::is_directory(top);
+  CopyScreen screen(environment, is_into ? top : top.parent_path(),
+                    is_into ? LastPart(from) : top.filename().native());
+  const auto is_harmless = std::bind_front(&CopyScreen::Passes, &screen);
   Transfer transfer(instance, environment, run, {guest::kInit, "send", from});
   const std::function<void(int)> receive = [&](int stream) {
     ReceiveTree(stream, to, LastPart(from), is_harmless);
   };
   co_await transfer.Run(false, receive);
-  AnnounceWithheld(environment, withheld);
+  screen.Announce();
 }
 
 }  // namespace cordon::client

@@ -1,7 +1,10 @@
 #include "client/session/plan.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "client/host/users.h"
 #include "client/policy/git_config.h"
 #include "client/policy/lookup.h"
 #include "client/policy/price_list.h"
@@ -9,7 +12,6 @@
 #include "client/session/github_app.h"
 #include "client/session/secrets.h"
 #include "client/session/trust.h"
-#include "client/workspace/secret_files.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/policy/guest.h"
@@ -29,6 +31,22 @@ void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
            fs::weakly_canonical(path).native());
     }
   }
+}
+
+// A home holds more secrets than any list of names can know.
+void RefuseHome(const Environment& environment, const fs::path& folder) {
+  const auto is_within = [&](const std::string& home) {
+    std::error_code absent;
+    return home.starts_with('/') && IsWithin(fs::canonical(home, absent), folder) && !absent;
+  };
+  const auto owner = StatusAt(AT_FDCWD, folder);
+  if (folder == "/" || is_within(environment.Get("HOME")) ||
+      is_within(FindUser(geteuid()).value_or(User()).home) ||
+      (owner && is_within(FindUser(owner->st_uid).value_or(User()).home)))
+    Fail(
+        "{} is or holds a home folder, with its logins and history; give a project's folder, or insist with "
+        "--allow-home",
+        folder.native());
 }
 
 void WarnOfBareKeys(const Environment& environment, const Policy& policy) {
@@ -57,7 +75,7 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
                  bool may_idle)
     : environment_(environment), policy_(std::move(policy)), command_(std::move(command)) {
   if (!policy_.image.empty()) image_ = OpenImage(environment, policy_.image);
-  if (!policy_.workspace.path.empty()) linked_ = FindLinkedRepository(environment, policy_.workspace.path);
+  PlanFolders();
   if (command_.empty() && may_idle) command_ = {guest::kInit, "idle"};
   if (command_.empty() && policy_.agent.empty()) command_ = image_.command;
   if (command_.empty() && policy_.agent.empty())
@@ -79,6 +97,33 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
   secrets_.git_token = RandomHex(32);
   if (!policy_.llm.empty() && !policy_.prices.empty()) secrets_.prices = LoadPrices(policy_.prices);
   secrets_.route = CallersRoute(environment);
+}
+
+void RunPlan::PlanFolders() {
+  const fs::path workspace = policy_.workspace.path;
+  std::vector<fs::path> writable;
+  if (!workspace.empty()) writable.push_back(workspace);
+  for (const Mount& mount : policy_.mounts) {
+    if (mount.writable) writable.push_back(fs::weakly_canonical(mount.source));
+  }
+  for (const fs::path& folder : writable) {
+    if (!policy_.workspace.allow_home) RefuseHome(environment_, folder);
+    if (std::ranges::count_if(writable, [&](const fs::path& other) { return IsWithin(folder, other); }) > 1)
+      Fail("{} lies in another folder that the run can write to; give each once", folder.native());
+  }
+  if (workspace.empty()) return;
+  linked_ = FindLinkedRepository(environment_, workspace);
+  for (const fs::path& objects :
+       BorrowedObjects(environment_, linked_ ? linked_->common : workspace / ".git")) {
+    // Where the sandbox needs the path for itself, git inside says what it misses.
+    if (IsWithin(objects, workspace) ||
+        GuestWorkspace({.workspace = {objects}, .mounts = policy_.mounts}) != objects ||
+        IsWithin(objects, "/usr"))
+      continue;
+    policy_.mounts.push_back({objects, objects});
+    environment_.Notify(
+        fmt::format("showing {}, read-only, as the repository borrows its objects", objects.native()));
+  }
 }
 
 void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
@@ -131,18 +176,12 @@ void RunPlan::ScrubSource(SecretSource& source, const std::string& secret, std::
   }
 }
 
-std::vector<Fd> RunPlan::OpenHostPaths() const {
-  std::vector<Fd> opened;
-  opened.reserve(policy_.mounts.size() + 1);
-  for (const Mount& mount : policy_.mounts) opened.push_back(Open(mount.source, O_PATH));
-  if (!policy_.workspace.path.empty()) opened.push_back(Open(policy_.workspace.path, O_RDONLY | O_DIRECTORY));
-  if (linked_) opened.push_back(Open(linked_->common, O_RDONLY | O_DIRECTORY));
-  if (!policy_.image.empty()) opened.push_back(Open(image_.root, O_RDONLY | O_DIRECTORY));
-  return opened;
+Fd RunPlan::OpenImageRoot() const {
+  return policy_.image.empty() ? Fd() : Open(image_.root, O_RDONLY | O_DIRECTORY);
 }
 
 StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
-  StartCommand start{.argv = command_, .env = policy_.env};
+  StartCommand start{.argv = command_, .env = policy_.env, .folder = GuestWorkspace(policy_)};
   start.env.insert({
       {"PATH", fmt::format("{}/.local/bin:{}", guest::kHome,
                            image_.env.contains("PATH")
@@ -155,8 +194,6 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
   });
   start.env.insert(image_.env.begin(), image_.env.end());
   start.env.insert({{"SHELL", policy_.image.empty() ? "/bin/bash" : "/bin/sh"}, {"LANG", "C.UTF-8"}});
-  // `git add .` would fail on a file that it cannot read.
-  if (!policy_.workspace.path.empty()) start.home_files[kGitIgnores] = HiddenFilesForGit(policy_.workspace);
   for (const auto& [name, credential] : secrets_.llm) {
     const llm::Provider& provider = FindProvider(name);
     start.env[credential.variable] = credential.token;

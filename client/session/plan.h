@@ -1,9 +1,9 @@
 #pragma once
 
+#include "client/git/repository.h"
 #include "client/image/cache.h"
 #include "client/policy/packages.h"
 #include "client/session/install.h"
-#include "client/workspace/git_files.h"
 #include "common/protocol/gateway.h"
 #include "common/protocol/run.h"
 #include "common/sys/fd.h"
@@ -28,11 +28,14 @@ class RunPlan {
 
   const std::optional<LinkedRepository>& linked() const { return linked_; }
 
-  // As a RunRequest carries them.
-  std::vector<Fd> OpenHostPaths() const;
+  // The policy's mounts after this many are Cordon's own.
+  size_t users_mounts() const { return users_mounts_; }
+  // No descriptor if the run has no image.
+  Fd OpenImageRoot() const;
   StartCommand CommandFor(const SandboxReady& sandbox) const;
 
  private:
+  void PlanFolders();
   void BrokerLlm(const std::string& name, LlmPolicy& llm);
   void BrokerGit(GitPolicy& git);
   void BrokerApi(AllowRule& rule);
@@ -47,6 +50,7 @@ class RunPlan {
   PackageSettings packages_;
   Image image_;
   std::optional<LinkedRepository> linked_;
+  size_t users_mounts_ = policy_.mounts.size();
   GatewaySecrets secrets_;
   std::map<size_t, std::string> app_keys_;
 };

@@ -20,8 +20,6 @@ namespace {
 
 // For a cold boot among hundreds. A launcher that has stopped is noticed much sooner.
 constexpr std::chrono::minutes kBootLimit{5};
-// If the search for secret files takes longer, the command starts beside it.
-constexpr std::chrono::milliseconds kScanHeadStart{3};
 constexpr std::chrono::seconds kFinalMessageLimit{2};
 
 // Sandboxes that boot all at once are up no sooner, and starve the daemons and the live runs. So this process
@@ -99,14 +97,15 @@ void Run::PostRequest() {
   fds.push_back(std::move(supervisors_end));
   fds.push_back(std::move(gateways_end));
   fds.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
-  std::ranges::move(plan_.OpenHostPaths(), std::back_inserter(fds));
+  std::ranges::move(shares_->TakeDescriptors(), std::back_inserter(fds));
+  if (Fd image = plan_.OpenImageRoot()) fds.push_back(std::move(image));
   launcher_->Post(RunRequest{.name = options_.name,
                              .command = plan_.command(),
                              .policy = policy(),
                              .terminal = options_.terminal && !options_.detached,
                              .detached = options_.detached,
                              .cold = options_.cold,
-                             .git_dir = plan_.linked() ? plan_.linked()->common : ""},
+                             .shares = shares_->list()},
                   Borrow(fds));
   supervisor_.emplace(std::move(to_supervisor), "the run's supervisor");
   gateway_.emplace(std::move(to_gateway), "the gateway");
@@ -127,6 +126,7 @@ void Run::Handle(SupervisorChannel::Incoming message) {
   if (!ready) return;
   if (end_deadline_ || (options_.detached && message.fds.empty())) supervisor_->FailAsUnexpected();
   sandbox_ = std::move(*ready);
+  shares_->ReleaseLayers();
   end_deadline_.emplace(instance_, sandbox_.id);
   end_deadline_->ExpectEndBy(After(std::chrono::milliseconds(policy().limits.timeout_ms)));
   if (options_.detached) {
@@ -154,19 +154,22 @@ void Run::ReadMessages() {
                   {{"part", launcher_->peer()}});
   }
   if (supervisor_->closed() && end_deadline_) end_deadline_->ExpectEndBy(Clock::now());
-  if (!scan_ || git_ignores_ || !AwaitReadable(scan_->fd(), Clock::now())) return;
-  const CoverList covers = scan_->Finish();
-  launcher_->Post(covers);
-  git_ignores_ = HiddenFilesForGit(covers);
 }
 
 Task<> Run::Step(Clock::time_point deadline) {
   std::array<pollfd, 4> fds{};
   fds[0] = EventsOf(*launcher_);
   fds[1] = EventsOf(*supervisor_);
-  fds[2] = {scan_ && !git_ignores_ ? scan_->fd() : -1, POLLIN, 0};
+  HostWatch* watch = has_started_ ? shares_->watch() : nullptr;
+  fds[2] = {watch ? watch->fd() : -1, POLLIN, 0};
+  if (watch) deadline = std::min(deadline, watch->next());
   fds[3] = {gateway_->unsent() > 0 ? gateway_->fd() : -1, POLLOUT, 0};
   co_await WhenReady(fds, launcher_failure_ ? Clock::now() : std::min(deadline, final_message_deadline_));
+  if (watch) {
+    watch->Read();
+    if (FilesChanged changed{watch->TakeChanged()}; !changed.paths.empty() && supervisor_->unsent() == 0)
+      supervisor_->Post(changed);
+  }
   launcher_->Flush();
   supervisor_->Flush();
   gateway_->Flush();
@@ -185,9 +188,8 @@ Task<> Run::RequestSandbox() {
   }
 }
 
-// It also returns when the run ends.
-Task<> Run::HandleMessagesUntil(const std::function<bool()>& is_done) {
-  while (!ended_ && !is_done()) {
+Task<> Run::HandleMessages() {
+  while (!ended_) {
     // StopForOutput may bring the deadline forward at any time.
     const bool may_stop = policy().limits.output || policy().output.live == "stop";
     co_await Step(std::min(end_deadline_->next(), may_stop ? After(kReplyLimit) : kNever));
@@ -195,14 +197,12 @@ Task<> Run::HandleMessagesUntil(const std::function<bool()>& is_done) {
   }
 }
 
-Task<> Run::AwaitCovers() {
-  if (!scan_ || git_ignores_) co_return;
-  if (options_.detached || policy().workspace.in_place) {
-    const std::function<bool()> is_covered = [this] { return git_ignores_.has_value(); };
-    co_await HandleMessagesUntil(is_covered);
+Task<> Run::PrepareShares() {
+  const std::function<void()> prepare = [this] { shares_.emplace(instance_, plan_, options_.policy_file); };
+  if (policy().workspace.path.empty() && plan_.users_mounts() == 0) {
+    prepare();  // There is nothing to search.
   } else {
-    co_await Step(After(kScanHeadStart));
-    if (!git_ignores_) launcher_->Post(CoversDelayed{});
+    co_await RunOffLoop(prepare);
   }
 }
 
@@ -210,12 +210,10 @@ Task<bool> Run::Boot() {
   try {
     ValidateRunName(options_.name);
     publisher_.emplace(policy().publish);
-    if (!policy().workspace.path.empty())
-      scan_.emplace(plan_.environment(), policy().workspace, plan_.linked(), options_.policy_file);
+    co_await PrepareShares();
     co_await RequestSandbox();
     // Only now, when there is a gateway to revoke the tokens if this process is killed.
     if (!ended_ && !plan_.app_keys().empty()) co_await mint_.emplace(plan_, *gateway_).MintAll();
-    if (!ended_) co_await AwaitCovers();
   } catch (const std::exception& error) {
     SetFailure(Failure::Of(error));
   }
@@ -225,7 +223,11 @@ Task<bool> Run::Boot() {
 bool Run::Start(CommandIo io) {
   try {
     StartCommand start = plan_.CommandFor(sandbox_);
-    if (git_ignores_) start.home_files[kGitIgnores] = *git_ignores_;
+    // `git add .` would fail on a file that it cannot read.
+    for (const Share& share : shares_->list()) {
+      if (!share.covers.empty() && (!share.tree.layers.empty() || share.tree.path == policy().workspace.path))
+        start.home_files[kGitIgnores] += HiddenFilesForGit(share.covers);
+    }
     if (log_) {
       io.output = std::bind_front(WriteToLog, &*log_, STDOUT_FILENO);
       io.errors = std::bind_front(WriteToLog, &*log_, STDERR_FILENO);
@@ -252,8 +254,7 @@ void Run::StopForOutput(const StopRun& reason) {
 
 Task<bool> Run::AwaitEnd() {
   try {
-    const std::function<bool()> never = [] { return false; };
-    std::optional<Task<>> all(HandleMessagesUntil(never));
+    std::optional<Task<>> all(HandleMessages());
     if (mint_) all.emplace(Race(std::move(*all), mint_->Serve()));
     if (!policy().publish.empty()) all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
     co_await std::move(*all);
@@ -282,8 +283,8 @@ Task<> Run::CleanUp() {
     if (sweeps) co_await WhenReadableOrClosed(*launcher_, After(kReplyLimit));
   }
   try {
-    if (scan_) co_await scan_->Stop();
-    if (sweeps) co_await RunOffLoop([this] { scan_->SweepGitFiles(closing_notices_); });
+    if (shares_ && shares_->NeedsCleanUp())
+      co_await RunOffLoop([this] { shares_->CleanUp(has_started_, closing_notices_); });
   } catch (const Error& error) {
     SetFailure(Failure::Of(error));
   }

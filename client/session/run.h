@@ -12,7 +12,7 @@
 #include "client/session/log.h"
 #include "client/session/plan.h"
 #include "client/session/publisher.h"
-#include "client/workspace/scan.h"
+#include "client/session/shares.h"
 #include "common/host/instance.h"
 #include "common/protocol/launcher.h"
 
@@ -61,14 +61,14 @@ class Run final : public Command {
   void StopForOutput(const StopRun& reason) override;
 
   void PostRequest();
+  Task<> PrepareShares();
   Task<> RequestSandbox();
-  Task<> AwaitCovers();
-  Task<> HandleMessagesUntil(const std::function<bool()>& is_done);
+  Task<> HandleMessages();
   Task<bool> AwaitEnd();
   Task<> CleanUp();
   Task<> AddFirewallFix();
 
-  // Each deals with what the launcher, the supervisor or the scan has for us.
+  // Each deals with what the launcher, the supervisor or the watch of the workspace has for us.
   Task<> Step(Clock::time_point deadline);
   void ReadMessages();
   void Handle(SupervisorChannel::Incoming message);
@@ -78,7 +78,7 @@ class Run final : public Command {
   RunPlan plan_;
   RunOptions options_;
   std::optional<Publisher> publisher_;
-  std::optional<WorkspaceScan> scan_;
+  std::optional<Shares> shares_;
   std::optional<LogWriter> log_;
 
   std::optional<LauncherChannel> launcher_;
@@ -90,7 +90,6 @@ class Run final : public Command {
   std::optional<EndDeadline> end_deadline_;
 
   SandboxReady sandbox_;
-  std::optional<std::string> git_ignores_;  // Set once the covers are sent.
   bool has_started_ = false;
   std::optional<RunEnded> ended_;
   std::vector<std::string> closing_notices_;

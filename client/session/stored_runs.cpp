@@ -5,20 +5,9 @@
 #include <algorithm>
 
 #include "client/host/launcher.h"
+#include "client/workspace/project.h"
 
 namespace cordon::client {
-namespace {
-
-void PostFolders(LauncherChannel& launcher, const FoldersNeeded& needed) {
-  std::vector<Fd> folders;
-  folders.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
-  for (const auto& path : {needed.workspace, needed.git_dir}) {
-    if (!path.empty()) folders.push_back(OpenOrigin(path, O_RDONLY));
-  }
-  launcher.Post(FoldersOpened{}, Borrow(folders));
-}
-
-}  // namespace
 
 Task<std::vector<StoredRun>> ListStoredRuns(Instance instance) {
   const StoredQuery all;
@@ -40,37 +29,39 @@ Task<Fd> OpenStoredFile(Instance instance, std::string run, OpenStored::Part par
   co_return fds.empty() ? Fd() : std::move(fds.front());
 }
 
-Task<KeptChanges> OpenChanges(Instance instance, Environment environment, std::string run,
-                              std::vector<std::string> paths) {
-  LauncherChannel launcher = co_await ConnectToLauncher(instance, StartDaemons::kIfRoot);
-  launcher.Post(OpenStored{run, OpenStored::Part::kChanges});
-  auto answer = co_await ReceiveFromLauncher(launcher);
-  if (const auto* needed = answer ? answer->As<FoldersNeeded>() : nullptr) {
-    PostFolders(launcher, *needed);
-    answer = co_await ReceiveFromLauncher(launcher, kCaptureLimit);
+const StoredRun* LatestRun(const std::vector<StoredRun>& runs, const fs::path& folder) {
+  const StoredRun* latest = nullptr;
+  size_t nearest = 0;  // The length of its project's path.
+  for (const StoredRun& run : runs) {
+    const size_t length = IsWithin(folder, run.work.project) ? run.work.project.size() : 0;
+    if (run.owner != geteuid() || length < nearest) continue;
+    latest = &run;
+    nearest = length;
   }
-  std::vector<Fd> files;
-  launcher.Unwrap<Ok>(std::move(answer), &files);
-  co_return co_await OffLoop([&] { return KeptChanges(environment, std::move(files), paths); });
+  return latest;
 }
 
 Task<std::vector<Failure>> RemoveRuns(Instance instance, std::vector<std::string> runs) {
   const RemoveStored request{std::move(runs)};
   Removed removed =
       co_await AskLauncher<Removed>(instance, StartDaemons::kIfRoot, request, nullptr, kCaptureLimit);
+  co_await RunOffLoop([&] { SweepProjects(instance); });
   co_return std::move(removed.failures);
 }
 
-Task<Pruned> PruneRuns(Instance instance, int64_t before_ms) {
+Task<Pruned> PruneRuns(Instance instance, int64_t before_ms, bool force) {
   const std::vector<StoredRun> stored = co_await ListStoredRuns(instance);
   Pruned pruned;
   std::vector<std::string> ids;
   for (const StoredRun& run : stored) {
     if (run.owner != geteuid() || run.started_ms > before_ms || run.is_live) continue;
-    ids.push_back(run.id);
-    pruned.with_changes += run.has_changes ? 1 : 0;
+    if (run.HasUnappliedChanges() && !force) {
+      ++pruned.spared;
+    } else {
+      ids.push_back(run.id);
+    }
   }
-  if (!ids.empty()) pruned.failures = co_await RemoveRuns(instance, ids);
+  pruned.failures = co_await RemoveRuns(instance, ids);
   pruned.runs = ids.size() - std::min(pruned.failures.size(), ids.size());
   co_return pruned;
 }

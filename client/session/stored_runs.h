@@ -7,7 +7,6 @@
 
 #include "client/host/async_io.h"
 #include "client/host/environment.h"
-#include "client/workspace/kept_changes.h"
 #include "common/base/json.h"
 #include "common/host/instance.h"
 #include "common/protocol/launcher.h"
@@ -21,20 +20,20 @@ Task<StoredRun> FindStoredRun(Instance instance, std::string run);
 // A run's record or log. No descriptor if it has none.
 Task<Fd> OpenStoredFile(Instance instance, std::string run, OpenStored::Part part);
 
-// `paths` narrows them. If a crash left them on the run's disk, they are first captured from there.
-Task<KeptChanges> OpenChanges(Instance instance, Environment environment, std::string run,
-                              std::vector<std::string> paths);
+// The latest of the caller's runs in the project that `folder` lies in, or else their latest. Null if none.
+const StoredRun* LatestRun(const std::vector<StoredRun>& runs, const fs::path& folder);
 
-// One that fails does not spare the rest.
+// One that fails does not spare the rest. The caller's bases go with their last runs.
 Task<std::vector<Failure>> RemoveRuns(Instance instance, std::vector<std::string> runs);
 
 struct Pruned {
   uint64_t runs = 0;
-  uint64_t with_changes = 0;
+  uint64_t spared = 0;
   std::vector<Failure> failures;
 };
 
-// Removes the caller's own ended runs that started before a time.
-Task<Pruned> PruneRuns(Instance instance, int64_t before_ms);
+// Removes the caller's own ended runs that started before a time. Without `force`, it spares those with
+// changes that have not been applied.
+Task<Pruned> PruneRuns(Instance instance, int64_t before_ms, bool force);
 
 }  // namespace cordon::client

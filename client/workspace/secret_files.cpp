@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <array>
 
+#include "client/workspace/name_patterns.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/policy/rules.h"
 
 namespace cordon::client {
@@ -16,48 +18,81 @@ enum class Secret : uint8_t {
   kFolder,
   kEnv,  // Unless it is a template.
   kAlways,
-  kLikelyKey,    // If it holds a private key.
-  kPossibleKey,  // The same, but too common a name for git to ignore unseen.
+  kKey,  // If it holds a private key.
 };
 
 struct SecretName {
-  std::string_view pattern;  // With at most one *, at either end.
+  std::string_view pattern;  // As NamePatterns takes it.
   Secret kind;
 };
 
 // The first that matches decides.
 constexpr auto kSecretNames = std::to_array<SecretName>({
     {".aws", Secret::kFolder},
+    {".azure", Secret::kFolder},
+    {".config/gcloud", Secret::kFolder},
     {".gnupg", Secret::kFolder},
+    {".password-store", Secret::kFolder},
     {".ssh", Secret::kFolder},
     {"*.env", Secret::kEnv},
     {".env.*", Secret::kEnv},
-    {".envrc", Secret::kAlways},
+    {".env-*", Secret::kEnv},
+    {".env_*", Secret::kEnv},
+    {".envrc*", Secret::kEnv},
+    {".dev.vars*", Secret::kEnv},
+    {".claude/.credentials.json", Secret::kAlways},
+    {".claude.json", Secret::kAlways},
+    {".codex/auth.json", Secret::kAlways},
+    {".gemini/oauth_creds.json", Secret::kAlways},
+    {"opencode/auth.json", Secret::kAlways},
+    {"github-copilot/apps.json", Secret::kAlways},
+    {"gh/hosts.yml", Secret::kAlways},
+    {"glab-cli/config.yml", Secret::kAlways},
+    {".docker/config.json", Secret::kAlways},
+    {".dockercfg", Secret::kAlways},
+    {"containers/auth.json", Secret::kAlways},
+    {".kube/config", Secret::kAlways},
+    {"kubeconfig", Secret::kAlways},
+    {"*.kubeconfig", Secret::kAlways},
+    {".cargo/credentials", Secret::kAlways},
+    {".cargo/credentials.toml", Secret::kAlways},
+    {".gem/credentials", Secret::kAlways},
+    {"huggingface/token", Secret::kAlways},
+    {".terraformrc", Secret::kAlways},
+    {"credentials.tfrc.json", Secret::kAlways},
+    {"*.tfstate", Secret::kAlways},
+    {".vault-token", Secret::kAlways},
+    {".s3cfg", Secret::kAlways},
+    {".my.cnf", Secret::kAlways},
+    {"application_default_credentials.json", Secret::kAlways},
     {".git-credentials", Secret::kAlways},
     {".netrc", Secret::kAlways},
     {".pgpass", Secret::kAlways},
     {".pypirc", Secret::kAlways},
     {"*.p12", Secret::kAlways},
     {"*.pfx", Secret::kAlways},
-    {"*.pem", Secret::kLikelyKey},
-    {"*.key", Secret::kLikelyKey},
-    {"*.ppk", Secret::kLikelyKey},
-    {"*_rsa", Secret::kLikelyKey},
-    {"*_ed25519", Secret::kLikelyKey},
-    {"id_ecdsa", Secret::kLikelyKey},
-    {"id_dsa", Secret::kLikelyKey},
-    {"*credentials.json", Secret::kLikelyKey},
-    {"id_*", Secret::kPossibleKey},
+    {"*.pem", Secret::kKey},
+    {"*.key", Secret::kKey},
+    {"*.ppk", Secret::kKey},
+    {"*_rsa", Secret::kKey},
+    {"*_ed25519", Secret::kKey},
+    {"*credentials.json", Secret::kKey},
+    {"id_*", Secret::kKey},
 });
-constexpr auto kEnvTemplates = std::to_array<std::string_view>(
-    {"*.example", "*.sample", "*.template", "*.dist", "*.defaults", "*example.env", "*sample.env"});
-constexpr auto kSourceFiles =
-    std::to_array<std::string_view>({"*.py", "*.go", "*.rs", "*.c", "*.js", "*.ts"});
+constexpr auto kEnvTemplates =
+    std::to_array<std::string_view>({".example", ".sample", ".template", ".dist", ".defaults", "example.env",
+                                     "sample.env", "-example", "-sample", "_example", "_sample"});
+constexpr auto kSourceFiles = std::to_array<std::string_view>({".py", ".go", ".rs", ".c", ".js", ".ts"});
+// An editor's or a tool's copy of a secret file is one too.
+constexpr auto kBackups =
+    std::to_array<std::string_view>({"~", "#", ".bak", ".backup", ".old", ".orig", ".save", ".swp"});
 
-// Quicker than MatchesGlob, as it is tried on every file of a workspace.
-bool MatchesName(std::string_view pattern, std::string_view name) {
-  if (pattern.starts_with('*')) return name.ends_with(pattern.substr(1));
-  return pattern.ends_with('*') ? name.starts_with(pattern.substr(0, pattern.size() - 1)) : name == pattern;
+std::string_view WithoutBackupMarks(std::string_view name) {
+  if (name.starts_with('#')) name.remove_prefix(1);
+  for (const std::string_view mark : kBackups) {
+    if (name.ends_with(mark)) name.remove_suffix(mark.size());
+  }
+  return name;
 }
 
 bool MayHoldPrivateKey(int folder, const std::string& name) {
@@ -70,15 +105,27 @@ bool MayHoldPrivateKey(int folder, const std::string& name) {
 
 }  // namespace
 
-bool IsSecretFile(int folder, const FolderEntry& entry) {
-  const auto matches = [&](std::string_view pattern) { return MatchesName(pattern, entry.name); };
-  const auto* known = std::ranges::find_if(kSecretNames, [&](const SecretName& secret) {
-    return (secret.kind == Secret::kFolder) == (entry.type == S_IFDIR) && matches(secret.pattern);
-  });
-  if (known == kSecretNames.end()) return false;
-  if (known->kind == Secret::kEnv) return std::ranges::none_of(kEnvTemplates, matches);
-  if (known->kind == Secret::kFolder || known->kind == Secret::kAlways) return true;
-  return std::ranges::none_of(kSourceFiles, matches) && MayHoldPrivateKey(folder, entry.name);
+bool IsSecretFile(int folder, std::string_view folder_path, const FolderEntry& entry) {
+  static const NamePatterns kPatterns = [] {
+    std::vector<std::string_view> patterns(kSecretNames.size());
+    std::ranges::transform(kSecretNames, patterns.begin(), &SecretName::pattern);
+    return NamePatterns(patterns);
+  }();
+  const std::string_view name = WithoutBackupMarks(entry.name);
+  const auto index = kPatterns.Find(folder_path, name);
+  if (!index) return false;
+  const Secret kind = kSecretNames.at(*index).kind;
+  const auto ends_it = [&](std::string_view end) { return name.ends_with(end); };
+  if (kind == Secret::kFolder) return entry.type != S_IFREG;
+  if (entry.type == S_IFDIR) return false;
+  if (kind == Secret::kEnv) return std::ranges::none_of(kEnvTemplates, ends_it);
+  return kind == Secret::kAlways ||
+         (std::ranges::none_of(kSourceFiles, ends_it) && MayHoldPrivateKey(folder, entry.name));
+}
+
+std::string ReadSmallFile(int folder, const std::string& name) {
+  const Fd file(openat(folder, name.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  return file && S_ISREG(StatusOf(*file).st_mode) ? ReadAll(*file, name, 16 * kMiB) : "";
 }
 
 std::string WithoutCredentials(std::string_view text) {
@@ -102,9 +149,9 @@ std::string WithoutCredentials(std::string_view text) {
   return Join(kept, "\n");
 }
 
-std::string HiddenFilesForGit(const CoverList& found) {
+std::string HiddenFilesForGit(const std::vector<Cover>& covers) {
   std::string lines;
-  for (const Cover& cover : found.covers) {
+  for (const Cover& cover : covers) {
     if (cover.kind != Cover::Kind::kHidden) continue;
     lines += '/';
     for (const char letter : cover.path)
@@ -114,27 +161,11 @@ std::string HiddenFilesForGit(const CoverList& found) {
   return lines;
 }
 
-std::string HiddenFilesForGit(const Workspace& workspace) {
-  std::string lines;
-  const auto add = [&](Secret kind) {
-    for (const SecretName& secret : kSecretNames) {
-      if (secret.kind == kind)
-        lines += fmt::format("{}{}\n", secret.pattern, kind == Secret::kFolder ? "/" : "");
-    }
-  };
-  add(Secret::kEnv);
-  for (const std::string_view pattern : kEnvTemplates) lines += fmt::format("!{}\n", pattern);
-  for (const Secret kind : {Secret::kAlways, Secret::kLikelyKey, Secret::kFolder}) add(kind);
-  for (const auto& glob : workspace.show) lines += "!" + glob + "\n";
-  for (const auto& glob : workspace.hide) lines += glob + "\n";
-  return lines;
-}
-
 std::string NormalGlob(std::string_view glob, const fs::path& workspace) {
   std::string normal = fs::path(Trim(glob)).lexically_normal();
   const bool is_placed = Trim(glob).starts_with("./");
   for (const std::string& top : {workspace.native() + "/", std::string("/work/")}) {
-    if (normal.starts_with(top)) normal.erase(0, top.size() - 1);
+    if (top != "/" && normal.starts_with(top)) normal.erase(0, top.size() - 1);
   }
   if (normal.ends_with("/**")) normal.resize(normal.size() - 3);
   if (normal.ends_with('/')) normal.pop_back();

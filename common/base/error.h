@@ -29,6 +29,8 @@ namespace cordon {
   X(kConnectionFailed, "connection_failed")     /* A network connection failed or broke. */                \
   X(kRefused, "refused")                        /* The gateway refused a request. */                       \
   X(kLaterVersion, "later_version")             /* A later Cordon wrote the file or the message. */        \
+  X(kDamaged, "damaged")                        /* Kept changes or their base fail a checksum. */          \
+  X(kConflict, "conflict")                      /* Your own changes are in the way. */                     \
   X(kProtocolError, "protocol_error")           /* A peer sent what it may not. */                         \
   X(kPeerGone, "peer_gone")                     /* A part of Cordon stopped. */                            \
   X(kNoAnswer, "no_answer")                     /* A part of Cordon missed its deadline. */                \

@@ -11,7 +11,11 @@ Instance Instance::FromEnvironment() {
 
 void Instance::MakeFolders() const {
   MakeFolder(Runtime(), 0755);
-  MakeFolder(State(), 0700);
+  // A user passes through the state to their own projects, so the records are closed first.
+  if (!fs::exists(State())) MakeFolder(State(), 0700);
+  MakeFolder(State() / "records", 0700);
+  MakeFolder(Projects(0).parent_path(), 0711);
+  MakeFolder(State(), 0711);
 }
 
 fs::path SiblingProgram(std::string_view name) {

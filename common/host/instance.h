@@ -16,6 +16,8 @@ struct Instance {
 
   fs::path Runtime() const { return Place("run", "/run/cordon"); }
   fs::path State() const { return Place("state", "/var/lib/cordon"); }
+  // The only part of the state that a user can reach: their bases, and the journals of their applies.
+  fs::path Projects(uid_t owner) const { return State() / "projects" / std::to_string(owner); }
   fs::path BpfMount() const { return Place("bpf", "/sys/fs/bpf"); }
   fs::path ConfigFile() const { return Place("config.toml", "/etc/cordon/config.toml"); }
 

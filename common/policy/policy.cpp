@@ -14,6 +14,7 @@ namespace cordon {
 namespace {
 
 constexpr size_t kMaxMounts = 64;
+constexpr ptrdiff_t kMaxWritableMounts = 8;
 constexpr size_t kMaxAlarms = 256;
 constexpr size_t kMaxDirect = 64;  // Rules, and ports in each.
 
@@ -42,6 +43,25 @@ void Validate(const Limits& limits) {
   RequireBetween("timeout", limits.timeout_ms, 1, uint64_t{365} * 86'400'000, FormatDuration);
   RequireBetween("connections", limits.connections, 2, 2048, plain);
   RequireBetween("connections_per_second", limits.connections_per_second, 2, 1'000'000, plain);
+}
+
+std::string GuestWorkspace(const Policy& policy) {
+  const fs::path path = policy.workspace.path;
+  const auto overlaps = [&](const fs::path& other) { return IsWithin(path, other) || IsWithin(other, path); };
+  const auto is_in_the_way = [&](const Mount& mount) {
+    const bool shows_it =
+        mount.source == mount.target && !mount.writable && IsWithin(path.parent_path(), mount.target);
+    return overlaps(mount.target) && !shows_it;
+  };
+  const bool is_usable = path.is_absolute() && IsPlainPath(path.native().substr(1)) &&
+                         std::ranges::none_of(std::array{"/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64",
+                                                         "/libx32", "/proc", "/run/cordon", "/sbin", "/sys",
+                                                         "/usr/bin", "/usr/lib", "/var/run", guest::kWork},
+                                              overlaps) &&
+                         std::ranges::none_of(std::array{"/tmp", "/var/tmp", guest::kHome},
+                                              [&](const char* scratch) { return IsWithin(scratch, path); }) &&
+                         std::ranges::none_of(policy.mounts, is_in_the_way);
+  return is_usable ? path : guest::kWork;
 }
 
 void Validate(const Mount& mount) {
@@ -132,6 +152,8 @@ void Validate(const Policy& policy) {
   if (!policy.alarm.empty() && (!policy.alarms || policy.runtime == "crun"))
     Fail("[[alarm]] needs gVisor, and `alarms` left on");
   if (policy.mounts.size() > kMaxMounts) Fail("a run can have at most {} mounts", kMaxMounts);
+  if (std::ranges::count(policy.mounts, true, &Mount::writable) > kMaxWritableMounts)
+    Fail("a run can have at most {} writable mounts", kMaxWritableMounts);
   for (const Mount& mount : policy.mounts) {
     Validate(mount);
     for (const Mount& other : policy.mounts) {

@@ -31,17 +31,20 @@ CORDON_FIELDS(Limits, memory, cpus, pids, descriptors, disk, timeout_ms, budget,
 struct Workspace {
   std::string path;  // Empty: /work is an empty, disposable folder.
   bool in_place = false;
-  std::vector<std::string> hide;  // Globs, beside the well-known secret files.
-  std::vector<std::string> show;  // Globs of well-known secret files that are not hidden.
+  std::vector<std::string> hide;     // Globs, beside the well-known secret files.
+  std::vector<std::string> show;     // Globs of well-known secret files that are not hidden.
+  std::vector<std::string> protect;  // Globs, beside the files that tools run unasked.
+  bool allow_home = false;
 };
-CORDON_FIELDS(Workspace, path, in_place, hide, show)
+CORDON_FIELDS(Workspace, path, in_place, hide, show, protect, allow_home)
 
-// A host file or folder, shown read-only.
+// A host file or folder, shown read-only or copy-on-write.
 struct Mount {
   std::string source;
   std::string target;
+  bool writable = false;
 };
-CORDON_FIELDS(Mount, source, target)
+CORDON_FIELDS(Mount, source, target, writable)
 
 // A stand-in key such as "none", for a local server, is no secret, and masking it would garble replies.
 inline constexpr size_t kShortestSecret = 8;
@@ -179,6 +182,9 @@ struct Policy {
 };
 CORDON_FIELDS(Policy, agent, tier, runtime, image, limits, workspace, mounts, env, llm, prices, git, allow,
               deny, direct, packages, publish, alarms, alarm, output)
+
+// The workspace's path inside: its own, unless the sandbox or a mount needs that. Then it is only at /work.
+std::string GuestWorkspace(const Policy& policy);
 
 // Each throws if the value is not valid. The client calls them for an early error, and the launcher again
 // because it trusts no client.

@@ -38,6 +38,12 @@ struct CommandExited {
 };
 CORDON_FORMAT(CommandExited, ("command.exited", 2), status)
 
+// The host has changed these paths of an in-place workspace, and programs inside that watch them should know.
+struct FilesChanged {
+  std::vector<std::string> paths;
+};
+CORDON_FORMAT(FilesChanged, ("run.files_changed", 1), paths)
+
 // Carries a socket, which the init joins to a port on the sandbox's loopback. A gateway names the run that
 // it is for, and a monitor the run that it is from.
 struct Splice {

@@ -45,7 +45,8 @@ CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last)
 struct AddJob {};
 CORDON_FORMAT(AddJob, ("init.add_job", 1))
 
-using ToInit = std::variant<Handshake, SetUpMounts, StartCommand, SignalCommand, AddJob, Splice>;
+using ToInit =
+    std::variant<Handshake, SetUpMounts, StartCommand, SignalCommand, AddJob, Splice, FilesChanged>;
 using FromInit = std::variant<Ok, Failure, CommandSuspended, CommandExited>;
 using InitChannel = Channel<ToInit, FromInit>;
 

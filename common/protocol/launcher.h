@@ -9,27 +9,11 @@
 #include "common/policy/policy.h"
 #include "common/protocol/netplane.h"
 #include "common/protocol/run.h"
+#include "common/stored/tree.h"
 
 namespace cordon {
 
-// Carries, in this order: the far ends of the client's socket pairs for the supervisor and for the gateway,
-// the client's mount namespace, each of the policy's mounts, and then those that there are of the workspace,
-// its git folder and the image.
-//
-// The run lasts no longer than this connection. Its news comes from the supervisor, unless there is none or
-// it has died: then a Failure comes here. A client that finds both readable reads the supervisor first.
-struct RunRequest {
-  std::string name;
-  std::vector<std::string> command;
-  Policy policy;
-  bool terminal = false;
-  bool detached = false;
-  bool cold = false;    // Boot a sandbox, even if a warm one is ready.
-  std::string git_dir;  // Of a linked worktree or a submodule.
-};
-CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, git_dir)
-
-// Something mounted over a path of the workspace.
+// Something mounted over a path of a shared folder.
 struct Cover {
   enum class Kind : uint8_t { kHidden, kReplaced, kReadOnly, kPinned };
 
@@ -42,15 +26,29 @@ constexpr auto NamesOf(Cover::Kind /*tag*/) {
 }
 CORDON_FIELDS(Cover, path, kind, content)
 
-// Follows a RunRequest that has a workspace, at any time. The command gets at nothing there until it has.
-struct CoverList {
-  std::vector<Cover> covers;
+// A host file or folder in the sandbox. Only one that is copy-on-write has layers.
+struct Share {
+  Tree tree;
+  std::vector<Cover> covers;  // A folder comes before what it holds.
 };
-CORDON_FORMAT(CoverList, ("launcher.covers", 1, true), covers)
+CORDON_FIELDS(Share, tree, covers)
 
-// The CoverList will take a while, so the command may start now if its opens can be held back.
-struct CoversDelayed {};
-CORDON_FORMAT(CoversDelayed, ("launcher.covers_delayed", 1))
+// Carries, in this order: the far ends of the client's socket pairs for the supervisor and for the gateway,
+// the client's mount namespace, each share followed by its layers, and the image if there is one.
+//
+// The run lasts no longer than this connection. Its news comes from the supervisor, unless there is none or
+// it has died: then a Failure comes here. A client that finds both readable reads the supervisor first.
+struct RunRequest {
+  std::string name;
+  std::vector<std::string> command;
+  Policy policy;
+  bool terminal = false;
+  bool detached = false;
+  bool cold = false;  // Boot a sandbox, even if a warm one is ready.
+  // The workspace and its git folder, if the run has them, and then each of the policy's mounts.
+  std::vector<Share> shares;
+};
+CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares)
 
 // Answered with a LiveRun for each of the caller's runs, oldest first, and then Ok.
 struct ListRequest {
@@ -86,6 +84,19 @@ struct KillRequest {
 };
 CORDON_FORMAT(KillRequest, ("launcher.kill", 1), run)
 
+// What is noted of a run that has copy-on-write folders. It is also stored.
+struct WorkNote {
+  std::string project;        // The first of those folders.
+  std::vector<Layer> layers;  // Of all of them.
+  uint32_t group = 0;         // Its owner's.
+  std::string fingerprint;    // Of its changes, once it has ended.
+  std::optional<std::string>
+      applied;  // The fingerprint of what was last applied, or empty if that was a part.
+
+  bool IsApplied() const { return !fingerprint.empty() && applied == fingerprint; }
+};
+CORDON_FORMAT(WorkNote, ("work_note", 1), project, layers, group, fingerprint, applied)
+
 // A run that is live or has ended, as its folder tells of it.
 struct StoredRun {
   std::string id;
@@ -94,8 +105,11 @@ struct StoredRun {
   int64_t started_ms = 0;
   bool has_changes = false;
   bool is_live = false;
+  WorkNote work;
+
+  bool HasUnappliedChanges() const { return has_changes && !work.IsApplied(); }
 };
-CORDON_FIELDS(StoredRun, id, name, owner, started_ms, has_changes, is_live)
+CORDON_FIELDS(StoredRun, id, name, owner, started_ms, has_changes, is_live, work)
 
 // Answered with StoredRuns: the one that is named, or else all.
 struct StoredQuery {
@@ -109,7 +123,7 @@ struct StoredRuns {
 CORDON_FORMAT(StoredRuns, ("launcher.stored_runs", 1), runs)
 
 // Answered with Ok, which carries the part's files, read-only. For a run that has just ended, that waits for
-// the seal.
+// the seal. A live run is held still while its changes are captured, which may take kCaptureLimit.
 struct OpenStored {
   enum class Part : uint8_t { kRecord, kLog, kChanges };
 
@@ -121,17 +135,26 @@ CORDON_FORMAT(OpenStored, ("launcher.open_stored", 1), run, part)
 
 // The first answer to OpenStored if a crash left the changes on the run's disk.
 struct FoldersNeeded {
-  std::string workspace;
-  std::string git_dir;
+  std::vector<Tree> trees;
 };
-CORDON_FORMAT(FoldersNeeded, ("launcher.folders_needed", 1), workspace, git_dir)
-
-// Carries the client's mount namespace, the workspace and perhaps its git folder. The answer may take
+CORDON_FORMAT(FoldersNeeded, ("launcher.folders_needed", 1), trees)
+// Carries the client's mount namespace, and then each tree followed by its layers. The answer may take
 // kCaptureLimit.
 struct FoldersOpened {};
 CORDON_FORMAT(FoldersOpened, ("launcher.folders_opened", 1))
 
 inline constexpr std::chrono::hours kCaptureLimit{1};
+
+// Sets a run's WorkNote::applied. Answered with Ok.
+struct MarkApplied {
+  std::string run;
+  std::optional<std::string> applied;
+};
+CORDON_FORMAT(MarkApplied, ("launcher.mark_applied", 1), run, applied)
+
+// Makes the caller's Instance::Projects. Answered with Ok.
+struct MakeProjects {};
+CORDON_FORMAT(MakeProjects, ("launcher.make_projects", 1))
 
 // Answered with Removed. One run that fails does not spare the rest.
 struct RemoveStored {
@@ -155,7 +178,7 @@ struct Shutdown {};
 CORDON_FORMAT(Shutdown, ("launcher.shutdown", 1))
 
 using ToLauncher =
-    std::variant<RunRequest, CoverList, CoversDelayed, ListRequest, KillRequest, StopRun, StoredQuery,
+    std::variant<RunRequest, MarkApplied, MakeProjects, ListRequest, KillRequest, StopRun, StoredQuery,
                  OpenStored, FoldersOpened, RemoveStored, NetworkQuery, KeyQuery, MetricsQuery, Shutdown>;
 using FromLauncher =
     std::variant<Ok, Failure, LiveRun, StoredRuns, FoldersNeeded, Removed, NetworkStatus, TextReply>;

@@ -44,6 +44,7 @@ struct RunEnded {
   Facts facts;
   bool out_of_memory = false;
   bool out_of_disk = false;
+  bool host_out_of_disk = false;  // It was the host's disk that was full, and not the run's.
   // If the user's ceiling on disk left the run less room than its own limit: that room.
   std::optional<uint64_t> disk_under_ceiling;
   std::vector<Refusal> refusals;
@@ -56,10 +57,10 @@ struct RunEnded {
   bool changed_git = false;
 };
 CORDON_FORMAT(RunEnded, ("run.ended", 1), id, duration_ms, ending, status, code, cause, facts, out_of_memory,
-              out_of_disk, disk_under_ceiling, refusals, drops, spend, pushes, alarms, alarm_repeats,
-              changed_files, changed_git)
+              out_of_disk, host_out_of_disk, disk_under_ceiling, refusals, drops, spend, pushes, alarms,
+              alarm_repeats, changed_files, changed_git)
 
-using ToSupervisor = std::variant<StartCommand, SignalCommand, Splice, StopRun>;
+using ToSupervisor = std::variant<StartCommand, SignalCommand, Splice, FilesChanged, StopRun>;
 // A Failure means that the sandbox did not boot. An Access is a request that waits for a grant.
 using FromSupervisor = std::variant<Failure, SandboxReady, CommandSuspended, Access, RunEnded>;
 using SupervisorChannel = Channel<ToSupervisor, FromSupervisor>;

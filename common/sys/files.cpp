@@ -1,6 +1,7 @@
 #include "common/sys/files.h"
 
 #include <dirent.h>
+#include <mntent.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -11,6 +12,7 @@
 
 #include "common/base/error.h"
 #include "common/base/owned.h"
+#include "common/base/text.h"
 
 namespace cordon {
 
@@ -37,6 +39,15 @@ void ReplaceFile(const fs::path& path, std::string_view content, mode_t mode) {
   const OnExit tidy([&] { unlink(draft.c_str()); });
   WriteFile(draft, content, mode);
   fs::rename(draft, path);
+}
+
+void StoreFile(const fs::path& path, std::string_view content) {
+  const fs::path draft = path.native() + ".new";
+  const OnExit tidy([&] { unlink(draft.c_str()); });
+  WriteFile(draft, content, 0600);
+  Check(fsync(*Open(draft, O_RDONLY)), "write {}", path.native());
+  fs::rename(draft, path);
+  Check(fsync(*Open(path.parent_path(), O_RDONLY)), "write {}", path.native());
 }
 
 void WriteSetting(const fs::path& path, std::string_view value) {
@@ -103,7 +114,8 @@ std::string ReadLinkAt(int folder, const std::string& name) {
   return target;
 }
 
-void ForEachEntry(int folder, const std::function<void(FolderEntry, ino_t)>& take) {
+std::vector<FolderEntry> ListFolder(int folder) {
+  std::vector<FolderEntry> entries;
   const int own = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
   if (own < 0 && (errno == EMFILE || errno == ENFILE)) Check(-1, "list a folder");
   const Owned<DIR, closedir> listing(own < 0 ? nullptr : fdopendir(own));
@@ -111,14 +123,10 @@ void ForEachEntry(int folder, const std::function<void(FolderEntry, ino_t)>& tak
     const std::string_view name = entry->d_name;
     if (name == "." || name == "..") continue;
     const auto status = entry->d_type == DT_UNKNOWN ? StatusAt(folder, entry->d_name) : std::nullopt;
-    take({entry->d_name, status ? status->st_mode & S_IFMT : static_cast<mode_t>(DTTOIF(entry->d_type))},
-         entry->d_ino);
+    entries.push_back({entry->d_name,
+                       status ? status->st_mode & S_IFMT : static_cast<mode_t>(DTTOIF(entry->d_type)),
+                       entry->d_ino});
   }
-}
-
-std::vector<FolderEntry> ListFolder(int folder) {
-  std::vector<FolderEntry> entries;
-  ForEachEntry(folder, [&](FolderEntry entry, ino_t /*inode*/) { entries.push_back(std::move(entry)); });
   return entries;
 }
 
@@ -145,16 +153,36 @@ void CopyExtent(const Extent& from, int to, uint64_t to_offset) {
   }
 }
 
-bool HaveSameBytes(const Extent& left, const Extent& right) {
-  if (left.size != right.size) return false;
-  for (uint64_t at = 0; at < left.size; at += 1 << 18) {
-    std::array<std::string, 2> pieces;
-    const uint64_t size = std::min<uint64_t>(left.size - at, 1 << 18);
-    ReadExtent({left.fd, left.offset + at, size}, [&](std::string_view piece) { pieces[0] += piece; });
-    ReadExtent({right.fd, right.offset + at, size}, [&](std::string_view piece) { pieces[1] += piece; });
-    if (pieces[0] != pieces[1]) return false;
+std::string TextOf(const Extent& extent) {
+  std::string text;
+  ReadExtent(extent, [&](std::string_view piece) { text += piece; });
+  return text;
+}
+
+std::vector<MountEntry> ListMounts() {
+  const Owned<FILE, endmntent> table(setmntent("/proc/self/mounts", "re"));
+  if (!table) Check(-1, "open /proc/self/mounts");
+  std::vector<MountEntry> mounts;
+  std::array<char, 4 * PATH_MAX> line{};
+  for (mntent mount{}; getmntent_r(table.get(), &mount, line.data(), line.size());)
+    mounts.push_back({mount.mnt_dir, mount.mnt_type});
+  return mounts;
+}
+
+void RefuseMountsBelow(const fs::path& folder, std::string_view what) {
+  for (const MountEntry& mount : ListMounts()) {
+    if (mount.path == folder || !IsWithin(mount.path, folder)) continue;
+    throw Error(Code::kUnshareableFolder,
+                fmt::format("{} has something mounted below it, at {}", what,
+                            mount.path.lexically_relative(folder).native()),
+                {{"why", "submount"}});
   }
-  return true;
+}
+
+bool IsPlainPath(std::string_view path) {
+  return !path.contains('\0') && std::ranges::none_of(Split(path, '/'), [](std::string_view part) {
+    return part.empty() || part == "." || part == "..";
+  });
 }
 
 }  // namespace cordon

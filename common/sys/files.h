@@ -27,6 +27,8 @@ std::string ReadFile(const fs::path& path, size_t limit = std::numeric_limits<si
 void WriteFile(const fs::path& path, std::string_view content, mode_t mode = 0644);
 // A reader sees the old content or the new, and never a part.
 void ReplaceFile(const fs::path& path, std::string_view content, mode_t mode = 0600);
+// The same, and it is on the disk when this returns.
+void StoreFile(const fs::path& path, std::string_view content);
 // Writes to a file that the kernel provides, such as a cgroup's.
 void WriteSetting(const fs::path& path, std::string_view value);
 
@@ -34,6 +36,16 @@ void WriteSetting(const fs::path& path, std::string_view value);
 void MakeFolder(const fs::path& path, mode_t mode = 0755);
 // Whether `path` is `folder` or lies below it, by their spelling alone.
 bool IsWithin(const fs::path& path, const fs::path& folder);
+// Whether it is relative and not empty, and has no `.`, `..` or doubled slash.
+bool IsPlainPath(std::string_view path);
+
+struct MountEntry {
+  fs::path path;
+  std::string type;
+};
+std::vector<MountEntry> ListMounts();
+// Throws if anything is mounted below the folder: an overlay would show what that covers.
+void RefuseMountsBelow(const fs::path& folder, std::string_view what);
 
 // Opens a path below `folder` through no symbolic link. Sets errno and gives no descriptor if it cannot.
 Fd OpenBeneath(int folder, const std::string& path, int flags, mode_t mode = 0);
@@ -43,14 +55,12 @@ std::string ReadLinkAt(int folder, const std::string& name);
 
 struct FolderEntry {
   std::string name;
-  mode_t type;  // S_IFREG or the like.
+  mode_t type;      // S_IFREG or the like.
+  ino_t inode = 0;  // As the listing gives it.
 };
 
 // Without . and .., and in no order. Empty if it is absent, or closed to us.
 std::vector<FolderEntry> ListFolder(int folder);
-
-// The same, with each entry's inode number as the listing gives it.
-void ForEachEntry(int folder, const std::function<void(FolderEntry, ino_t)>& take);
 
 // Part of an open file.
 struct Extent {
@@ -61,7 +71,7 @@ struct Extent {
 
 // Leaves holes as holes, so the target must be extended afterwards if it ends in one.
 void CopyExtent(const Extent& from, int to, uint64_t to_offset);
-bool HaveSameBytes(const Extent& left, const Extent& right);
+std::string TextOf(const Extent& extent);
 // Gives each piece in turn. Throws if the file is shorter.
 void ReadExtent(const Extent& from, const std::function<void(std::string_view)>& take);
 

@@ -4,6 +4,7 @@
 #include <linux/sched.h>
 #include <poll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -136,6 +137,13 @@ uint64_t BirthOf(pid_t pid) {
 }
 
 void SendSignal(int pidfd, int signal) { syscall(SYS_pidfd_send_signal, pidfd, signal, nullptr, 0); }
+
+void RaiseDescriptorLimit() {
+  rlimit limit{};
+  Check(getrlimit(RLIMIT_NOFILE, &limit), "read the limit on open files");
+  limit.rlim_cur = limit.rlim_max;
+  Check(setrlimit(RLIMIT_NOFILE, &limit), "raise the limit on open files");
+}
 
 void ResetSignals() {
   for (int number = 1; number < NSIG; ++number) std::signal(number, SIG_DFL);

@@ -71,6 +71,9 @@ Fd TryOpenPidfd(pid_t pid);
 // When it started, in ticks since boot. 0 if it has ended.
 uint64_t BirthOf(pid_t pid);
 void SendSignal(int pidfd, int signal);
+// As far as we may. A walk holds a descriptor for each level of a tree.
+void RaiseDescriptorLimit();
+
 // Undoes what exec keeps: blocked and ignored signals.
 void ResetSignals();
 // A null-terminated view, as exec takes it.

@@ -128,7 +128,7 @@ void SendTree(const fs::path& path, int stream) {
 }
 
 void ReceiveTree(int stream, const fs::path& target, const std::string& name,
-                 const std::function<bool(const std::string&)>& may_write) {
+                 const std::function<bool(const std::string&, mode_t)>& may_write) {
   const bool is_into = fs::is_directory(target);
   const Fd top = Open(is_into ? target : fs::absolute(target).parent_path(), O_PATH | O_DIRECTORY);
   const std::string root = is_into ? name : target.filename().native();
@@ -139,7 +139,7 @@ void ReceiveTree(int stream, const fs::path& target, const std::string& name,
     const std::string below = TakeBytes(stream, std::min<size_t>(entry.path_size, PATH_MAX));
     if (entry.path_size > PATH_MAX || (!below.empty() && !below.starts_with('/')) || below.contains('\0'))
       Fail(Code::kProtocolError, "the copy names a path that cannot be");
-    if (!may_write || S_ISDIR(entry.mode) || may_write(root + below)) {
+    if (!may_write || may_write(root + below, entry.mode)) {
       StoreEntry(stream, entry, *top, root + below);
     } else {
       TakeContent(stream, entry.size, -1);

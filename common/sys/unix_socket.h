@@ -11,7 +11,7 @@
 
 namespace cordon {
 
-inline constexpr size_t kMaxFds = 128;  // With one message.
+inline constexpr size_t kMaxFds = 192;  // With one message.
 
 // For root alone, or for a group's members as well.
 Fd Listen(const fs::path& path, std::optional<gid_t> group = std::nullopt, int type = SOCK_STREAM);

@@ -37,7 +37,7 @@ class Request {
     // What would refuse the run is tried before it costs a boot.
     Runtime::Named(*context_, spec.runtime);
     if (!caller_.IsRoot()) AdmitBesideLiveRuns(*context_, caller_, submission.request, LiveRuns(instance()));
-    AdmitToStore(*context_, caller_, spec.limits);
+    AdmitToStore(*context_, caller_, submission.request);
     Slot slot(*context_, spec, &submission);
     try {
       Monitor(*context_, slot, submission, false).Run();
@@ -76,6 +76,7 @@ class Request {
     std::vector runs = {RunFinder(store_, caller_).Find(request.run)};
     store_.Describe(runs, LiveRuns(instance()));
     const StoredRun& run = runs.front();
+    if (request.part == OpenStored::Part::kChanges && run.is_live && SendLiveChanges(runs.front())) return;
     const bool has_ended = !run.is_live && store_.AwaitSeal(run, After(kReplyLimit / 2));
 
     std::vector<const char*> names = {request.part == OpenStored::Part::kLog ? stored::kLog
@@ -92,6 +93,23 @@ class Request {
     files.reserve(names.size());
     for (const char* name : names) files.push_back(Open(folder / name, O_RDONLY));
     client_->Send(Ok{}, Borrow(files));
+  }
+
+  void operator()(const MarkApplied& request) {
+    if (request.applied && request.applied->size() > 64) client_->FailAsUnexpected();
+    UpdateWorkNote(store_.FolderOf(RunFinder(store_, caller_).Find(request.run)), [&](WorkNote& note) {
+      note.applied = request.applied;
+      // Changes that an earlier release kept have no fingerprint yet.
+      if (note.layers.empty()) note.fingerprint = request.applied.value_or("");
+    });
+    client_->Send(Ok{});
+  }
+
+  void operator()(const MakeProjects& /*request*/) {
+    const fs::path folder = instance().Projects(caller_.uid);
+    MakeFolder(folder, 0700);
+    Check(chown(folder.c_str(), caller_.uid, caller_.gid), "hand over {}", folder.native());
+    client_->Send(Ok{});
   }
 
   void operator()(const RemoveStored& request) {
@@ -135,6 +153,28 @@ class Request {
  private:
   const Instance& instance() const { return context_->instance; }
 
+  // Returns false if the run has ended meanwhile, and notes that in `run`.
+  bool SendLiveChanges(StoredRun& run) {
+    const auto runs = LiveRuns(instance());
+    if (const auto live = std::ranges::find(runs, run.id, &LiveRun::id); live != runs.end()) {
+      if (live->framing == Framing::kVersion1) return false;
+      LauncherChannel monitor(ConnectToMonitor(instance(), *live), "the run's monitor");
+      monitor.Post(OpenStored{run.id, OpenStored::Part::kChanges});
+      // If the client gives up, hanging up on the monitor thaws the run.
+      if (monitor.fd() >= 0 &&
+          AwaitReadable(std::array{monitor.fd(), client_->fd()}, After(kCaptureLimit)) == client_->fd())
+        return true;
+      if (auto answer = monitor.fd() < 0 ? std::nullopt : monitor.Receive()) {
+        std::vector<Fd> files;
+        monitor.Unwrap<Ok>(std::move(answer), &files);
+        client_->Send(Ok{}, Borrow(files));
+        return true;
+      }
+    }
+    run.is_live = false;
+    return false;
+  }
+
   void RecoverIfNeeded(const StoredRun& run) {
     const fs::path folder = store_.FolderOf(run);
     const Fd turn = Open(folder, O_RDONLY);
@@ -143,9 +183,9 @@ class Request {
     if (!fs::exists(folder / stored::kUncaptured)) return;
     if (run.owner != caller_.uid)
       Fail(Code::kPermissionDenied, "the run crashed, and only its own user can recover its changes");
-    const auto uncaptured = Deserialized<UncapturedChanges>(ReadFile(folder / stored::kUncaptured));
+    const auto uncaptured = ReadUncaptured(folder);
     std::vector<Fd> fds;
-    client_->Ask<FoldersOpened>(FoldersNeeded{uncaptured.workspace, uncaptured.git_dir}, &fds);
+    client_->Ask<FoldersOpened>(FoldersNeeded{uncaptured.trees}, &fds);
     RecoverChanges(*context_, caller_, folder, uncaptured, std::move(fds));
   }
 

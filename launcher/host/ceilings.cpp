@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "common/base/text.h"
 #include "launcher/host/cgroup.h"
@@ -14,6 +15,8 @@ namespace cordon::launcher {
 namespace {
 
 constexpr uint64_t kLeastDisk = 8 * kMiB;
+constexpr uint64_t kMaxLayer = uint64_t{1}
+                               << 44;  // The client states the sizes, and their sum must not wrap.
 // Of a scratch disk, what its file system takes on the host beside the run's files.
 constexpr uint64_t kDiskOverhead = kMiB;
 
@@ -45,12 +48,21 @@ uint64_t ScratchInUse(const Instance& instance, pid_t monitor) {
 }
 
 // A live run's image does not yet hold what the kernel has not written back, so its file system is asked too.
-uint64_t DiskInUse(const Context& context, uid_t user, const std::vector<LiveRun>& live) {
+uint64_t DiskInUse(const Context& context, uid_t user, const std::vector<LiveRun>& live,
+                   const std::vector<Share>& asked = {}) {
   const Store store(context);
+  auto runs = store.Of(user);
+  store.Describe(runs, live);
   uint64_t bytes = 0;
-  for (StoredRun& stored : store.Of(user)) {
+  std::set<std::string> counted;
+  const auto count = [&](const std::vector<Layer>& layers) {
+    for (const Layer& layer : layers)
+      bytes += counted.insert(layer.path).second ? std::min(layer.bytes, kMaxLayer) : 0;
+  };
+  for (const Share& share : asked) count(share.tree.layers);
+  for (const StoredRun& stored : runs) {
     const auto run = std::ranges::find(live, stored.id, &LiveRun::id);
-    stored.is_live = run != live.end();
+    if (stored.is_live || stored.has_changes) count(stored.work.layers);
     bytes += std::max(store.BytesOf(stored),
                       run == live.end() ? 0 : ScratchInUse(context.instance, run->launcher));
   }
@@ -88,23 +100,25 @@ void AdmitBesideLiveRuns(const Context& context, const Caller& caller, const Run
            fmt::format("your runs use {} of memory, which is the most", FormatSize(memory)));
 }
 
-std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& caller, const Limits& limits) {
+std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& caller,
+                                     const RunRequest& request) {
+  const Limits& limits = request.policy.limits;
   if (caller.IsRoot()) return std::nullopt;
   const auto live = LiveRuns(context.instance);
   const uint64_t most = context.config.ceilings.records;
   if (Store(context).Trim(caller.uid, most - 1, live) >= most)
     Refuse(context, "records",
-           fmt::format("you have {} live or with kept changes, which is the most", Count(most, "run")));
+           fmt::format("you have {} live or with unapplied changes, which is the most", Count(most, "run")));
 
   // No user has more than is on the whole file system, which is much quicker to measure.
   const uint64_t ceiling = DiskCeiling(context);
   const fs::space_info space = fs::space(context.instance.State());
   if (space.capacity - space.free + limits.disk <= ceiling) return std::nullopt;
 
-  const uint64_t used = DiskInUse(context, caller.uid, live);
+  const uint64_t used = DiskInUse(context, caller.uid, live, request.shares);
   if (used + kDiskOverhead + kLeastDisk > ceiling) {
     Refuse(context, "disk",
-           fmt::format("your runs and their kept changes take {} of disk, and the most is {}",
+           fmt::format("your runs, their bases and their kept changes take {} of disk, and the most is {}",
                        FormatSize(used), FormatSize(ceiling)));
   }
   const uint64_t room = ceiling - used - kDiskOverhead;

@@ -15,7 +15,7 @@ void AdmitBesideLiveRuns(const Context& context, const Caller& caller, const Run
 
 // Throws if the user's ceilings on records and disk leave no room for the run, after removing old records.
 // Returns the disk that it may have, if that is less than its own limit.
-std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& caller, const Limits& limits);
+std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& caller, const RunRequest& request);
 
 // Ends the largest run of each user whose runs together use more memory than the ceiling, and the newest of
 // each whose runs and kept changes take more disk.

@@ -98,6 +98,8 @@ void Cgroup::Join() const {
 
 void Cgroup::Freeze(bool frozen) const { WriteSetting(File("freezer", "cgroup.freeze"), frozen ? "1" : "0"); }
 
+bool Cgroup::IsFrozen() const { return ReadFile(File("freezer", "cgroup.events")).contains("frozen 1"); }
+
 Fd Cgroup::OpenKillSwitch() const { return Open(File("freezer", "cgroup.kill"), O_WRONLY); }
 
 void Cgroup::Kill() const { WriteAll(*OpenKillSwitch(), "1", "cgroup.kill"); }

@@ -41,6 +41,8 @@ class Cgroup : Immovable {
   int fd() const { return *folder_; }
   void Join() const;
   void Freeze(bool frozen) const;
+  // Freezing takes a moment.
+  bool IsFrozen() const;
   // None of its processes runs another instruction of its own, though they take a while to go.
   void Kill() const;
   // Writing "1" to it does the same.

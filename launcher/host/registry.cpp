@@ -159,6 +159,10 @@ Fd ConnectToControl(const Instance& instance, const LiveRun& run) {
   return Connect(FolderOf(instance, run.launcher) / kControl);
 }
 
+Fd ConnectToMonitor(const Instance& instance, const LiveRun& run) {
+  return Connect(Instance::KillSocket(FolderOf(instance, run.launcher)));
+}
+
 void StopRuns(const Instance& instance, const std::vector<LiveRun>& runs, const StopRun& reason) {
   std::vector<Stopping> asked;
   for (const LiveRun& run : runs) {
@@ -167,8 +171,8 @@ void StopRuns(const Instance& instance, const std::vector<LiveRun>& runs, const 
     // Checked after the pidfd is open, so that it is not of a later process with that pid.
     if (!IsListed(folder, run)) continue;
     SendSignal(*monitor, SIGCONT);
-    Fd socket = run.framing == Framing::kVersion1 ? ConnectToControl(instance, run)
-                                                  : Connect(Instance::KillSocket(folder));
+    Fd socket =
+        run.framing == Framing::kVersion1 ? ConnectToControl(instance, run) : ConnectToMonitor(instance, run);
     LauncherChannel channel(std::move(socket), "the run's monitor", kKiB, run.framing);
     channel.Post(reason);
     asked.push_back({&run, folder, std::move(monitor), std::move(channel)});

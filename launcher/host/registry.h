@@ -45,6 +45,8 @@ LiveRun FindLiveRun(const Instance& instance, const Caller& caller, const std::s
 // No descriptor if the run is ending.
 Fd ConnectToControl(const Instance& instance, const LiveRun& run);
 
+Fd ConnectToMonitor(const Instance& instance, const LiveRun& run);
+
 // Ends runs, whether or not their monitors can cooperate. Their sandboxes are dead when it returns.
 void StopRuns(const Instance& instance, const std::vector<LiveRun>& runs, const StopRun& reason);
 

@@ -22,7 +22,23 @@ std::set<std::string> IdsOf(const std::vector<LiveRun>& live) {
   return ids;
 }
 
+WorkNote ReadWorkNote(const fs::path& folder) {
+  const Fd file(open((folder / stored::kWorkNote).c_str(), O_RDONLY | O_CLOEXEC));
+  try {
+    return file ? Deserialized<WorkNote>(ReadAll(*file, "a run's note")) : WorkNote();
+  } catch (const Error&) {
+    return {};  // A power cut may leave it empty. The changes then count as unapplied.
+  }
+}
+
 }  // namespace
+
+void UpdateWorkNote(const fs::path& folder, const std::function<void(WorkNote&)>& update) {
+  const Fd turn = Lock(folder / "work.lock", O_RDONLY | O_CREAT);
+  WorkNote note = ReadWorkNote(folder);
+  update(note);
+  StoreFile(folder / stored::kWorkNote, Serialized(note));  // Without it, the changes would lose their base.
+}
 
 fs::path Store::FolderOf(const StoredRun& run) const {
   return top_ / std::to_string(run.owner) / fmt::format("{}-{}-{}", run.started_ms, run.id, run.name);
@@ -74,14 +90,10 @@ bool Store::AwaitSeal(const StoredRun& run, Clock::time_point deadline) const {
   return !record || TryLock(*record, LOCK_SH, deadline);
 }
 
-bool Store::HasChanges(const StoredRun& run) const {
-  return fs::exists(FolderOf(run) / stored::kUncaptured) || fs::exists(FolderOf(run) / stored::kChanges);
-}
-
 std::vector<StoredRun> Store::Of(uid_t owner) const {
   std::vector<StoredRun> runs;
   const Fd folder(open((top_ / std::to_string(owner)).c_str(), O_PATH | O_CLOEXEC));
-  for (const auto& [name, type] : ListFolder(*folder)) {
+  for (const auto& [name, type, inode] : ListFolder(*folder)) {
     const size_t id = name.find('-') + 1;
     if (id > 0 && name.size() >= id + 9)
       runs.push_back({name.substr(id, 8), name.substr(id + 9), owner, std::atoll(name.c_str())});
@@ -92,7 +104,7 @@ std::vector<StoredRun> Store::Of(uid_t owner) const {
 
 std::vector<StoredRun> Store::VisibleTo(const Caller& caller) const {
   std::vector<StoredRun> runs;
-  for (const auto& [name, type] : ListFolder(*Fd(open(top_.c_str(), O_PATH | O_CLOEXEC)))) {
+  for (const auto& [name, type, inode] : ListFolder(*Fd(open(top_.c_str(), O_PATH | O_CLOEXEC)))) {
     const auto owner = static_cast<uid_t>(std::atoll(name.c_str()));
     if (name != kUnsealed && caller.MayControl(owner)) std::ranges::copy(Of(owner), std::back_inserter(runs));
   }
@@ -104,7 +116,10 @@ void Store::Describe(std::vector<StoredRun>& runs, const std::vector<LiveRun>& l
   const auto live_ids = IdsOf(live);
   for (StoredRun& run : runs) {
     run.is_live = live_ids.contains(run.id);
-    run.has_changes = !run.is_live && HasChanges(run);
+    const fs::path folder = FolderOf(run);
+    run.has_changes =
+        !run.is_live && (fs::exists(folder / stored::kUncaptured) || fs::exists(folder / stored::kChanges));
+    run.work = ReadWorkNote(folder);
   }
 }
 
@@ -116,12 +131,12 @@ void Store::Remove(const StoredRun& run) const {
 }
 
 size_t Store::Trim(uid_t owner, size_t most, const std::vector<LiveRun>& live) const {
-  const auto runs = Of(owner);
-  const auto live_ids = IdsOf(live);
+  auto runs = Of(owner);
   size_t left = runs.size();
+  if (left > most) Describe(runs, live);
   for (const StoredRun& run : runs) {
     if (left <= most) break;
-    if (live_ids.contains(run.id) || HasChanges(run)) continue;
+    if (run.is_live || run.HasUnappliedChanges()) continue;
     BestEffort([&] {
       Remove(run);
       --left;
@@ -135,7 +150,7 @@ uint64_t Store::BytesOf(const StoredRun& run) const {
   const auto counts_disk = [&] { return run.is_live || fs::exists(FolderOf(run) / stored::kUncaptured); };
   uint64_t bytes = 0;
   const Fd folder(open(FolderOf(run).c_str(), O_PATH | O_CLOEXEC));
-  for (const auto& [name, type] : ListFolder(*folder)) {
+  for (const auto& [name, type, inode] : ListFolder(*folder)) {
     if (name == stored::kDisk && !counts_disk()) continue;
     if (const auto status = StatusAt(*folder, name)) bytes += status->st_blocks * 512;
   }

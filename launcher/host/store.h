@@ -18,7 +18,11 @@ inline constexpr const char* kDisk = "scratch.img";  // While it is live, or its
 inline constexpr const char* kUncaptured = "unsettled.1.json";
 inline constexpr const char* kChanges = "changes.json";
 inline constexpr const char* kContents = "changes.bin";
+inline constexpr const char* kWorkNote = "work.json";
 }  // namespace stored
+
+// Changes the note in a run's folder, which the run's monitor and its owner may both do at once.
+void UpdateWorkNote(const fs::path& folder, const std::function<void(WorkNote&)>& update);
 
 // What runs leave: a folder for each, at records/UID/STARTED-ID-NAME in the state folder. A run's record is
 // locked until it is sealed.
@@ -46,14 +50,13 @@ class Store {
 
   // Throws if it is live.
   void Remove(const StoredRun& run) const;
-  // Removes the owner's oldest records down to `most`, but none that is live or has changes. Returns how many
-  // are left.
+  // Removes the owner's oldest records down to `most`, but none that is live or has unapplied changes.
+  // Returns how many are left.
   size_t Trim(uid_t owner, size_t most, const std::vector<LiveRun>& live) const;
+  // Without its bases.
   uint64_t BytesOf(const StoredRun& run) const;
 
  private:
-  bool HasChanges(const StoredRun& run) const;
-
   const Context* context_;
   fs::path top_;
 };

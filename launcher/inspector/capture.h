@@ -12,10 +12,10 @@ namespace cordon::launcher {
 struct OverlayViews {
   Fd upper;   // What the run wrote.
   Fd merged;  // What the run saw at its end, but with nothing hidden.
-  Fd lower;   // The caller's folder.
+  Fd lower;   // What the run saw at its start.
 };
 
-// Works out what the run changed, and writes the list and the contents if that is anything. The work grows
+// Works out what the run changed, and writes the list and the contents. The work grows
 // with the folders that the run wrote in, and not with the workspace.
 Captured Capture(const UncapturedChanges& run, const std::vector<OverlayViews>& trees, int list,
                  int contents);

@@ -125,7 +125,7 @@ uint64_t DiskWatch::DeletedButOpen() const {
   uint64_t bytes = 0;
   for (const pid_t pid : slot_->sandbox->cgroup().Processes()) {
     const Fd fds(open(fmt::format("/proc/{}/fd", pid).c_str(), O_PATH | O_CLOEXEC));
-    for (const auto& [name, type] : ListFolder(*fds)) {
+    for (const auto& [name, type, inode] : ListFolder(*fds)) {
       struct stat status{};
       const bool deleted =
           fstatat(*fds, name.c_str(), &status, 0) == 0 && status.st_dev == device && status.st_nlink == 0;

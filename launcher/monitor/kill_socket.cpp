@@ -24,12 +24,17 @@ void KillSocket::Watch(Poller& poller, const std::function<void(const StopRun&)>
   });
 }
 
-bool KillSocket::Read(Asker& asker, const std::function<void(const StopRun&)>& stop) const {
+bool KillSocket::Read(Asker& asker, const std::function<void(const StopRun&)>& stop) {
   ClientConnection& connection = asker.connection;
   try {
     auto request = connection.TryReceive();
     if (!request) return !connection.closed();
     const Caller caller = Caller::Of(connection.fd());
+    if (const auto* review = request->As<OpenStored>();
+        review && review->run == run_->id && caller.IsRoot()) {
+      reviewers_.push_back(std::move(connection));
+      return false;
+    }
     if (const auto* reason = request->As<StopRun>(); reason && caller.IsRoot()) {
       stop(*reason);
     } else if (const auto* kill = request->As<KillRequest>();

@@ -86,9 +86,22 @@ void Monitor::WatchLiveRun(Poller& poller) {
   poller.OnReadable(*signals_, [this] { Stop(StopRun{Code::kKilled, "a signal to its monitor"}); });
   submission_->client.Watch(poller, [this](auto incoming) {
     if (!incoming) Fail(Code::kPeerGone, "the client has gone");
-    HandleClient(std::move(*incoming));
+    submission_->client.FailAsUnexpected();
   });
-  if (setup_.workspace) setup_.workspace->Watch(poller);
+  if (setup_.host_space) setup_.host_space->Watch(poller);
+  WatchReviewers(poller);
+}
+
+void Monitor::WatchReviewers(Poller& poller) {
+  if (live_capture_ && live_capture_->IsDone()) {
+    live_capture_.reset();
+    Tell(Freeze{false});
+  }
+  if (!live_capture_ && kill_socket_.HasReviewers()) {
+    live_capture_.emplace(*slot_, setup_, kill_socket_.TakeReviewers());
+    Tell(Freeze{true});
+  }
+  if (live_capture_) live_capture_->Watch(poller);
 }
 
 void Monitor::WatchConclusion(Poller& poller) {
@@ -107,12 +120,12 @@ void Monitor::WatchConclusion(Poller& poller) {
   // A write may still be in the kernel until the sandbox's last process has gone.
   if (capture_) {
     capture_->inspector().Watch(poller, inspect);
-  } else if (slot_->sandbox->HasExited() && !(has_inspection_begun_ && setup_.disk_watch->IsWalking())) {
+  } else if (slot_->sandbox->HasExited() && !(has_begun_last_walk_ && setup_.disk_watch->IsWalking())) {
     poller.At({}, inspect);
   }
 }
 
-// Takes the next step in capturing a copy-on-write workspace, or in the last check of one in place.
+// Takes the next step: first the last check of an in-place workspace, and then the capture of the changes.
 void Monitor::Inspect() {
   std::optional<Captured> result = Captured{};
   const OnExit finish([&] {
@@ -125,43 +138,23 @@ void Monitor::Inspect() {
   try {
     if (Clock::now() >= inspection_deadline_)
       Fail(Code::kNoAnswer, "the workspace was not dealt with in time");
-    if (!std::exchange(has_inspection_begun_, true)) {
-      WorkspaceMounts& workspace = *setup_.workspace;
-      workspace.RemoveGate();
-      if (setup_.disk_watch) {
-        setup_.disk_watch->Finish(submission_->Spec().allows_setgid);
-      } else {
-        capture_.emplace(*slot_->inspector_program, slot_->identity.ids, workspace.state(),
-                         workspace.layers(), setup_.folder);
-      }
-      result.reset();
-    } else if (capture_) {
+    if (capture_) {
       result = capture_->inspector().TryResult<Captured>(ChangeCapture::kJob);
-      if (result) capture_->Commit(*result);
-    } else if (setup_.disk_watch->IsOverLimit()) {
-      Tell(kOverDiskLimit);
+      if (result) capture_->Keep(*result);
+    } else if (setup_.disk_watch && !std::exchange(has_begun_last_walk_, true)) {
+      setup_.disk_watch->Finish(submission_->Spec().allows_setgid);
+      result.reset();
+    } else {
+      if (setup_.disk_watch && setup_.disk_watch->IsOverLimit()) Tell(kOverDiskLimit);
+      if (!needs_capture_) return;
+      setup_.StartCapture(*slot_, capture_);
+      result.reset();
     }
   } catch (const std::exception& error) {
-    Tell(Failure::Of(error));
+    Failure failure = Failure::Of(error);
+    if (needs_capture_) failure.facts["uncaptured"] = setup_.run.id;
+    Tell(failure);
   }
-}
-
-void Monitor::HandleClient(ClientConnection::Incoming incoming) {
-  if (!setup_.workspace || is_covered_) submission_->client.FailAsUnexpected();
-  WorkspaceMounts& workspace = *setup_.workspace;
-  if (const auto* covers = incoming.As<CoverList>()) {
-    workspace.Apply(*covers);
-    is_covered_ = true;
-  } else if (!incoming.As<CoversDelayed>() || is_guarded_) {
-    submission_->client.FailAsUnexpected();
-  }
-  if (!is_guarded_ && (is_covered_ || workspace.TryGate())) {
-    is_guarded_ = true;
-    Tell(WorkspaceGuarded{});
-  }
-  // From now on, a crash leaves enough to capture the changes later.
-  if (is_covered_ && !workspace.layers().empty())
-    ReplaceFile(setup_.folder / stored::kUncaptured, Serialized(workspace.state()));
 }
 
 void Monitor::HandleNetplane(const FromNetplane& news) {
@@ -213,19 +206,25 @@ void Monitor::Handle(const Splice& request, std::vector<Fd>& fds) {
       .Post(Splice{setup_.run.id, request.port}, {*FdQueue(std::move(fds)).Take()});
 }
 
+void Monitor::Handle(const Frozen& /*answer*/, std::vector<Fd>& /*fds*/) {
+  if (live_capture_) live_capture_->NoteHeld();
+}
+
 void Monitor::Handle(const Conclude& request, std::vector<Fd>& /*fds*/) {
-  if (setup_.workspace && (setup_.disk_watch || request.has_changes))
-    inspection_deadline_ = After(kCaptureLimit);
+  needs_capture_ = request.has_changes && setup_.shares && !setup_.shares->overlays().empty();
+  if (setup_.disk_watch || needs_capture_) inspection_deadline_ = After(kCaptureLimit);
+  if (setup_.host_space) setup_.host_space->Release();
   drops_deadline_ = After(kDropsLimit);
   const OnExit advance([this] { phase_ = Phase::kConcluding; });
   KillSandbox();
   if (!slot_->network.RequestDrops()) drops_deadline_ = Clock::now();
-  if (inspection_deadline_ == kNever) fs::remove(setup_.folder / stored::kUncaptured);
+  if (!needs_capture_) fs::remove(setup_.folder / stored::kUncaptured);
 }
 
 void Monitor::ReportStopped(const Drops& drops) {
   drops_deadline_ = kNever;
-  Tell(SandboxStopped{drops, was_disk_full_ || slot_->scratch->IsFull(), inspection_deadline_ != kNever});
+  Tell(SandboxStopped{drops, was_disk_full_ || slot_->scratch->IsFull(), inspection_deadline_ != kNever,
+                      setup_.host_space && setup_.host_space->WasExhausted()});
 }
 
 template <class Reason>
@@ -237,6 +236,7 @@ void Monitor::Stop(const Reason& reason) {
 void Monitor::KillSandbox() {
   if (phase_ != Phase::kRunning) return;
   phase_ = Phase::kSandboxKilled;
+  live_capture_.reset();  // Its reviewers then get the final changes.
   supervisor_deadline_ = After(kSupervisorLimit);
   if (setup_.disk_watch) BestEffort([this] { setup_.disk_watch->Sample(); });
   slot_->sandbox->Kill();

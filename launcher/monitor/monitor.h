@@ -4,13 +4,14 @@
 #include <optional>
 
 #include "launcher/monitor/kill_socket.h"
+#include "launcher/monitor/live_capture.h"
 #include "launcher/monitor/permissions.h"
 #include "launcher/monitor/run_setup.h"
 
 namespace cordon::launcher {
 
-// Root's part in one run. It reads nothing that the sandbox or the gateway wrote: it applies the client's
-// covers, does the few things that Permissions lets the supervisor ask, and enforces the limits on time and
+// Root's part in one run. It reads nothing that the sandbox or the gateway wrote: it
+// does the few things that Permissions lets the supervisor ask, and enforces the limits on time and
 // disk whatever the supervisor does.
 class Monitor : Immovable {
  public:
@@ -23,14 +24,15 @@ class Monitor : Immovable {
   void Turn();
   void WatchLiveRun(Poller& poller);
   void WatchConclusion(Poller& poller);
+  void WatchReviewers(Poller& poller);
   void Inspect();
 
-  void HandleClient(ClientConnection::Incoming incoming);
   void HandleNetplane(const FromNetplane& news);
   void HandleSupervisor(Envelope<ToMonitor> incoming);
   void Handle(const OpenTap& request, std::vector<Fd>& fds);
   void Handle(const OpenConsole& request, std::vector<Fd>& fds);
   void Handle(const Splice& request, std::vector<Fd>& fds);
+  void Handle(const Frozen& answer, std::vector<Fd>& fds);
   void Handle(const Conclude& request, std::vector<Fd>& fds);
 
   // Tells the supervisor why, and kills the sandbox.
@@ -51,8 +53,6 @@ class Monitor : Immovable {
   Permissions permissions_;
   Phase phase_ = Phase::kRunning;
 
-  bool is_covered_ = false;
-  bool is_guarded_ = false;
   bool was_disk_full_ = false;
   Clock::time_point next_disk_check_;
 
@@ -60,7 +60,9 @@ class Monitor : Immovable {
   Clock::time_point supervisor_deadline_ = kNever;
   Clock::time_point drops_deadline_ = kNever;       // While the netplane's count is awaited.
   Clock::time_point inspection_deadline_ = kNever;  // While the workspace is yet to be dealt with.
-  bool has_inspection_begun_ = false;
+  bool has_begun_last_walk_ = false;
+  bool needs_capture_ = false;
+  std::optional<LiveCapture> live_capture_;
   std::optional<ChangeCapture> capture_;
 };
 

@@ -30,6 +30,16 @@ LiveRun Describe(const Slot& slot, const Submission& submission, bool warm) {
   return run;
 }
 
+WorkNote NoteOf(const Submission& submission) {
+  WorkNote note{.group = submission.caller.gid};
+  for (const Share& share : submission.request.shares) {
+    if (note.layers.empty()) note.project = share.tree.path.substr(0, PATH_MAX);
+    for (const auto& [path, bytes] : share.tree.layers)
+      note.layers.push_back({path.substr(0, PATH_MAX), bytes});
+  }
+  return note;
+}
+
 // Root writes this line, so that no supervisor can say whose run it was or what it was allowed.
 json::object StartLine(const LiveRun& run, Policy policy) {
   // An argument or a variable's value may be a prompt, or a secret that Cordon was not told of.
@@ -47,7 +57,7 @@ json::object StartLine(const LiveRun& run, Policy policy) {
 }  // namespace
 
 RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, bool warm)
-    : disk_under_ceiling(AdmitToStore(context, submission.caller, submission.request.policy.limits)),
+    : disk_under_ceiling(AdmitToStore(context, submission.caller, submission.request)),
       run(Describe(slot, submission, warm)),
       folder(Store(context).FolderOf(Store::EntryOf(run))) {
   const RunRequest& request = submission.request;
@@ -72,6 +82,12 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
   submission.supervisor_channel = {};
 }
 
+void RunSetup::StartCapture(const Slot& slot, std::optional<ChangeCapture>& capture) const {
+  UncapturedChanges state = shares->state();
+  state.has_lost_writes = slot.scratch->HasLostWrites();
+  capture.emplace(*slot.inspector_program, slot.identity.ids, state, shares->overlays(), folder);
+}
+
 void RunSetup::Prepare(Slot& slot, Submission& submission) {
   const Policy& policy = submission.request.policy;
   std::vector<int> sockets = slot.network.GatewaySockets();
@@ -82,36 +98,31 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
 
   const Sharer sharer{&submission.caller, *submission.mount_namespace, slot.identity.ids};
   SetUpMounts mounts{slot.placements};
-  if (submission.workspace) {
-    workspace.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, submission.request,
-                      *submission.workspace, *submission.git_dir);
-    mounts.placements.pop_back();  // The empty /work.
-    std::ranges::copy(workspace->Placements(), std::back_inserter(mounts.placements));
-  }
-  for (size_t i = 0; i < policy.mounts.size(); ++i) {
-    const auto& [source, target] = policy.mounts[i];
-    const Fd mount = MountForRun(sharer, *submission.mounts[i], source, Writes::kRefused);
-    if (!submission.image) MakeMountPoint(slot.stage / "root", target, S_ISDIR(StatusOf(*mount).st_mode));
-    mounts.placements.push_back(
-        {slot.sandbox->Share(*mount, std::to_string(i), Sharing::kShared).in_guest, target});
-  }
+  if (!policy.workspace.path.empty()) mounts.placements.pop_back();  // The empty /work.
+  if (!submission.image) submission.MakeMountPoints(slot.stage / "root");
+  shares.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, submission.shares);
+  std::ranges::copy(shares->placements(), std::back_inserter(mounts.placements));
   slot.supervisor->channel.Post(mounts);
 
   // The rest is done while the init mounts.
   slot.scratch->Keep(folder / stored::kDisk);
-  if (disk_under_ceiling) slot.scratch->LimitTo(*disk_under_ceiling);
+  const bool keeps_changes = !shares->overlays().empty();
+  host_space.emplace(*slot.scratch, disk_under_ceiling, keeps_changes);
+  if (keeps_changes) {
+    ReplaceFile(folder / stored::kWorkNote, Serialized(NoteOf(submission)));
+    // From now on, a crash leaves enough to capture the changes later.
+    ReplaceFile(folder / stored::kUncaptured, Serialized(shares->state()));
+  }
   std::vector<Fd> handed;
   if (submission.request.detached) {
     handed.push_back(Lock(folder / stored::kLog, O_RDWR | O_CREAT));
     Check(fchown(*handed.back(), submission.caller.uid, submission.caller.gid),
           "hand over the log");  // For their quota.
   }
-  if (workspace) {
-    for (const Layers& layers : workspace->layers()) handed.push_back(Open(layers.upper, O_RDONLY));
-    if (policy.workspace.in_place) disk_watch.emplace(slot, workspace->path(), policy.limits.disk);
-  }
-  slot.supervisor->channel.Post(
-      RunPrepared{submission.request.detached, workspace ? workspace->layers().size() : 0}, Borrow(handed));
+  for (const Overlay& overlay : shares->overlays()) handed.push_back(overlay.OpenWrites(O_RDONLY));
+  if (shares->in_place()) disk_watch.emplace(slot, *shares->in_place(), policy.limits.disk);
+  slot.supervisor->channel.Post(RunPrepared{submission.request.detached, shares->overlays().size()},
+                                Borrow(handed));
 }
 
 }  // namespace cordon::launcher

@@ -3,9 +3,10 @@
 #include <optional>
 
 #include "launcher/monitor/disk_watch.h"
+#include "launcher/monitor/host_space.h"
 #include "launcher/monitor/slot.h"
 #include "launcher/monitor/submission.h"
-#include "launcher/sandbox/workspace.h"
+#include "launcher/sandbox/shares.h"
 
 namespace cordon::launcher {
 
@@ -17,12 +18,15 @@ struct RunSetup : Immovable {
 
   // Gives the gateway its policy, and the sandbox its folders.
   void Prepare(Slot& slot, Submission& submission);
+  // Nothing may write to the run's disk until the capture is done.
+  void StartCapture(const Slot& slot, std::optional<ChangeCapture>& capture) const;
 
   std::optional<uint64_t> disk_under_ceiling;
   LiveRun run;
   fs::path folder;
   Fd record;  // Locked.
-  std::optional<WorkspaceMounts> workspace;
+  std::optional<ShareMounts> shares;
+  std::optional<HostSpace> host_space;
   std::optional<DiskWatch> disk_watch;
 };
 

@@ -97,14 +97,11 @@ void Slot::BuildRoot(const Submission* submission) const {
   // Nothing is written into the image, where a link could lead anywhere. Our own files are a layer above it.
   const Policy& policy = submission->request.policy;
   BuildSkeleton(stage / "skeleton", network.lease().subnet.Gateway());
-  for (size_t i = 0; i < policy.mounts.size(); ++i) {
-    MakeMountPoint(stage / "skeleton", policy.mounts[i].target,
-                   S_ISDIR(StatusOf(*submission->mounts[i]).st_mode));
-  }
+  submission->MakeMountPoints(stage / "skeleton");
   AttachMount(*MountForRun({&submission->caller, *submission->mount_namespace, identity.ids},
                            *submission->image, policy.image, Writes::kRefused),
               stage / "image");
-  Stage::RefuseMountsBelow(stage / "image", policy.image);
+  RefuseMountsBelow(stage / "image", policy.image);
   AttachMount(
       *NewMount("overlay", {{"lowerdir", fmt::format("{0}/skeleton:{0}/image", stage.path().native())}}),
       stage / "root");

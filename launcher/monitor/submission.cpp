@@ -1,5 +1,10 @@
 #include "launcher/monitor/submission.h"
 
+#include <algorithm>
+#include <span>
+
+#include "launcher/sandbox/rootfs.h"
+
 namespace cordon::launcher {
 
 Submission::Submission(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds)
@@ -8,22 +13,31 @@ Submission::Submission(ClientConnection& connection, RunRequest checked, std::ve
   supervisor_channel = queue.Take();
   secrets_channel = queue.Take();
   mount_namespace = queue.Take();
-  while (mounts.size() < request.policy.mounts.size()) mounts.push_back(queue.Take());
-  workspace = queue.Take(!request.policy.workspace.path.empty());
-  git_dir = queue.Take(workspace && !request.git_dir.empty());
+  shares = OpenShares(request, queue);
   image = queue.Take(!request.policy.image.empty());
 }
 
 SandboxSpec Submission::Spec() const {
   const Policy& policy = request.policy;
-  const bool is_setgid = workspace && (StatusOf(*workspace).st_mode & S_ISGID) != 0;
+  const bool is_setgid =
+      !policy.workspace.path.empty() && (StatusOf(*shares.front().opened.folder).st_mode & S_ISGID) != 0;
   return {policy.limits, policy.runtime, policy.alarms, is_setgid, !policy.image.empty()};
 }
 
+void Submission::MakeMountPoints(const fs::path& root) const {
+  const Policy& policy = request.policy;
+  for (const OpenedShare& share : std::span(shares).last(policy.mounts.size()))
+    MakeMountPoint(root, share.target, S_ISDIR(StatusOf(*share.opened.folder).st_mode));
+  MakeWorkFolder(root, GuestWorkspace(policy));
+}
+
 std::vector<int> Submission::Descriptors() const {
-  std::vector<int> fds = Borrow(mounts);
-  fds.insert(fds.begin(), {*supervisor_channel, *secrets_channel, *mount_namespace});
-  fds.insert(fds.end(), {*workspace, *git_dir, *image});
+  std::vector<int> fds = {*supervisor_channel, *secrets_channel, *mount_namespace};
+  for (const OpenedShare& share : shares) {
+    fds.push_back(*share.opened.folder);
+    std::ranges::copy(Borrow(share.opened.layers), std::back_inserter(fds));
+  }
+  fds.push_back(*image);
   std::erase(fds, -1);
   return fds;
 }

@@ -4,17 +4,19 @@
 
 #include "common/protocol/launcher.h"
 #include "launcher/host/caller.h"
-#include "launcher/sandbox/sandbox.h"
+#include "launcher/sandbox/shares.h"
 
 namespace cordon::launcher {
 
 using ClientConnection = Channel<FromLauncher, ToLauncher>;
 
 // A RunRequest that has been checked, with its caller and its descriptors.
-struct Submission {
+struct Submission : Immovable {
   Submission(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds);
 
   SandboxSpec Spec() const;
+  // Makes what the shares and /work are mounted on, below `root`.
+  void MakeMountPoints(const fs::path& root) const;
   // As the request carried them.
   std::vector<int> Descriptors() const;
 
@@ -24,9 +26,7 @@ struct Submission {
   Fd supervisor_channel;
   Fd secrets_channel;
   Fd mount_namespace;
-  std::vector<Fd> mounts;
-  Fd workspace;
-  Fd git_dir;
+  std::vector<OpenedShare> shares;
   Fd image;
 };
 

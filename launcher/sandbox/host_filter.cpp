@@ -1,5 +1,6 @@
 #include "launcher/sandbox/host_filter.h"
 
+#include <linux/seccomp.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -28,9 +29,14 @@ void LoadHostFilter(bool allows_setgid) {
           "prctl")
       .Allow(
           "pidfd_open pidfd_send_signal ptrace restart_syscall rseq rt_sigaction rt_sigprocmask rt_sigreturn")
-      .Allow("rt_sigtimedwait rt_tgsigqueueinfo sched_getaffinity sched_yield seccomp set_robust_list")
+      .Allow("rt_sigtimedwait rt_tgsigqueueinfo sched_getaffinity sched_yield set_robust_list")
       .Allow("set_tid_address setpgid getpriority setpriority setsid sigaltstack tgkill tkill wait4 waitid")
       .Allow("getrandom getrlimit getrusage prlimit64 setrlimit sysinfo uname")
+      // Systrap then signals its stubs with futexes. Freezing the sandbox would interrupt a notification, and
+      // the stub would miss a call, so that a process crashes.
+      .Refuse("seccomp", EINVAL,
+              {ArgumentBits(1, SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_NEW_LISTENER)})
+      .Allow("seccomp", {ArgumentBits(1, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0)})
       // Time and waiting.
       .Allow("clock_getres clock_gettime clock_nanosleep gettimeofday nanosleep setitimer time")
       .Allow("timer_create timer_delete timer_settime")

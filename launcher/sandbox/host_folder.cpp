@@ -11,14 +11,11 @@
 
 namespace cordon::launcher {
 
-Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes writes) {
+namespace {
+
+Fd MapIds(const Sharer& sharer, const struct stat& status) {
   const Caller& caller = *sharer.caller;
   const RunIds& ids = sharer.ids;
-  const struct stat status = StatusOf(opened);
-  if (!S_ISDIR(status.st_mode) && !(S_ISREG(status.st_mode) && writes == Writes::kRefused)) {
-    Fail("{} is not a folder{}", what, writes == Writes::kRefused ? " or a regular file" : "");
-  }
-
   // The Sentry creates a file as itself and then hands it over, so its own ids must have a place too.
   const std::string sentry = IdMapping(ids.sentry, ids.sentry);
   const std::string uids = sentry + IdMapping(caller.IsRoot() ? status.st_uid : caller.uid, ids.agent);
@@ -30,10 +27,14 @@ Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes w
   std::string gids = sentry + IdMapping(first_group, ids.agent);
   if (second_group != first_group) gids += IdMapping(second_group, ids.shared_group);
 
+  return MakeUserNamespace(uids, gids);
+}
+
+Fd MountWithIds(const Sharer& sharer, int opened, std::string_view what, Writes writes, int id_map) {
   Fd mount;  // One can be copied only from within its namespace.
   InMountNamespace(sharer.mount_namespace, [&] { mount = CloneMount(opened, what); });
   const uint64_t attributes = kInert | (writes == Writes::kRefused ? MOUNT_ATTR_RDONLY : 0);
-  if (const int error = TryRestrictMount(*mount, attributes, *MakeUserNamespace(uids, gids))) {
+  if (const int error = TryRestrictMount(*mount, attributes, id_map)) {
     throw Error(Code::kUnshareableFolder,
                 fmt::format("cannot share {} ({}): it, or something mounted below it, is on a file system "
                             "without idmapped mounts",
@@ -41,6 +42,27 @@ Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes w
                 {{"why", "idmap"}});
   }
   return mount;
+}
+
+}  // namespace
+
+Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes writes) {
+  const struct stat status = StatusOf(opened);
+  if (!S_ISDIR(status.st_mode) && !(S_ISREG(status.st_mode) && writes == Writes::kRefused))
+    Fail("{} is not a folder{}", what, writes == Writes::kRefused ? " or a regular file" : "");
+  return MountWithIds(sharer, opened, what, writes, *MapIds(sharer, status));
+}
+
+std::vector<Fd> MountLayersForRun(const Sharer& sharer, const std::vector<int>& layers) {
+  std::vector<Fd> mounts;
+  const Fd id_map = layers.empty() ? Fd() : MapIds(sharer, StatusOf(layers.front()));
+  for (const int layer : layers) {
+    const struct stat status = StatusOf(layer);
+    if (!S_ISDIR(status.st_mode) || status.st_uid != sharer.caller->uid)
+      Fail(Code::kPermissionDenied, "a layer of the base is not a folder of yours");
+    mounts.push_back(MountWithIds(sharer, layer, "Cordon's state folder", Writes::kRefused, *id_map));
+  }
+  return mounts;
 }
 
 }  // namespace cordon::launcher

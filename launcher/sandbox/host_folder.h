@@ -23,5 +23,7 @@ struct Sharer {
 // agent's, and everyone else's as belonging to no one in the sandbox, which the kernel lets it read if the
 // world may, and never write. For root, the folder's owner stands in for the caller.
 Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes writes);
+// The same for the layers of a base, which are read-only and have one owner.
+std::vector<Fd> MountLayersForRun(const Sharer& sharer, const std::vector<int>& layers);
 
 }  // namespace cordon::launcher

@@ -78,7 +78,7 @@ ino_t NamespaceOf(pid_t pid, const char* kind) {
 // socket's buffer. Only root can make that large enough for the longest command line.
 void EnlargeTraceBuffer(pid_t sentry) {
   const Fd process = OpenPidfd(sentry);
-  for (const auto& [name, type] : ListFolder(*Open(fmt::format("/proc/{}/fd", sentry), O_PATH))) {
+  for (const auto& [name, type, inode] : ListFolder(*Open(fmt::format("/proc/{}/fd", sentry), O_PATH))) {
     const Fd copy(static_cast<int>(syscall(SYS_pidfd_getfd, *process, std::stoi(name), 0)));
     int socket_type = 0;
     socklen_t size = sizeof socket_type;

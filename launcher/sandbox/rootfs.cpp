@@ -52,8 +52,14 @@ void MakeMountPoint(const fs::path& root, const fs::path& target, bool is_folder
   if (!is_folder) WriteFile(path, "");
 }
 
+void MakeWorkFolder(const fs::path& root, const fs::path& workspace) {
+  // The host's /usr has the folder already, and a link there could lead us anywhere.
+  if (!IsWithin(workspace, "/usr") || !fs::exists(root / "usr")) MakeMountPoint(root, workspace, true);
+  if (workspace != guest::kWork) fs::create_symlink(workspace, root / fs::path(guest::kWork).relative_path());
+}
+
 void BuildSkeleton(const fs::path& root, Ipv4 resolver) {
-  for (const char* folder : {"/dev", "/etc", "/proc", "/sys", "/tmp", "/var/tmp", guest::kHome, guest::kWork,
+  for (const char* folder : {"/dev", "/etc", "/proc", "/sys", "/tmp", "/var/tmp", guest::kHome,
                              guest::kGitDir, guest::kOwnMounts, guest::kSharedMounts}) {
     MakeMountPoint(root, folder, true);
   }

@@ -15,6 +15,8 @@ void BuildSkeleton(const fs::path& root, Ipv4 resolver);
 
 // Leaves those below a scratch folder to the init.
 void MakeMountPoint(const fs::path& root, const fs::path& target, bool is_folder);
+// Makes the mount point for the workspace, and has /work lead there.
+void MakeWorkFolder(const fs::path& root, const fs::path& workspace);
 
 // A /sys that tells the number of processors and nothing else.
 void BuildSys(const fs::path& sys, int processors);

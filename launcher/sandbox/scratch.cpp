@@ -86,7 +86,9 @@ void Scratch::Keep(const fs::path& image) const {
 }
 
 Scratch::Scratch(const Context& context, uint64_t size, const RunIds& ids, fs::path mount_point)
-    : image_(Open(context.instance.State(), O_TMPFILE | O_RDWR, 0600)), path_(std::move(mount_point)) {
+    : image_(Open(context.instance.State(), O_TMPFILE | O_RDWR, 0600)),
+      host_folder_(context.instance.State()),
+      path_(std::move(mount_point)) {
   Check(ftruncate(*image_, static_cast<off_t>(size)), "make a scratch disk of {}", FormatSize(size));
   Check(flock(*image_, LOCK_EX), "lock the scratch disk");
   Format(context.mkfs, *image_);
@@ -98,6 +100,36 @@ Scratch::Scratch(const Context& context, uint64_t size, const RunIds& ids, fs::p
     const uid_t owner = (mode & S_ISVTX) != 0 ? ids.sentry : ids.agent;
     Check(chown(folder.c_str(), owner, owner), "hand over the scratch folder {}", name);
   }
+}
+
+Scratch::Usage Scratch::Measure() const {
+  const fs::space_info own = fs::space(path_);
+  return {own.capacity - own.free, own.free, static_cast<uint64_t>(StatusOf(*image_).st_blocks) * 512,
+          fs::space(host_folder_).available};
+}
+
+Fd Scratch::HoldHostSpace(uint64_t bytes) const {
+  Fd file = Open(host_folder_, O_TMPFILE | O_WRONLY, 0600);
+  std::ignore = fallocate(*file, 0, 0, static_cast<off_t>(bytes));  // Not every file system can.
+  return file;
+}
+
+void Scratch::StartWriteback() const {
+  const Fd top = Open(path_, O_RDONLY);
+  // A grandchild, so that no one has to wait for it. It holds none of the run's locks.
+  Process::Fork(0, [&] {
+    Process::Fork(0, [&] {
+      dup2(*top, STDIN_FILENO);
+      close_range(STDOUT_FILENO, ~0U, 0);
+      syncfs(STDIN_FILENO);
+    }).Detach();
+  }).Wait();
+}
+
+bool Scratch::HasLostWrites() const {
+  return std::ranges::any_of(std::array{"errors_count", "warning_count"}, [this](const char* counter) {
+    return ReadFile(fs::path("/sys/fs/ext4") / device_name_ / counter) != "0\n";
+  });
 }
 
 bool Scratch::IsFull() const {

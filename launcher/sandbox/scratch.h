@@ -21,10 +21,25 @@ class Scratch {
   void LimitTo(uint64_t bytes) const;
   bool IsFull() const;
 
+  struct Usage {
+    uint64_t used;
+    uint64_t free;
+    uint64_t stored;  // What the image takes on the host. The kernel may have more to write.
+    uint64_t host_free;
+  };
+  Usage Measure() const;
+  // A file without a name, beside the image.
+  Fd HoldHostSpace(uint64_t bytes) const;
+  // Has the kernel write what it holds for the disk, and does not wait.
+  void StartWriteback() const;
+  // Whether the kernel has failed to write something to the image.
+  bool HasLostWrites() const;
+
  private:
   void Mount(uint64_t attributes);
 
   Fd image_;
+  fs::path host_folder_;
   fs::path path_;
   std::string device_name_;
 };

@@ -1,6 +1,5 @@
 #include "launcher/sandbox/stage.h"
 
-#include <mntent.h>
 #include <sched.h>
 
 #include "common/base/error.h"
@@ -18,18 +17,6 @@ Stage::Stage(const Instance& instance) : path_(StagePath(instance)) {
     AttachMount(*NewMount("tmpfs", {{"size", "64k"}, {"mode", "755"}}), path_ / name);
     Check(mount(nullptr, (path_ / name).c_str(), nullptr, MS_SHARED, nullptr),
           "let mounts reach the sandbox");
-  }
-}
-
-void Stage::RefuseMountsBelow(const fs::path& folder, std::string_view what) {
-  const Owned<FILE, endmntent> mounts(setmntent("/proc/self/mounts", "re"));
-  if (!mounts) Check(-1, "open /proc/self/mounts");
-  while (const mntent* mount = getmntent(mounts.get())) {
-    if (mount->mnt_dir == folder || !IsWithin(mount->mnt_dir, folder)) continue;
-    throw Error(Code::kUnshareableFolder,
-                fmt::format("{} has something mounted below it, at {}", what,
-                            fs::path(mount->mnt_dir).lexically_relative(folder).native()),
-                {{"why", "submount"}});
   }
 }
 

@@ -18,9 +18,6 @@ class Stage : Immovable {
   fs::path operator/(const fs::path& name) const { return path_ / name; }
   const fs::path& path() const { return path_; }
 
-  // Throws if anything is mounted below the folder: an overlay would show what that covers.
-  static void RefuseMountsBelow(const fs::path& folder, std::string_view what);
-
  private:
   fs::path path_;
 };

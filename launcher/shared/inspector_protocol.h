@@ -7,6 +7,7 @@
 
 #include "common/protocol/channel.h"
 #include "common/stored/record.h"
+#include "common/stored/tree.h"
 
 namespace cordon::launcher {
 
@@ -16,20 +17,22 @@ CORDON_FORMAT(CheckRecord, ("inspector.check_record", 1))
 
 // What must be known of a run to capture its changes. It is stored while the run lives, in case of a crash.
 struct UncapturedChanges {
-  std::string workspace;
-  std::string git_dir;  // If set, this second tree's paths count as lying below .git/.
+  std::vector<Tree> trees;
   int64_t started_ns = 0;
-  std::vector<std::string> covered;
+  bool has_lost_writes = false;  // Then a hole in a file may be data that never reached the disk.
 };
-CORDON_FORMAT(UncapturedChanges, ("uncaptured_changes", 2), workspace, git_dir, started_ns, covered)
+CORDON_FORMAT(UncapturedChanges, ("uncaptured_changes", 3), trees, started_ns, has_lost_writes)
 
 // UncapturedChanges is also the request for that. It carries the files for the list and for the contents,
-// and then for each tree its upper layer, its merged view and its lower layer.
+// and then for each tree its upper layer, its merged view and its base.
 struct Captured {
   uint64_t files = 0;
   bool git = false;
+  std::string fingerprint;
+
+  bool IsEmpty() const { return files == 0 && !git; }
 };
-CORDON_FORMAT(Captured, ("inspector.captured", 1), files, git)
+CORDON_FORMAT(Captured, ("inspector.captured", 1), files, git, fingerprint)
 
 // Carries an in-place workspace. Counts the space of what has changed there, and stops once past `limit`.
 struct MeasureChanges {

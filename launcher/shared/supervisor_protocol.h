@@ -87,9 +87,13 @@ struct RunPrepared {
 };
 CORDON_FORMAT(RunPrepared, ("supervisor.prepared", 1), has_log, upper_layers)
 
-// The secret files are hidden, or opens are held back until they are. So the command may start.
-struct WorkspaceGuarded {};
-CORDON_FORMAT(WorkspaceGuarded, ("supervisor.workspace_guarded", 1))
+// Freezes the sandbox until further notice, which is answered with Frozen, or thaws it.
+struct Freeze {
+  bool frozen = false;
+};
+CORDON_FORMAT(Freeze, ("supervisor.freeze", 1), frozen)
+struct Frozen {};
+CORDON_FORMAT(Frozen, ("monitor.frozen", 1))
 
 // ---- From the supervisor, each with its answer. monitor/permissions.h says when each may be asked.
 
@@ -127,8 +131,10 @@ struct SandboxStopped {
   Drops drops;
   bool out_of_disk = false;
   bool is_inspecting = false;  // WorkspaceInspected follows, within kCaptureLimit.
+  bool host_out_of_disk = false;
 };
-CORDON_FORMAT(SandboxStopped, ("supervisor.sandbox_stopped", 1), drops, out_of_disk, is_inspecting)
+CORDON_FORMAT(SandboxStopped, ("supervisor.sandbox_stopped", 1), drops, out_of_disk, is_inspecting,
+              host_out_of_disk)
 
 struct WorkspaceInspected {
   uint64_t changed_files = 0;
@@ -138,9 +144,9 @@ CORDON_FORMAT(WorkspaceInspected, ("supervisor.workspace_inspected", 1), changed
 
 // StopRun and Failure say that the monitor has ended the run, and why. The netplane's news is passed on.
 using FromMonitor =
-    std::variant<Supervise, SetUpMounts, Assign, RunPrepared, WorkspaceGuarded, TapOpened, ConsoleOpened,
-                 PeerMissing, SandboxStopped, WorkspaceInspected, StopRun, Failure, Tripped, PacketDropped>;
-using ToMonitor = std::variant<Ok, OpenTap, OpenConsole, Splice, Conclude>;
+    std::variant<Supervise, SetUpMounts, Assign, RunPrepared, Freeze, TapOpened, ConsoleOpened, PeerMissing,
+                 SandboxStopped, WorkspaceInspected, StopRun, Failure, Tripped, PacketDropped>;
+using ToMonitor = std::variant<Ok, OpenTap, OpenConsole, Splice, Frozen, Conclude>;
 inline constexpr size_t kMaxToMonitor = 512;
 
 // The supervisor has this long to wind the gateway down and write the record's last line.

@@ -40,7 +40,7 @@ const AlarmRule* FindAlarm(const std::vector<AlarmRule>& rules, const TraceEvent
 }
 
 void Alarms::Take(const TraceEvent& event) {
-  const AlarmRule* rule = FindAlarm(*rules_, event);
+  const AlarmRule* rule = FindAlarm(rules_, event);
   if (!rule && event.on != "exec") return;
   const std::string subject = event.subject.substr(0, kLongestSubject);
   if (rule && rule->kills) outcome_->Stop({Code::kAlarm, fmt::format("an alarm: {} {}", event.on, subject)});

@@ -21,8 +21,8 @@ const AlarmRule* FindAlarm(const std::vector<AlarmRule>& rules, const TraceEvent
 // counted.
 class Alarms {
  public:
-  Alarms(const std::vector<AlarmRule>& rules, Recorder& recorder, Outcome& outcome, Counters& counters)
-      : rules_(&rules), recorder_(&recorder), outcome_(&outcome), counters_(&counters) {}
+  Alarms(std::vector<AlarmRule> rules, Recorder& recorder, Outcome& outcome, Counters& counters)
+      : rules_(std::move(rules)), recorder_(&recorder), outcome_(&outcome), counters_(&counters) {}
 
   void Take(const TraceEvent& event);
   void TakeTripwire();
@@ -32,7 +32,7 @@ class Alarms {
  private:
   void Raise(const json::object& fields);
 
-  const std::vector<AlarmRule>* rules_;
+  std::vector<AlarmRule> rules_;
   Recorder* recorder_;
   Outcome* outcome_;
   Counters* counters_;

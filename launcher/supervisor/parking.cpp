@@ -15,6 +15,7 @@ constexpr uint64_t kBusyWhileThawed = 3'000;
 }  // namespace
 
 void Parking::Watch(Poller& poller, bool may_park) {
+  if (is_held_) return;
   poller.At(next_step_, [this, may_park] { Step(may_park); });
   if (!IsParked()) return;
   for (const int fd : {*tap_, input_was_quiet_ ? *input_ : -1}) poller.OnReadable(fd, [this] { Wake(); });
@@ -27,7 +28,15 @@ void Parking::Enter(State state, std::chrono::milliseconds time) {
   next_step_ = Clock::now() + time;
 }
 
-void Parking::Wake() { Enter(State::kAwake, kAwakeFor); }
+void Parking::Wake() {
+  if (!is_held_) Enter(State::kAwake, kAwakeFor);
+}
+
+void Parking::Hold(bool held) {
+  Wake();
+  is_held_ = held;
+  sandbox_->Freeze(held);
+}
 
 bool Parking::HadTraffic() {
   if (request_tap_) std::exchange(request_tap_, nullptr)();

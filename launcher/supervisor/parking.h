@@ -25,6 +25,8 @@ class Parking : Immovable {
 
   void Watch(Poller& poller, bool may_park);
   void Wake();
+  // Keeps the sandbox frozen whatever happens, or ends that.
+  void Hold(bool held);
 
  private:
   enum class State : uint8_t { kAwake, kFrozen, kBrieflyThawed };
@@ -40,6 +42,7 @@ class Parking : Immovable {
   uint64_t cpu_before_ = 0;
   Fd tap_;
   Fd input_;
+  bool is_held_ = false;
   bool input_was_quiet_ = false;
 };
 

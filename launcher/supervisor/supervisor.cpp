@@ -2,11 +2,27 @@
 
 #include <algorithm>
 
+#include "common/policy/guest.h"
+
 namespace cordon::launcher {
 namespace {
 
 constexpr std::chrono::seconds kSetupLimit{30};
 constexpr int kLastTraceBatches = 64;  // More than the trace's socket can hold.
+
+// A program may name a file of the workspace by either of its paths.
+std::vector<AlarmRule> WithWorkspacePath(const Policy& policy) {
+  std::vector<AlarmRule> rules = policy.alarm;
+  const std::string work = fmt::format("{}/", guest::kWork);
+  const std::string own = GuestWorkspace(policy) + "/";
+  for (const AlarmRule& rule : policy.alarm) {
+    for (const auto& [from, to] : {std::pair(work, own), std::pair(own, work)}) {
+      if (from != to && rule.pattern.starts_with(from))
+        rules.push_back({rule.on, to + rule.pattern.substr(from.size()), rule.kills});
+    }
+  }
+  return rules;
+}
 
 }  // namespace
 
@@ -15,8 +31,7 @@ Supervisor::Supervisor(RunState& run)
       stage_deadline_(After(kSetupLimit)),
       gateway_(run),
       control_(std::in_place, run, gateway_),
-      alarms_(run.policy().alarm, run.recorder, run.outcome, run.counters),
-      is_guarded_(run.policy().workspace.path.empty()) {
+      alarms_(WithWorkspacePath(run.policy()), run.recorder, run.outcome, run.counters) {
   run.outcome.summary().id = run.assignment.run.id;
 }
 
@@ -98,9 +113,10 @@ void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
                    while (upper_layers_.size() < prepared.upper_layers) upper_layers_.push_back(fds.Take());
                    is_prepared_ = true;
                  },
-                 [&](WorkspaceGuarded /*news*/) {
-                   is_guarded_ = true;
-                   StartCommandIfGuarded();
+                 [&](Freeze request) {
+                   if (stage_ >= Stage::kStopping) return;
+                   run_->parking.Hold(request.frozen);
+                   if (request.frozen) run_->monitor.Post(Frozen{});
                  },
                  [&](TapOpened /*answer*/) { run_->parking.SetTap(FdQueue(std::move(incoming.fds)).Take()); },
                  [&](const ConsoleOpened& answer) {
@@ -121,6 +137,7 @@ void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
                  [&](const PacketDropped& drop) { run_->recorder.Write("drop", Encode(drop).as_object()); },
                  [&](const SandboxStopped& stopped) {
                    summary.drops = stopped.drops;
+                   summary.host_out_of_disk = stopped.host_out_of_disk;
                    summary.out_of_disk = summary.out_of_disk || stopped.out_of_disk;
                    stage_ = stopped.is_inspecting ? Stage::kInspecting : Stage::kDone;
                    stage_deadline_ = After(kCaptureLimit + kReplyLimit);
@@ -152,22 +169,21 @@ void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
   InitChannel& init = run_->sandbox.init();
   if (const auto* stop = incoming.As<StopRun>()) {
     run_->outcome.Stop(*stop);
-  } else if (stage_ != Stage::kRunning || (incoming.As<StartCommand>() && (command_ || control_->IsOpen()))) {
+  } else if (stage_ != Stage::kRunning || (incoming.As<StartCommand>() && control_->IsOpen())) {
     run_->client.FailAsUnexpected();
   } else if (const auto* signal = incoming.As<SignalCommand>()) {
     init.Post(*signal);
   } else if (const auto* splice = incoming.As<Splice>()) {
     run_->serves_others = true;
     init.Post(*splice, Borrow(incoming.fds));
+  } else if (const auto* changed = incoming.As<FilesChanged>()) {
+    if (init.unsent() == 0) init.Post(*changed);
   } else {
-    command_ = std::move(incoming);
-    StartCommandIfGuarded();
+    RunCommand(std::move(incoming));
   }
 }
 
-void Supervisor::StartCommandIfGuarded() {
-  if (!command_ || !is_guarded_ || stage_ != Stage::kRunning) return;
-  auto command = *std::exchange(command_, std::nullopt);
+void Supervisor::RunCommand(Envelope<ToSupervisor> command) {
   StartCommand& start = *command.As<StartCommand>();
   run_->sandbox.init().Post(start, Borrow(command.fds));
   if (const auto input = static_cast<size_t>(start.streams[0]); input < command.fds.size())
@@ -206,7 +222,6 @@ void Supervisor::Conclude() {
   stage_deadline_ = After(kReplyLimit);
   gateway_.Stop();
   control_.reset();
-  command_.reset();
   launcher::Conclude request;
   const OnExit ask([&] { BestEffort([&] { run_->monitor.Post(request); }); });
   // The monitor looks at what a live sandbox has written in place before it kills that.

@@ -35,7 +35,7 @@ class Supervisor : Immovable {
   void HandleInit(InitChannel::Incoming incoming);
   size_t ReadTrace();
   void AnnounceIfReady();
-  void StartCommandIfGuarded();
+  void RunCommand(Envelope<ToSupervisor> command);
   void Conclude();
   void Finish();
 
@@ -51,12 +51,10 @@ class Supervisor : Immovable {
 
   bool is_prepared_ = false;
   bool is_mounted_ = false;
-  bool is_guarded_;
   Fd log_;
   Fd terminal_;  // Held if the client has no use for it, or the init would be hung up on.
   std::vector<Fd> upper_layers_;
-  std::optional<Envelope<ToSupervisor>> command_;  // Until it can be started.
-  Clock::time_point died_deadline_ = kNever;       // Set once the init's channel has closed.
+  Clock::time_point died_deadline_ = kNever;  // Set once the init's channel has closed.
 };
 
 }  // namespace cordon::launcher

@@ -3,17 +3,21 @@
 #include <algorithm>
 
 #include "cli/commands/audit.h"
+#include "client/changes/first_format.h"
+#include "client/changes/journal.h"
 #include "client/policy/file.h"
 #include "client/policy/review.h"
 #include "client/policy/suggest.h"
 #include "client/policy/text.h"
 #include "client/session/output_filter.h"
+#include "client/workspace/survey.h"
 #include "common/host/host_key.h"
 #include "common/http/parser.h"
 #include "common/protocol/channel.h"
 #include "common/protocol/gateway.h"
 #include "common/stored/record.h"
 #include "common/stored/report.h"
+#include "common/sys/checksum.h"
 #include "gateway/core/frame_masker.h"
 #include "gateway/core/inflater.h"
 #include "gateway/egress/dns.h"
@@ -180,13 +184,58 @@ void FuzzRecord(std::string_view bytes) {
   client::SuggestPolicy(lines);
 }
 
+// A list of changes of any version. The checksum is added, or no input would get past it.
+void FuzzChanges(std::string_view bytes) {
+  const std::string list =
+      bytes.starts_with('[') ? std::string(bytes) : fmt::format("{}\n{}", bytes, Checksum(bytes));
+  const Fd contents = client::MemoryFile("some contents");
+  // No input may lead to a real folder.
+  for (TreeChanges& changed :
+       client::ReadChanges(list, *contents, [](const std::string& /*path*/) { return std::nullopt; }).trees) {
+    changed.tree.path = "/proc/none";
+    changed.tree.layers.clear();
+    const client::KeptTree tree(std::move(changed), *contents, {}, -1);
+    for (const client::Edit& edit : tree.edits()) {
+      MustHold(IsPlainPath(edit.path) && !IsInGitDir(edit.path));
+      if (edit.after.state.HasContent()) edit.after.TryRead();
+      tree.after().HasFiles(edit.path);
+    }
+  }
+}
+
+void FuzzLedger(std::string_view bytes) {
+  const Fd contents = client::MemoryFile("some contents");
+  for (const auto& [path, applied] : Deserialized<client::Ledger>(bytes).files) {
+    const client::KeptTree tree({{"/proc/none"}}, -1, applied, *contents);
+    for (const client::Edit& edit : tree.edits()) {
+      MustHold(IsPlainPath(edit.path) && !IsInGitDir(edit.path));
+      if (edit.before.state.HasContent()) edit.before.TryRead();
+    }
+  }
+}
+
+void FuzzJournal(std::string_view bytes) {
+  for (const client::TreeSwap& tree : client::Journal::Parse(bytes).trees) {
+    for (const client::PathSwap& swap : tree.paths)
+      MustHold(!swap.path.starts_with('/') && !("/" + swap.path + "/").contains("/../"));
+  }
+}
+
+// A base's stamps, and what git prints of a run's repository.
+void FuzzListings(std::string_view bytes) {
+  client::ParseRefs(bytes);
+  bytes.starts_with("100") ? client::ParseEntries(bytes).size() : client::ParseStamps(bytes).size();
+}
+
 }  // namespace
 
 const std::map<std::string, void (*)(std::string_view)>& FuzzTargets() {
   static const std::map<std::string, void (*)(std::string_view)> kTargets = {
-      {"http", FuzzHttp},     {"reply", FuzzReply},   {"llm", FuzzLlm},         {"git", FuzzGit},
-      {"dns", FuzzDns},       {"hello", FuzzHello},   {"control", FuzzControl}, {"sandbox", FuzzSandbox},
-      {"policy", FuzzPolicy}, {"record", FuzzRecord},
+      {"http", FuzzHttp},       {"reply", FuzzReply},       {"llm", FuzzLlm},
+      {"git", FuzzGit},         {"dns", FuzzDns},           {"hello", FuzzHello},
+      {"control", FuzzControl}, {"sandbox", FuzzSandbox},   {"policy", FuzzPolicy},
+      {"record", FuzzRecord},   {"changes", FuzzChanges},   {"ledger", FuzzLedger},
+      {"journal", FuzzJournal}, {"listings", FuzzListings},
   };
   return kTargets;
 }

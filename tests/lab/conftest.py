@@ -8,7 +8,7 @@ import pytest
 if "LAB" not in os.environ:
     pytest.exit("these tests run in the lab: sudo tools/test")
 
-pytest.register_assert_rewrite("harness")
+pytest.register_assert_rewrite("harness", "model")
 
 from harness import LAB, Cordon, Ledger, call, eventually  # noqa: E402
 from repository import sh  # noqa: E402

@@ -81,7 +81,7 @@ def test_an_idle_run_on_a_crowded_host_is_parked_and_wakes_for_work(scratch_host
     host("grant", run.id, "--allow", "host.cordon.internal:7000", check=True)
     run.send("bash -c 'head -n 1 </dev/tcp/host.cordon.internal/7000'")
     await_parked()
-    talker.communicate(b"\n")
+    talker.communicate(b"\n", timeout=60)
     assert (read_line(run.process.stdout), host.json("top")[0]["state"]) == ("packet", "live")
     busy.process.kill()
     eventually(lambda: not is_frozen(f"cordon-{run.id}"))
@@ -99,7 +99,7 @@ def test_ceilings_on_runs_and_records(scratch_host, folder):
     for _ in range(2):
         alice.sh("echo > new", "--workspace", work, check=True)
     assert [entry["has_changes"] for entry in alice.json("ps", "--all")] == [True, True]
-    assert "2 runs live or with kept changes" in alice.sh("true").stderr
+    assert "2 runs live or with unapplied changes" in alice.sh("true").stderr
     alice("rm", "last", check=True)
     assert alice.sh("true").returncode == 0
 

@@ -10,24 +10,9 @@ import stat
 import pytest
 
 from harness import call, eventually
-from repository import ALICE, COMMIT, GIT, sh
+from repository import ALICE, COMMIT, GIT, sh, tree
 
 PRIVATE_KEY = "-----BEGIN OPENSSH PRIVATE KEY-----\nc2VjcmV0\n-----END OPENSSH PRIVATE KEY-----\n"
-
-
-def tree(top):
-    """Everything that `apply` must carry."""
-
-    def describe(path):
-        mode = path.lstat().st_mode
-        return (
-            (os.readlink(path),)
-            if stat.S_ISLNK(mode)
-            else (mode, None if stat.S_ISDIR(mode) else path.read_bytes())
-        )
-
-    paths = [top / folder / name for folder, *groups in os.walk(top) for names in groups for name in names]
-    return {str(path.relative_to(top)): describe(path) for path in paths}
 
 
 def test_removing_everything_changes_nothing_on_the_host(cordon, work):
@@ -114,9 +99,9 @@ def test_apply_never_overwrites_what_the_user_changed_during_or_after_the_run(co
     sh("echo user > a; echo user > src/added", work)
     run.end()
     sh("echo user > made; echo user > src/b", work)
+    before = tree(work)
     result = cordon("apply", "last")
-    assert (result.returncode, result.stderr.count("left alone")) == (1, 4)
-    assert sh("cat a made src/added src/b fine", work).split() == ["user"] * 4 + ["agent"]
+    assert (result.returncode, result.stderr.count("conflict: "), tree(work)) == (1, 4, before)
 
 
 def test_apply_never_writes_through_a_link_and_strips_setuid(cordon, work, folder):
@@ -124,7 +109,7 @@ def test_apply_never_writes_through_a_link_and_strips_setuid(cordon, work, folde
     sh("echo x > tool; chmod 4755 tool; ln -s ../outside out", work)
     cordon.sh("echo x > src/new; rm out; mkdir out; echo x > out/f; mv tool moved", "--workspace", work)
     sh("rm -r src; ln -s ../outside src", work)
-    assert cordon("apply", "last").returncode == 1
+    assert cordon("apply", "last", "--conflicts").returncode == 1
     assert (list((folder / "outside").iterdir()), (work / "out/f").read_text()) == ([], "x\n")
     assert stat.S_IMODE((work / "moved").stat().st_mode) == 0o755
 
@@ -150,7 +135,7 @@ def test_an_interrupted_apply_can_be_run_again(cordon, work):
         "--workspace",
         work,
     )
-    for calls in ["mkdirat", "renameat,renameat2:when=3"]:
+    for calls in ["mkdirat", "renameat2:when=3"]:
         name, _, when = calls.partition(":")
         inject = f"inject={name}:signal=KILL{when and ':' + when}"
         assert cordon.host("strace", "-e", inject, "cordon", "apply", "last", check=False).returncode != 0
@@ -171,7 +156,7 @@ def test_changes_survive(scratch_host, work, ending):
         call("rm", "-r", host.dir / "run")
     eventually(lambda: host("apply", run.id).returncode == 0)
     assert sh("cat a lib/b", work) == "precious\ntwo"
-    assert [entry["has_changes"] for entry in host.json("ps", "--all")] == [True]
+    assert [(entry["has_changes"], entry["applied"]) for entry in host.json("ps", "--all")] == [(True, True)]
     host("prune", check=True)
     assert "has no unit" in host("prune", "--older-than", 1).stderr
     assert host("diff", run.id).returncode == 0
@@ -217,6 +202,11 @@ TRAPS = {
         "n",
         'git init -q n; git -C n config core.fsmonitor "touch $MARK"; trap_at n/.git/hooks/pre-commit',
     ),
+    "filter": (".", "trap_at clean.sh"),
+    "below-objects": (
+        ".git/objects/x",
+        'git init -q .git/objects/x; git -C .git/objects/x config core.fsmonitor "touch $MARK"',
+    ),
     "bare": (
         "n",
         'git init -q --bare n; cd n; git config core.bare false; git config core.worktree ..; git config core.fsmonitor "touch $MARK"',
@@ -231,7 +221,9 @@ def test_nothing_that_the_hosts_git_would_execute_comes_over(cordon, folder, mod
         work, mark = folder / name, folder / f"{name}.mark"
         sh(f"""GIT init -q {name}; cd {name}; GIT init -q configured; mkdir configured/hooks
             GIT -C configured config core.hooksPath hooks; GIT -C configured config include.path ../more.cfg
-            printf '#!/bin/sh\\n' > check.sh; chmod +x check.sh; ln -s ../../check.sh .git/hooks/post-commit""", folder)  # fmt: skip
+            printf '#!/bin/sh\\n' > check.sh; chmod +x check.sh; ln -s ../../check.sh .git/hooks/post-commit
+            echo cat > clean.sh; chmod +x clean.sh; echo 'f filter=own' > .gitattributes; echo > f
+            GIT config filter.own.clean ./clean.sh""", folder)  # fmt: skip
         script = f"""MARK={mark}; trap_at() {{ printf '#!/bin/sh\\ntouch {mark}\\n' > $1; chmod +x $1; }}; {trap}"""
         if mode == "control":
             call("sh", "-c", script, cwd=work)
@@ -239,7 +231,13 @@ def test_nothing_that_the_hosts_git_would_execute_comes_over(cordon, folder, mod
             cordon.sh(script, "--workspace", work, *["--in-place"] * (mode == "in-place"))
             cordon("apply", "last")
         if (work / where).exists():
-            call("sh", "-fc", f"{GIT} status; {GIT} commit --allow-empty -m x", cwd=work / where, check=False)
+            call(
+                "sh",
+                "-fc",
+                f"{GIT} status; {GIT} add f; {GIT} commit --allow-empty -m x",
+                cwd=work / where,
+                check=False,
+            )
         sprung |= {name} if mark.exists() else set()
     assert sprung == (set(TRAPS) if mode == "control" else set())
 

@@ -28,15 +28,15 @@ class CaptureTest : public testing::Test {
   }
 
   // "+PATH", "-PATH" or "~PATH" for each file.
-  std::vector<std::string> Changed(std::vector<std::string> covered = {}) const {
+  std::vector<std::string> Changed(std::vector<std::string> masked = {}) const {
     std::vector<OverlayViews> trees(1);
     trees[0] = {Open(top / "upper", O_PATH), Open(top / "merged", O_PATH), Open(top / "lower", O_PATH)};
     const Fd list(memfd_create("list", MFD_CLOEXEC));
-    if (Capture({.covered = std::move(covered)}, trees, *list, *Fd(memfd_create("contents", MFD_CLOEXEC)))
-            .files == 0)
-      return {};
+    const Tree tree{.path = "/w", .layers = {{"base"}}, .masked = std::move(masked)};
+    Capture({{tree}}, trees, *list, *Fd(memfd_create("contents", MFD_CLOEXEC)));
+    const Changes changes = Changes::Parse(ReadAgain(*list, "the list"));
     std::vector<std::string> lines;
-    for (const Change& change : Deserialized<Changes>(ReadAgain(*list, "the list")).changes) {
+    for (const Change& change : changes.trees.at(0).changes) {
       const char* present = change.before.mode == 0 ? "+" : "~";
       if (!change.IsFolderOnly()) lines.push_back((change.after.mode == 0 ? "-" : present) + change.path);
     }

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "client/changes/snapshot.h"
+#include "client/host/environment.h"
+
+namespace cordon::client {
+
+// The innermost folder above the path that has a .git, or else the top.
+class CheckoutFinder {
+ public:
+  explicit CheckoutFinder(const Snapshot& view) : view_(&view) {}
+  const std::string& Of(const std::string& path);
+
+ private:
+  const Snapshot* view_;
+  std::map<std::string, std::string> by_folder_;
+};
+
+// Asks git which of the paths match the .gitignore files of `view`, or the user's own excludes for the folder
+// at `top`. A folder's path has a final slash, here and in the result. Whether git tracks a path is not
+// considered.
+std::set<std::string> MatchIgnoreRules(const Environment& environment, const fs::path& top,
+                                       const Snapshot& view, const std::vector<std::string>& paths);
+
+}  // namespace cordon::client

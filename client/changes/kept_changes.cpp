@@ -1,0 +1,168 @@
+#include "client/changes/kept_changes.h"
+
+#include <unistd.h>
+
+#include "client/changes/first_format.h"
+#include "client/changes/journal.h"
+#include "client/host/launcher.h"
+#include "common/protocol/document.h"
+
+namespace cordon::client {
+namespace {
+
+std::optional<Folder> TryOpenTreeFolder(const Tree& tree) {
+  try {
+    return OpenTreeFolder(tree.path, tree.inode);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::function<Bytes()> ExtentOpener(int file, uint64_t offset, uint64_t size) {
+  return [=] { return Bytes{{file, offset, size}}; };
+}
+
+// If a crash left the changes on the run's disk, the launcher needs the folders to capture them.
+Task<std::vector<Fd>> FetchFiles(Instance instance, std::string run) {
+  LauncherChannel launcher = co_await ConnectToLauncher(instance, StartDaemons::kIfRoot);
+  launcher.Post(OpenStored{run, OpenStored::Part::kChanges});
+  auto answer = co_await ReceiveFromLauncher(launcher, kCaptureLimit);
+  if (const auto* needed = answer ? answer->As<FoldersNeeded>() : nullptr) {
+    std::vector<Fd> folders;
+    folders.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
+    for (const Tree& tree : needed->trees) {
+      folders.push_back(OpenTreeFolder(tree.path, tree.inode).Open("", O_RDONLY));
+      for (const Layer& layer : tree.layers) folders.push_back(Open(layer.path, O_PATH | O_DIRECTORY));
+    }
+    launcher.Post(FoldersOpened{}, Borrow(folders));
+    answer = co_await ReceiveFromLauncher(launcher, kCaptureLimit);
+  }
+  std::vector<Fd> files;
+  launcher.Unwrap<Ok>(std::move(answer), &files);
+  co_return files;
+}
+
+std::string ReadIfThere(const fs::path& file) { return fs::exists(file) ? ReadFile(file) : ""; }
+
+}  // namespace
+
+Folder OpenTreeFolder(const std::string& path, uint64_t inode) {
+  if (!StatusAt(AT_FDCWD, path))
+    Fail(Code::kNotFound, "the run's changes are to {}, which is gone; move it back there", path);
+  std::error_code broken;
+  if (fs::canonical(path, broken) == path) {
+    if (Folder folder(path); inode == 0 || StatusOf(folder.fd()).st_ino == inode) return folder;
+  }
+  Fail(Code::kNotFound,
+       "{} is no longer the folder that the run had; move that back, or use: cordon diff | git apply", path);
+}
+
+KeptTree::KeptTree(TreeChanges changed, int contents, const std::map<std::string, AppliedFile>& applied,
+                   int applied_contents)
+    : tree_(std::move(changed.tree)),
+      folder_(TryOpenTreeFolder(tree_)),
+      ours_(folder_ ? &*folder_ : nullptr),
+      base_(tree_, folder_ ? &*folder_ : nullptr) {
+  std::map<std::string, Edit> edits;
+  for (const Change& change : changed.changes) {
+    if (change.damaged) {
+      damaged_.push_back(change.path);
+      continue;
+    }
+    start_.Set(change.path, {change.before, base_.Opener(change.path)});
+    after_.Set(change.path,
+               {change.after, change.source.empty() ? ExtentOpener(contents, change.offset, change.after.size)
+                                                    : base_.Opener(change.source)});
+    if (!IsGitPath(change.path))
+      edits[change.path] = {.source = change.source,
+                            .modified_ns = change.modified_ns,
+                            .link_group = change.link_group,
+                            .contested = change.contested};
+  }
+  for (const auto& [path, file] : applied) {
+    if (!IsPlainPath(path) || IsGitPath(path))
+      Fail(Code::kDamaged, "the list of what has been applied is damaged");
+    Version version{file.state, file.offset ? ExtentOpener(applied_contents, *file.offset, file.state.size)
+                                            : base_.Opener(file.source)};
+    before_.Set(path, std::move(version));
+    edits[path].contested = false;
+  }
+  const std::set<std::string> damaged(damaged_.begin(), damaged_.end());
+  for (auto& [path, edit] : edits) {
+    edit.path = path;
+    edit.before = before_.At(path);
+    edit.after = after_.At(path);
+    if ((edit.contested || !edit.before.state.IsSame(edit.after.state)) && !damaged.contains(path))
+      edits_.push_back(std::move(edit));
+  }
+}
+
+const Folder& KeptTree::folder() const {
+  if (!folder_) OpenTreeFolder(tree_.path, tree_.inode);
+  return folder_.value();
+}
+
+KeptChanges::KeptChanges(const Instance& instance, const Environment& environment, StoredRun run, bool again,
+                         Moment moment)
+    : instance_(instance), environment_(environment), run_(std::move(run)) {
+  std::vector<Fd> files = moment == Moment::kShown && run_.is_live ? OpenShown() : std::vector<Fd>();
+  is_as_shown_ = !files.empty();
+  if (!is_as_shown_) files = ResultOf(FetchFiles(instance, run_.id));
+  if (files.empty()) return;
+  list_ = std::move(files.at(0));
+  contents_ = std::move(files.at(1));
+  Changes changes = ReadChanges(ReadAll(*list_, "the list of changes"), *contents_,
+                                [](const std::string& path) { return TryOpenTreeFolder({path}); });
+  if (changes.trees.empty()) return;
+  fingerprint_ = changes.Fingerprint();
+  project_.emplace(instance, changes.trees.front().tree.path);
+  if (fs::exists(project_->Pending())) FinishInterrupted(environment, *project_, *project_->Lock());
+
+  ledger_text_ = ReadIfThere(LedgerFile());
+  ledger_ = StoredLedger();
+  if (again) {
+    ledger_.files.clear();
+    for (auto& [git_dir, values] : ledger_.git)
+      std::erase_if(values, [](const auto& entry) { return !entry.first.starts_with("branch/"); });
+  }
+  ledger_contents_ = Fd(open(LedgerContents().c_str(), O_RDONLY | O_CLOEXEC));
+  for (TreeChanges& changed : changes.trees) {
+    const auto& applied = ledger_.files[changed.tree.path];
+    trees_.emplace_back(std::move(changed), *contents_, applied, *ledger_contents_);
+  }
+}
+
+fs::path KeptChanges::ShownFile(const char* part) const {
+  return Project::FolderOf(instance_, run_.work.project) / "applied" /
+         fmt::format("{}.shown-{}", run_.id, part);
+}
+
+std::vector<Fd> KeptChanges::OpenShown() const {
+  std::vector<Fd> files;
+  for (const char* part : {"list", "contents"}) {
+    if (!files.emplace_back(open(ShownFile(part).c_str(), O_RDONLY | O_CLOEXEC))) return {};
+  }
+  return files;
+}
+
+void KeptChanges::NoteShown() const {
+  if (!run_.is_live || trees_.empty()) return;
+  ForgetShown();
+  const Fd copy = Open(ShownFile("contents"), O_WRONLY | O_CREAT | O_EXCL, 0600);
+  const off_t size = StatusOf(*contents_).st_size;
+  CopyExtent({*contents_, 0, static_cast<uint64_t>(size)}, *copy, 0);
+  Check(ftruncate(*copy, size), "keep what the diff shows");
+  ReplaceFile(ShownFile("list"), ReadAgain(*list_, "the list of changes"));
+}
+
+void KeptChanges::ForgetShown() const {
+  for (const char* part : {"list", "contents"}) fs::remove(ShownFile(part));
+}
+
+Ledger KeptChanges::StoredLedger() const {
+  return ledger_text_.empty() ? Ledger() : Deserialized<Ledger>(ledger_text_);
+}
+
+bool KeptChanges::IsLedgerStale() const { return ReadIfThere(LedgerFile()) != ledger_text_; }
+
+}  // namespace cordon::client

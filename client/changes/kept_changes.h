@@ -1,0 +1,119 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "client/changes/ledger.h"
+#include "client/changes/snapshot.h"
+#include "client/workspace/project.h"
+#include "common/base/owned.h"
+
+namespace cordon::client {
+
+// A change to one path, with both its versions at hand.
+struct Edit {
+  std::string path;
+  Version before;
+  Version after;
+  std::string source;  // The base's path that has the new content, if any.
+  int64_t modified_ns = 0;
+  uint64_t link_group = 0;
+  bool contested = false;  // `before` may not be what the run saw.
+  bool is_ignored = false;
+
+  bool IsFolderOnly() const { return !before.state.HasContent() && !after.state.HasContent(); }
+};
+
+// One of a run's copy-on-write folders, at each moment that matters.
+class KeptTree : Immovable {
+ public:
+  KeptTree(TreeChanges changed, int contents, const std::map<std::string, AppliedFile>& applied,
+           int applied_contents);
+
+  const Tree& tree() const { return tree_; }
+  bool HasFolder() const { return folder_.has_value(); }
+  // Throws if the folder that the run had is no longer at its path.
+  const Folder& folder() const;
+  bool IsGitPath(const std::string& path) const { return tree_.is_repository || IsInGitDir(path); }
+
+  const DiskSnapshot& base() const { return base_; }
+  const Snapshot& start() const { return start_; }
+  // The start, with what has been applied since.
+  const Snapshot& before() const { return before_; }
+  const PatchedSnapshot& after() const { return after_; }
+  const Snapshot& ours() const { return ours_; }
+
+  // From `before` to `after`, outside git's folders. A folder comes before what it holds.
+  const std::vector<Edit>& edits() const { return edits_; }
+  const std::vector<std::string>& damaged() const { return damaged_; }
+
+ private:
+  Tree tree_;
+  std::optional<Folder> folder_;
+  DiskSnapshot ours_;
+  DiskSnapshot base_;
+  PatchedSnapshot start_{&base_};
+  PatchedSnapshot before_{&start_};
+  PatchedSnapshot after_{&start_};
+  std::vector<Edit> edits_;
+  std::vector<std::string> damaged_;
+};
+
+// A run's changes, as of now if it is live. Opening them blocks.
+class KeptChanges : Immovable {
+ public:
+  enum class Moment : uint8_t {
+    kNow,
+    kShown,  // For a live run: the moment that NoteShown kept, if there is one.
+  };
+
+  // With `again`, nothing counts as applied.
+  KeptChanges(const Instance& instance, const Environment& environment, StoredRun run, bool again,
+              Moment moment = Moment::kNow);
+
+  // Keeps this moment of a live run, so that the next apply brings what the user saw and nothing newer.
+  void NoteShown() const;
+  void ForgetShown() const;
+  bool is_as_shown() const { return is_as_shown_; }
+
+  const Instance& instance() const { return instance_; }
+  const Environment& environment() const { return environment_; }
+  const StoredRun& run() const { return run_; }
+  // None if the run changed nothing, or ran in place.
+  const std::list<KeptTree>& trees() const { return trees_; }
+  const std::string& fingerprint() const { return fingerprint_; }
+
+  // These need a tree.
+  const Project& project() const { return project_.value(); }
+  const Ledger& ledger() const { return ledger_; }
+  // The same, even with `again`.
+  Ledger StoredLedger() const;
+  fs::path LedgerFile() const { return project().Applied() / (run_.id + ".json"); }
+  fs::path LedgerContents() const { return project().Applied() / (run_.id + ".bin"); }
+  // Whether another apply or an undo has come between.
+  bool IsLedgerStale() const;
+
+ private:
+  fs::path ShownFile(const char* part) const;
+  std::vector<Fd> OpenShown() const;
+
+  Instance instance_;
+  Environment environment_;
+  StoredRun run_;
+  bool is_as_shown_ = false;
+  Fd list_;
+  Fd contents_;
+  std::string fingerprint_;
+  std::optional<Project> project_;
+  std::string ledger_text_;
+  Ledger ledger_;
+  Fd ledger_contents_;
+  std::list<KeptTree> trees_;
+};
+
+// Opens the very folder that a run had. Throws if it is gone, or another has taken its place.
+Folder OpenTreeFolder(const std::string& path, uint64_t inode);
+
+}  // namespace cordon::client

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "client/workspace/folder.h"
+#include "common/stored/changes.h"
+
+namespace cordon::client {
+
+// An extent, with its descriptor if no one else keeps that open.
+struct Bytes {
+  Extent extent;
+  Fd owner;
+};
+
+// One version of a file, link or folder, and where its content is.
+struct Version {
+  FileState state;
+  std::function<Bytes()> open;
+
+  static Version OfText(uint32_t mode, std::string text);
+
+  // Unset unless the content is still what the checksum says.
+  std::optional<Bytes> TryRead() const;
+  // Both throw instead. `path` is for the error.
+  Bytes Read(std::string_view path) const;
+  std::string Text(std::string_view path) const;
+};
+
+// A tree at one moment.
+class Snapshot {
+ public:
+  virtual ~Snapshot() = default;
+
+  // Without the checksum, so it reads nothing.
+  virtual FileState Peek(const std::string& path) const = 0;
+  virtual Version At(const std::string& path) const = 0;
+  // The names in a folder, and their types.
+  virtual std::map<std::string, mode_t> List(const std::string& path) const = 0;
+
+  // Whether it is, or holds, anything but folders. Git knows no other folders.
+  bool HasFiles(const std::string& path) const;
+  void ForEachFile(const std::string& path, const std::function<void(const std::string&)>& take) const;
+  // Empty unless it is a regular file of at most this size.
+  std::string SmallText(const std::string& path, uint64_t limit) const;
+};
+
+// The user's folder as it is now, or a run's base: a stack of layers, the newest first.
+class DiskSnapshot final : public Snapshot {
+ public:
+  // `folder` is null if it has gone. It stands in for the base where the run saw it live.
+  DiskSnapshot(const Tree& tree, const Folder* folder);
+  explicit DiskSnapshot(const Folder* folder) : DiskSnapshot({}, folder) {}
+
+  FileState Peek(const std::string& path) const override;
+  Version At(const std::string& path) const override;
+  std::map<std::string, mode_t> List(const std::string& path) const override;
+
+  // Opens the content when it is asked to, and not before.
+  std::function<Bytes()> Opener(const std::string& path) const;
+  bool IsLive(std::string path) const;
+  const std::vector<Folder>& layers() const { return layers_; }
+
+ private:
+  // Those that have the path, from the one that counts down. More than one only for a folder.
+  std::vector<const Folder*> Holders(const std::string& path) const;
+
+  std::vector<Folder> layers_;
+  std::set<std::string> live_;
+  const Folder* folder_;
+};
+
+// Another snapshot, with other versions of some paths.
+class PatchedSnapshot final : public Snapshot {
+ public:
+  explicit PatchedSnapshot(const Snapshot* below) : below_(below) {}
+
+  void Set(const std::string& path, Version version);
+  const std::map<std::string, Version>& versions() const { return versions_; }
+
+  FileState Peek(const std::string& path) const override;
+  Version At(const std::string& path) const override;
+  std::map<std::string, mode_t> List(const std::string& path) const override;
+
+ private:
+  const Snapshot* below_;
+  std::map<std::string, Version> versions_;
+};
+
+}  // namespace cordon::client

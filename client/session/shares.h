@@ -1,0 +1,61 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "client/session/plan.h"
+#include "client/workspace/guards.h"
+#include "client/workspace/host_watch.h"
+#include "client/workspace/survey.h"
+#include "common/host/instance.h"
+
+namespace cordon::client {
+
+// The host's folders, made ready for a run: searched for secrets, and then copied into a base or guarded.
+class Shares : Immovable {
+ public:
+  // It blocks. If `policy_file` lies in a folder that the run can write to, the run may not change it.
+  Shares(const Instance& instance, const RunPlan& plan, const std::string& policy_file);
+
+  const std::vector<Share>& list() const { return shares_; }
+  // As a RunRequest carries them.
+  std::vector<Fd> TakeDescriptors() { return std::move(descriptors_); }
+  // Until the launcher lists the run, only these locks keep its layers from being removed.
+  void ReleaseLayers() { layer_locks_.clear(); }
+  HostWatch* watch() { return watch_ ? &*watch_ : nullptr; }
+
+  // After the run: sweeps an in-place workspace, and removes the bases that this run's has made needless.
+  bool NeedsCleanUp() const { return !guards_.empty() || has_new_layer_; }
+  void CleanUp(bool has_run, std::vector<std::string>& notices);
+
+ private:
+  enum class Mode : uint8_t { kReadOnly, kCopyOnWrite, kInPlace };
+  struct Scan {
+    Covers covers;
+    std::vector<ListedFolder> listing;
+    std::vector<std::string> announced;
+  };
+
+  void Add(const fs::path& path, Mode mode, bool is_repository = false);
+  Scan Search(const Folder& top, Mode mode, bool is_repository);
+  void AddLinkCovers(bool is_repository, const Folder& top, Covers& covers) const;
+  void MakeBase(const Folder& top, Tree& tree, Scan& scan);
+  void Announce();
+
+  const Instance* instance_;
+  const RunPlan* plan_;
+  fs::path policy_file_;
+  std::vector<Share> shares_;
+  std::vector<Fd> descriptors_;
+  std::vector<Fd> layer_locks_;
+  std::list<Guards> guards_;
+  std::optional<HostWatch> watch_;
+  std::vector<std::string> announced_;
+  std::set<std::string> used_globs_;
+  bool has_new_layer_ = false;
+};
+
+}  // namespace cordon::client

@@ -1,0 +1,87 @@
+#include "client/workspace/project.h"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <map>
+#include <set>
+
+#include "client/git/scratch_repository.h"
+#include "client/host/launcher.h"
+#include "common/sys/checksum.h"
+
+namespace cordon::client {
+namespace {
+
+constexpr std::chrono::minutes kLockLimit{30};
+
+// The names of the layers, and the ids of the runs, that are still needed.
+std::set<std::string> Needed(const Instance& instance) {
+  std::set<std::string> needed;
+  std::map<std::string, std::vector<Layer>> latest;
+  const auto add = [&](const std::vector<Layer>& layers) {
+    for (const Layer& layer : layers) needed.insert(fs::path(layer.path).filename());
+  };
+  for (const StoredRun& run : StoredRunsNow(instance)) {
+    if (run.owner != geteuid()) continue;
+    needed.insert(run.id);
+    latest[run.work.project] = run.work.layers;
+    if (run.is_live || run.has_changes) add(run.work.layers);
+  }
+  for (const auto& [project, layers] : latest) add(layers);
+  return needed;
+}
+
+}  // namespace
+
+fs::path Project::FolderOf(const Instance& instance, const fs::path& workspace) {
+  return fs::weakly_canonical(instance.State()) /
+         instance.Projects(geteuid()).lexically_relative(instance.State()) / Checksum(workspace.native());
+}
+
+Project::Project(const Instance& instance, const fs::path& workspace) {
+  if (access(instance.Projects(geteuid()).c_str(), W_OK) < 0)
+    ResultOf(AskLauncher<Ok>(instance, StartDaemons::kIfRoot, MakeProjects{}));
+  path_ = FolderOf(instance, workspace);
+  fs::create_directories(Layers());
+  fs::create_directory(Applied());
+}
+
+Fd Project::Lock() const {
+  Fd lock = Open(path_, O_RDONLY);
+  if (!TryLock(*lock, LOCK_EX, After(kLockLimit)))
+    Fail(Code::kNoAnswer, "another cordon command is still working on this folder");
+  return lock;
+}
+
+std::vector<StoredRun> StoredRunsNow(const Instance& instance) {
+  return ResultOf(AskLauncher<StoredRuns>(instance, StartDaemons::kIfRoot, StoredQuery{})).runs;
+}
+
+void SweepProjects(const Instance& instance) {
+  std::error_code absent;
+  if (!fs::exists(instance.Projects(geteuid()), absent)) return;
+  std::set<std::string> needed = Needed(instance);
+  for (const fs::path& project : fs::directory_iterator(instance.Projects(geteuid()))) {
+    const Fd lock = Open(project, O_RDONLY);
+    if (!TryLock(*lock, LOCK_EX, Clock::now())) continue;
+    // A run that is starting holds its layers locked until the launcher lists it. So the list is read again.
+    std::vector<fs::path> unused;
+    for (const char* part : {"layers", "applied"}) {
+      for (const fs::path& entry : fs::directory_iterator(project / part, absent)) {
+        if (!needed.contains(entry.stem()) && TryLock(*Open(entry, O_RDONLY), LOCK_EX, Clock::now()))
+          unused.push_back(entry);
+      }
+    }
+    if (!unused.empty()) needed = Needed(instance);
+    for (const fs::path& entry : unused) {
+      if (needed.contains(entry.stem())) continue;
+      // Under another name, so that a layer which is half removed is never taken for a whole one.
+      RemoveTree(project / "layers/draft");
+      fs::rename(entry, project / "layers/draft", absent);
+      RemoveTree(project / "layers/draft");
+    }
+  }
+}
+
+}  // namespace cordon::client

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/host/environment.h"
+#include "common/host/instance.h"
+#include "common/protocol/launcher.h"
+
+namespace cordon::client {
+
+// What Cordon keeps for one of the caller's folders: the layers of its bases, what has been applied of each
+// run, and the journal of the last apply. These calls block.
+class Project {
+ public:
+  // Makes its folder if need be.
+  Project(const Instance& instance, const fs::path& workspace);
+  static fs::path FolderOf(const Instance& instance, const fs::path& workspace);
+
+  const fs::path& path() const { return path_; }
+  fs::path Layers() const { return path_ / "layers"; }
+  fs::path Applied() const { return path_ / "applied"; }
+  // The journal of an apply or an undo that is under way, or was interrupted.
+  fs::path Pending() const { return path_ / "pending"; }
+  fs::path Undo() const { return path_ / "undo"; }
+
+  // Whoever reads the workspace for a base, or changes it, holds this.
+  Fd Lock() const;
+
+ private:
+  fs::path path_;
+};
+
+// The caller's runs, oldest first; for root, everyone's.
+std::vector<StoredRun> StoredRunsNow(const Instance& instance);
+
+// Removes what the caller's projects keep for runs that have gone. A base stays while a run that has it is
+// live or has changes, and the base of a project's latest run stays for the next to start from.
+void SweepProjects(const Instance& instance);
+
+}  // namespace cordon::client
