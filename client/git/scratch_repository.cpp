@@ -34,7 +34,8 @@ void RemoveTree(const fs::path& path) {
   if (!failed) return;
   const auto open_up = [](int folder, const std::string& /*path*/, std::vector<FolderEntry>& entries) {
     for (const FolderEntry& entry : entries) {
-      if (entry.type == S_IFDIR) fchmodat(folder, entry.name.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
+      if (entry.type == S_IFDIR)
+        std::ignore = fchmodat(folder, entry.name.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
     }
   };
   TreeWalk{open_up}.From(*Open(path, O_PATH | O_NOFOLLOW));

@@ -47,7 +47,7 @@ class KillRequests {
 
   void AskMonitors(const Instance& instance) {
     // Only root may list the registry, but its folders are named by pid.
-    for (const auto& [pid, type] : ListFolder(*Open("/proc", O_PATH))) {
+    for (const auto& [pid, type, inode] : ListFolder(*Open("/proc", O_PATH))) {
       if (Fd socket = Connect(Instance::KillSocket(instance.Registry() / pid)))
         Add({std::move(socket), "the run's monitor"});
     }

@@ -112,6 +112,7 @@ def test_runs_of_the_first_release_live_through_an_upgrade(cordon, folder, work)
     root = folder / "root"
     call("dpkg-deb", "-x", TOP / "build/release.deb", root)
     (own := folder / "cordon").mkdir()
+    (own / "config.toml").write_text("runsc = '/usr/bin/runsc'")  # That release cannot start a current one.
     host = Cordon(
         env=cordon.env | {"PATH": f"{root}/usr/bin:/usr/bin:/usr/sbin", "CORDON_DIR": str(own)},
         started=cordon.started,

@@ -92,15 +92,23 @@ TEST(OffLoop, ThrowsWhatTheWorkThrowsAndTakesNoSignals) {
   EXPECT_FALSE(is_blocked());
 }
 
-TEST(SecretFiles, GitIsToldOfTheSameNamesThatAreHidden) {
-  const std::string ignored = "\n" + HiddenFilesForGit(Workspace());
-  for (const char* name : {".envrc", ".netrc", ".pgpass", ".pypirc", ".git-credentials"}) {
-    EXPECT_TRUE(IsSecretFile(-1, {name, S_IFREG})) << name;
-    EXPECT_THAT(ignored, testing::HasSubstr(fmt::format("\n{}\n", name)));
-  }
-  EXPECT_TRUE(IsSecretFile(-1, {".ssh", S_IFDIR}) && ignored.contains("\n.ssh/\n"));
-  EXPECT_FALSE(IsSecretFile(-1, {".env.example", S_IFREG}) || IsSecretFile(-1, {".env", S_IFDIR}));
-  EXPECT_FALSE(ignored.contains("id_*"));  // Or git would pass over a new id_map.json.
+TEST(SecretFiles, AreKnownByTheEndsOfTheirPathsInAnyCaseAndAsBackups) {
+  for (const char* name : {".envrc", ".NETRC", ".pgpass~", "#.env#", "a.tfstate.backup"})
+    EXPECT_TRUE(IsSecretFile(-1, "/w", {name, S_IFREG})) << name;
+  EXPECT_TRUE(IsSecretFile(-1, "/w", {".ssh", S_IFDIR}));
+  EXPECT_TRUE(IsSecretFile(-1, "/w/.kube", {"config", S_IFREG}));
+  EXPECT_FALSE(IsSecretFile(-1, "/w/my.kube", {"config", S_IFREG}));
+  EXPECT_FALSE(IsSecretFile(-1, "/w", {".env.example", S_IFREG}) ||
+               IsSecretFile(-1, "/w", {".env", S_IFDIR}));
+}
+
+TEST(Workspace, IsAtItsOwnPathUnlessTheSandboxOrAMountNeedsThat) {
+  for (const char* path : {"/home/a/p", "/tmp/p", "/usr/src/app", "/srv"})
+    EXPECT_EQ(GuestWorkspace({.workspace = {path}}), path);
+  for (const char* path : {"", "/", "/home", "/tmp", "/usr", "/etc/nginx", "/work/p", "/a/../etc"})
+    EXPECT_EQ(GuestWorkspace({.workspace = {path}}), "/work") << path;
+  EXPECT_EQ(GuestWorkspace({.workspace = {"/a/p"}, .mounts = {{"/a", "/a"}}}), "/a/p");
+  EXPECT_EQ(GuestWorkspace({.workspace = {"/a/p"}, .mounts = {{"/b", "/a"}}}), "/work");
 }
 
 }  // namespace
