@@ -1,4 +1,4 @@
-"""Ordinary work in the workspace, and what a large one costs."""
+"""Ordinary work in the workspace."""
 
 import json
 from collections.abc import Iterator
@@ -85,44 +85,9 @@ def alarm_rows() -> Iterator[Row]:
     yield Row("That compile, with the default alarms", "ms", ours, "without", theirs, 1.05)
 
 
-def size_rows() -> Iterator[Row]:
-    restart("")
-    large, empty = LAB / "large", LAB / "nothing"
-    make_files(large, 200_000)
-    empty.mkdir()
-
-    def start(folder: Path) -> float:
-        settle(2)
-        return milliseconds("cordon", "run", "--workspace", folder, "--", "true")
-
-    ours, theirs = in_turn(40, lambda: start(large), lambda: start(empty))
-    yield Row("A run of `true` on 200,000 files", "ms", ours, "on none", theirs, 2)
-    for folder in [large, empty]:
-        run(
-            "cordon",
-            "run",
-            "--name",
-            folder.name,
-            "--workspace",
-            folder,
-            "--",
-            "sh",
-            "-c",
-            "mkdir -p d0/e0; echo x | tee a b d0/e0/f0.txt",
-        )
-    settle(2)
-    ours, theirs = in_turn(
-        15,
-        lambda: milliseconds("cordon", "diff", large.name),
-        lambda: milliseconds("cordon", "diff", empty.name),
-    )
-    yield Row("`diff` of three changes among them", "ms", ours, "among none", theirs, 2)
-
-
 def rows() -> Iterator[Row]:
     restart("warm = 0")
     make_project()
     for name, job in JOBS.items():
         yield from job_rows(name, job)
     yield from alarm_rows()
-    yield from size_rows()

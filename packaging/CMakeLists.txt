@@ -36,7 +36,7 @@ set(CPACK_PACKAGE_DESCRIPTION "Runs a coding agent in gVisor, without your keys,
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
-set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, e2fsprogs, git, passwd, runsc (>= 0.0~20240729)")
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, e2fsprogs, git (>= 1:2.38), passwd, runsc (>= 0.0~20240729)")
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "skopeo, umoci")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "bpftool, crun, nftables")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/postinst ${CMAKE_CURRENT_SOURCE_DIR}/prerm)

@@ -28,6 +28,8 @@ path = "/p/w"
 in_place = true
 hide = ["a\"b\\c\u007f"]
 show = [".env"]
+protect = ["infra"]
+allow_home = true
 
 [limits]
 memory = "1073741825"
@@ -45,6 +47,7 @@ output = "2KiB"
 [[mount]]
 source = "/p/data"
 target = "/data"
+writable = true
 
 [env]
 EMPTY = ""
