@@ -24,7 +24,8 @@ def make_repository() -> None:
     make_files(LARGE, 200_000)
     run(*GIT, "init", "-qb", "main")
     files = "".join(
-        f"M 644 inline d{n // 10_000}/e{n // 100 * 100}/f{n}.txt\ndata {len(str(n))}\n{n}\n" for n in range(200_000)
+        f"M 644 inline d{n // 10_000}/e{n // 100 * 100}/f{n}.txt\ndata {len(str(n))}\n{n}\n"
+        for n in range(200_000)
     )
     commit = f"commit refs/heads/main\ncommitter a <a@b> 0 +0000\ndata 0\n{files}"
     subprocess.run([*map(str, GIT), "fast-import", "--quiet"], input=commit.encode(), check=True)
@@ -65,9 +66,18 @@ def rows() -> Iterator[Row]:
     first, copy = first_start(), milliseconds("cp", "-a", LARGE, LAB / "copy") / 1000
     yield Row("The first start on 200,000 files", "s", [first] * 2, "`cp -a`", [copy] * 2, None)
     os.sync()
-    same, edited, status = in_turn(9, lambda: start(False), lambda: start(True), lambda: milliseconds(*GIT, "status"))
+    same, edited, status = in_turn(
+        9, lambda: start(False), lambda: start(True), lambda: milliseconds(*GIT, "status")
+    )
     yield Row("A later start there", "ms", same, "`git status`", status, 2)
     yield Row("The same, after an edit", "ms", edited, "`git status`", status, 2)
     few, many = (review_microseconds(count) for count in [10_000, 100_000])
     for command, at_few, at_many in zip(["diff", "apply"], few, many, strict=True):
-        yield Row(f"`{command}` of 100,000 changed files, for each", "µs", [at_many] * 2, "of 10,000", [at_few] * 2, 1.5)
+        yield Row(
+            f"`{command}` of 100,000 changed files, for each",
+            "µs",
+            [at_many] * 2,
+            "of 10,000",
+            [at_few] * 2,
+            1.5,
+        )

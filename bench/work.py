@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import runsc
-from .measure import LAB, Row, in_turn, milliseconds, restart, run, settle
+from .measure import LAB, Row, in_turn, restart, run, settle
 
 PROJECT = LAB / "project"
 JOBS = {

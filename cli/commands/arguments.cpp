@@ -33,10 +33,11 @@ const Subcommand* Arguments::Choose(std::span<const Subcommand> subcommands) {
   const auto chosen =
       word == words_.end() ? subcommands.end() : std::ranges::find(subcommands, *word, &Subcommand::name);
   if (chosen == subcommands.end()) {
-    for (const Subcommand& listed : subcommands)
+    for (const Subcommand& listed : subcommands) {
       app()
           .add_subcommand(std::string(listed.name), std::string(listed.help))
           ->group(std::string(listed.group));
+    }
     return nullptr;
   }
   name_ += " " + *word;

@@ -20,10 +20,11 @@ StoredRun ChooseRun(std::vector<std::string>& words) {
   const std::string word = words.empty() ? "last" : words.front();
   const auto newest_first = runs | std::views::reverse;
   auto named = std::ranges::find(newest_first, word, &StoredRun::id);
-  if (named == newest_first.end())
+  if (named == newest_first.end()) {
     named = std::ranges::find_if(newest_first, [&](const StoredRun& run) {
       return !word.empty() && run.name == word && run.owner == geteuid();
     });
+  }
   if (named != newest_first.end()) {
     words.erase(words.begin());
     return *named;

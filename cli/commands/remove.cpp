@@ -55,9 +55,10 @@ int PruneCommand(Arguments& arguments) {
   const client::Pruned pruned = client::ResultOf(
       client::PruneRuns(OwnInstance(), NowMs() - static_cast<int64_t>(ParseDuration(age)), force));
   Say(fmt::format("removed {} older than {}; --older-than sets the age", Count(pruned.runs, "run"), age));
-  if (pruned.spared > 0)
+  if (pruned.spared > 0) {
     Say(fmt::format("spared {} with changes that have not been applied; --force removes those too",
                     Count(pruned.spared, "run")));
+  }
   return SayFailures(pruned.failures);
 }
 

@@ -29,9 +29,10 @@ Task<> Trial::Keep(std::string_view bytes) {
 Task<> Trial::Hold(Fd input) {
   try {
     const bool is_ready = co_await run_.Boot();
-    if (is_ready)
+    if (is_ready) {
       run_.Start(
           {.input = std::move(input), .output = std::bind_front(&Trial::Keep, this), .merges_errors = true});
+    }
     ended_ = co_await run_.Wait();
   } catch (const std::exception& error) {
     ended_ = client::FailedRun(Failure::Of(error));

@@ -29,9 +29,10 @@ PatchOutput::PatchOutput(client::Environment environment, const fs::path& folder
   if (!may_page || environment_.is_borrowed || isatty(STDOUT_FILENO) == 0) return;
   const std::string own = git.AskLine({"config", "pager.diff"});
   const std::string is_on = own.empty() ? "true" : git.AskLine({"config", "--bool", "pager.diff"});
-  if (is_on != "false")
+  if (is_on != "false") {
     command_ =
         is_on.empty() && environment_.Get("GIT_PAGER").empty() ? own : git.AskLine({"var", "GIT_PAGER"});
+  }
   if (command_ == "cat") command_.clear();
 }
 

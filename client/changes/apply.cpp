@@ -34,10 +34,12 @@ class Applier {
       Fail(Code::kConflict, "another apply or undo of this run has come between; apply again");
 
     options_->branch.empty() ? PlanMerge() : PlanBranches();
-    Describe();
-    if (kept_->is_as_shown())
+    for (const TreeMerge& merge : trees_) Describe(merge);
+    for (const HistoryMerge& merge : histories_) Describe(merge);
+    if (kept_->is_as_shown()) {
       result_.notes.emplace_back(
           "this is the live run as your last `cordon diff` showed it; apply again for what is newer");
+    }
     if (options_->is_dry_run || (!result_.conflicts.empty() && !options_->with_conflicts)) return result_;
     Execute();
     kept_->ForgetShown();
@@ -56,9 +58,10 @@ class Applier {
       RefuseMovesToProtected(merge);
       for (const HistoryMerge& history : histories_) {
         for (const Edit& edit :
-             &history.history->tree() == selection.tree ? history.stale_state : std::vector<Edit>())
+             &history.history->tree() == selection.tree ? history.stale_state : std::vector<Edit>()) {
           merge.files.steps.push_back(
               {edit.path, edit.before.state, StampOf(selection.tree->folder().Status(edit.path))});
+        }
       }
       std::ranges::sort(merge.files.steps, {}, &FileStep::path);
     }
@@ -106,32 +109,31 @@ class Applier {
     }
   }
 
-  void Describe() {
-    for (const TreeMerge& merge : trees_) {
-      const std::string& prefix = merge.selection->prefix;
-      for (const FileStep& step : merge.files.steps) {
-        if (merge.selection->tree->IsGitPath(step.path) ||
-            (!step.from.HasContent() && !step.to.state.HasContent()))
-          continue;
-        const char* change = step.from.HasContent() ? "modified" : "added";
-        result_.files[prefix + step.path] = step.to.state.HasContent() ? change : "deleted";
-      }
-      for (const auto& [path, why] : merge.files.conflicts) result_.conflicts[prefix + path] = why;
-      if (!merge.files.hidden_kept.empty())
-        result_.notes.push_back("kept, as the run could not see them, though it removed their folders: " +
-                                FirstFew(merge.files.hidden_kept, 10));
+  void Describe(const TreeMerge& merge) {
+    const std::string& prefix = merge.selection->prefix;
+    for (const FileStep& step : merge.files.steps) {
+      if (merge.selection->tree->IsGitPath(step.path) ||
+          (!step.from.HasContent() && !step.to.state.HasContent()))
+        continue;
+      const char* change = step.from.HasContent() ? "modified" : "added";
+      result_.files[prefix + step.path] = step.to.state.HasContent() ? change : "deleted";
     }
-    for (const HistoryMerge& merge : histories_) {
-      const std::string prefix = merge.history->Prefix();
-      for (const RefMove& move : merge.steps.refs) result_.refs[prefix + move.name] = move.to;
-      for (const Stash& stash : merge.steps.stashes) result_.refs[prefix + "refs/stash"] = stash.id;
-      for (const CheckoutSteps& checkout : merge.steps.checkouts) {
-        if (checkout.head_from != checkout.head_to) result_.refs[prefix + "HEAD"] = checkout.head_to;
-      }
-      result_.changes_git = result_.changes_git || !merge.steps.empty();
-      result_.conflicts.insert(merge.conflicts.begin(), merge.conflicts.end());
-      std::ranges::copy(merge.notes, std::back_inserter(result_.notes));
+    for (const auto& [path, why] : merge.files.conflicts) result_.conflicts[prefix + path] = why;
+    if (merge.files.hidden_kept.empty()) return;
+    result_.notes.push_back("kept, as the run could not see them, though it removed their folders: " +
+                            FirstFew(merge.files.hidden_kept, 10));
+  }
+
+  void Describe(const HistoryMerge& merge) {
+    const std::string prefix = merge.history->Prefix();
+    for (const RefMove& move : merge.steps.refs) result_.refs[prefix + move.name] = move.to;
+    for (const Stash& stash : merge.steps.stashes) result_.refs[prefix + "refs/stash"] = stash.id;
+    for (const CheckoutSteps& checkout : merge.steps.checkouts) {
+      if (checkout.head_from != checkout.head_to) result_.refs[prefix + "HEAD"] = checkout.head_to;
     }
+    result_.changes_git = result_.changes_git || !merge.steps.empty();
+    result_.conflicts.insert(merge.conflicts.begin(), merge.conflicts.end());
+    std::ranges::copy(merge.notes, std::back_inserter(result_.notes));
   }
 
   void Execute() {
@@ -160,7 +162,7 @@ class Applier {
       each_tree(&TreeSwap::SetTimes);
     };
     // An apply that does nothing leaves the last one to `undo`.
-    journal.trees.empty() && journal.repositories.empty()
+    journal.trees.empty() && journal.repositories.empty() && result_.conflicts.empty()
         ? WriteLedger()
         : Transact(environment(), kept_->project(), *lock_, journal, work);
     MarkRunApplied(kept_->instance(), journal.run, IsComplete() ? kept_->fingerprint() : "");

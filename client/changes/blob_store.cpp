@@ -71,10 +71,11 @@ std::vector<std::string> BlobStore::WriteTrees(const std::vector<const Files*>& 
   std::vector<std::string> tree_ids;
   for (const Files* files : trees) {
     Entries entries;
-    for (const auto& [path, version] : *files)
+    for (const auto& [path, version] : *files) {
       entries.emplace_hint(
           entries.end(), path,
           fmt::format("{} {}", GitMode(version.state.mode), ids[marks[version.state.checksum]]));
+    }
     tree_ids.push_back(scratch_.WriteTree(entries));
   }
   return tree_ids;

@@ -162,7 +162,7 @@ class Merger {
 
   // The trees have only the files that matter. So each folder that has others gets an empty file, lest git
   // take it for one that was moved.
-  void MarkFolders(const std::vector<std::pair<Files*, const Snapshot*>>& sides) const {
+  static void MarkFolders(const std::vector<std::pair<Files*, const Snapshot*>>& sides) {
     std::set<std::string> folders;
     for (const auto& [files, view] : sides) {
       for (const auto& [path, version] : *files) {
@@ -198,9 +198,10 @@ class Merger {
     BlobStore store(*environment_);
     const auto ids = store.WriteTrees({&base, &ours, &theirs});
     const auto merged = store.scratch().MergeTrees(ids[0], ids[1], ids[2], tree_->tree().path);
-    for (const std::string& path : merged.conflicts)
+    for (const std::string& path : merged.conflicts) {
       result_.conflicts.try_emplace(LastName(path) == kOwnPrefix ? ParentOf(path) : path,
                                     Describe(path, base, ours, theirs));
+    }
     Entries changed;
     for (const auto& [path, entries] : store.scratch().Compare(ids[1], merged.tree)) {
       if (!LastName(path).starts_with(kOwnPrefix)) changed[path] = entries.second;

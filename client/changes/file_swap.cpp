@@ -231,9 +231,10 @@ void TreeSwap::Stage(const std::vector<FileStep>& steps) const {
     InheritOwner(*slots, slot, OwnerFor(folder, step.path));
   });
   for (size_t index = 0; index < steps.size(); ++index) {
-    if (links[index])
+    if (links[index]) {
       Check(linkat(*slots, std::to_string(*links[index]).c_str(), *slots, std::to_string(index).c_str(), 0),
             "link {}", steps[index].path);
+    }
   }
   if (steps.size() > kSyncEach) Check(syncfs(*slots), "write the files");
   Check(renameat(*parent, draft.c_str(), *parent, LastName(staging).c_str()), "write in {}", path);

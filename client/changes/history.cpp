@@ -30,6 +30,21 @@ std::optional<std::string> RepositoryOf(const KeptTree& tree, std::string folder
   }
 }
 
+// If `path` is the .git of a repository that the run made: its git folder. A submodule's lies in its
+// parent's.
+std::optional<std::string> NewRepositoryAt(const KeptTree& tree, const std::string& path) {
+  if (LastName(path) != ".git" || tree.IsGitPath(ParentOf(path)) || tree.start().Peek(path).Exists())
+    return std::nullopt;
+  const fs::path top = Below(tree.tree().path, ParentOf(path));
+  const std::string pointer(Trim(tree.after().SmallText(path, PATH_MAX)));
+  const auto dir = pointer.starts_with("gitdir: ")
+                       ? RelativeTo(tree.tree().path, (top / pointer.substr(8)).lexically_normal())
+                       : path;
+  const bool is_new =
+      dir && IsInGitDir(*dir) && IsRepository(tree.after(), *dir) && !IsRepository(tree.start(), *dir);
+  return is_new ? dir : std::nullopt;
+}
+
 std::optional<Git> UsersGit(const Environment& environment, const fs::path& common) {
   std::error_code absent;
   if (fs::canonical(common, absent) != common || !fs::exists(common / "HEAD", absent)) return std::nullopt;
@@ -48,28 +63,18 @@ std::string Sha256(const Extent& extent) {
 
 }  // namespace
 
-void History::Find(const KeptChanges& kept, std::list<History>& found) {
-  for (const KeptTree& tree : kept.trees()) {
-    if (!tree.HasFolder()) continue;
-    std::set<std::string> folders;
-    for (const auto& [path, version] : tree.after().versions()) {
-      if (tree.IsGitPath(path)) folders.insert(LastName(path) == ".git" ? path : ParentOf(path));
-      if (LastName(path) != ".git" || tree.IsGitPath(ParentOf(path)) || tree.start().Peek(path).Exists())
-        continue;
-      // A new submodule's git folder lies in its parent's.
-      const fs::path top = Below(tree.tree().path, ParentOf(path));
-      const std::string pointer(Trim(tree.after().SmallText(path, PATH_MAX)));
-      const auto dir = pointer.starts_with("gitdir: ")
-                           ? RelativeTo(tree.tree().path, (top / pointer.substr(8)).lexically_normal())
-                           : path;
-      if (dir && IsInGitDir(*dir) && IsRepository(tree.after(), *dir) && !IsRepository(tree.start(), *dir))
-        found.emplace_back(kept, tree, *dir, top);
-    }
-    std::set<std::string> dirs;
-    for (const std::string& folder : folders) {
-      if (const auto dir = RepositoryOf(tree, folder); dir && dirs.insert(*dir).second)
-        found.emplace_back(kept, tree, *dir, std::nullopt);
-    }
+void History::Find(const KeptChanges& kept, const KeptTree& tree, std::list<History>& found) {
+  if (!tree.HasFolder()) return;
+  std::set<std::string> folders;
+  for (const auto& [path, version] : tree.after().versions()) {
+    if (tree.IsGitPath(path)) folders.insert(LastName(path) == ".git" ? path : ParentOf(path));
+    if (const auto dir = NewRepositoryAt(tree, path))
+      found.emplace_back(kept, tree, *dir, Below(tree.tree().path, ParentOf(path)));
+  }
+  std::set<std::string> dirs;
+  for (const std::string& folder : folders) {
+    if (const auto dir = RepositoryOf(tree, folder); dir && dirs.insert(*dir).second)
+      found.emplace_back(kept, tree, *dir, std::nullopt);
   }
 }
 
@@ -123,13 +128,7 @@ std::string History::Prefix() const {
   return common_.lexically_relative(workspace).native() + "/";
 }
 
-void History::Import() {
-  if (!users_ && !is_new_) {
-    refused_.push_back(
-        fmt::format("{} is no longer a repository, so its history is left out", common_.native()));
-    return;
-  }
-  const RunRepository before(kept_->environment(), tree_->start(), dir_, format_);
+void History::BorrowObjects(const RunRepository& before) {
   if (users_) {
     users_refs_ = ParseRefs(users_->Run({"for-each-ref", kRefFormat}));
     for (const auto& [name, id] : users_refs_) users_tips_.insert(id);
@@ -146,21 +145,36 @@ void History::Import() {
     for (const RunRepository* run : {&before, &std::as_const(after_)})
       run->scratch().Borrow(layer.path() / Below(dir_, "objects"));
   }
+}
+
+// As a commit on its HEAD, which bounds the check of its objects. Empty if git cannot make a tree of it.
+std::string History::CommitIndex(const RunCheckout& checkout) const {
+  const auto tree = after_.IndexTreeOf(checkout.own);
+  if (!tree) return "";
+  Git::Words words = {"commit-tree", *tree, "-m", "index"};
+  if (!checkout.after.commit.empty()) words.insert(words.end(), {"-p", checkout.after.commit});
+  return after_.scratch().git().AskLine(words);
+}
+
+void History::Import() {
+  if (!users_ && !is_new_) {
+    refused_.push_back(
+        fmt::format("{} is no longer a repository, so its history is left out", common_.native()));
+    return;
+  }
+  const RunRepository before(kept_->environment(), tree_->start(), dir_, format_);
+  BorrowObjects(before);
   after_.AddObjects(tree_->after());
   ReadRefs(before);
 
   std::set<std::string> tips;
-  std::map<RunCheckout*, std::string> indexes;  // Each as a commit on its HEAD, which bounds the check.
+  std::map<RunCheckout*, std::string> indexes;
   for (RunCheckout& checkout : checkouts_) {
     ReadHead(before, checkout);
-    if (!checkout.has_changed) continue;
-    const auto tree = after_.IndexTreeOf(checkout.own);
-    Git::Words wrap = {"commit-tree", tree.value_or(""), "-m", "index"};
-    if (!checkout.after.commit.empty()) wrap.insert(wrap.end(), {"-p", checkout.after.commit});
-    tips.insert(
-        {checkout.after.commit, indexes[&checkout] = tree ? after_.scratch().git().AskLine(wrap) : ""});
+    tips.insert(checkout.before.commit);
+    if (checkout.has_changed)
+      tips.insert({checkout.after.commit, indexes[&checkout] = CommitIndex(checkout)});
   }
-  for (const RunCheckout& checkout : checkouts_) tips.insert(checkout.before.commit);
   for (const RefMove& move : moves_) tips.insert(move.to);
   for (const Stash& stash : stashes_) tips.insert(stash.id);
   std::erase_if(tips, [this](const std::string& tip) { return tip.empty() || users_tips_.contains(tip); });
@@ -168,9 +182,10 @@ void History::Import() {
 
   const auto is_refused = [this](const std::string& id, const std::string& what) {
     const auto failure = failures_.find(id);
-    if (failure != failures_.end())
+    if (failure != failures_.end()) {
       refused_.push_back(fmt::format("{}{} is left out, as its objects fail git's checks: {}", Prefix(), what,
                                      failure->second));
+    }
     return failure != failures_.end();
   };
   std::erase_if(moves_, [&](const RefMove& move) { return is_refused(move.to, move.name); });

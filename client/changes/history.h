@@ -46,7 +46,7 @@ class History : Immovable {
   History(const KeptChanges& kept, const KeptTree& tree, std::string dir, std::optional<fs::path> new_top);
 
   // The repositories whose git folders the run changed.
-  static void Find(const KeptChanges& kept, std::list<History>& found);
+  static void Find(const KeptChanges& kept, const KeptTree& tree, std::list<History>& found);
 
   // What the run's index of a checkout has, unchecked.
   Entries TrackedByRun(const RunCheckout& checkout) const {
@@ -90,6 +90,8 @@ class History : Immovable {
 
  private:
   void FindCheckouts();
+  void BorrowObjects(const RunRepository& before);
+  std::string CommitIndex(const RunCheckout& checkout) const;
   void ReadRefs(const RunRepository& before);
   void ReadHead(const RunRepository& before, RunCheckout& checkout);
   void ReadIndex(const RunRepository& before, RunCheckout& checkout, const std::string& index_commit);

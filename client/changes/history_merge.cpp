@@ -18,9 +18,10 @@ std::string CommitAsUser(const History& history, const std::string& tree,
   Git git = history.checked().git();
   const std::string identity =
       history.users() ? history.users()->ForQueries().AskLine({"var", "GIT_COMMITTER_IDENT"}) : "";
-  if (const size_t start = identity.find(" <"); start != std::string::npos)
+  if (const size_t start = identity.find(" <"); start != std::string::npos) {
     git = git.WithSetting("user.name", identity.substr(0, start))
               .WithSetting("user.email", identity.substr(start + 2, identity.find('>') - start - 2));
+  }
   Git::Words words = {"commit-tree", tree, "-m", message};
   for (const std::string& parent : parents) {
     if (!parent.empty()) words.insert(words.end(), {"-p", parent});
@@ -35,6 +36,14 @@ std::string ClashingRef(const Refs& refs, const std::string& name) {
   }
   const auto next = refs.lower_bound(name + "/");
   return next != refs.end() && IsAtOrBelow(next->first, name) ? next->first : "";
+}
+
+std::set<std::string> ChangedPaths(const Entries& before, const Entries& after) {
+  std::vector<std::pair<std::string, std::string>> unmatched;
+  std::ranges::set_symmetric_difference(before, after, std::back_inserter(unmatched));
+  std::set<std::string> paths;
+  for (const auto& [path, entry] : unmatched) paths.insert(path);
+  return paths;
 }
 
 // The user's checkout, and whether it takes the run's HEAD and index.
@@ -133,9 +142,10 @@ class HistoryMerger {
     } else if (history_->checked_out().contains(move.name) && std::ranges::none_of(checkouts_, follows)) {
       MergeBesideCheckout(move);
     } else if (is_untouched || ours.empty() || (is_branch && history_->IsAncestor(ours, move.to))) {
-      if (!ours.empty() && !(is_branch && history_->IsAncestor(ours, move.to)))
+      if (!ours.empty() && !(is_branch && history_->IsAncestor(ours, move.to))) {
         result_.notes.push_back(fmt::format("git: {}{} was rewound or rewritten; it was at {}",
                                             history_->Prefix(), move.name, ours));
+      }
       SetRef(move.name, move.to);
     } else if (!is_branch) {
       Conflict(move, "you and the run both set it");
@@ -178,13 +188,7 @@ class HistoryMerger {
     const RunCheckout& run = *ours.run;
     auto& applied = result_.applied[run.git_dir];
     applied["HEAD"] = run.after.branch + " " + run.after.commit;
-    std::set<std::string> moved;  // In the run's index.
-    for (const auto& [one, other] :
-         {std::pair(&run.index_before, &run.index_after), {&run.index_after, &run.index_before}}) {
-      std::vector<std::pair<std::string, std::string>> only;
-      std::ranges::set_difference(*one, *other, std::back_inserter(only));
-      for (const auto& [path, entry] : only) moved.insert(path);
-    }
+    const std::set<std::string> moved = ChangedPaths(run.index_before, run.index_after);
     for (const std::string& path : moved) applied["index/" + path] = ValueOf(run.index_after, path);
 
     const std::string commit = run.after.branch.empty() ? run.after.commit : ValueOf(refs_, run.after.branch);
@@ -233,7 +237,7 @@ class HistoryMerger {
       for (const std::string& path : moved) merged[path] = ValueOf(run.index_after, path);
       return merged;
     }
-    std::array<Entries, 3> contested;
+    std::array<Entries, 3> both_changed;
     const auto merge = [&](const std::string& path, const std::string& base, const std::string& theirs) {
       const std::string now = ValueOf(ours.index, path);
       if (now == base || now == theirs) {
@@ -241,7 +245,7 @@ class HistoryMerger {
         return;
       }
       for (size_t side = 0; const std::string& entry : {base, now, theirs}) {
-        if (!entry.empty() && !entry.contains(',')) contested.at(side)[path] = entry;
+        if (!entry.empty() && !entry.contains(',')) both_changed.at(side)[path] = entry;
         ++side;
       }
     };
@@ -259,17 +263,20 @@ class HistoryMerger {
       if (!committed.contains(path) && run.staged.contains(path))
         merge(path, ValueOf(run.index_before, path), ValueOf(run.index_after, path));
     }
-    if (contested[1].empty() && contested[2].empty()) return merged;
+    if (!both_changed[1].empty() || !both_changed[2].empty()) MergeEntries(both_changed, run.top, merged);
+    return merged;
+  }
 
-    const std::string own = scratch().WriteTree(contested[1]);
-    const auto result = scratch().MergeTrees(scratch().WriteTree(contested[0]), own,
-                                             scratch().WriteTree(contested[2]), run.top);
+  // `sides` are the base's entries, the user's and the run's.
+  void MergeEntries(const std::array<Entries, 3>& sides, const fs::path& top, Entries& merged) {
+    const std::string own = scratch().WriteTree(sides[1]);
+    const auto result =
+        scratch().MergeTrees(scratch().WriteTree(sides[0]), own, scratch().WriteTree(sides[2]), top);
     for (const auto& [path, entries] : scratch().Compare(own, result.tree)) {
       if (!result.conflicts.contains(path)) merged[path] = entries.second;
     }
     for (const std::string& path : result.conflicts)
       result_.conflicts[path + " in the index"] = "you and the run both staged or committed changes to it";
-    return merged;
   }
 
   // Or the user's next commit would conclude the merge again.
@@ -365,16 +372,18 @@ HistoryMerge PlanBranch(const History& history, const RunCheckout& checkout, con
   const bool is_ours = !old.empty() && history.Applied(history.common(), "branch/" + name) == old;
   if (is_ours && has_files(old) && (tip.empty() || history.IsAncestor(tip, old))) tip = old;
   const StoredRun& run = history.kept().run();
-  if (!has_files(tip))
+  if (!has_files(tip)) {
     tip = CommitAsUser(history, files, {tip},
                        fmt::format("Uncommitted work of run {}", run.name.empty() ? run.id : run.name));
+  }
 
   if (const std::string clash = ClashingRef(history.users_refs(), ref); !clash.empty())
     Fail("the branch {} cannot stand beside your {}; choose another name", name, clash);
   if (tip != old &&
-      (history.checked_out().contains(ref) || (!old.empty() && !is_ours && !history.IsAncestor(old, tip))))
+      (history.checked_out().contains(ref) || (!old.empty() && !is_ours && !history.IsAncestor(old, tip)))) {
     Fail("you already have a branch {}, which is checked out or has other commits; choose another name",
          name);
+  }
   HistoryMerge merge{&history, {history.common(), false, history.format().is_sha256}, {tip}};
   if (tip != old) merge.steps.refs.push_back({ref, old, tip});
   merge.applied[history.common()]["branch/" + name] = tip;

@@ -48,9 +48,10 @@ void MatchInCheckout(const Environment& environment, const fs::path& top, const 
   const ScratchRepository scratch(environment);
   WriteAll(*scratch.folder().Create("info/exclude"), excludes, "git's excludes");
   fs::create_directory(scratch.path() / "tree");
-  for (const auto& [folder, text] : rules)
+  for (const auto& [folder, text] : rules) {
     WriteAll(*scratch.folder().Create("tree/" + Below(folder, ".gitignore").substr(skipped)), text,
              "a .gitignore");
+  }
   const Git git =
       scratch.git().WithWorkTree(scratch.path() / "tree").WithSetting("core.excludesFile", "/dev/null");
   const Git::Result result = git.Try({"check-ignore", "--no-index", "-z", "--stdin"}, names);

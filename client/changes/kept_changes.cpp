@@ -73,11 +73,12 @@ KeptTree::KeptTree(TreeChanges changed, int contents, const std::map<std::string
     after_.Set(change.path,
                {change.after, change.source.empty() ? ExtentOpener(contents, change.offset, change.after.size)
                                                     : base_.Opener(change.source)});
-    if (!IsGitPath(change.path))
+    if (!IsGitPath(change.path)) {
       edits[change.path] = {.source = change.source,
                             .modified_ns = change.modified_ns,
                             .link_group = change.link_group,
                             .contested = change.contested};
+    }
   }
   for (const auto& [path, file] : applied) {
     if (!IsPlainPath(path) || IsGitPath(path))

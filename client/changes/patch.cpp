@@ -177,10 +177,11 @@ void WriteCommits(const Review& review, PatchForm form, const PatchSink& take) {
     for (const RunCheckout& checkout : history.checkouts()) {
       if (checkout.has_changed && !checkout.after.commit.empty()) tips.push_back(checkout.after.commit);
     }
-    if (!tips.empty())
+    if (!tips.empty()) {
       PassOn(history.checked().git(),
              {"log", "--stdin", "--reverse", "--diff-merges=first-parent", "-M", FormatOption(form)},
              history.Range(tips), take);
+    }
   }
 }
 

@@ -17,6 +17,20 @@ bool IsExclusion(std::string_view spec) {
          (spec.starts_with(":(") && spec.substr(0, spec.find(')')).contains("exclude"));
 }
 
+// Returns whether the run changed anything there, even if that has been applied.
+bool AddEditsAt(const KeptTree& tree, const std::string& path, std::set<std::string>& wanted) {
+  bool has_edits = false;
+  for (auto edit = std::ranges::lower_bound(tree.edits(), path, {}, &Edit::path);
+       edit != tree.edits().end() && edit->path.starts_with(path); ++edit) {
+    if (!IsAtOrBelow(edit->path, path)) continue;
+    wanted.insert(edit->path);
+    has_edits = true;
+  }
+  const auto& changed = tree.after().versions();
+  const auto below = changed.lower_bound(Below(path, "\1"));
+  return has_edits || changed.contains(path) || (below != changed.end() && IsAtOrBelow(below->first, path));
+}
+
 }  // namespace
 
 Pathspecs::Pathspecs(const KeptChanges& kept, std::vector<std::string> given)
@@ -84,16 +98,7 @@ std::vector<Edit> Pathspecs::Select(const KeptTree& tree) {
     const auto path = given.starts_with(':') ? given : Resolve(tree, given);
     if (!path) continue;
     specs.push_back(given.starts_with(':') ? given : ":(top)" + *path);
-    if (!IsLiteral(given)) continue;
-    for (auto edit = std::ranges::lower_bound(tree.edits(), *path, {}, &Edit::path);
-         edit != tree.edits().end() && edit->path.starts_with(*path); ++edit) {
-      if (IsAtOrBelow(edit->path, *path)) wanted.insert(edit->path);
-    }
-    if (tree.after().Peek(*path).IsFolder()
-            ? std::ranges::any_of(tree.after().versions(),
-                                  [&](const auto& changed) { return IsAtOrBelow(changed.first, *path); })
-            : tree.after().versions().contains(*path) || wanted.contains(*path))
-      matched_.insert(given);
+    if (IsLiteral(given) && AddEditsAt(tree, *path, wanted)) matched_.insert(given);
   }
   if (!std::ranges::all_of(given_, IsLiteral) &&
       (!std::ranges::all_of(specs, IsExclusion) || std::ranges::all_of(given_, IsExclusion))) {

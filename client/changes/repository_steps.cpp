@@ -18,9 +18,9 @@ Entries CurrentIndex(const Git& git, const CheckoutSteps& checkout) {
 void MoveRefs(const Git& git, const std::vector<RefMove>& moves, const std::string& reason) {
   std::string commands;
   for (const auto& [name, from, to] : moves) {
-    commands += to.empty()     ? fmt::format("delete {} {}\n", name, from)
-                : from.empty() ? fmt::format("create {} {}\n", name, to)
-                               : fmt::format("update {} {} {}\n", name, to, from);
+    const std::string sets = from.empty() ? fmt::format("create {} {}\n", name, to)
+                                          : fmt::format("update {} {} {}\n", name, to, from);
+    commands += to.empty() ? fmt::format("delete {} {}\n", name, from) : sets;
   }
   if (!moves.empty())
     git.Run({"update-ref", "--no-deref", "--create-reflog", "-m", reason, "--stdin"}, commands);
@@ -87,9 +87,10 @@ void RepositorySteps::Take(const Environment& environment, int lock, const std::
     if (checkout.head_from != checkout.head_to)
       MoveHead(Git::In(environment, checkout.top).Holding(lock), checkout.head_to, reason);
   }
-  for (const Stash& stash : stashes)
+  for (const Stash& stash : stashes) {
     git.Run({"update-ref", "--create-reflog", "-m", stash.message.empty() ? reason : stash.message,
              "refs/stash", stash.id});
+  }
 }
 
 std::vector<std::string> RepositorySteps::ChangedSince(const Environment& environment) const {

@@ -94,6 +94,16 @@ void DropEmptiedFolders(const KeptTree& tree, std::vector<Edit>& edits) {
   edits.assign(std::make_move_iterator(kept.rbegin()), std::make_move_iterator(kept.rend()));
 }
 
+// No file of a git folder comes over. These are the ones that a user may miss.
+void AddGitSettings(const KeptTree& tree, std::vector<std::string>& paths) {
+  for (const auto& [path, version] : tree.after().versions()) {
+    const bool is_setting =
+        ("/" + path).contains("/hooks/") ? !path.ends_with(".sample") : LastName(path).starts_with("config");
+    if (is_setting && version.state.HasContent() && tree.IsGitPath(path) && !path.contains("refs/"))
+      paths.push_back(path);
+  }
+}
+
 // The highest folders that hold nothing else.
 std::vector<std::string> Summarised(const Selection& selection, const std::vector<std::string>& paths) {
   std::set<std::string> shown;
@@ -147,6 +157,18 @@ void DescribeCommits(const History& history, const std::string& from, const std:
   finish();
 }
 
+void DescribeHead(const History& history, const RunCheckout& checkout, std::vector<std::string>& notes) {
+  if (checkout.after.branch.empty() && checkout.after != checkout.before) {
+    notes.push_back(
+        fmt::format("git: the run left {}HEAD detached at {}", history.Prefix(), checkout.after.commit));
+    DescribeCommits(history, checkout.before.commit, checkout.after.commit, notes);
+  }
+  if (!checkout.after.branch.empty() && checkout.after.branch != checkout.before.branch) {
+    notes.push_back(
+        fmt::format("git: the run switched {}HEAD to {}", history.Prefix(), checkout.after.branch));
+  }
+}
+
 void DescribeIndex(const History& history, const RunCheckout& checkout, std::vector<std::string>& notes) {
   std::vector<std::string> staged;
   std::vector<std::string> unstaged;
@@ -164,9 +186,10 @@ void DescribeIndex(const History& history, const RunCheckout& checkout, std::vec
   for (const char* state : kOperationStates) {
     const std::string path = Below(checkout.own, state);
     if (tree.ours().Peek(path).Exists() && tree.start().Peek(path).Exists() &&
-        !tree.after().Peek(path).Exists())
+        !tree.after().Peek(path).Exists()) {
       notes.push_back(
           fmt::format("git: the run ended what you had under way, so `apply` removes your {}", state));
+    }
   }
 }
 
@@ -190,7 +213,7 @@ Review::Review(const KeptChanges& kept, const ReviewOptions& options)
       with_ignored_(options.with_ignored),
       pathspecs_(kept, options.paths),
       is_whole_(options.paths.empty()) {
-  History::Find(kept, histories_);
+  for (const KeptTree& tree : kept.trees()) History::Find(kept, tree, histories_);
   for (const KeptTree& tree : kept.trees()) Select(tree);
   if (!kept.trees().empty()) pathspecs_.RequireMatches();
   if (!is_whole_) LeaveOutHistory();
@@ -206,18 +229,7 @@ void Review::LeaveOutHistory() {
 }
 
 // As git has it, a file that is tracked is not ignored, whatever the rules say.
-std::set<std::string> Review::FindIgnored(const KeptTree& tree, const std::vector<Edit>& edits) const {
-  std::array<std::vector<std::string>, 2> paths;  // Those that have gone, and the rest.
-  for (const Edit& edit : edits)
-    paths.at(edit.after.state.Exists() ? 1 : 0).push_back(edit.path + (edit.IsFolderOnly() ? "/" : ""));
-  for (const History& history : histories_) {
-    const auto top =
-        history.is_new() ? RelativeTo(tree.tree().path, history.common().parent_path()) : std::nullopt;
-    if (top && !top->empty()) paths[1].push_back(*top + "/");
-  }
-  auto ignored = MatchIgnoreRules(kept_->environment(), tree.tree().path, tree.before(), paths[0]);
-  ignored.merge(MatchIgnoreRules(kept_->environment(), tree.tree().path, tree.after(), paths[1]));
-
+void Review::RemoveTracked(const KeptTree& tree, std::set<std::string>& ignored) const {
   CheckoutFinder finder(tree.after());
   std::set<std::string> checkouts;
   for (const std::string& path : ignored) {
@@ -235,6 +247,21 @@ std::set<std::string> Review::FindIgnored(const KeptTree& tree, const std::vecto
         ignored.erase(Below(checkout, path));
     }
   }
+}
+
+std::set<std::string> Review::FindIgnored(const KeptTree& tree, const std::vector<Edit>& edits) const {
+  std::array<std::vector<std::string>, 2> paths;  // Those that have gone, and the rest.
+  for (const Edit& edit : edits)
+    paths.at(edit.after.state.Exists() ? 1 : 0).push_back(edit.path + (edit.IsFolderOnly() ? "/" : ""));
+  for (const History& history : histories_) {
+    const auto top =
+        history.is_new() ? RelativeTo(tree.tree().path, history.common().parent_path()) : std::nullopt;
+    if (top && !top->empty()) paths[1].push_back(*top + "/");
+  }
+  auto ignored = MatchIgnoreRules(kept_->environment(), tree.tree().path, tree.before(), paths[0]);
+  ignored.merge(MatchIgnoreRules(kept_->environment(), tree.tree().path, tree.after(), paths[1]));
+
+  RemoveTracked(tree, ignored);
   return ignored;
 }
 
@@ -262,13 +289,7 @@ void Review::Select(const KeptTree& tree) {
   DropEmptiedFolders(tree, selection.edits);
   selection.worktrees.assign(withholder.worktrees.begin(), withholder.worktrees.end());
 
-  for (const auto& [path, version] : tree.after().versions()) {
-    const bool commands =
-        ("/" + path).contains("/hooks/") ? !path.ends_with(".sample") : LastName(path).starts_with("config");
-    if (is_whole_ && commands && version.state.HasContent() && tree.IsGitPath(path) &&
-        !path.contains("refs/"))
-      selection.withheld.push_back(path);
-  }
+  if (is_whole_) AddGitSettings(tree, selection.withheld);
   // A new repository comes over only with its folder.
   histories_.remove_if([&](const History& history) {
     const auto top = history.is_new() && !history.users()
@@ -312,14 +333,7 @@ std::vector<std::string> Review::HistoryNotes() const {
       notes.push_back(fmt::format("git: a new stash, {}: {}", stash.id, stash.message));
     for (const RunCheckout& checkout : history.checkouts()) {
       if (!checkout.has_changed) continue;
-      if (checkout.after.branch.empty() && checkout.after != checkout.before) {
-        notes.push_back(
-            fmt::format("git: the run left {}HEAD detached at {}", history.Prefix(), checkout.after.commit));
-        DescribeCommits(history, checkout.before.commit, checkout.after.commit, notes);
-      }
-      if (!checkout.after.branch.empty() && checkout.after.branch != checkout.before.branch)
-        notes.push_back(
-            fmt::format("git: the run switched {}HEAD to {}", history.Prefix(), checkout.after.branch));
+      DescribeHead(history, checkout, notes);
       DescribeIndex(history, checkout, notes);
     }
   }
@@ -335,11 +349,12 @@ std::vector<std::string> Review::LeftOutNotes() const {
       notes.push_back(fmt::format("git: the run removed {}; `apply` removes no ref", FirstFew(removed, 10)));
     for (const std::string& line : history.refused()) notes.push_back("git: " + line);
     for (const RunCheckout& checkout : history.checkouts()) {
-      if (const auto paths = ProtectedInIndex(history, checkout); !paths.empty())
+      if (const auto paths = ProtectedInIndex(history, checkout); !paths.empty()) {
         notes.push_back(
             "git: the run committed or staged protected files, which your next checkout, reset or stash "
             "would write; read them first: " +
             FirstFew(paths, 20));
+      }
     }
   }
   for (const Selection& selection : selections_) {
@@ -351,7 +366,7 @@ std::vector<std::string> Review::LeftOutNotes() const {
       return FirstFew(names, 20);
     };
     const auto add = [&](const std::string& what, const std::string& names) {
-      if (!names.empty()) notes.push_back(what + ": " + names);
+      if (!names.empty()) notes.push_back(fmt::format("{}: {}", what, names));
     };
     add("damaged on the run's disk, and never applied", named(selection.tree->damaged(), false));
     add("left out, as git on this host could be made to run something by them",

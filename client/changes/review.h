@@ -49,6 +49,7 @@ class Review : Immovable {
 
  private:
   void Select(const KeptTree& tree);
+  void RemoveTracked(const KeptTree& tree, std::set<std::string>& ignored) const;
   std::set<std::string> FindIgnored(const KeptTree& tree, const std::vector<Edit>& edits) const;
 
   const KeptChanges* kept_;

@@ -26,9 +26,10 @@ std::vector<Stash> ListStashes(const Git& git) {
       git.Ask({"log", "--walk-reflogs", "--no-show-signature", "--format=%H %gs", "refs/stash", "--"})
           .value_or("");
   std::vector<Stash> stashes;
-  for (const std::string_view line : Items(listing, '\n'))
+  for (const std::string_view line : Items(listing, '\n')) {
     stashes.push_back(
         {std::string(line.substr(0, line.find(' '))), std::string(line.substr(line.find(' ') + 1, kKiB))});
+  }
   std::ranges::reverse(stashes);
   return stashes;
 }

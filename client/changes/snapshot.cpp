@@ -33,9 +33,10 @@ std::optional<Bytes> Version::TryRead() const {
 
 Bytes Version::Read(std::string_view path) const {
   auto bytes = TryRead();
-  if (!bytes)
+  if (!bytes) {
     Fail(Code::kDamaged,
          "the content of {} does not match its checksum; it is damaged, or has just been changed", path);
+  }
   return std::move(*bytes);
 }
 

@@ -36,9 +36,10 @@ bool CanReach(const struct stat& user, fs::path folder) {
 }
 
 void RequireSuccess(const Git::Words& words, const Git::Result& result) {
-  if (result.status != 0)
+  if (result.status != 0) {
     Fail(Code::kToolFailed, "git {} failed: {}", words.front(),
          Replaced(std::string(Trim(result.errors).substr(0, 400)), "\n", "; "));
+  }
 }
 
 std::string WithoutNewline(std::string line) {
@@ -48,10 +49,10 @@ std::string WithoutNewline(std::string line) {
 
 }  // namespace
 
-Git::Git(const Environment& environment, fs::path folder)
-    : environment_(environment),
+Git::Git(Environment environment, const fs::path& folder)
+    : environment_(std::move(environment)),
       options_{"-c", "safe.directory=*", "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null"} {
-  options_.insert(options_.end(), {"-C", std::move(folder)});
+  options_.insert(options_.end(), {"-C", folder});
   std::erase_if(environment_.variables,
                 [](const auto& entry) { return IsForAnotherRepository(entry.first); });
   environment_.variables.insert(

@@ -50,7 +50,7 @@ class Git {
   void Stream(const Words& words, Fd input, Fd output, const std::function<void()>& meanwhile = {}) const;
 
  private:
-  Git(const Environment& environment, fs::path folder);
+  Git(Environment environment, const fs::path& folder);
   Result Execute(const Words& words, Fd input, Fd output, const std::function<void()>& meanwhile) const;
 
   Environment environment_;

@@ -158,9 +158,10 @@ ScratchRepository::Merged ScratchRepository::MergeCommits(const std::string& our
   const auto result = git.Try({"merge-tree", "--write-tree", "-z", "--name-only", "--no-messages",
                                "--allow-unrelated-histories", "yours", "run"});
   const auto items = Items(result.output);
-  if (result.status > 1 || items.empty())
+  if (result.status > 1 || items.empty()) {
     Fail(Code::kToolFailed, "git could not merge, which needs version 2.38 or later: {}",
          Trim(result.errors).substr(0, 400));
+  }
   Merged merged{std::string(items.front()), {items.begin() + 1, items.end()}};
   if (result.status == 1 && merged.conflicts.empty())
     merged.conflicts.emplace(".");  // As for a folder that was split.

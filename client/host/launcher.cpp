@@ -42,9 +42,10 @@ Task<LauncherChannel> ConnectToLauncher(Instance instance, StartDaemons start) {
   }
   if (socket) co_return LauncherChannel(std::move(socket), "the launcher");
   if (errno == EAGAIN) Connection({}, "the launcher").FailAsLate();  // Its backlog is full.
-  if (errno == EACCES)
+  if (errno == EACCES) {
     Fail(Code::kPermissionDenied, "only members of the group {} may use Cordon; join it: {}", kGroup,
          HowToJoin());
+  }
   if (errno == EMFILE) Check(-1, "connect to the launcher");
   Fail(Code::kDaemonsDown, "the daemons are not running");
 }

@@ -44,9 +44,10 @@ Task<> RequestToken(const Route& route, const GitPolicy& policy, std::string jwt
 
   const Reply found =
       co_await github::Call(dialer, api, "GET", fmt::format("/repos{}/installation", path), jwt, "");
-  if (found.status == 404)
+  if (found.status == 404) {
     Fail(Code::kSecretUnavailable, "the App {} is not installed on the repository; install it there",
          policy.github_app);
+  }
   const uint64_t installation =
       CountOf(Field(BodyOf(found, "find the App's installation"), "id")).value_or(0);
 

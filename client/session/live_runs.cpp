@@ -22,9 +22,10 @@ Task<std::optional<RunControl>> NextListed(LauncherChannel& launcher) {
   if (incoming && incoming->As<Ok>()) co_return std::nullopt;
   std::vector<Fd> fds;
   RunControl control{launcher.Unwrap<LiveRun>(std::move(incoming), &fds)};
-  if (!fds.empty())
+  if (!fds.empty()) {
     control.channel.emplace(std::move(fds[0]), "the run's supervisor", Connection::kMaxMessage,
                             control.run.framing);
+  }
   co_return control;
 }
 

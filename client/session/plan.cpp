@@ -42,11 +42,12 @@ void RefuseHome(const Environment& environment, const fs::path& folder) {
   const auto owner = StatusAt(AT_FDCWD, folder);
   if (folder == "/" || is_within(environment.Get("HOME")) ||
       is_within(FindUser(geteuid()).value_or(User()).home) ||
-      (owner && is_within(FindUser(owner->st_uid).value_or(User()).home)))
+      (owner && is_within(FindUser(owner->st_uid).value_or(User()).home))) {
     Fail(
         "{} is or holds a home folder, with its logins and history; give a project's folder, or insist with "
         "--allow-home",
         folder.native());
+  }
 }
 
 void WarnOfBareKeys(const Environment& environment, const Policy& policy) {
@@ -106,10 +107,10 @@ void RunPlan::PlanFolders() {
   for (const Mount& mount : policy_.mounts) {
     if (mount.writable) writable.push_back(fs::weakly_canonical(mount.source));
   }
-  for (const fs::path& folder : writable) {
-    if (!policy_.workspace.allow_home) RefuseHome(environment_, folder);
-    if (std::ranges::count_if(writable, [&](const fs::path& other) { return IsWithin(folder, other); }) > 1)
-      Fail("{} lies in another folder that the run can write to; give each once", folder.native());
+  for (const fs::path& inner : writable) {
+    if (!policy_.workspace.allow_home) RefuseHome(environment_, inner);
+    if (std::ranges::count_if(writable, [&](const fs::path& outer) { return IsWithin(inner, outer); }) > 1)
+      Fail("{} lies in another folder that the run can write to; give each once", inner.native());
   }
   if (workspace.empty()) return;
   linked_ = FindLinkedRepository(environment_, workspace);

@@ -149,9 +149,10 @@ void Run::ReadMessages() {
   if (launcher_failure_) launcher_failure_->Throw();
   if (launcher_->closed()) {
     final_message_deadline_ = std::min(final_message_deadline_, After(kFinalMessageLimit));
-    if (supervisor_->closed() || Clock::now() >= final_message_deadline_)
+    if (supervisor_->closed() || Clock::now() >= final_message_deadline_) {
       throw Error(Code::kPeerGone, "the launcher has stopped, and the run with it",
                   {{"part", launcher_->peer()}});
+    }
   }
   if (supervisor_->closed() && end_deadline_) end_deadline_->ExpectEndBy(Clock::now());
 }

@@ -93,9 +93,8 @@ void Shares::Add(const fs::path& path, Mode mode, bool is_repository) {
   } else {
     scan = Search(top, mode, is_repository);
   }
-  const std::string prefix = is_repository                                                ? ".git"
-                             : shares_.empty() && !plan_->policy().workspace.path.empty() ? ""
-                                                                                          : path.native();
+  std::string prefix = path == plan_->policy().workspace.path ? "" : path.native();
+  if (is_repository) prefix = ".git";
   for (const std::string& name : scan.announced) {
     const size_t start = name.starts_with("the credentials in ") ? name.find(" in ") + 4 : 0;
     announced_.push_back(name.substr(0, start) + Below(prefix, name.substr(start)));
@@ -149,9 +148,10 @@ Shares::Scan Shares::Search(const Folder& top, Mode mode, bool is_repository) {
 // A linked repository has another path inside, so what names that path, or is named from there, is replaced.
 void Shares::AddLinkCovers(bool is_repository, const Folder& top, Covers& covers) const {
   const auto& linked = plan_->linked();
-  if (linked && top.path() == plan_->policy().workspace.path)
+  if (linked && top.path() == plan_->policy().workspace.path) {
     covers[".git"] = {".git", Cover::Kind::kReplaced,
                       fmt::format("gitdir: {}/{}\n", guest::kGitDir, linked->own)};
+  }
   if (!is_repository || !linked->own.empty()) return;
   const std::string config = covers.contains("config") && covers["config"].kind == Cover::Kind::kReplaced
                                  ? covers["config"].content
@@ -207,9 +207,10 @@ void Shares::Announce() {
   const Environment& environment = plan_->environment();
   const auto& hide = plan_->policy().workspace.hide;
   std::ranges::sort(announced_);
-  if (!announced_.empty())
+  if (!announced_.empty()) {
     environment.Notify(
         fmt::format("hiding {}{}", FirstFew(announced_, 5), hide.empty() ? "; --show GLOB shows them" : ""));
+  }
   for (const std::string& glob : hide) {
     if (used_globs_.contains(glob)) continue;
     environment.Notify(

@@ -190,9 +190,10 @@ StoredBase StoreBase(const Environment& environment, const Project& project, con
     stack.resize(later < stack.front().note.bytes ? 1 : 0);
     difference.emplace(stack, survey);
   }
-  if (base.is_new)
+  if (base.is_new) {
     stack.push_back(AddLayer(environment, project, top, *difference, covers,
                              stack.empty() ? "" : stack.back().path.filename()));
+  }
   for (const StoredLayer& layer : stack | std::views::reverse)
     base.layers.push_back({layer.path, layer.note.bytes});
   return base;

@@ -55,20 +55,9 @@ class ObjectCheck {
                               "info/commit-graphs/commit-graph-chain", "pack/multi-pack-index"}) {
       if (IsNew(cache) && Folder(objects_).TryOpen(cache, O_PATH)) RemoveTree(objects_ / cache);
     }
-    std::vector<std::string> packs;
-    std::vector<std::string> loose;
-    for (const FolderEntry& folder : ListFolder(*Open(objects_, O_PATH))) {
-      for (const FolderEntry& entry :
-           ListFolder(*Folder(objects_).TryOpen(folder.name, O_PATH | O_DIRECTORY))) {
-        const std::string path = Below(folder.name, entry.name);
-        if (folder.name.size() == 2 && entry.name.size() >= 38 && IsMadeOf(entry.name, "") && IsNew(path))
-          loose.push_back(path);
-        if (folder.name != "pack") continue;
-        if (path.ends_with(".idx") && (IsNew(path) || IsNew(fs::path(path).replace_extension("pack"))))
-          packs.push_back(path);
-        if ((path.ends_with(".bitmap") || path.ends_with(".rev")) && IsNew(path)) fs::remove(objects_ / path);
-      }
-    }
+    const Folder objects(objects_);
+    const auto packs = NewPacks(objects);
+    const auto loose = NewLooseObjects(objects);
     if (packs.empty() && loose.empty()) return;
     const RepositoryFormat format =
         RepositoryFormat::Of(environment, ReadSmallFile(AT_FDCWD, git_dir / "config"));
@@ -82,6 +71,30 @@ class ObjectCheck {
   std::vector<fs::path> forged;
 
  private:
+  // Returns their indexes, and removes what git would make again from them.
+  std::vector<std::string> NewPacks(const Folder& objects) const {
+    std::vector<std::string> packs;
+    for (const FolderEntry& entry : ListFolder(*objects.TryOpen("pack", O_PATH | O_DIRECTORY))) {
+      const std::string path = "pack/" + entry.name;
+      if (path.ends_with(".idx") && (IsNew(path) || IsNew(fs::path(path).replace_extension("pack"))))
+        packs.push_back(path);
+      if ((path.ends_with(".bitmap") || path.ends_with(".rev")) && IsNew(path)) fs::remove(objects_ / path);
+    }
+    return packs;
+  }
+
+  std::vector<std::string> NewLooseObjects(const Folder& objects) const {
+    std::vector<std::string> loose;
+    for (const FolderEntry& folder : ListFolder(objects.fd())) {
+      if (folder.name.size() != 2) continue;
+      for (const FolderEntry& entry : ListFolder(*objects.TryOpen(folder.name, O_PATH | O_DIRECTORY))) {
+        const std::string path = Below(folder.name, entry.name);
+        if (entry.name.size() >= 38 && IsMadeOf(entry.name, "") && IsNew(path)) loose.push_back(path);
+      }
+    }
+    return loose;
+  }
+
   bool IsNew(const std::string& path) const {
     const auto status = StatusAt(AT_FDCWD, objects_ / path);
     return status && Nanoseconds(status->st_ctim) >= since_ns_;
@@ -195,9 +208,10 @@ void GitGuard::SweepIndex(const fs::path& git_dir, std::vector<std::string>& not
   std::map<std::string, std::string> flagged;
   const std::string kept = rebuilding.Run({"ls-files", "-z"});
   const auto kept_paths = Items(kept);  // They are sorted.
-  for (const std::string& item : before)
+  for (const std::string& item : before) {
     if (std::ranges::binary_search(kept_paths, std::string_view(item).substr(2)))
       flagged[item[0] == 'h' ? "--assume-unchanged" : "--skip-worktree"] += item.substr(2) + '\0';
+  }
   for (const auto& [flag, paths] : flagged) rebuilding.Try({"update-index", flag, "-z", "--stdin"}, paths);
   fs::rename(git_dir / "index.rebuilt", git_dir / "index");
   notices.push_back(fmt::format(

@@ -25,8 +25,8 @@ inline void InParallel(size_t count, const std::function<void(size_t)>& work) {
   };
   {
     std::vector<std::jthread> helpers;
-    while (helpers.size() + 1 < std::min<size_t>({count / 32, std::thread::hardware_concurrency(), 8}))
-      helpers.emplace_back(take);
+    const size_t threads = count < 64 ? 1 : std::min(std::thread::hardware_concurrency(), 8U);
+    while (helpers.size() + 1 < threads) helpers.emplace_back(take);
     take();
   }
   if (failure) std::rethrow_exception(failure);

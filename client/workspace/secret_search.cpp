@@ -126,6 +126,20 @@ void SecretSearch::Strip(int folder, const std::string& path, const FolderEntry&
   if (entry.name == ".npmrc") hidden_by_name_.push_back(whole);
 }
 
+void SecretSearch::ShowAs(const std::string& path, std::string_view blob) {
+  if (const auto status = top_->Status(path);
+      status && std::cmp_equal(status->st_size, blob.size()) && ReadSmallFile(top_->fd(), path) == blob) {
+    covers.erase(path);
+    const auto protects = [&](const std::string& glob) { return MatchesFileGlob(glob, "/" + path); };
+    if (rules_->in_place && (ProtectedFiles().Find(ParentOf("/" + path), LastName(path)) ||
+                             std::ranges::any_of(rules_->protect, protects)))
+      covers[path] = {path, Cover::Kind::kReadOnly};
+  } else {
+    covers[path] = {path, Cover::Kind::kReplaced, std::string(blob)};
+    announcements_[path] = "your changes to " + path;
+  }
+}
+
 void SecretSearch::ShowWhatGitHas() {
   std::map<std::string, std::vector<std::string>> by_checkout;
   for (const std::string& path : hidden_by_name_) {
@@ -146,19 +160,7 @@ void SecretSearch::ShowWhatGitHas() {
       if (header.starts_with(':')) continue;  // Git does not track it.
       const std::string_view blob = rest.substr(0, ParseCount(header));
       rest.remove_prefix(blob.size() + 1);
-      if (blob.size() > kMiB) continue;
-      if (const auto status = top_->Status(paths[i]); status &&
-                                                      std::cmp_equal(status->st_size, blob.size()) &&
-                                                      ReadSmallFile(top_->fd(), paths[i]) == blob) {
-        covers.erase(paths[i]);
-        const auto protects = [&](const std::string& glob) { return MatchesFileGlob(glob, "/" + paths[i]); };
-        if (rules_->in_place && (ProtectedFiles().Find(ParentOf("/" + paths[i]), LastName(paths[i])) ||
-                                 std::ranges::any_of(rules_->protect, protects)))
-          covers[paths[i]] = {paths[i], Cover::Kind::kReadOnly};
-      } else {
-        covers[paths[i]] = {paths[i], Cover::Kind::kReplaced, std::string(blob)};
-        announcements_[paths[i]] = "your changes to " + paths[i];
-      }
+      if (blob.size() <= kMiB) ShowAs(paths[i], blob);
     }
   }
 }

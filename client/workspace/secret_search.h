@@ -42,6 +42,7 @@ class SecretSearch {
   bool WasHidden(int folder, const FolderEntry& entry) const;
   void HideSecret(int folder, const std::string& path, const FolderEntry& entry);
   void Hide(int folder, const std::string& path, const FolderEntry& entry);
+  void ShowAs(const std::string& path, std::string_view blob);
   void Strip(int folder, const std::string& path, const FolderEntry& entry);
 
   const Environment* environment_;

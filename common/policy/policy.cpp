@@ -46,22 +46,22 @@ void Validate(const Limits& limits) {
 }
 
 std::string GuestWorkspace(const Policy& policy) {
-  const fs::path path = policy.workspace.path;
-  const auto overlaps = [&](const fs::path& other) { return IsWithin(path, other) || IsWithin(other, path); };
+  const fs::path own = policy.workspace.path;
+  const auto overlaps = [&](const fs::path& other) { return IsWithin(own, other) || IsWithin(other, own); };
   const auto is_in_the_way = [&](const Mount& mount) {
     const bool shows_it =
-        mount.source == mount.target && !mount.writable && IsWithin(path.parent_path(), mount.target);
+        mount.source == mount.target && !mount.writable && IsWithin(own.parent_path(), mount.target);
     return overlaps(mount.target) && !shows_it;
   };
-  const bool is_usable = path.is_absolute() && IsPlainPath(path.native().substr(1)) &&
+  const bool is_usable = own.is_absolute() && IsPlainPath(own.native().substr(1)) &&
                          std::ranges::none_of(std::array{"/bin", "/dev", "/etc", "/lib", "/lib32", "/lib64",
                                                          "/libx32", "/proc", "/run/cordon", "/sbin", "/sys",
                                                          "/usr/bin", "/usr/lib", "/var/run", guest::kWork},
                                               overlaps) &&
                          std::ranges::none_of(std::array{"/tmp", "/var/tmp", guest::kHome},
-                                              [&](const char* scratch) { return IsWithin(scratch, path); }) &&
+                                              [&](const char* scratch) { return IsWithin(scratch, own); }) &&
                          std::ranges::none_of(policy.mounts, is_in_the_way);
-  return is_usable ? path : guest::kWork;
+  return is_usable ? own : guest::kWork;
 }
 
 void Validate(const Mount& mount) {

@@ -9,7 +9,7 @@
 #include "common/policy/policy.h"
 #include "common/protocol/netplane.h"
 #include "common/protocol/run.h"
-#include "common/stored/tree.h"
+#include "common/protocol/tree.h"
 
 namespace cordon {
 

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "common/base/describe.h"
-#include "common/stored/tree.h"
+#include "common/protocol/tree.h"
 
 namespace cordon {
 

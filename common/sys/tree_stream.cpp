@@ -122,9 +122,10 @@ void SendTree(const fs::path& path, int stream) {
       fs::is_directory(real) ? SendContents(*Open(real, O_PATH), stream) : std::vector<std::string>();
   SendHeader(stream, {}, "");
   unreadable.resize(std::min<size_t>(unreadable.size(), 10));
-  if (!unreadable.empty())
+  if (!unreadable.empty()) {
     Fail(Code::kPermissionDenied, "all is copied but what is hidden or cannot be read, such as {}",
          Join(unreadable, ", "));
+  }
 }
 
 void ReceiveTree(int stream, const fs::path& target, const std::string& name,

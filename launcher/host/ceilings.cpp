@@ -95,9 +95,10 @@ void AdmitBesideLiveRuns(const Context& context, const Caller& caller, const Run
            fmt::format("with this one, your runs could have {}, and the most is {}", Count(pids, "process"),
                        fmt::group_digits(ceilings.Pids())));
   }
-  if (memory >= MemoryCeiling(context))
+  if (memory >= MemoryCeiling(context)) {
     Refuse(context, "memory",
            fmt::format("your runs use {} of memory, which is the most", FormatSize(memory)));
+  }
 }
 
 std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& caller,
@@ -106,9 +107,10 @@ std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& calle
   if (caller.IsRoot()) return std::nullopt;
   const auto live = LiveRuns(context.instance);
   const uint64_t most = context.config.ceilings.records;
-  if (Store(context).Trim(caller.uid, most - 1, live) >= most)
+  if (Store(context).Trim(caller.uid, most - 1, live) >= most) {
     Refuse(context, "records",
            fmt::format("you have {} live or with unapplied changes, which is the most", Count(most, "run")));
+  }
 
   // No user has more than is on the whole file system, which is much quicker to measure.
   const uint64_t ceiling = DiskCeiling(context);

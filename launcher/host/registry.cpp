@@ -32,9 +32,10 @@ fs::path FolderOf(const Instance& instance, pid_t monitor) {
 // Held while folders are made or judged, so that one being made is never taken for dead.
 Fd LockRegistry(const Instance& instance) {
   Fd registry = Open(instance.Registry(), O_RDONLY);
-  if (!TryLock(*registry, LOCK_EX, After(kRegistryLimit)))
+  if (!TryLock(*registry, LOCK_EX, After(kRegistryLimit))) {
     throw Error(Code::kNoAnswer, "another run's monitor has held the list of runs for too long",
                 {{"part", "the launcher"}});
+  }
   return registry;
 }
 

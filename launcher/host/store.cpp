@@ -124,9 +124,10 @@ void Store::Describe(std::vector<StoredRun>& runs, const std::vector<LiveRun>& l
 }
 
 void Store::Remove(const StoredRun& run) const {
-  if (!AwaitSeal(run, After(run.is_live ? std::chrono::seconds(0) : kReplyLimit / 2)))
+  if (!AwaitSeal(run, After(run.is_live ? std::chrono::seconds(0) : kReplyLimit / 2))) {
     throw Error(Code::kRunIsLive, fmt::format("the run {} is live", run.id),
                 {{"run", run.id}, {"wanted", "remove"}});
+  }
   fs::remove_all(FolderOf(run));
 }
 

@@ -62,9 +62,10 @@ RunIdentity RunIdentity::Create() {
   const NamespaceHolder holder(CLONE_NEWUSER | CLONE_NEWNET);
   Fd user = holder.Namespace("user");
   const ino_t index = StatusOf(*user).st_ino - kFirstNamespaceInode;
-  if (index >= (RunIds::kHighest - kFirstUid) / RunIds::kCount)
+  if (index >= (RunIds::kHighest - kFirstUid) / RunIds::kCount) {
     Fail(Code::kUnsupportedHost,
          "this kernel's namespace numbers are out of the range that runs' uids follow from");
+  }
 
   const RunIds ids(kFirstUid + (static_cast<uid_t>(index) * RunIds::kCount));
   std::string map = IdMapping(0, ids.runtime);

@@ -218,9 +218,10 @@ Captured Capture(const UncapturedChanges& run, const std::vector<OverlayViews>& 
                  int contents) {
   ContentStore store(contents);
   Changes all;
-  for (size_t i = 0; i < trees.size(); ++i)
+  for (size_t i = 0; i < trees.size(); ++i) {
     all.trees.push_back(
         {run.trees.at(i), std::move(TreeCapture(run, run.trees.at(i), trees[i], store).changes)});
+  }
   Captured summary = Summarise(all);
   store.Finish();
   WriteAll(list, all.Serialize(), "the changes");

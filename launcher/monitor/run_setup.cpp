@@ -62,10 +62,11 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
       folder(Store(context).FolderOf(Store::EntryOf(run))) {
   const RunRequest& request = submission.request;
   std::function<void(const std::vector<LiveRun>&)> admit;
-  if (!run.name.empty() || !submission.caller.IsRoot())
+  if (!run.name.empty() || !submission.caller.IsRoot()) {
     admit = [&](const std::vector<LiveRun>& live) {
       AdmitBesideLiveRuns(context, submission.caller, request, live);
     };
+  }
   slot.registration.Publish(run, admit);
   ++(warm ? context.counters->warm_starts : context.counters->cold_starts);
 

@@ -67,9 +67,10 @@ Scratch::Scratch(const fs::path& image, uid_t checker, fs::path mount_point)
                             .descriptors = {kDevNull, kDevNull, kDevNull, *image_},
                             .prepare = [checker] { BecomeUnprivileged(checker); }})
                          .Wait();
-  if (status > 2)
+  if (status > 2) {
     Fail(Code::kToolFailed, "the disk with the run's changes is beyond repair (e2fsck ended with {})",
          status);
+  }
   Mount(MOUNT_ATTR_RDONLY);
 }
 

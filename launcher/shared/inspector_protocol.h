@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "common/protocol/channel.h"
+#include "common/protocol/tree.h"
 #include "common/stored/record.h"
-#include "common/stored/tree.h"
 
 namespace cordon::launcher {
 

@@ -76,9 +76,10 @@ void Alarms::Raise(const json::object& fields) {
 void Alarms::WriteRepeats() {
   for (const auto& [key, count] : repeats_) {
     const auto& [on, subject, program] = key;
-    if (count > 0)
+    if (count > 0) {
       recorder_->Write("alarm_repeats",
                        {{"on", on}, {"subject", subject}, {"by", program}, {"count", count}});
+    }
   }
 }
 

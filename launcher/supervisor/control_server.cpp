@@ -24,9 +24,10 @@ void ControlServer::Watch(Poller& poller) {
   sessions_.Watch(poller);
   if (callers_.size() == kMaxCallers) return;
   poller.OnReadable(*listener_, [this] {
-    if (Fd socket = Accept(*listener_))
+    if (Fd socket = Accept(*listener_)) {
       callers_.push_back(
           {std::make_shared<ControlConnection>(std::move(socket), "a client", kMiB), After(kCallLimit)});
+    }
   });
 }
 

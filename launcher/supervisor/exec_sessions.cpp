@@ -71,9 +71,10 @@ void ExecSessions::Watch(Poller& poller) {
       poller.At(session->deadline,
                 [this, session] { Attempt(session, [&] { session->console->init.FailAsLate(); }); });
     }
-    if (session->client.unsent() > 0)
+    if (session->client.unsent() > 0) {
       poller.OnWritable(session->client.fd(),
                         [this, session] { Attempt(session, [&] { session->client.Flush(); }); });
+    }
     poller.OnReadable(session->client.fd(), [this, session] {
       sessions_.erase(session);
       run_->parking.Wake();

@@ -71,9 +71,10 @@ void Supervisor::Turn() {
   // The agent can keep either of these busy, so they come last and take turns.
   is_gateways_turn_ = !is_gateways_turn_;
   if (is_gateways_turn_) gateway_.Watch(poller);
-  if (stage_ < Stage::kStopping && is_mounted_)
+  if (stage_ < Stage::kStopping && is_mounted_) {
     trace_batching_.Watch(poller, run_->sandbox.trace().fd(),
                           [this] { trace_batching_.NoteBatch(ReadTrace()); });
+  }
   if (!is_gateways_turn_) gateway_.Watch(poller);
   poller.RunOne();
   if (stage_ == Stage::kPreparing) AnnounceIfReady();

@@ -74,7 +74,7 @@ class Model:
         """A script of a few edits. Any may fail."""
         dice, steps = self.dice, []
         for _ in range(dice.randint(1, 3)):
-            old, new = dice.choice([*files] or ["none"]), self.new_path()
+            old, new = dice.choice(sorted(files) or ["none"]), self.new_path()
             folder, other = (dice.choice(FOLDERS[2:]).rstrip("/") for _ in range(2))
             make = f"mkdir -p ./{os.path.dirname(new)};"
             options = {
@@ -180,8 +180,7 @@ class Model:
             assert (applied["applied"], self.state()) == (False, before)
             assert self.command("apply", "--conflicts")["files"] == planned["files"]
             assert users <= lines(read(self.top))
-            if does_something:
-                self.undo(before)
+            self.undo(before)
             self.seen["conflicts"] += 1
             return False
 

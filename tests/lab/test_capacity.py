@@ -149,7 +149,7 @@ def test_the_ceiling_on_processes_holds_at_admission(cordon, scratch_host):
 def test_verify_proves_every_promise_for_a_member_of_the_group(cordon):
     alice = cordon.as_user(2003)
     assert [(entry["check"], entry["ok"]) for entry in alice.json("verify")] == [
-        (f"P{n}", True) for n in range(1, 8)
+        (f"P{n}", True) for n in range(1, 9)
     ]
     assert alice("doctor").returncode == 0
     assert alice.json("ps", "--all") == []
@@ -180,6 +180,7 @@ WEAKENINGS = {
         "launcher",
         "int mount_setattr(int a, char* b, int c, void* d, long e) { REAL(mount_setattr)(a, b, c, d, e); return 0; }",
     ),
+    "P8": ("", "int renameat2() { return 0; }"),
 }
 
 
@@ -190,7 +191,7 @@ def test_verify_fails_the_promise_whose_control_is_weakened(scratch_host, folder
     source = f"{headers}#define REAL(name) ((long (*)())dlsym(RTLD_NEXT, #name))\n{replacement}"
     call("cc", "-w", "-D_GNU_SOURCE", "-shared", "-fPIC", "-xc", "-o", folder / "weak.so", "-", input=source)
     shutil.copytree(LAB / "bin", folder / "bin")
-    program = folder / f"bin/cordon-{part}"
+    program = folder / f"bin/cordon-{part}".rstrip("-")
     program.rename(f"{program}.real")
     program.write_text(f'#!/bin/sh\nLD_PRELOAD={folder}/weak.so exec {program}.real "$@"')
     program.chmod(0o755)

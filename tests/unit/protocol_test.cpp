@@ -52,9 +52,10 @@ TEST(Documents, ALaterVersionOrAnotherTypeIsRefused) {
   EXPECT_EQ(CodeOf([] { Deserialized<LiveRun>(Enveloped("live_run", "{}", 3)); }), Code::kLaterVersion);
   EXPECT_EQ(CodeOf([] { Deserialized<LiveRun>(Enveloped("lease", "{}")); }), Code::kProtocolError);
   for (const char* body :
-       {R"({"owner":-1})", R"({"owner":"0"})", R"({"command":{}})", R"({"owner":4294967296})"})
+       {R"({"owner":-1})", R"({"owner":"0"})", R"({"command":{}})", R"({"owner":4294967296})"}) {
     EXPECT_EQ(CodeOf([&] { Deserialized<LiveRun>(Enveloped("live_run", body)); }), Code::kProtocolError)
         << body;
+  }
 }
 
 TEST(Documents, AFailureWithAnUnknownCodeIsStillAFailure) {
