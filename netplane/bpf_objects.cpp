@@ -14,7 +14,7 @@ fs::path PinFolder(const fs::path& bpf_mount) {
   fs::create_directories(bpf_mount);
   struct statfs system{};
   Check(statfs(bpf_mount.c_str(), &system), "stat {}", bpf_mount.native());
-  if (system.f_type != BPF_FS_MAGIC) {
+  if (std::cmp_not_equal(system.f_type, BPF_FS_MAGIC)) {
     Check(mount("bpf", bpf_mount.c_str(), "bpf", MS_NOSUID | MS_NODEV | MS_NOEXEC, "mode=0700"),
           "mount a BPF file system on {}", bpf_mount.native());
   }

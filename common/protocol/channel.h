@@ -64,7 +64,7 @@ class Channel : public Connection {
     if (!frame) return std::nullopt;
     std::optional<Incoming> incoming;
     boost::mp11::mp_for_each<boost::mp11::mp_transform<boost::mp11::mp_identity, Received>>([&](auto type) {
-      using T = typename decltype(type)::type;
+      using T = decltype(type)::type;
       if (frame->document.template Is<T>())
         incoming.emplace(frame->document.template As<T>(), std::move(frame->fds));
     });

@@ -96,7 +96,7 @@ std::vector<StoredRun> Store::Of(uid_t owner) const {
   for (const auto& [name, type, inode] : ListFolder(*folder)) {
     const size_t id = name.find('-') + 1;
     if (id > 0 && name.size() >= id + 9)
-      runs.push_back({name.substr(id, 8), name.substr(id + 9), owner, std::atoll(name.c_str())});
+      runs.push_back({name.substr(id, 8), name.substr(id + 9), owner, std::strtoll(name.c_str(), nullptr, 10)});
   }
   std::ranges::sort(runs, {}, &StoredRun::started_ms);
   return runs;
@@ -105,7 +105,7 @@ std::vector<StoredRun> Store::Of(uid_t owner) const {
 std::vector<StoredRun> Store::VisibleTo(const Caller& caller) const {
   std::vector<StoredRun> runs;
   for (const auto& [name, type, inode] : ListFolder(*Fd(open(top_.c_str(), O_PATH | O_CLOEXEC)))) {
-    const auto owner = static_cast<uid_t>(std::atoll(name.c_str()));
+    const auto owner = static_cast<uid_t>(std::strtoll(name.c_str(), nullptr, 10));
     if (name != kUnsealed && caller.MayControl(owner)) std::ranges::copy(Of(owner), std::back_inserter(runs));
   }
   std::ranges::stable_sort(runs, {}, &StoredRun::started_ms);

@@ -84,7 +84,7 @@ void Monitor::WatchLiveRun(Poller& poller) {
   });
   if (setup_.disk_watch && setup_.disk_watch->IsOverLimit()) poller.At({}, [this] { Stop(kOverDiskLimit); });
   poller.OnReadable(*signals_, [this] { Stop(StopRun{Code::kKilled, "a signal to its monitor"}); });
-  submission_->client.Watch(poller, [this](auto incoming) {
+  submission_->client.Watch(poller, [this](const auto& incoming) {
     if (!incoming) Fail(Code::kPeerGone, "the client has gone");
     submission_->client.FailAsUnexpected();
   });

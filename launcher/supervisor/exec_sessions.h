@@ -45,7 +45,7 @@ class ExecSessions : Immovable {
 
   // A step that fails ends its session, and not the run.
   void Attempt(Position session, const std::function<void()>& step);
-  void ReadConsole(Session& session);
+  static void ReadConsole(Session& session);
 
   RunState* run_;
   std::list<Session> sessions_;

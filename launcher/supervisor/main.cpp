@@ -45,7 +45,7 @@ MonitorChannel::Incoming AwaitAssignment(MonitorChannel& monitor, SandboxHandle&
 
 void Serve(MonitorChannel& monitor) {
   std::vector<Fd> fds;
-  Supervise settings = monitor.Expect<Supervise>(&fds, kNever);
+  auto settings = monitor.Expect<Supervise>(&fds, kNever);
   SandboxHandle sandbox(std::move(settings), std::move(fds));
   std::optional<MonitorChannel::Incoming> assignment;
   try {

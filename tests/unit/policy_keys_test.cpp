@@ -182,7 +182,7 @@ TEST(PolicyKeys, AMissingOrEmptyValueIsAnError) {
 
 TEST(PolicyKeys, TheLargestPolicyIsCheckedAndWrittenSoThatItLoads) {
   Policy policy;
-  for (size_t i = 0; i < kMaxHostRules / 2 - 1; ++i) {
+  for (size_t i = 0; i < (kMaxHostRules / 2) - 1; ++i) {
     policy.allow.push_back(
         {.host = fmt::format("h{}.a.test", i), .methods = {"GET"}, .origin = std::string(200, 'p')});
     policy.deny.push_back({fmt::format("h{}.b.test", i)});

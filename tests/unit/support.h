@@ -30,7 +30,7 @@ class Dice {
   }
 
  private:
-  std::mt19937 engine_{1};
+  std::mt19937 engine_{1};  // NOLINT(bugprone-random-generator-seed)
 };
 
 }  // namespace cordon
