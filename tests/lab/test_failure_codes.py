@@ -34,8 +34,7 @@ def test_failures_that_need_a_live_run(cordon):
     run = cordon.live("--name", "taken")
     error = error_of(cordon("run", "--detach", "--json", "--name", "taken"))
     assert (error["code"], error["message"].endswith("cordon kill taken")) == ("name_in_use", True)
-    error = error_of(cordon("diff", "taken", "--json"))
-    assert (error["code"], error["facts"]) == ("run_is_live", {"run": run.id, "wanted": "changes"})
+    assert cordon.json("diff", run.id)["files"] == []
 
 
 def test_daemons_that_are_down(scratch_host):

@@ -99,10 +99,10 @@ def test_cp_out_follows_no_link_and_brings_no_hook(cordon, box, folder):
         f"git init -q d; echo > d/.git/hooks/pre-commit; ln -s {folder}/outside d/l",
         check=True,
     )
-    assert "d/.git/hooks/pre-commit" in cordon("cp", f"{box}:d", folder).stderr
+    assert cordon("cp", f"{box}:d", folder).stderr.endswith(": d/.git\n")
     cordon("exec", box, "--", "sh", "-c", "rm d/l; mkdir d/l; echo > d/l/planted", check=True)
     assert cordon("cp", f"{box}:d", folder).returncode == 125
-    assert list((folder / "outside").iterdir()) == list((folder / "d/.git/hooks").iterdir()) == []
+    assert (list((folder / "outside").iterdir()), (folder / "d/.git").exists()) == ([], False)
 
 
 def test_the_example_agent_loop(cordon, folder, ledger):

@@ -76,7 +76,7 @@ def test_a_closed_pipe_ends_the_command(cordon):
 
 def test_output_that_cannot_be_written_is_a_failure(cordon):
     assert shell(cordon, "cordon run -- echo lost 2>&1 >/dev/full; echo $?").endswith(
-        "No space left on device\n125\n"
+        "No space left on device; free some, and try again\n125\n"
     )
 
 

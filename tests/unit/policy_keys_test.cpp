@@ -72,7 +72,7 @@ secret = { file = "/p/app.pem" }
 username = "me"
 github_app = "12"
 
-[[allow]]  # p.toml:56
+[[allow]]  # p.toml:59
 host = "*.a.test"
 ports = [8443]
 private = true
@@ -87,7 +87,7 @@ uses = 3
 from = "2027-01-31T17:00:00Z"
 until = "2027-02-01T17:00:00Z"
 
-[[deny]]  # p.toml:71
+[[deny]]  # p.toml:74
 host = "10.0.0.0/8"
 ports = [22]
 
