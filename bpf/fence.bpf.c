@@ -17,6 +17,8 @@
 #define DNS_PORT 53
 #define FAMILY_IPV4 2
 #define TRANSPORT (ETH_HLEN + sizeof(struct iphdr))
+#define STEERED_BIT 0x80  // Set in the upper half of a subnet.
+#define HALF_MASK 0xffffff80
 #define IP_FRAGMENT_BITS 0x3fff  // "More fragments" and the offset.
 
 struct {
@@ -95,11 +97,25 @@ static __always_inline void rewrite_udp_port(struct __sk_buff* skb, __u32 field,
   bpf_skb_store_bytes(skb, TRANSPORT + field, &port, sizeof port, 0);
 }
 
+// Moves an address of a TCP packet to the same place in another half of a /24. Returns the new one.
+static __always_inline __be32 rewrite_address(struct __sk_buff* skb, __u32 field, __be32 from, __u32 half) {
+  const __be32 to = bpf_htonl(half | (bpf_ntohl(from) & ~HALF_MASK));
+  bpf_l4_csum_replace(skb, TRANSPORT + __builtin_offsetof(struct tcphdr, check), from, to,
+                      BPF_F_PSEUDO_HDR | sizeof to);
+  bpf_l3_csum_replace(skb, ETH_HLEN + __builtin_offsetof(struct iphdr, check), from, to, sizeof to);
+  bpf_skb_store_bytes(skb, ETH_HLEN + field, &to, sizeof to, 0);
+  return to;
+}
+
+static __always_inline __u32 steered_half(const struct lease* lease) {
+  return (lease->gateway & HALF_MASK) | STEERED_BIT;
+}
+
 // Gives the packet to the gateway, so that no host service on 0.0.0.0 can get it.
 static __always_inline enum drop_reason steer(struct __sk_buff* skb, const struct lease* lease,
-                                              const struct headers* packet) {
+                                              const struct headers* packet, __be32 destination) {
   struct bpf_sock_tuple tuple = {
-      .ipv4 = {packet->ip.saddr, packet->ip.daddr, packet->tcp.source, packet->tcp.dest}};
+      .ipv4 = {packet->ip.saddr, destination, packet->tcp.source, packet->tcp.dest}};
   struct bpf_sock* socket =
       packet->tcp.syn ? NULL : bpf_skc_lookup_tcp(skb, &tuple, sizeof tuple.ipv4, BPF_F_CURRENT_NETNS, 0);
   if (socket) {
@@ -121,7 +137,7 @@ static __always_inline enum drop_reason judge_for_gateway(struct __sk_buff* skb,
                                                           const struct headers* packet) {
   // The port too, or every host service that is bound to 0.0.0.0 would answer.
   if (packet->tcp.doff && bpf_ntohs(packet->tcp.dest) == lease->http_port) return PASS;
-  if (bpf_ntohs(packet->tcp.dest) == DNS_PORT) return steer(skb, lease, packet);
+  if (bpf_ntohs(packet->tcp.dest) == DNS_PORT) return steer(skb, lease, packet, packet->ip.daddr);
   if (bpf_ntohs(packet->udp.dest) != DNS_PORT) return DROP_HOST_PORT;
   rewrite_udp_port(skb, __builtin_offsetof(struct udphdr, dest), DNS_PORT, lease->dns_port);
   return PASS;
@@ -161,10 +177,12 @@ static __always_inline enum drop_reason judge_ipv4(struct __sk_buff* skb, const 
 
   const __u32 destination = bpf_ntohl(ip->daddr);
   if (destination == lease->gateway) return judge_for_gateway(skb, lease, packet);
-  if (destination >> 8 == lease->sandbox >> 8) {
-    const int is_steered = ip->protocol == IPPROTO_TCP && (destination & 0x80);
-    return is_steered ? steer(skb, lease, packet) : DROP_DESTINATION;
+  if ((destination & HALF_MASK) == lease->stand_ins && ip->protocol == IPPROTO_TCP) {
+    return steer(
+        skb, lease, packet,
+        rewrite_address(skb, __builtin_offsetof(struct iphdr, daddr), ip->daddr, steered_half(lease)));
   }
+  if (destination >> 8 == lease->sandbox >> 8) return DROP_DESTINATION;
   if ((destination & lease->pool_mask) == lease->pool) return DROP_SIBLING;
   return is_direct(skb, packet) ? PASS : DROP_DESTINATION;
 }
@@ -263,16 +281,19 @@ int cordon_fence(struct __sk_buff* skb) {
   return TC_ACT_SHOT;
 }
 
-// Runs at tc egress, and undoes the rewriting of the resolver's port.
+// Runs at tc egress, and undoes the rewriting of a stand-in address and of the resolver's port.
 SEC("tc")
 int cordon_replies(struct __sk_buff* skb) {
   struct headers packet;
   if (skb->protocol != bpf_htons(ETH_P_IP) || !LOAD(skb, ETH_HLEN, &packet.ip)) return TC_ACT_OK;
-  if (packet.ip.protocol != IPPROTO_UDP || !LOAD(skb, TRANSPORT, &packet.udp)) return TC_ACT_OK;
   const __u32 link = skb->ifindex;
   const struct lease* lease = bpf_map_lookup_elem(&leases, &link);
-  if (lease && bpf_ntohl(packet.ip.saddr) == lease->gateway &&
-      bpf_ntohs(packet.udp.source) == lease->dns_port) {
+  if (!lease || skb->ingress_ifindex == link) return TC_ACT_OK;  // The second is a reset of our own.
+  const __u32 source = bpf_ntohl(packet.ip.saddr);
+  if (packet.ip.protocol == IPPROTO_TCP && (source & HALF_MASK) == steered_half(lease)) {
+    rewrite_address(skb, __builtin_offsetof(struct iphdr, saddr), packet.ip.saddr, lease->stand_ins);
+  } else if (packet.ip.protocol == IPPROTO_UDP && source == lease->gateway &&
+             LOAD(skb, TRANSPORT, &packet.udp) && bpf_ntohs(packet.udp.source) == lease->dns_port) {
     rewrite_udp_port(skb, __builtin_offsetof(struct udphdr, source), lease->dns_port, DNS_PORT);
   }
   return TC_ACT_OK;

@@ -1,4 +1,4 @@
-cordon_library(client host git image workspace changes policy session PUBLIC host http ${re2})
+cordon_library(client host git image workspace changes packages policy session PUBLIC host http ${re2} ${yaml})
 foreach(data policy/prices.toml workspace/protected_files.txt)
   file(READ ${data} text)
   cmake_path(GET data FILENAME name)

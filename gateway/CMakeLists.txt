@@ -1,4 +1,4 @@
-cordon_library(gateway . core egress git llm PUBLIC http ZLIB::ZLIB PkgConfig::ldns simdjson::simdjson)
+cordon_library(gateway . core egress git llm PUBLIC http ZLIB::ZLIB PkgConfig::ldns PkgConfig::nghttp2 simdjson::simdjson)
 
 target_compile_definitions(gateway PRIVATE ZLIB_CONST)
 

@@ -1,8 +1,6 @@
 #include "gateway/confinement.h"
 
 #include <linux/landlock.h>
-#include <linux/netlink.h>
-#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -19,14 +17,10 @@
 namespace cordon::gateway {
 namespace {
 
-// Allows reading only the files that the resolver and OpenSSL need, and no writing.
+// Allows reading only the files that OpenSSL needs, and no writing.
 void RestrictReading() {
   constexpr uint64_t kRead = LANDLOCK_ACCESS_FS_READ_FILE;
-  std::error_code absent;
-  RestrictFiles({{"/etc", kRead},
-                 {"/usr", kRead},
-                 {"/lib", kRead},
-                 {fs::canonical("/etc/resolv.conf", absent).parent_path(), kRead}});
+  RestrictFiles({{"/etc", kRead}, {"/usr", kRead}, {"/lib", kRead}});
 }
 
 void RestrictSystemCalls() {
@@ -42,26 +36,18 @@ void RestrictSystemCalls() {
       .Allow("read readv write writev close fcntl pipe2 splice")
       .Allow("ioctl", {ArgumentBits(1, kInt, FIONBIO)})
       .Allow("ioctl", {ArgumentBits(1, kInt, FIONREAD)})
-      // Connections. No Unix sockets: Landlock would not keep us from the host's.
-      .Allow("socket", {ArgumentBits(0, kInt, AF_INET)})
-      .Allow("socket", {ArgumentBits(0, kInt, AF_INET6)})
+      // Connections. It cannot make a socket that leads anywhere: the client and the netplane give it those.
       .Allow("socketpair", {ArgumentBits(1, 0xf, SOCK_STREAM)})  // A datagram pair could be reconnected.
       .Allow("accept4 connect getpeername getsockname getsockopt setsockopt shutdown")
-      .Allow("recvfrom recvmsg sendto sendmsg sendmmsg")
-      // The resolver runs in a thread, reads its files, and asks the kernel which addresses the host has.
-      .Allow("clone", {ArgumentBits(0, CLONE_THREAD, CLONE_THREAD)})
-      .Refuse("clone3", ENOSYS)  // Seccomp cannot read its flags; glibc falls back to clone.
-      .Allow("futex rseq set_robust_list sched_getaffinity sched_yield")
-      .Allow("openat fstat newfstatat lseek pread64")
-      .Allow("socket", {ArgumentBits(0, kInt, AF_NETLINK), ArgumentBits(2, kInt, NETLINK_ROUTE)})
-      .Allow("bind")
+      .Allow("recvfrom recvmsg sendto sendmsg")
+      // OpenSSL takes locks, and reads its configuration and the trust store.
+      .Allow("futex sched_getaffinity openat fstat newfstatat lseek pread64")
       .Load();
 }
 
 }  // namespace
 
 void Confine() {
-  Check(prctl(PR_SET_DUMPABLE, 0), "forbid core dumps and tracing");
   Check(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
   RestrictReading();
   RestrictSystemCalls();

@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "gateway/core/dial_guard.h"
 #include "gateway/core/server.h"
 #include "gateway/egress/door.h"
 #include "gateway/git/door.h"
@@ -14,19 +13,18 @@ namespace {
 
 class Gateway : Immovable {
  public:
-  Gateway(const Executor& executor, SupervisorLink& supervisor)
+  Gateway(const Executor& executor, SupervisorLink& supervisor, CertificateAuthority for_providers)
       : supervisor_(&supervisor),
         setup_(supervisor.Expect<GatewaySetup>(&fds_, kNever)),
         client_(std::move(fds_.at(3)), "the client"),
         secrets_(client_.Expect<GatewaySecrets>(nullptr, kNever)),
-        journal_([this](const FromGateway& event) { Report(event); }),
-        guard_(setup_, journal_, supervisor),
-        services_{journal_, Dialer(secrets_.route, &guard_), Memory(executor)},
+        services_(executor, setup_, secrets_, Journal([this](const FromGateway& event) { Report(event); }),
+                  supervisor, client_),
         accounting_{std::move(secrets_.prices), std::nullopt, Signal(executor)},
-        tokens_(executor, client_),
+        tokens_(executor, services_.caller, secrets_.route),
         router_(services_.journal),
-        egress_(executor, setup_, secrets_, services_),
-        acceptor_(setup_.lease.link_index, setup_.policy.limits, journal_) {
+        acceptor_(setup_.lease.link_index, setup_.policy.limits, services_.journal),
+        egress_(executor, setup_, secrets_, services_, router_, acceptor_, std::move(for_providers)) {
     const Policy& policy = setup_.policy;
     if (policy.limits.budget)
       accounting_.run_budget = {Budget::Unit::kDollars, *policy.limits.budget, "limits.budget with --budget"};
@@ -37,12 +35,13 @@ class Gateway : Immovable {
                                                   accounting_, services_));
     }
     if (!policy.git.empty())
-      router_.Add("git", std::make_unique<GitDoor>(setup_, secrets_, tokens_, services_));
+      router_.Add(std::string(kGitDoor),
+                  std::make_unique<GitDoor>(setup_, secrets_, tokens_, services_, egress_.access().engine()));
   }
 
   Task<> Run() {
     const Executor executor = co_await asio::this_coro::executor;
-    Detach(executor, tokens_.Listen());
+    Detach(executor, services_.caller.Listen());
     Detach(executor, egress_.resolver().ServeDatagrams(std::move(fds_.at(2))));
     Detach(executor, acceptor_.Run(std::move(fds_.at(1)), [this](Stream stream) {
       return egress_.ServeSteered(std::move(stream));
@@ -99,22 +98,20 @@ class Gateway : Immovable {
   SupervisorLink* supervisor_;
   std::vector<Fd> fds_;
   GatewaySetup setup_;
-  git::ClientLink client_;
+  ClientLink client_;
   GatewaySecrets secrets_;
-  Journal journal_;
-  DialGuard guard_;
   Services services_;
   Accounting accounting_;
   git::MintedTokens tokens_;
   Router router_;
-  EgressDoor egress_;
   Acceptor acceptor_;
+  EgressDoor egress_;
 };
 
 }  // namespace
 
-Task<> Serve(SupervisorLink& supervisor) {
-  Gateway gateway(co_await asio::this_coro::executor, supervisor);
+Task<> Serve(SupervisorLink& supervisor, CertificateAuthority for_providers) {
+  Gateway gateway(co_await asio::this_coro::executor, supervisor, std::move(for_providers));
   // Tasks that still point into the gateway must not outlive it.
   const OnExit end([&] {
     shutdown(supervisor.fd(), SHUT_WR);  // It need not wait for our memory to be freed.

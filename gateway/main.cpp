@@ -1,5 +1,6 @@
 // One run's gateway. The monitor starts it, unprivileged, with their channel as its standard input.
 #include <malloc.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -17,8 +18,11 @@ int main() {
   cordon::gateway::SupervisorLink supervisor(cordon::Fd(STDIN_FILENO), "the supervisor");
   try {
     cordon::RequestShortTimeSlice();
+    cordon::Check(prctl(PR_SET_DUMPABLE, 0), "forbid core dumps and tracing");
+    auto authority =
+        cordon::gateway::CertificateAuthority::MakeInChild(cordon::gateway::UsualProviderHosts());
     cordon::gateway::Confine();
-    cordon::RunToEnd(cordon::gateway::Serve(supervisor));
+    cordon::RunToEnd(cordon::gateway::Serve(supervisor, std::move(authority)));
   } catch (const std::exception& error) {
     supervisor.Post(cordon::Failure::Of(error));
   }

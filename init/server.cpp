@@ -16,6 +16,7 @@
 #include "init/command.h"
 #include "init/confinement.h"
 #include "init/splice.h"
+#include "init/trust_store.h"
 
 namespace cordon::init {
 namespace {
@@ -145,12 +146,14 @@ class Server {
 
   void Handle(Job& job, const SetUpMounts& mounts, std::vector<Fd>& /*fds*/) {
     BindFolders(mounts.placements, confinement_);
+    if (!trust_store_ && (mounts.opens_trust_store || !mounts.is_last)) trust_store_.emplace();
     mounts.is_last ? DropPrivileges(confinement_) : WarmCaches();
     confined_ = mounts.is_last;
     job.channel.Post(Ok{});
   }
 
-  static void Handle(Job& job, const StartCommand& start, std::vector<Fd>& fds) {
+  void Handle(Job& job, const StartCommand& start, std::vector<Fd>& fds) {
+    if (auto store = std::exchange(trust_store_, std::nullopt)) store->Add(start.trusted);
     job.command.emplace(start, std::move(fds));
   }
 
@@ -194,6 +197,7 @@ class Server {
   std::vector<pollfd> fds_;
   std::list<Job> jobs_;  // The supervisor's is first.
   std::list<Splicer> splicers_;
+  std::optional<TrustStore> trust_store_;  // Until the first command.
   GuestConfinement confinement_ = GuestConfinement::kFull;
   bool confined_ = false;
 };

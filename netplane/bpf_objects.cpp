@@ -4,6 +4,8 @@
 #include <sys/mount.h>
 #include <sys/vfs.h>
 
+#include <utility>
+
 #include <bpf/bpf.h>
 
 #include "common/base/error.h"

@@ -44,7 +44,7 @@ std::vector<Ipv4Range> DeniedRanges(const std::vector<DenyRule>& rules, uint16_t
 std::vector<DirectRule> PlanDirect(const OpenDirect& request, const Config& config,
                                    const std::vector<Ipv4Range>& pools, const std::vector<HostRoute>& routes,
                                    const fs::path& config_file) {
-  std::vector<Ipv4Range> never = {Ipv4Range::Parse("127.0.0.0/8")};
+  std::vector<Ipv4Range> never = {Ipv4Range::Parse("127.0.0.0/8"), kStandIns};
   for (const Ipv4Range& pool : pools) {
     if (!Subtract(pool, never).empty()) never.push_back(pool);
   }

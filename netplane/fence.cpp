@@ -111,6 +111,7 @@ void Fence::Admit(const Wiring& wiring) {
               .gateway = wiring.subnet.Gateway(),
               .pool = wiring.pool.first,
               .pool_mask = wiring.pool.Mask(),
+              .stand_ins = wiring.stand_ins.value_or(wiring.subnet.Steered().first),
               .http_port = wiring.http_port,
               .steered_port = wiring.steered_port,
               .dns_port = wiring.dns_port};

@@ -122,7 +122,8 @@ std::vector<Fd> Leases::Grant(pid_t owner, const std::string& run, int network_n
                                       .pool = pool.range,
                                       .subnet = pool.free.front(),
                                       .owner = owner,
-                                      .owner_birth = BirthOf(owner)};
+                                      .owner_birth = BirthOf(owner),
+                                      .stand_ins = kStandIns.first};
   try {
     return Wire(wiring, network_namespace, inside);
   } catch (...) {
@@ -184,6 +185,12 @@ void Leases::Open(pid_t owner, const OpenDirect& request) {
   ReplaceFirewall();
   forwarding_.Start(wiring);
   fence_.Admit(wiring);
+}
+
+// A queue can only delay what leaves a link, so each end gets one.
+void Leases::Limit(pid_t owner, const LimitBandwidth& request, Links inside) {
+  links_.LimitRate(Of(owner).link_index, request.bytes_per_second);
+  inside.LimitRate(inside.IndexOf(kSandboxLink), request.bytes_per_second);
 }
 
 void Leases::Arm(pid_t owner, const ArmTripwire& request) {

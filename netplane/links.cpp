@@ -2,9 +2,12 @@
 
 #include <arpa/inet.h>
 #include <linux/if.h>
+#include <linux/pkt_sched.h>
 #include <linux/rtnetlink.h>
 #include <linux/veth.h>
 #include <sched.h>
+
+#include <algorithm>
 
 #include "common/base/error.h"
 #include "common/sys/files.h"
@@ -174,6 +177,25 @@ void Links::AddNeighbour(unsigned link, Ipv4 address) {
   request.Put(NDA_DST, htonl(address));
   request.Put(NDA_LLADDR, MacFor(address));
   netlink_.Exchange(request.get(), "add the neighbour " + FormatIpv4(address));
+}
+
+void Links::LimitRate(unsigned link, uint64_t bytes_per_second) {
+  const auto bytes_in = [&](uint64_t milliseconds, uint64_t least) {
+    return static_cast<uint32_t>(
+        std::clamp<uint64_t>(bytes_per_second * milliseconds / 1000, least, 64 * kMiB));
+  };
+  tc_tbf_qopt bucket{.limit = bytes_in(100, 128 * kKiB)};  // The queue holds two of the largest segments.
+  bucket.rate.linklayer = TC_LINKLAYER_ETHERNET;
+  bucket.rate.rate = static_cast<uint32_t>(std::min<uint64_t>(bytes_per_second, UINT32_MAX));
+  Request request(RTM_NEWQDISC, kCreate,
+                  tcmsg{.tcm_ifindex = static_cast<int>(link), .tcm_parent = TC_H_ROOT});
+  request.Put(TCA_KIND, std::string("tbf"));
+  request.Nest(TCA_OPTIONS, [&] {
+    request.Put(TCA_TBF_PARMS, bucket);
+    request.Put(TCA_TBF_RATE64, bytes_per_second);
+    request.Put(TCA_TBF_BURST, bytes_in(20, 4 * kKiB));
+  });
+  netlink_.Exchange(request.get(), "limit the bandwidth, which needs CONFIG_NET_SCH_TBF");
 }
 
 std::vector<HostRoute> Links::Routes() {

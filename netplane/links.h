@@ -39,6 +39,8 @@ class Links {
   void AddPriorityRoute(unsigned link, Ipv4 address);
   // So that the host never asks for it by ARP.
   void AddNeighbour(unsigned link, Ipv4 address);
+  // Of what leaves the link, with a token bucket.
+  void LimitRate(unsigned link, uint64_t bytes_per_second);
   // Of every table, apart from `throw` routes, which lead nowhere.
   std::vector<HostRoute> Routes();
 

@@ -123,6 +123,10 @@ class Server {
     leases_.Open(client.pid, request);
     client.channel.Post(Ok{});
   }
+  void Handle(Client& client, const LimitBandwidth& request) {
+    leases_.Limit(client.pid, request, Links(FdQueue(std::move(client.fds)).Take()));
+    client.channel.Post(Ok{});
+  }
   void Handle(Client& client, const ArmTripwire& request) {
     leases_.Arm(client.pid, request);
     client.channel.Post(Ok{});

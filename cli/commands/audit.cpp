@@ -20,6 +20,7 @@ constexpr auto kWordings = std::to_array<std::pair<std::string_view, std::string
     {"visit", "cordon exec {program}"},
     {"llm", "{provider} {model}: HTTP {status}, {tokens}, {dollars}[ ({caveat})]"},
     {"repository", "{host}"},
+    {"redirect", "{method} {host}:{port} ({rule})"},
     {"push", "{repository} {ref} {from}..{to}"},
     {"name", "{host} ({rule})"},
     {"connection", "{host}:{port}[ at {address}] ({rule})"},

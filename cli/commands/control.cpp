@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "cli/commands/commands.h"
+#include "cli/tty/escape_filter.h"
 #include "cli/tty/output.h"
 #include "client/policy/host_rules.h"
 #include "client/session/live_runs.h"
@@ -28,8 +29,13 @@ int ParseSignal(std::string_view text) {
 Task<> PrintLog(std::string run, bool follow) {
   auto log = co_await client::LineReader::Open(OwnInstance(), run, OpenStored::Part::kLog, follow);
   if (!log) Fail(Code::kNotFound, "only a run with --detach has a log; this one's output went to its caller");
-  co_await log->ForEach([](std::string_view line) {
-    const auto piece = client::ParseLogLine(line);
+  std::map<int, EscapeFilter> filters;  // For the streams that are terminals.
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    if (isatty(stream) != 0) filters[stream];
+  }
+  co_await log->ForEach([&](std::string_view line) {
+    auto piece = client::ParseLogLine(line);
+    if (piece && filters.contains(piece->stream)) piece->bytes = filters[piece->stream].Feed(piece->bytes);
     piece ? WriteAll(piece->stream, piece->bytes, "the log") : Say("earlier output is no longer kept");
   });
 }

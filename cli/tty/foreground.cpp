@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 
+#include "cli/tty/escape_filter.h"
 #include "common/sys/files.h"
 
 namespace cordon::cli {
@@ -45,7 +46,7 @@ client::CommandIo Foreground::Io(bool with_streams) {
   if (isatty(STDERR_FILENO) == 0) io.errors = client::SinkTo(STDERR_FILENO);
   io.merges_errors = io.errors && IsSameFile(STDOUT_FILENO, STDERR_FILENO);
   if (terminal_) {
-    io.terminal_output = client::SinkTo(terminal_->outer());
+    io.terminal_output = SafeSinkTo(terminal_->outer());
     // With no terminal, no shell is there to continue us, and an agent could hang its caller at will.
     io.on_suspended = [this] { Suspend(); };
   }

@@ -1,7 +1,10 @@
 #include "client/policy/flags.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
+#include "client/host/users.h"
 #include "client/policy/agents.h"
 #include "client/policy/file.h"
 #include "client/policy/keys.h"
@@ -9,6 +12,7 @@
 #include "client/policy/tiers.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/base/toml_reader.h"
 #include "common/net/url.h"
 
@@ -57,16 +61,28 @@ std::string FirstSet(const Environment& environment, const std::vector<std::stri
 }
 
 void FillDefaults(const Environment& environment, const llm::Provider& provider, LlmPolicy& llm) {
-  // A key from the environment is meant for the server that the environment names.
-  const std::string configured = llm.secret ? "" : environment.Get(provider.url_variable);
-  if (llm.upstream.empty()) SetUpstream(llm, configured.empty() ? provider.upstream : configured);
+  const std::string configured = environment.Get(provider.url_variable);
+  if (llm.upstream.empty())
+    SetUpstream(llm, configured.empty() || llm.secret ? provider.upstream : configured);
+  llm.usual_url = provider.upstream;
   if (llm.secret || llm.keyless) return;
   llm::Names variables(provider.keys.size());
   std::ranges::transform(provider.keys, variables.begin(), &llm::KeyKind::variable);
-  llm.secret.env = FirstSet(environment, variables);
-  // A local server may want no key.
+  const std::string variable = FirstSet(environment, variables);
+
+  // A key from the environment is meant for the provider, or for the server that the environment names.
   const Origin origin = Url::Parse(llm.upstream).origin;
-  if (!llm.secret && origin.tls && !origin.IsLoopback()) llm.secret.env = variables.front();
+  const bool is_remote = origin.tls && !origin.IsLoopback();
+  if (origin == Url::Parse(provider.upstream).origin ||
+      (!configured.empty() && origin == Url::Parse(configured).origin)) {
+    // A local server may want no key.
+    llm.secret.env = variable.empty() && is_remote ? variables.front() : variable;
+  } else if (is_remote) {
+    environment.Notify(fmt::format(
+        "{} gets no key, as {} is for the provider alone; to send it there, set {} to that URL, or name a "
+        "`secret`",
+        origin.Authority(), variable.empty() ? variables.front() : variable, provider.url_variable));
+  }
 }
 
 void NormaliseWorkspace(Workspace& workspace, bool has_mounts) {
@@ -81,8 +97,15 @@ void NormaliseWorkspace(Workspace& workspace, bool has_mounts) {
 
 // A forge's usual variable, for that forge alone.
 void FillDefaults(const Environment& environment, GitPolicy& git) {
-  if (git.secret || !git.github_app.empty()) return;
   const std::string host = Url::Parse(git.url).origin.Authority();
+  if (git.username == GitPolicy().username) {
+    // Bitbucket takes an API token or an app password with its user's name, and an access token with this
+    // one.
+    const UrlParts given = UrlParts::Split(git.given_url);
+    if (host == "bitbucket.org") git.username = "x-token-auth";
+    if (given.scheme == "https" && given.login) git.username = PercentDecoded(*given.login);
+  }
+  if (git.secret || !git.github_app.empty()) return;
   if (host == "github.com") git.secret.env = FirstSet(environment, {"GH_TOKEN", "GITHUB_TOKEN"});
   if (host == "gitlab.com") git.secret.env = FirstSet(environment, {"GITLAB_TOKEN"});
 }
@@ -113,6 +136,8 @@ Policy EffectivePolicy(const Environment& environment, const PolicyOptions& opti
   }
   for (auto& [name, llm] : policy.llm) FillDefaults(environment, FindProvider(name), llm);
   for (GitPolicy& git : policy.git) FillDefaults(environment, git);
+  if (!policy.authorize.url().empty() && policy.authorize.subject.empty())
+    policy.authorize.subject = "user:" + FindUser(geteuid()).value_or(User{std::to_string(geteuid())}).name;
   NormaliseWorkspace(policy.workspace, !policy.mounts.empty());
   RefuseWhatTheTierForbids(policy);
   Validate(policy);

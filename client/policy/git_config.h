@@ -1,14 +1,16 @@
 #pragma once
 
+#include <string>
+#include <string_view>
+
 #include "common/policy/policy.h"
 
 namespace cordon::client {
 
-// The https form of any URL that git takes for a remote.
-std::string HttpsRemote(std::string_view url);
+// The command that git inside runs in place of ssh.
+std::string GitSshCommand(std::string_view gateway_url);
 
-// The configuration that sends git's requests for the policy's hosts to the gateway, in whichever form they
-// are made.
-std::string GitConfig(const Policy& policy, std::string_view gateway_url, std::string_view token);
+// Git's configuration inside, for the policy's repositories. It rewrites no URL.
+std::string GitConfig(const Policy& policy, std::string_view gateway_url);
 
 }  // namespace cordon::client

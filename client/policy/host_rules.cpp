@@ -1,6 +1,7 @@
 #include "client/policy/host_rules.h"
 
 #include <algorithm>
+#include <map>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -9,6 +10,21 @@
 #include "common/policy/rules.h"
 
 namespace cordon::client {
+namespace {
+
+// Unset for the web's schemes, which a rule's default ports cover.
+std::optional<uint16_t> PortOfScheme(std::string_view scheme, std::string_view host) {
+  static const std::map<std::string_view, uint16_t> kPorts = {
+      {"amqp", 5672},   {"amqps", 5671},   {"git", 9418},      {"imaps", 993},       {"ldap", 389},
+      {"ldaps", 636},   {"mariadb", 3306}, {"mongodb", 27017}, {"mqtt", 1883},       {"mqtts", 8883},
+      {"mysql", 3306},  {"nats", 4222},    {"postgres", 5432}, {"postgresql", 5432}, {"redis", 6379},
+      {"rediss", 6379}, {"sftp", 22},      {"smtps", 465},     {"ssh", 22}};
+  if (std::ranges::count(Split(" http https ws wss", ' '), scheme) > 0) return std::nullopt;
+  if (!kPorts.contains(scheme)) Fail("{}:// does not tell the port; write {}:PORT", scheme, host);
+  return kPorts.at(scheme);
+}
+
+}  // namespace
 
 HostSpec HostSpec::Parse(std::string_view text) {
   std::string_view rest = Trim(text);
@@ -21,7 +37,7 @@ HostSpec HostSpec::Parse(std::string_view text) {
   HostSpec spec;
   spec.path = fmt::format("{}{}{}", url.path, url.query, url.fragment);
   if (spec.path == "/") spec.path.clear();
-  if (url.port) spec.port = ParsePort(*url.port);
+  spec.port = url.port ? ParsePort(*url.port) : PortOfScheme(url.scheme, url.host);
   rest = url.host;
   if (rest.starts_with('.'))
     Fail("{0} could mean the domain or its subdomains; write *{0} for the subdomains", rest);

@@ -6,7 +6,6 @@
 #include "client/image/cache.h"
 #include "client/policy/agents.h"
 #include "client/policy/credential_shapes.h"
-#include "client/policy/git_config.h"
 #include "client/policy/host_rules.h"
 #include "client/policy/lookup.h"
 #include "client/policy/packages.h"
@@ -15,6 +14,8 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
+#include "common/net/url.h"
+#include "common/policy/git_remote.h"
 
 namespace cordon::client {
 namespace {
@@ -151,7 +152,10 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
          "the host's /usr", "image IMAGE"}),
     Member<&Policy::prices, AsPath>(
         {"prices", kText, "A file of prices to use before the built-in ones", "", "prices FILE"}),
-    {{"packages", kList, "Let npm, pip, cargo or go read from your registries", "", "packages LIST"},
+    {{"packages", kList,
+      "Let package managers read from your registries: npm, yarn, pnpm, bun, pip, uv, conda, cargo, go, "
+      "maven, gem or apt",
+      "", "packages LIST"},
      [](Policy& to, In in) {
        for (const auto& names : in.texts) AddPackages(to, names);
      },
@@ -161,6 +165,9 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
        for (const auto& port : in.texts) to.publish.push_back(ParsePublished(port));
      },
      [](const Policy& from) { return WrittenPublished(from.publish); }},
+    Member<&Policy::publish_to_all, AsBool>({"publish_to_all", kBool,
+                                             "Let every user of this host connect to the published ports", "",
+                                             "publish-to-all"}),
     Member<&Policy::alarms, AsBool, [](bool on) { return on ? json::value() : json::value(false); }>(
         {"alarms", kBool, "Watch the sandbox's system calls for alarms", "true"}),
 });
@@ -204,6 +211,9 @@ constexpr auto kLimitKeys = std::to_array<KeyOf<Limits>>({
         {"upload", kScalar, "Bytes that the gateway may send out", "no limit", "upload SIZE"}),
     Limit<&Limits::output, ParseSize, WrittenSize>(
         {"output", kScalar, "Bytes of stdout and stderr", "no limit", "output SIZE"}),
+    Limit<&Limits::bandwidth, ParseRate, WrittenSize>(
+        {"bandwidth", kScalar, "The network's rate each way, such as 10MB/s or 80Mbit", "no limit",
+         "bandwidth RATE"}),
 });
 
 constexpr auto kMountKeys = std::to_array<KeyOf<Mount>>({
@@ -217,7 +227,8 @@ constexpr auto kLlmKeys = std::to_array<KeyOf<LlmPolicy>>({
     {{"upstream", kText, "The API's base URL", "the provider's, or your base URL variable"},
      [](LlmPolicy& to, In in) { SetUpstream(to, in.Text()); },
      [](const LlmPolicy& from) { return Written(from.upstream); }},
-    {{"secret", kSecretOrFalse, "The API key, or false to send none", "the provider's usual variable"},
+    {{"secret", kSecretOrFalse, "The API key, or false to send none",
+      "the provider's usual variable, for its usual host or your base URL variable"},
      [](LlmPolicy& to, In in) {
        to.secret = in.secret;
        to.keyless = !in.flag;
@@ -278,6 +289,14 @@ constexpr auto kAllowKeys = std::to_array<KeyOf<AllowRule>>({
     {{"header", kText, "The header in which the placeholder is swapped", "Authorization"},
      [](AllowRule& to, In in) { to.header = in.Text(); },
      [](const AllowRule& from) { return from.secret ? Written(from.header) : json::value(); }},
+    Member<&AllowRule::scheme, [](std::optional<std::string>& to,
+                                  In in) { to = Trim(in.Text()).empty() ? "none" : Trim(in.Text()); }>(
+        {"scheme", kText, "What the gateway sends before the secret, such as Bearer, Basic or none",
+         "Bearer in Authorization, else none"}),
+    Member<&AllowRule::username, AsText>(
+        {"username", kText, "For the scheme Basic: the user whose password the secret is"}),
+    Member<&AllowRule::follow_redirects, AsBool>(
+        {"follow_redirects", kBool, "Fetch a download that the host redirects to a host with no rule"}),
     Member<&AllowRule::ask, AsBool>({"ask", kBool, "Hold each request until you grant it"}),
     {{"ask_timeout", kScalar, "How long to hold a request", "1m"},
      [](AllowRule& to, In in) { to.ask_timeout_ms = ParseDuration(in.Text()); },
@@ -322,6 +341,29 @@ constexpr auto kOutputKeys = std::to_array<KeyOf<OutputPolicy>>({
          LiveOutputModes}),
     Member<&OutputPolicy::patterns, [](Names& to, In in) { const CredentialShapes checked(to = in.texts); }>(
         {"patterns", kList, "More shapes of credentials, as RE2 patterns"}),
+});
+
+void AsUrl(std::string& field, In in) { field = Url::Parse(in.Text()).ToString(); }
+
+template <uint64_t AuthorizePolicy::* member>
+json::value WrittenUnlessDefault(uint64_t ms) {
+  return ms == AuthorizePolicy().*member ? json::value() : WrittenDuration(ms);
+}
+
+constexpr auto kAuthorizeKeys = std::to_array<KeyOf<AuthorizePolicy>>({
+    Member<&AuthorizePolicy::opa, AsUrl>(
+        {"opa", kText, "The URL of the document in OPA's data API that decides"}),
+    Member<&AuthorizePolicy::openfga, AsUrl>({"openfga", kText, "The URL of the OpenFGA store to check in"}),
+    Member<&AuthorizePolicy::model, AsText>(
+        {"model", kText, "The id of an OpenFGA authorization model", "the store's latest"}),
+    Member<&AuthorizePolicy::subject, AsText>({"subject", kText, "Whom the run acts for", "user:YOUR_LOGIN"}),
+    Member<&AuthorizePolicy::secret, AsSecret>({"secret", kSecret, "A bearer token for the engine"}),
+    Member<&AuthorizePolicy::cache_ms, kParsed<ParseDuration>,
+           WrittenUnlessDefault<&AuthorizePolicy::cache_ms>>(
+        {"cache", kScalar, "How long an answer holds", "10s"}),
+    Member<&AuthorizePolicy::timeout_ms, kParsed<ParseDuration>,
+           WrittenUnlessDefault<&AuthorizePolicy::timeout_ms>>(
+        {"timeout", kScalar, "How long the engine has to answer", "2s"}),
 });
 
 constexpr auto kMountFlags = std::to_array<EntryFlag>({
@@ -491,6 +533,8 @@ constexpr Sections kSections = {
                         ListItems<DirectRule, &Policy::direct>,
                         nullptr,
                         AddDirectRule},
+    TableSection<&Policy::authorize>(
+        "authorize", "Your own policy engine, which must agree to what the policy allows", kAuthorizeKeys),
     Section<AlarmTable>{{"alarm", Shape::kArray, "What to record, or to kill the run for"},
                         kAlarmKeys,
                         ListAlarms,

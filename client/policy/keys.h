@@ -116,7 +116,7 @@ struct AlarmTable {
 using Sections =
     std::tuple<Section<Policy>, Section<Workspace>, Section<Limits>, Section<Mount>, Section<Policy>,
                Section<LlmPolicy>, Section<GitPolicy>, Section<AllowRule>, Section<DenyRule>,
-               Section<DirectRule>, Section<AlarmTable>, Section<OutputPolicy>>;
+               Section<DirectRule>, Section<AuthorizePolicy>, Section<AlarmTable>, Section<OutputPolicy>>;
 const Sections& PolicySections();
 
 void ForEachSection(const auto& visit) {

@@ -65,6 +65,7 @@ std::optional<std::string> WarningFor(const AllowRule& rule, const DenyList& den
       return fmt::format("the method {} can never match; did you mean {}?", method, *typo);
   }
   if (!rule.secret && rule.header != AllowRule().header) return "`header` does nothing without a `secret`";
+  if (!rule.secret && rule.scheme) return "`scheme` does nothing without a `secret`";
   const auto denial = [&](uint16_t port) { return deny.Find({rule.host, port}); };
   if (std::ranges::all_of(rule.ports, denial)) {
     return fmt::format("the rule for {} can never match: {}", rule.host,
@@ -102,12 +103,19 @@ std::optional<std::string> AllowedElsewhere(const Policy& policy, const Destinat
     if (RepositoryName(git.url) == NormalRepositoryName(destination.host + path))
       return "allowed for git alone, by the [[git]] for " + git.url;
   }
-  for (const auto& [name, llm] : policy.llm) {
-    if (const Origin upstream = Url::Parse(llm.upstream).origin;
-        upstream.host == destination.host && upstream.port == destination.port)
-      return fmt::format("allowed only through the gateway's base URL, by [llm.{}]", name);
-  }
   return std::nullopt;
+}
+
+std::pair<bool, std::string> ExplainDoor(const Policy& policy, const DoorTable::Claim& claim) {
+  if (claim.door != kGitDoor)
+    return {true, fmt::format("judged and metered by [llm.{}], whatever an [[allow]] says", claim.door)};
+  const std::string name = NormalRepositoryName(claim.path.substr(1, GitActionStart(claim.path) - 1));
+  for (const GitPolicy& git : policy.git) {
+    if (RepositoryName(git.url) == name)
+      return {true, fmt::format("judged by the [[git]] for {}, whatever an [[allow]] says", git.url)};
+  }
+  return {false,
+          "refused: the repository is not in the policy's [[git]]; allow it with --git https://" + name};
 }
 
 }  // namespace
@@ -134,10 +142,12 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
 
   // The gateway sees the request only if it is not encrypted, or is intercepted.
   RuleEngine engine(policy);
-  const bool intercepts = engine.Intercepts(destination, now);
+  const RequestLine line{method, path, parts.query.substr(parts.query.empty() ? 0 : 1)};
+  if (const auto claims = engine.ClaimsOn(destination, line, now); !claims.empty())
+    return ExplainDoor(policy, claims.front());
+  const bool intercepts = engine.Intercepts(destination, now) || engine.HasDoor(destination);
   std::optional<RequestLine> request;
-  if (intercepts || (is_plain_http && !IsInternal(destination.host)))
-    request = {method, path, parts.query.substr(parts.query.empty() ? 0 : 1)};
+  if (intercepts || (is_plain_http && !IsInternal(destination.host))) request = line;
   const Decision first = engine.Decide(destination, request, now);
   const bool asks = first.verdict == Decision::Verdict::kAsk;
   if (asks) engine.AddGrant(1, {destination.host, {*destination.port}});
@@ -152,8 +162,9 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
   }
   if (!refusal) {
     const AllowRule& rule = first.rule->rule;
-    return {true, fmt::format("allowed by the rule for {} ({}){}{}{}", rule.host, rule.origin,
+    return {true, fmt::format("allowed by the rule for {} ({}){}{}{}{}", rule.host, rule.origin,
                               asks ? ", once you grant it" : "", AddressCondition(policy, decision.max_scope),
+                              policy.authorize.url().empty() ? "" : ", if [authorize] agrees",
                               intercepts ? "; it is intercepted" : "")};
   }
   const auto elsewhere = refusal->code == RefusalCode::kHostDenied

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "client/policy/git_config.h"
 #include "client/policy/host_rules.h"
 #include "client/policy/lookup.h"
 #include "common/base/error.h"
@@ -10,6 +9,7 @@
 #include "common/base/toml_reader.h"
 #include "common/net/address.h"
 #include "common/net/url.h"
+#include "common/policy/git_remote.h"
 #include "common/policy/guest.h"
 
 namespace cordon::client {

@@ -3,6 +3,7 @@
 #include <openssl/pem.h>
 
 #include "client/host/launcher.h"
+#include "client/host/own_network.h"
 #include "client/session/plan.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
@@ -35,7 +36,8 @@ json::value BodyOf(const Reply& reply, std::string_view step) {
 }
 
 Task<> RequestToken(const Route& route, const GitPolicy& policy, std::string jwt, GitToken& token) {
-  Dialer dialer(route);
+  OwnNetwork network;
+  Dialer dialer(route, network);
   const Url repository = Url::Parse(policy.url);
   const Url api = github::ApiOf(repository);
   const std::string_view path =
@@ -66,13 +68,26 @@ Task<> RequestToken(const Route& route, const GitPolicy& policy, std::string jwt
   token.secret = TextOf(Field(body, "token"));
   token.lifetime_ms = 1000 * std::max<time_t>(expiry - now - 1, 1);
   token.api = api.ToString();
+  token.addresses = network.addresses();
   if (token.secret.empty() || !IsMadeOf(token.secret, "._-"))
     Fail(Code::kSecretUnavailable, "GitHub's answer holds no token");
 }
 
+// One for each of the first few addresses, as any of them may be down.
+std::vector<Fd> SocketsFor(const GitToken& token) {
+  constexpr size_t kAddressesTried = 4;
+  std::vector<Fd> sockets;
+  for (const auto& [host, addresses] : token.addresses) {
+    for (size_t index = 0; index < std::min(addresses.size(), kAddressesTried); ++index)
+      BestEffort([&] { sockets.push_back(MakeTcpSocket(addresses[index].address.contains(':'))); });
+  }
+  return sockets;
+}
+
 Task<> RevokeEach(const Route& route, const std::vector<GitToken>& tokens,
                   std::vector<std::string>& notices) {
-  Dialer dialer(route);
+  OwnNetwork network;
+  Dialer dialer(route, network);
   for (const GitToken& token : tokens) {
     const bool revoked = co_await github::Revoke(dialer, token);
     if (!revoked)
@@ -108,7 +123,8 @@ std::string SignAppJwt(std::string_view app, std::string_view key) {
   return message + "." + Base64Url(signature);
 }
 
-TokenMint::TokenMint(const RunPlan& plan, SecretsChannel& gateway) : plan_(&plan), gateway_(&gateway) {}
+TokenMint::TokenMint(const Executor& executor, const RunPlan& plan, SecretsChannel& gateway)
+    : plan_(&plan), gateway_(&gateway), asked_(executor) {}
 
 // Signing, loading the trust store and resolving all block, so GitHub is asked off the loop.
 Task<GitToken> TokenMint::Mint(size_t repository) {
@@ -124,7 +140,7 @@ Task<GitToken> TokenMint::Mint(size_t repository) {
     token = {.repository = repository,
              .failure = fmt::format("no token for {}: {}", policy.url, error.what())};
   }
-  gateway_->Post(token);
+  gateway_->Post(token, Borrow(SocketsFor(token)));
   co_return token;
 }
 
@@ -135,21 +151,21 @@ Task<> TokenMint::MintAll() {
   }
 }
 
-std::optional<size_t> TokenMint::Read() {
-  auto incoming = gateway_->TryReceive();
-  if (!incoming) return std::nullopt;
-  if (const auto* request = incoming->As<GitTokenRequest>()) return request->repository;
-  const std::string& revoked = incoming->As<GitToken>()->secret;
-  std::erase_if(unrevoked_, [&](const GitToken& token) { return token.secret == revoked; });
-  return std::nullopt;
+void TokenMint::Renew(size_t repository) {
+  wanted_.insert(repository);
+  asked_.Notify();
+}
+
+void TokenMint::NoteRevoked(const GitToken& revoked) {
+  std::erase_if(unrevoked_, [&](const GitToken& token) { return token.secret == revoked.secret; });
 }
 
 Task<> TokenMint::Serve() {
-  while (!gateway_->closed()) {
-    co_await WhenReadableOrClosed(*gateway_, kNever);
-    if (const auto repository = Read()) co_await Mint(*repository);
+  while (true) {
+    while (wanted_.empty()) co_await asked_.Wait();
+    const size_t repository = wanted_.extract(wanted_.begin()).value();
+    co_await Mint(repository);
   }
-  while (true) co_await WhenReadable(-1);
 }
 
 Task<std::vector<std::string>> TokenMint::RevokeRest() {
@@ -157,7 +173,8 @@ Task<std::vector<std::string>> TokenMint::RevokeRest() {
        !unrevoked_.empty() && !gateway_->closed() && Clock::now() < deadline;) {
     co_await WhenReadableOrClosed(*gateway_, deadline);
     try {
-      Read();
+      auto incoming = gateway_->TryReceive();
+      if (incoming && incoming->As<GitToken>()) NoteRevoked(*incoming->As<GitToken>());
     } catch (const Error&) {
       break;  // A gateway that talks nonsense is not waited for.
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -16,23 +17,25 @@ class RunPlan;
 // with the least permission that its policy needs.
 class TokenMint : Immovable {
  public:
-  TokenMint(const RunPlan& plan, SecretsChannel& gateway);
+  TokenMint(const Executor& executor, const RunPlan& plan, SecretsChannel& gateway);
 
   // Throws if any cannot be had.
   Task<> MintAll();
-  // Renews tokens as the gateway asks, until it is cancelled.
+  // Mints the tokens that Renew asks for, until it is cancelled.
   Task<> Serve();
+  void Renew(size_t repository);
+  void NoteRevoked(const GitToken& revoked);
   // After the run: revokes the tokens that the gateway has not. Returns a line for each that still works.
   Task<std::vector<std::string>> RevokeRest();
 
  private:
   Task<GitToken> Mint(size_t repository);
-  // Takes one message, and returns the repository if it asks for a token.
-  std::optional<size_t> Read();
 
   const RunPlan* plan_;
   SecretsChannel* gateway_;
   std::vector<GitToken> unrevoked_;
+  std::set<size_t> wanted_;
+  Signal asked_;
 };
 
 // A JWT with which the App asks for tokens. Throws if `key` is not an RSA key in PEM.

@@ -93,11 +93,12 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
   for (const auto& line : PolicyWarnings(policy_)) environment.Notify(line);
   for (auto& [name, llm] : policy_.llm) BrokerLlm(name, llm);
   for (GitPolicy& git : policy_.git) BrokerGit(git);
-  packages_ = AllowRegistries(environment, policy_);
+  packages_ = AllowRegistries(environment, policy_, image_.root);
   for (AllowRule& rule : policy_.allow) BrokerApi(rule);
-  secrets_.git_token = RandomHex(32);
+  BrokerAuthorizer(policy_.authorize);
   if (!policy_.llm.empty() && !policy_.prices.empty()) secrets_.prices = LoadPrices(policy_.prices);
   secrets_.route = CallersRoute(environment);
+  TrustRegistries(secrets_.route, policy_, packages_.certificate_files);
 }
 
 void RunPlan::PlanFolders() {
@@ -160,6 +161,13 @@ void RunPlan::BrokerApi(AllowRule& rule) {
   ScrubSource(rule.secret, credential.secret, purpose);
 }
 
+void RunPlan::BrokerAuthorizer(AuthorizePolicy& authorize) {
+  if (!authorize.secret) return;
+  constexpr std::string_view kPurpose = "the policy engine's token";
+  secrets_.authorize = ReadKey(environment_, authorize.secret, kPurpose);
+  ScrubSource(authorize.secret, secrets_.authorize, kPurpose);
+}
+
 void RunPlan::ScrubSource(SecretSource& source, const std::string& secret, std::string_view purpose) const {
   if (!source.file.empty()) RefuseIfVisible(policy_, source.file);
   if (source.command.size() > 1) source.command.resize(1);
@@ -202,7 +210,9 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
         fmt::format("{}/{}{}", sandbox.gateway_url, name, provider.url_includes_version ? "/v1" : "");
   }
   if (!policy_.git.empty()) {
-    start.home_files[".config/git/config"] = GitConfig(policy_, sandbox.gateway_url, secrets_.git_token);
+    start.home_files[".config/git/config"] = GitConfig(policy_, sandbox.gateway_url);
+    start.env.try_emplace("GIT_SSH_COMMAND",
+                          GitSshCommand(sandbox.gateway_url));  // It beats a repository's own setting.
   }
   PackageSettings packages = packages_;
   for (const Credential& credential : secrets_.allow) {
@@ -215,7 +225,11 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
   }
   start.env.merge(packages.env);
   start.home_files.merge(packages.home_files);
-  InstallTrust(start, secrets_.route, sandbox.authority);  // With no rule too, as a grant may come.
+  InstallTrust(start, secrets_.route, sandbox.authority,
+               !policy_.image.empty());  // With no rule too, as a grant may come.
+  // This one beats a project's own `cafile`, which would leave out the run's CA.
+  if (std::ranges::any_of(policy_.allow, &AllowRule::Intercepts))
+    start.env.try_emplace("npm_config_cafile", start.env.at("SSL_CERT_FILE"));
   for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
   if (!policy_.agent.empty()) FindAgent(policy_.agent).set_up_home(start);
   return start;

@@ -39,6 +39,7 @@ class RunPlan {
   void BrokerLlm(const std::string& name, LlmPolicy& llm);
   void BrokerGit(GitPolicy& git);
   void BrokerApi(AllowRule& rule);
+  void BrokerAuthorizer(AuthorizePolicy& authorize);
   // Takes what could reveal the secret out of its source, and refuses a run that would hand the agent the
   // secret in some other way.
   void ScrubSource(SecretSource& source, const std::string& secret, std::string_view purpose) const;

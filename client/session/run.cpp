@@ -9,9 +9,12 @@
 #include <csignal>
 #include <thread>
 
+#include <boost/asio/this_coro.hpp>
+
 #include "client/host/advice.h"
 #include "client/host/launcher.h"
 #include "client/policy/price_list.h"
+#include "client/session/gateway_service.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/text.h"
 
@@ -108,7 +111,7 @@ void Run::PostRequest() {
                              .shares = shares_->list()},
                   Borrow(fds));
   supervisor_.emplace(std::move(to_supervisor), "the run's supervisor");
-  gateway_.emplace(std::move(to_gateway), "the gateway");
+  gateway_ = std::make_shared<SecretsChannel>(std::move(to_gateway), "the gateway");
 
   // The built-in prices are read while the launcher works, and come after the user's own.
   GatewaySecrets secrets = plan_.secrets();
@@ -210,11 +213,12 @@ Task<> Run::PrepareShares() {
 Task<bool> Run::Boot() {
   try {
     ValidateRunName(options_.name);
-    publisher_.emplace(policy().publish);
+    publisher_.emplace(plan_.environment(), policy());
     co_await PrepareShares();
     co_await RequestSandbox();
     // Only now, when there is a gateway to revoke the tokens if this process is killed.
-    if (!ended_ && !plan_.app_keys().empty()) co_await mint_.emplace(plan_, *gateway_).MintAll();
+    const Executor executor = co_await asio::this_coro::executor;
+    if (!ended_ && !plan_.app_keys().empty()) co_await mint_.emplace(executor, plan_, *gateway_).MintAll();
   } catch (const std::exception& error) {
     SetFailure(Failure::Of(error));
   }
@@ -255,7 +259,8 @@ void Run::StopForOutput(const StopRun& reason) {
 
 Task<bool> Run::AwaitEnd() {
   try {
-    std::optional<Task<>> all(HandleMessages());
+    std::optional<Task<>> all(
+        Race(HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr)));
     if (mint_) all.emplace(Race(std::move(*all), mint_->Serve()));
     if (!policy().publish.empty()) all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
     co_await std::move(*all);

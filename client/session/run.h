@@ -83,7 +83,7 @@ class Run final : public Command {
 
   std::optional<LauncherChannel> launcher_;
   std::optional<SupervisorChannel> supervisor_;
-  std::optional<SecretsChannel> gateway_;
+  std::shared_ptr<SecretsChannel> gateway_;
   std::optional<TokenMint> mint_;
   std::optional<Failure> launcher_failure_;
   Clock::time_point final_message_deadline_ = kNever;  // For the supervisor, once the launcher has closed.

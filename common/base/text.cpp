@@ -139,6 +139,18 @@ std::string PercentDecoded(std::string_view text, std::optional<std::string_view
   return decoded;
 }
 
+std::string PercentEncoded(std::string_view text, std::string_view kept) {
+  std::string encoded;
+  for (const char& byte : text) {
+    if (IsMadeOf({&byte, 1}, kept)) {
+      encoded += byte;
+    } else {
+      encoded += fmt::format("%{:02X}", static_cast<uint8_t>(byte));
+    }
+  }
+  return encoded;
+}
+
 std::string Replaced(std::string text, std::string_view old, std::string_view with) {
   for (size_t at = 0; (at = text.find(old, at)) != std::string::npos; at += with.size())
     text.replace(at, old.size(), with);

@@ -34,6 +34,8 @@ std::string FromBase64(std::string_view text);
 std::string Hex(std::span<const unsigned char> bytes);
 // If `only` is given, it decodes nothing but letters, digits and those characters.
 std::string PercentDecoded(std::string_view text, std::optional<std::string_view> only = std::nullopt);
+// Escapes all but letters, digits and `kept`.
+std::string PercentEncoded(std::string_view text, std::string_view kept = "-._~");
 std::string Replaced(std::string text, std::string_view old, std::string_view with);
 std::string FormatDollars(double dollars);
 // "1 call", "2 calls".

@@ -70,6 +70,23 @@ uint64_t ParseSize(std::string_view text) {
   return static_cast<uint64_t>(*size);
 }
 
+uint64_t ParseRate(std::string_view text) {
+  std::string_view amount = Trim(text);
+  if (const std::string lower = Lowercase(amount); lower.ends_with("/s") || lower.ends_with("bps"))
+    amount.remove_suffix(2);
+  const bool is_per_second = amount.size() < Trim(text).size();
+  const bool says_bits = Lowercase(amount).ends_with("bit");
+  if (!says_bits && !amount.ends_with('b')) return ParseSize(amount);
+  if (!says_bits && !is_per_second)
+    Fail("{} could be bits or bytes; write a rate like 80Mbit or 10MB/s", text);
+
+  // Multiples of bits are decimal, as in tc(8).
+  amount.remove_suffix(says_bits ? 3 : 1);
+  const size_t power = amount.empty() ? 0 : std::string_view("kmg").find(Lowercase(amount).back()) + 1;
+  amount.remove_suffix(power > 0 ? 1 : 0);
+  return static_cast<uint64_t>(std::clamp(ParseNumber(Trim(amount)) * std::pow(1000, power) / 8, 0.0, 1e15));
+}
+
 uint64_t ParseDuration(std::string_view text) {
   std::string_view rest = Trim(text);
   double total = 0;

@@ -14,6 +14,8 @@ inline constexpr uint64_t kGiB = 1024 * kMiB;
 uint64_t ParseSize(std::string_view text);
 // "90s", "1.5h", "1h30m" or "2 hours", in milliseconds. A bare number is seconds, as in timeout(1).
 uint64_t ParseDuration(std::string_view text);
+// "10M", "10MB/s" or "80Mbit", in bytes a second.
+uint64_t ParseRate(std::string_view text);
 double ParseNumber(std::string_view text);
 // With or without a $.
 double ParseDollars(std::string_view text);

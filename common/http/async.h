@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+#include <optional>
 #include <utility>  // Asio 1.81 uses it without including it.
 
 #include <boost/asio/awaitable.hpp>
@@ -21,6 +23,14 @@ Task<> Race(Task<> first, Task<> second);
 // Lets a task run by itself. It reports its own failures, so what it throws is dropped.
 void Detach(const Executor& executor, Task<> task);
 Task<> Sleep(std::chrono::milliseconds time);
+// Cancels the task at the limit, and then gives nothing.
+template <class T>
+Task<std::optional<T>> Within(std::chrono::milliseconds limit, Task<T> task) {
+  std::optional<T> result;
+  const auto store = [&]() -> Task<> { result.emplace(co_await std::move(task)); };
+  co_await Race(store(), Sleep(limit));
+  co_return result;
+}
 // Blocks this thread until the task ends, and throws what it threw.
 void RunToEnd(Task<> task);
 

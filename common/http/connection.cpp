@@ -64,7 +64,7 @@ Task<std::string_view> HttpConnection::ReadBody() {
   co_return std::string_view();
 }
 
-Task<std::string> HttpConnection::ReadWholeBody(size_t limit) {
+Task<std::string> HttpPeer::ReadWholeBody(size_t limit) {
   std::string body;
   body.reserve(std::min(limit, kBufferSize));
   while (!HasReadBody()) {

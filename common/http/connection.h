@@ -1,13 +1,14 @@
 #pragma once
 
 #include "common/http/parser.h"
+#include "common/http/peer.h"
 #include "common/http/stream.h"
 
 namespace cordon {
 
 // HTTP/1.1 over a stream, for either side. It frames every message itself, so that a peer's own framing never
 // passes through.
-class HttpConnection {
+class HttpConnection final : public Downstream, public Upstream {
  public:
   explicit HttpConnection(Stream stream);
 
@@ -15,28 +16,24 @@ class HttpConnection {
 
   // Empty if the peer closes between requests.
   Task<std::optional<Request>> ReadRequest();
-  // AccessControl over interim responses.
-  Task<Response> ReadResponse(bool answers_head_request);
-  // The next piece of the body, valid until the next read. Empty at the end.
-  Task<std::string_view> ReadBody();
-  // Throws HttpError(413) past `limit`.
-  Task<std::string> ReadWholeBody(size_t limit);
+  Task<Response> ReadResponse(bool answers_head_request) override;
+  Task<std::string_view> ReadBody() override;
 
-  bool HasReadBody() const { return parser_ && parser_->IsDone(); }
+  bool HasReadBody() const override { return parser_ && parser_->IsDone(); }
   bool KeepsAlive() const { return parser_ && parser_->HasHead() && parser_->KeepsAlive(); }
-  bool HasUnreadBytes() const { return !unread_.empty(); }
+  bool HasUnreadBytes() const override { return !unread_.empty(); }
+  bool HasHungUp() const override { return stream_.HasHungUp(); }
+  Task<bool> AwaitHangUp() override { return stream_.AwaitHangUp(); }
 
   // After a change of protocol.
   std::string TakeUnreadBytes();
   // For a connection to a proxy: what goes before each request's target, and headers to add.
   void AddressToProxy(std::string prefix, Headers headers);
 
-  // These three only queue.
-  void Begin(const Request& request);
-  void Begin(const Response& response, bool answers_head_request);
-  void End(std::string_view last_of_body = {});
-  // Sends what is queued, then `body`.
-  Task<> Write(std::string_view body = {});
+  void Begin(const Request& request) override;
+  void Begin(const Response& response, bool answers_head_request) override;
+  void End(std::string_view last_of_body) override;
+  Task<> Write(std::string_view body) override;
 
  private:
   Task<bool> ReadMore();

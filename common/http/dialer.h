@@ -36,10 +36,14 @@ Task<T> FromUpstream(const Origin& origin, Task<T> step) {
   }
 }
 
-// A response whose body is still to be read.
-struct Answer {
-  Response head;
-  std::unique_ptr<HttpConnection> connection;
+// Where a dialer gets its addresses and sockets.
+class Network : Immovable {
+ public:
+  virtual ~Network() = default;
+  // Empty if the name does not resolve.
+  virtual Task<std::vector<HostAddress>> LookUp(std::string host) = 0;
+  // For TCP, and not blocking.
+  virtual Task<Fd> OpenSocket(bool ipv6) = 0;
 };
 
 // The checks that a gateway applies to outgoing connections.
@@ -47,7 +51,7 @@ class DialRules : Immovable {
  public:
   virtual ~DialRules() = default;
   // Throws AddressRefused.
-  virtual void Check(const Origin& origin, const Address& address, Scope max_scope) = 0;
+  virtual void Check(const Origin& origin, const HostAddress& found, Scope max_scope) = 0;
   // Whether this many more bytes may be sent out.
   virtual bool CountUpload(size_t bytes) = 0;
   // Connects to another run, if the origin names one. Otherwise returns no descriptor.
@@ -59,19 +63,27 @@ class DialRules : Immovable {
 // `max_scope` says whether a private address is allowed, as it is for an upstream that the user named by URL.
 class Dialer {
  public:
-  explicit Dialer(Route route, DialRules* rules = nullptr)
-      : route_(std::move(route)), rules_(rules), tls_(route_.trusted_certificates) {}
+  Dialer(Route route, Network& network, DialRules* rules = nullptr)
+      : route_(std::move(route)),
+        network_(&network),
+        rules_(rules),
+        tls_(route_.trusted_certificates),
+        registry_tls_(route_.registry_certificates) {}
 
-  // For requests of our own. Fetch reads a small reply whole, and throws UpstreamError.
-  Task<Answer> Send(const Origin& origin, Request request, std::string_view body);
+  // For a request of our own, with a small reply. Throws UpstreamError.
   Task<Reply> Fetch(const Origin& origin, Request request, std::string body);
 
   // Bare TCP, whatever the origin says of TLS.
   Task<Stream> Open(Origin origin, Scope max_scope);
-  Task<std::unique_ptr<HttpConnection>> Take(const Origin& origin, Scope max_scope = Scope::kPrivate);
+  // A new connection. If it offers HTTP/2, its stream says what the server chose.
+  Task<std::unique_ptr<HttpConnection>> Connect(const Origin& origin, Scope max_scope,
+                                                bool offers_http2 = false);
+  // An idle connection, or null.
+  std::unique_ptr<HttpConnection> TakeIdle(const Origin& origin, Scope max_scope);
+  // Makes a connection from Open, on which nothing has been said, the next idle one.
+  void Adopt(const Origin& origin, Stream stream, Scope max_scope);
   // Keeps the connection if its last exchange ended cleanly.
-  void Return(const Origin& origin, std::unique_ptr<HttpConnection> connection,
-              Scope max_scope = Scope::kPrivate);
+  void Return(const Origin& origin, std::unique_ptr<HttpConnection> connection, Scope max_scope);
 
  private:
   struct Idle {
@@ -81,10 +93,16 @@ class Dialer {
   };
 
   Task<Stream> Reach(const Origin& origin, Scope max_scope, const std::optional<ParentProxy>& proxy);
+  Task<std::vector<HostAddress>> LookUp(const Origin& origin);
+  Task<Stream> ConnectToAny(std::vector<HostAddress> addresses, uint16_t port);
+  Task<Reply> Ask(const Origin& origin, Request request, std::string body);
+  void KeepIdle(const Origin& origin, std::unique_ptr<HttpConnection> connection, Scope max_scope);
 
   Route route_;
+  Network* network_;
   DialRules* rules_;
   TlsClient tls_;
+  TlsClient registry_tls_;
   std::deque<Idle> idle_;  // Newest first.
 };
 

@@ -5,8 +5,6 @@ namespace {
 
 constexpr std::chrono::seconds kTimeout{8};
 
-Task<> FetchInto(Reply& reply, Task<Reply> fetch) { reply = co_await std::move(fetch); }
-
 }  // namespace
 
 Url ApiOf(const Url& repository) {
@@ -27,11 +25,9 @@ Task<Reply> Call(Dialer& dialer, const Url& api, std::string_view method, std::s
   request.headers.Add("Accept", "application/vnd.github+json");
   request.headers.Add("User-Agent", "cordon");
   if (!body.empty()) request.headers.Add("Content-Type", "application/json");
-  Reply reply{0};
-  co_await Race(FetchInto(reply, dialer.Fetch(api.origin, std::move(request), std::move(body))),
-                Sleep(kTimeout));
-  if (reply.status == 0) throw UpstreamError(api.origin, "did not answer in time");
-  co_return reply;
+  auto reply = co_await Within(kTimeout, dialer.Fetch(api.origin, std::move(request), std::move(body)));
+  if (!reply) throw UpstreamError(api.origin, "did not answer in time");
+  co_return std::move(*reply);
 }
 
 Task<bool> Revoke(Dialer& dialer, const GitToken& token) {

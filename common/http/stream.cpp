@@ -165,6 +165,13 @@ Task<> Stream::StartTls(TlsSession session) {
     Fail(Code::kConnectionFailed, "the connection closed during the TLS handshake");
 }
 
+bool Stream::SpeaksHttp2() const {
+  const uint8_t* chosen = nullptr;
+  unsigned size = 0;
+  if (socket_->tls()) SSL_get0_alpn_selected(socket_->tls(), &chosen, &size);
+  return std::string_view(reinterpret_cast<const char*>(chosen), size) == "h2";
+}
+
 Task<size_t> Stream::ReadSome(std::span<char> buffer) {
   Attempt attempt = socket_->TryRead(buffer);
   while (attempt.blocked) {

@@ -24,6 +24,8 @@ class Stream {
   // For a socket whose connect() is under way.
   Task<> AwaitConnected();
   Task<> StartTls(TlsSession session);
+  // Whether the TLS handshake chose it.
+  bool SpeaksHttp2() const;
 
   // Returns 0 at the end.
   Task<size_t> ReadSome(std::span<char> buffer);

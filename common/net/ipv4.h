@@ -41,8 +41,13 @@ struct Subnet {
   Ipv4Range Range() const { return {first, kPrefix}; }
   Ipv4 Gateway() const { return first + 1; }
   Ipv4 Sandbox() const { return first + 2; }
-  // The addresses that stand for names. Connections to them end at the gateway.
+  // Connections to these end at the gateway.
   Ipv4Range Steered() const { return {first + 128, kPrefix + 1}; }
 };
+
+// The addresses that stand for names, 11.99.0.128/25. They look public, since programs refuse to fetch from
+// private ones, and are the same in every run. The eBPF filter maps them to the run's steered addresses, so
+// they are never routed.
+inline constexpr Ipv4Range kStandIns{0x0b63'0080, Subnet::kPrefix + 1};
 
 }  // namespace cordon

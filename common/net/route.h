@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "common/base/describe.h"
 
@@ -12,7 +13,11 @@ struct Route {
   std::string https_proxy;           // A URL, which may hold a password.
   std::string http_proxy;
   std::string no_proxy;
+  // The package registries, if they have CAs of their own, and all that is trusted for those hosts alone.
+  std::vector<std::string> registries;
+  std::string registry_certificates;
 };
-CORDON_FIELDS(Route, trusted_certificates, https_proxy, http_proxy, no_proxy)
+CORDON_FIELDS(Route, trusted_certificates, https_proxy, http_proxy, no_proxy, registries,
+              registry_certificates)
 
 }  // namespace cordon

@@ -2,6 +2,8 @@
 
 #include <sys/types.h>
 
+#include <array>
+
 // What the world looks like from inside a sandbox.
 namespace cordon::guest {
 
@@ -14,6 +16,16 @@ inline constexpr const char* kInit = "/run/cordon/init";
 inline constexpr int kChannelFd = 3;  // The init's channel to the launcher.
 // The repository of a linked worktree or a submodule.
 inline constexpr const char* kGitDir = "/run/cordon/git";
+
+// Where distributions keep the certificates that they trust, in one file.
+inline constexpr std::array kTrustBundles = {
+    "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
+    "/etc/pki/ca-trust/extracted/pem/tls-ca-bundle.pem", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+
+// The init's copies of that store, with the run's CA.
+inline constexpr const char* kTrustFolder = "/run/cordon/trust";
+inline constexpr const char* kTrustedPem = "/run/cordon/trust/0.pem";
+inline constexpr const char* kTrustedJks = "/run/cordon/trust/java.jks";
 
 // A sandbox boots before its folders are known. They are then mounted below one of these, and the init moves
 // them into place. Nothing but the sandbox changes what is below the first, so gVisor may cache it.

@@ -1,5 +1,6 @@
 #include "common/policy/policy.h"
 
+#include <algorithm>
 #include <set>
 
 #include "common/base/error.h"
@@ -31,7 +32,50 @@ void RequireEncryption(const std::string& url, std::string_view other_fix = "") 
     Fail("{} would get the key unencrypted; use https, or a server on loopback{}", url, other_fix);
 }
 
+void ValidateSecretForm(const AllowRule& rule) {
+  if (rule.header.empty() || !IsMadeOf(rule.header, "-_")) Fail("\"{}\" cannot name a header", rule.header);
+  const std::string scheme = rule.scheme.value_or("");
+  if (!IsMadeOf(scheme, "-_=: ") || scheme.size() > 64)
+    Fail("`scheme` is what stands before the secret, such as Bearer, Basic or none");
+  if (!rule.username.empty() && !EqualsIgnoringCase(scheme, "basic"))
+    Fail("`username` is for a Basic login; add scheme = \"Basic\"");
+  if (rule.username.contains(':')) Fail("a username cannot hold a colon");
+}
+
+void ValidateAuthorize(const Policy& policy) {
+  const AuthorizePolicy& authorize = policy.authorize;
+  if (authorize.url().empty()) {
+    if (authorize.secret || !authorize.subject.empty() || !authorize.model.empty() ||
+        authorize.cache_ms != AuthorizePolicy().cache_ms ||
+        authorize.timeout_ms != AuthorizePolicy().timeout_ms)
+      Fail("[authorize] needs the engine's URL, as `opa` or `openfga`");
+    return;
+  }
+  if (!authorize.opa.empty() && !authorize.openfga.empty())
+    Fail("[authorize] takes `opa` or `openfga`, not both");
+  const Url url = Url::Parse(authorize.url());
+  if (!url.origin.tls && !url.origin.IsLoopback())
+    Fail("anyone on the way to {} could answer for it; use https, or a server on loopback", authorize.url());
+  if (!authorize.opa.empty() && !url.path.contains("/v1/data/"))
+    Fail("`opa` takes the URL of a document, such as http://localhost:8181/v1/data/cordon/allow");
+  if (!authorize.openfga.empty() && !url.path.contains("/stores/"))
+    Fail("`openfga` takes the URL of a store, such as http://localhost:8080/stores/STORE_ID");
+  if (!authorize.model.empty() && authorize.openfga.empty()) Fail("`model` in [authorize] is for `openfga`");
+  if (authorize.timeout_ms == 0 || authorize.timeout_ms > 60'000)
+    Fail("the engine's `timeout` must be between 1ms and 1m");
+  if (authorize.cache_ms > 86'400'000) Fail("the engine's answers can be cached for at most 24h");
+  if (!policy.direct.empty())
+    Fail(
+        "packets of a direct rule bypass the gateway, so [authorize] could not judge them; allow the host by "
+        "name");
+}
+
 }  // namespace
+
+bool NeedsAuthority(const Policy& policy) {
+  return !policy.llm.empty() || !policy.git.empty() ||
+         std::ranges::any_of(policy.allow, &AllowRule::Intercepts);
+}
 
 void Validate(const Limits& limits) {
   const auto plain = [](auto number) { return fmt::format("{}", number); };
@@ -43,6 +87,8 @@ void Validate(const Limits& limits) {
   RequireBetween("timeout", limits.timeout_ms, 1, uint64_t{365} * 86'400'000, FormatDuration);
   RequireBetween("connections", limits.connections, 2, 2048, plain);
   RequireBetween("connections_per_second", limits.connections_per_second, 2, 1'000'000, plain);
+  RequireBetween("bandwidth", limits.bandwidth.value_or(kMiB), 8 * kKiB, 128 * kGiB,
+                 [](uint64_t rate) { return FormatSize(rate) + "/s"; });
 }
 
 std::string GuestWorkspace(const Policy& policy) {
@@ -109,7 +155,7 @@ void Validate(const AllowRule& rule) {
     Fail("a secret needs a `placeholder`: the variable that the agent will find it in");
   if (!rule.secret && !rule.placeholder.empty()) Fail("a placeholder needs a `secret` to stand for");
   if (rule.secret && rule.host == "*") Fail("a secret cannot be for every host; name its own");
-  if (rule.header.empty() || !IsMadeOf(rule.header, "-_")) Fail("\"{}\" cannot name a header", rule.header);
+  ValidateSecretForm(rule);
   if (rule.from_ms && rule.until_ms && *rule.from_ms >= *rule.until_ms)
     Fail("`from` must come before `until`");
   if (rule.uses == 0) Fail("`uses` must be at least 1");
@@ -147,6 +193,7 @@ std::string RepositoryName(const std::string& url) {
 
 void Validate(const Policy& policy) {
   Validate(policy.limits);
+  ValidateAuthorize(policy);
   if (policy.workspace.in_place && policy.workspace.path.empty()) Fail("--in-place needs --workspace DIR");
   if (policy.alarm.size() > kMaxAlarms) Fail("a policy can have at most {} alarms", kMaxAlarms);
   if (!policy.alarm.empty() && (!policy.alarms || policy.runtime == "crun"))

@@ -22,11 +22,12 @@ struct Limits {
   std::optional<double> budget;  // In dollars, for all providers together.
   uint64_t connections = 256;
   uint64_t connections_per_second = 1000;
-  std::optional<uint64_t> upload;  // Bytes sent out, through all doors together.
-  std::optional<uint64_t> output;  // Bytes of stdout and stderr.
+  std::optional<uint64_t> upload;     // Bytes sent out, through all doors together.
+  std::optional<uint64_t> output;     // Bytes of stdout and stderr.
+  std::optional<uint64_t> bandwidth;  // Bytes a second, each way.
 };
 CORDON_FIELDS(Limits, memory, cpus, pids, descriptors, disk, timeout_ms, budget, connections,
-              connections_per_second, upload, output)
+              connections_per_second, upload, output, bandwidth)
 
 struct Workspace {
   std::string path;  // Empty: /work is an empty, disposable folder.
@@ -65,6 +66,7 @@ CORDON_FIELDS(SecretSource, env, file, command)
 
 struct LlmPolicy {
   std::string upstream;
+  std::string usual_url;  // The provider's own, which a client that ignores its base URL calls.
   SecretSource secret;
   std::vector<std::string> models;  // Globs. Empty: any.
   std::vector<std::string> features;
@@ -74,8 +76,8 @@ struct LlmPolicy {
   std::optional<uint64_t> requests_per_minute;
   bool keyless = false;  // Only the CLI needs it, to leave `secret` without its default.
 };
-CORDON_FIELDS(LlmPolicy, upstream, secret, models, features, max_usd, max_total_tokens, max_requests,
-              requests_per_minute)
+CORDON_FIELDS(LlmPolicy, upstream, usual_url, secret, models, features, max_usd, max_total_tokens,
+              max_requests, requests_per_minute)
 
 struct GitPolicy {
   std::string url;                // In its HTTP form.
@@ -102,6 +104,9 @@ struct AllowRule {
   SecretSource secret;
   std::string placeholder;  // The agent's variable. Set if there is a secret.
   std::string header = "Authorization";
+  std::optional<std::string> scheme;  // What stands before the secret. Unset: Bearer, in Authorization alone.
+  std::string username;               // For the scheme Basic.
+  bool follow_redirects = false;
   bool ask = false;
   uint64_t ask_timeout_ms = 60'000;
   std::optional<uint64_t> uses;
@@ -110,10 +115,10 @@ struct AllowRule {
   std::string origin;  // The file and line, or the flag.
 
   bool IsNarrow() const { return !methods.empty() || !paths.empty(); }
-  bool Intercepts() const { return IsNarrow() || !placeholder.empty(); }
+  bool Intercepts() const { return IsNarrow() || !placeholder.empty() || follow_redirects; }
 };
-CORDON_FIELDS(AllowRule, host, ports, is_private, methods, paths, secret, placeholder, header, ask,
-              ask_timeout_ms, uses, from_ms, until_ms, origin)
+CORDON_FIELDS(AllowRule, host, ports, is_private, methods, paths, secret, placeholder, header, scheme,
+              username, follow_redirects, ask, ask_timeout_ms, uses, from_ms, until_ms, origin)
 
 struct DenyRule {
   std::string host;             // As in an AllowRule, or a range of addresses.
@@ -156,6 +161,20 @@ struct OutputPolicy {
 };
 CORDON_FIELDS(OutputPolicy, live, patterns)
 
+// An outside service that must agree to whatever the policy allows. At most one of the two URLs is set.
+struct AuthorizePolicy {
+  std::string opa;      // Of a document in OPA's data API.
+  std::string openfga;  // Of a store.
+  std::string model;    // The id of an OpenFGA authorization model.
+  std::string subject;
+  SecretSource secret;
+  uint64_t cache_ms = 10'000;
+  uint64_t timeout_ms = 2'000;
+
+  const std::string& url() const { return opa.empty() ? openfga : opa; }
+};
+CORDON_FIELDS(AuthorizePolicy, opa, openfga, model, subject, secret, cache_ms, timeout_ms)
+
 inline constexpr size_t kMaxHostRules = 10'000;  // Allow and deny rules together.
 
 // All that a run may do. Whatever is not named here is refused.
@@ -176,12 +195,17 @@ struct Policy {
   std::vector<DirectRule> direct;
   std::vector<std::string> packages;
   std::vector<PublishedPort> publish;
+  bool publish_to_all = false;
+  AuthorizePolicy authorize;
   bool alarms = true;
   std::vector<AlarmRule> alarm;
   OutputPolicy output;
 };
 CORDON_FIELDS(Policy, agent, tier, runtime, image, limits, workspace, mounts, env, llm, prices, git, allow,
-              deny, direct, packages, publish, alarms, alarm, output)
+              deny, direct, packages, publish, publish_to_all, authorize, alarms, alarm, output)
+
+// Whether the gateway reads any host's TLS, for which the sandbox must trust the run's CA.
+bool NeedsAuthority(const Policy& policy);
 
 // The workspace's path inside: its own, unless the sandbox or a mount needs that. Then it is only at /work.
 std::string GuestWorkspace(const Policy& policy);

@@ -23,7 +23,7 @@ namespace cordon {
   X(kInvalidHost, "invalid_host", 403, "The client named no host, or one that is not valid.") \
   X(kHostMismatch, "host_mismatch", 403, "The SNI, the Host header and the connection name different hosts.") \
   X(kRequestOverride, "request_override", 403, "A header or parameter overrides the method, path or host.") \
-  X(kInterceptionFailed, "interception_failed", 403, "The rule needs interception, and the client does not speak HTTP/1.1 or trust the run's CA.") \
+  X(kInterceptionFailed, "interception_failed", 403, "The rule needs interception, and the client does not speak HTTP or trust the run's CA.") \
   X(kUnreadableConnection, "unreadable_connection", 403, "The TLS hello is malformed, or data came before the answer to CONNECT.") \
   X(kSecretNeedsTls, "secret_needs_tls", 403, "The secret would have been sent unencrypted.") \
   X(kNoSuchRun, "no_such_run", 403, "The caller has no live run with the name in NAME.run.cordon.internal.") \
@@ -47,8 +47,10 @@ namespace cordon {
   X(kUnsupportedPush, "unsupported_push", 403, "The push is signed, has options, or asks for no status.") \
   X(kUnknownTransfer, "unknown_transfer", 404, "No LFS batch offered the transfer.") \
   X(kRepositoryMoved, "repository_moved", 502, "The git server answered with a redirect.") \
-  X(kCredentialRejected, "credential_rejected", 403, "The git server wants a credential, or rejected the one sent.") \
+  X(kCredentialRejected, "credential_rejected", 403, "The server wants a credential, or rejected the one sent.") \
   X(kCredentialUnavailable, "credential_unavailable", 503, "A GitHub App's token could not be minted.") \
+  X(kNotAuthorized, "not_authorized", 403, "The policy allows it, and the engine in `[authorize]` does not.") \
+  X(kAuthorizerUnavailable, "authorizer_unavailable", 503, "The engine in `[authorize]` gave no answer, or an unusable one.") \
   X(kUpstreamFailed, "upstream_failed", 502, "The server could not be reached, broke off, or sent an unusable reply.") \
   X(kOther, "other", 403, "In a report, the refusals beyond the first 50 distinct ones.")
 // clang-format on

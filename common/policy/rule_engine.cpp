@@ -55,7 +55,7 @@ Decision Allow(LiveRules rules, const LiveRule* approval, const Destination& des
 
 }  // namespace
 
-RuleEngine::RuleEngine(const Policy& policy) : deny_(policy.deny) {
+RuleEngine::RuleEngine(const Policy& policy) : deny_(policy.deny), doors_(policy) {
   for (const AllowRule& rule : policy.allow) AddGrant(0, rule);
 }
 
@@ -113,7 +113,25 @@ bool RuleEngine::Intercepts(const Destination& destination, int64_t now_ms) cons
   // Where a rule asks, a grant only approves that rule, and does not widen it.
   if (std::ranges::any_of(rules, Asks)) std::erase_if(rules, IsGrant);
   const auto is_narrow = [](const LiveRule* live) { return live->rule.IsNarrow(); };
-  return std::ranges::any_of(rules, HasSecret) || (!rules.empty() && std::ranges::all_of(rules, is_narrow));
+  const auto follows_redirects = [](const LiveRule* live) { return live->rule.follow_redirects; };
+  // A rule that has ended counts too, as the host can still echo its secret.
+  const auto has_secret = [this](size_t position) { return HasSecret(&rules_[position]); };
+  return std::ranges::any_of(index_.Find(destination), has_secret) ||
+         (!rules.empty() && std::ranges::all_of(rules, follows_redirects)) ||
+         (!rules.empty() && std::ranges::all_of(rules, is_narrow));
+}
+
+bool RuleEngine::HasDoor(const Destination& destination) const {
+  return doors_.Has(destination) && !deny_.Find(destination);
+}
+
+std::vector<DoorTable::Claim> RuleEngine::ClaimsOn(const Destination& destination, const RequestLine& request,
+                                                   int64_t now_ms) const {
+  if (!HasDoor(destination)) return {};
+  auto claims = doors_.ClaimsOn(destination, request);
+  if (!Usable(destination, now_ms).empty())
+    std::erase_if(claims, std::mem_fn(&DoorTable::Claim::gives_way_to_rules));
+  return claims;
 }
 
 Decision RuleEngine::Decide(const Destination& destination, const std::optional<RequestLine>& request,

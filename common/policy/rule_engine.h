@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "common/net/address.h"
+#include "common/policy/door_table.h"
 #include "common/policy/policy.h"
 #include "common/policy/refusal.h"
 #include "common/policy/rule_index.h"
@@ -25,13 +26,6 @@ struct LiveRule {
 
   // Whether what the rule has let through may go on. Running out of `uses` does not end that.
   bool IsInForce(int64_t now_ms) const { return !revoked && IsInTime(rule, now_ms); }
-};
-
-// The parts of an HTTP request that rules look at. The path is in the form that NormalPath gives.
-struct RequestLine {
-  std::string_view method;
-  std::string_view path;
-  std::string_view query;
 };
 
 struct Decision {
@@ -60,6 +54,12 @@ class RuleEngine {
                   int64_t now_ms) const;
   // Whether the gateway must read the requests to the destination.
   bool Intercepts(const Destination& destination, int64_t now_ms) const;
+  // Whether a door serves the destination, which then needs no rule.
+  bool HasDoor(const Destination& destination) const;
+  // The doors that the request belongs to. If there is none, the rules decide it.
+  std::vector<DoorTable::Claim> ClaimsOn(const Destination& destination, const RequestLine& request,
+                                         int64_t now_ms) const;
+  const DoorTable& doors() const { return doors_; }
   // The rules for a host on any port, in force or not.
   std::vector<const LiveRule*> RulesFor(const std::string& host) const;
 
@@ -71,6 +71,7 @@ class RuleEngine {
   std::vector<const LiveRule*> Usable(const Destination& destination, int64_t now_ms) const;
 
   DenyList deny_;
+  DoorTable doors_;
   std::deque<LiveRule> rules_;
   RuleIndex index_;
 };

@@ -16,24 +16,6 @@ bool HasPort(const std::vector<uint16_t>& ports, uint16_t port) {
   return std::ranges::count(ports, port) > 0;
 }
 
-// The loosest reading that servers are known to make: decoded until nothing changes, with backslashes for
-// slashes, and without ;parameters or empty segments. Unset if that uncovers a dot segment or a control.
-std::optional<std::string> LooseReading(std::string_view path) {
-  std::string decoded(path);
-  for (int round = 0; round < 3; ++round) decoded = PercentDecoded(decoded);
-  if (decoded != PercentDecoded(decoded) ||
-      std::ranges::any_of(decoded, [](unsigned char c) { return c < ' '; }))
-    return std::nullopt;
-  std::ranges::replace(decoded, '\\', '/');
-  std::string reading;
-  for (std::string_view segment : Split(decoded, '/')) {
-    segment = segment.substr(0, segment.find(';'));
-    if (!segment.empty() && segment.find_first_not_of(". ") == std::string_view::npos) return std::nullopt;
-    if (!segment.empty()) reading.append("/").append(segment);
-  }
-  return decoded.ends_with('/') || reading.empty() ? reading + "/" : reading;
-}
-
 }  // namespace
 
 std::string NormalHost(std::string_view host) {
@@ -86,6 +68,22 @@ std::string AllowArgument(const Destination& destination) {
   const bool needs_port = IsInternal(destination.host) || Address::Parse(destination.host);
   if (needs_port && !destination.port) return destination.host + ":PORT";
   return usual_port && !needs_port ? destination.host : destination.ToString();
+}
+
+std::optional<std::string> LooseReading(std::string_view path) {
+  std::string decoded(path);
+  for (int round = 0; round < 3; ++round) decoded = PercentDecoded(decoded);
+  if (decoded != PercentDecoded(decoded) ||
+      std::ranges::any_of(decoded, [](unsigned char c) { return c < ' '; }))
+    return std::nullopt;
+  std::ranges::replace(decoded, '\\', '/');
+  std::string reading;
+  for (std::string_view segment : Split(decoded, '/')) {
+    segment = segment.substr(0, segment.find(';'));
+    if (!segment.empty() && segment.find_first_not_of(". ") == std::string_view::npos) return std::nullopt;
+    if (!segment.empty()) reading.append("/").append(segment);
+  }
+  return decoded.ends_with('/') || reading.empty() ? reading + "/" : reading;
 }
 
 bool Permits(const AllowRule& rule, std::string_view method, std::string_view path) {

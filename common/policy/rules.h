@@ -32,6 +32,13 @@ struct Destination {
   std::string ToString() const;
 };
 
+// The parts of an HTTP request that rules look at. The path is in the form that NormalPath gives.
+struct RequestLine {
+  std::string_view method;
+  std::string_view path;
+  std::string_view query;
+};
+
 bool Covers(const AllowRule& rule, const Destination& destination);
 bool IsInTime(const AllowRule& rule, int64_t now_ms);
 // Null if no rule denies it. This indexes the rules anew, so build a DenyList to ask often.
@@ -40,6 +47,9 @@ std::string DenialReason(const DenyRule& rule);
 // What to give --allow.
 std::string AllowArgument(const Destination& destination);
 
+// The loosest reading that servers are known to make: decoded until nothing changes, with backslashes for
+// slashes, and without ;parameters or empty segments. Unset if that uncovers a dot segment or a control.
+std::optional<std::string> LooseReading(std::string_view path);
 // Whether the rule's methods and paths pass the request, however a server might read its path.
 bool Permits(const AllowRule& rule, std::string_view method, std::string_view path);
 // With dot segments and needless escapes resolved. This is what the rules see, and what the server gets.

@@ -21,8 +21,9 @@ struct StartCommand {
   std::map<std::string, std::string> home_links;                // Path below the home folder, and target.
   std::array<int, 3> streams{kTerminal, kTerminal, kTerminal};  // Which pipe is stdin, stdout and stderr.
   std::string folder = "/work";
+  std::string trusted;  // Certificates in PEM, for the system's store.
 };
-CORDON_FORMAT(StartCommand, ("command.start", 2), argv, env, home_files, home_links, streams, folder)
+CORDON_FORMAT(StartCommand, ("command.start", 2), argv, env, home_files, home_links, streams, folder, trusted)
 
 struct SignalCommand {
   int signal = 0;

@@ -24,7 +24,7 @@ CORDON_FORMAT(Refusal, ("event.refusal", 1), door, subject, reason, count, needs
 // A name that the gateway resolved, a connection that it made, a request that it judged, or one that it holds
 // until the user grants it.
 struct Access {
-  std::string kind;  // name, connection, request, ask or repository.
+  std::string kind;  // name, connection, request, redirect, ask or repository.
   std::string host;
   uint16_t port = 0;
   std::string address;

@@ -19,8 +19,10 @@ namespace cordon {
 struct GatewaySetup {
   Policy policy;
   LeaseGranted lease;
+  std::string run_id;
+  std::string run_name;
 };
-CORDON_FORMAT(GatewaySetup, ("gateway.setup", 1, true), policy, lease)
+CORDON_FORMAT(GatewaySetup, ("gateway.setup", 1, true), policy, lease, run_id, run_name)
 
 struct GatewayReady {
   std::string authority;
@@ -38,34 +40,93 @@ CORDON_FIELDS(Credential, token, secret, variable)
 struct GatewaySecrets {
   std::map<std::string, Credential> llm;  // By provider.
   std::vector<Price> prices;
-  std::string git_token;
   std::vector<std::string> git;   // For each repository. Empty if it has none, or a GitHub App.
   std::vector<Credential> allow;  // For each rule.
+  std::string authorize;
   Route route;
 };
-CORDON_FORMAT(GatewaySecrets, ("gateway.secrets", 1, true), llm, prices, git_token, git, allow, route)
+CORDON_FORMAT(GatewaySecrets, ("gateway.secrets", 1, true), llm, prices, git, allow, authorize, route)
+
+// A gateway makes no socket and looks up no name. It asks the client, so a run reaches no more than its
+// caller could. Each of these four is answered with the CallerAnswer of the same number.
+
+struct LookUpHost {
+  uint64_t number = 0;
+  std::string host;
+};
+CORDON_FORMAT(LookUpHost, ("gateway.look_up_host", 1), number, host)
+
+struct LookUpRecords {
+  uint64_t number = 0;
+  std::string name;
+  uint16_t type = 0;
+};
+CORDON_FORMAT(LookUpRecords, ("gateway.look_up_records", 1), number, name, type)
+
+// The answer carries a few TCP sockets, not yet connected.
+struct OpenSockets {
+  uint64_t number = 0;
+  bool ipv6 = false;
+};
+CORDON_FORMAT(OpenSockets, ("gateway.open_sockets", 1), number, ipv6)
+
+enum class GitService : uint8_t { kUploadPack, kReceivePack, kLfsDownload, kLfsUpload };
+constexpr auto NamesOf(GitService /*tag*/) {
+  return std::array{"upload_pack", "receive_pack", "lfs_download", "lfs_upload"};
+}
+
+// Has the caller's ssh run a service for one of the policy's repositories. The answer carries a socket for
+// its input and output, and a file with its errors.
+struct StartSsh {
+  uint64_t number = 0;
+  uint64_t repository = 0;
+  GitService service = GitService::kUploadPack;
+  bool version_2 = false;  // Of git's protocol.
+};
+CORDON_FORMAT(StartSsh, ("gateway.start_ssh", 1), number, repository, service, version_2)
+
+// The most of those four that may be unanswered, and the most ssh processes of a run.
+inline constexpr size_t kMaxCallerRequests = 64;
+inline constexpr size_t kMaxSshSessions = 32;
+
+struct HostAddress {
+  std::string address;
+  bool is_local = false;  // It is the caller's own machine, though it may look public.
+};
+CORDON_FIELDS(HostAddress, address, is_local)
+
+struct CallerAnswer {
+  uint64_t number = 0;
+  std::vector<HostAddress> addresses;
+  std::string records;  // The name server's reply, in base64.
+  std::string failure;
+};
+CORDON_FORMAT(CallerAnswer, ("gateway.caller_answer", 1), number, addresses, records, failure)
 
 struct GitTokenRequest {
   uint64_t repository = 0;
 };
 CORDON_FORMAT(GitTokenRequest, ("gateway.git_token_request", 1), repository)
 
-// From the client: a GitHub App's installation token. The gateway sends it back once it has revoked it.
+// From the client: a GitHub App's installation token. The gateway sends it back once it has revoked it. By
+// then the client may be dead, so the token comes with the addresses and the sockets that revoking needs.
 struct GitToken {
   uint64_t repository = 0;
   std::string secret;
   uint64_t lifetime_ms = 0;
   std::string api;
-  std::string failure;  // If set, there is no token.
+  std::string failure;                                        // If set, there is no token.
+  std::map<std::string, std::vector<HostAddress>> addresses;  // By host.
 };
-CORDON_FORMAT(GitToken, ("gateway.git_token", 1), repository, secret, lifetime_ms, api, failure)
+CORDON_FORMAT(GitToken, ("gateway.git_token", 1), repository, secret, lifetime_ms, api, failure, addresses)
 
 using ToGateway = std::variant<GatewaySetup, Grant>;
 using FromGateway = std::variant<Ok, Failure, GatewayReady, Refusal, Access, LlmCall, GitPush, Splice>;
 using GatewayChannel = Channel<ToGateway, FromGateway>;
 
-using SecretsToGateway = std::variant<GatewaySecrets, GitToken>;
-using SecretsFromGateway = std::variant<GitTokenRequest, GitToken>;
+using SecretsToGateway = std::variant<GatewaySecrets, CallerAnswer, GitToken>;
+using SecretsFromGateway =
+    std::variant<LookUpHost, LookUpRecords, OpenSockets, StartSsh, GitTokenRequest, GitToken>;
 using SecretsChannel = Channel<SecretsToGateway, SecretsFromGateway>;
 
 }  // namespace cordon

@@ -38,8 +38,9 @@ struct SetUpMounts {
   std::vector<Placement> placements;
   // The init then gives up its capabilities. Until the last, it uses its time to warm the runtime's caches.
   bool is_last = true;
+  bool opens_trust_store = false;  // So that the command's `trusted` can be added to it.
 };
-CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last)
+CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last, opens_trust_store)
 
 // Carries the init's end of a CommandChannel.
 struct AddJob {};

@@ -41,6 +41,12 @@ struct OpenDirect {
 };
 CORDON_FORMAT(OpenDirect, ("lease.open_direct", 1, true), rules, deny)
 
+// Carries an rtnetlink socket that was made in the sandbox's network namespace. Answered with Ok.
+struct LimitBandwidth {
+  uint64_t bytes_per_second = 0;
+};
+CORDON_FORMAT(LimitBandwidth, ("lease.limit_bandwidth", 1, true), bytes_per_second)
+
 // Ties a new connection to its process's lease, after the netplane has restarted. Answered with Ok.
 struct LeaseResume {};
 CORDON_FORMAT(LeaseResume, ("lease.resume", 2))
@@ -89,7 +95,8 @@ struct NetworkStatus {
 CORDON_FORMAT(NetworkStatus, ("network.status", 1), pool, free_subnets, leases, repairs, overlapping_routes,
               firewall_fix, forward_fix, why_exhausted)
 
-using ToNetplane = std::variant<LeaseRequest, LeaseResume, OpenDirect, ArmTripwire, DropsQuery, NetworkQuery>;
+using ToNetplane = std::variant<LeaseRequest, LeaseResume, OpenDirect, LimitBandwidth, ArmTripwire,
+                                DropsQuery, NetworkQuery>;
 using FromNetplane = std::variant<Ok, Failure, LeaseGranted, Drops, NetworkStatus, Tripped, PacketDropped>;
 using NetplaneChannel = Channel<ToNetplane, FromNetplane>;
 

@@ -13,7 +13,10 @@ class DialGuard final : public DialRules {
   DialGuard(const GatewaySetup& setup, const Journal& journal, SupervisorLink& supervisor)
       : setup_(&setup), journal_(&journal), supervisor_(&supervisor), deny_(setup.policy.deny) {}
 
-  void Check(const Origin& origin, const Address& address, Scope max_scope) override;
+  // For a host that is reached without a dial of ours. Throws AddressRefused.
+  void CheckName(const Destination& destination) const;
+  void Check(const Origin& origin, const HostAddress& found, Scope max_scope) override;
+  bool HasDenials() const { return !setup_->policy.deny.empty(); }
   bool CountUpload(size_t bytes) override;
   Fd ConnectToRun(const Origin& origin) override;
 

@@ -15,7 +15,7 @@ Task<> Exchange::AcceptBody() {
   if (!IsAwaitingContinue()) co_return;
   continued_ = true;
   client_->Begin(Response{100}, false);
-  co_await client_->Write();
+  co_await client_->Write("");
 }
 
 Task<std::string> Exchange::ReadWholeBody(size_t limit) {
@@ -36,12 +36,14 @@ Task<> Exchange::Respond(Reply reply) {
   if (responded_) Fail(Code::kConnectionFailed, "a response has begun");
   BeginResponse({reply.status, std::move(reply.headers), reply.body.size()});
   if (request_.method == "HEAD") reply.body.clear();
-  co_await client_->Write(reply.body);
+  client_->End(reply.body);
+  co_await client_->Write("");
 }
 
 Stream Exchange::TakeOver() {
+  if (!connection()) Fail(Code::kProtocolError, "only HTTP/1 can switch protocols");
   responded_ = taken_over_ = true;
-  return client_->stream();
+  return connection()->stream();
 }
 
 Task<bool> Exchange::Finish() {
@@ -51,7 +53,7 @@ Task<bool> Exchange::Finish() {
     drained += (co_await client_->ReadBody()).size();
     if (drained > 2 * limits::kLlmRequestBytes) co_return false;
   }
-  co_return client_->KeepsAlive();
+  co_return true;
 }
 
 bool IsToken(std::string_view offered, std::string_view token) {

@@ -8,11 +8,13 @@ namespace cordon::gateway {
 // One request from the agent, and its response.
 class Exchange {
  public:
-  Exchange(HttpConnection& client, Request request) : client_(&client), request_(std::move(request)) {}
+  Exchange(Downstream& client, Request request) : client_(&client), request_(std::move(request)) {}
 
   const Request& request() const { return request_; }
   Request& request() { return request_; }
-  HttpConnection& client() { return *client_; }
+  Downstream& client() { return *client_; }
+  // Null unless the client speaks HTTP/1.
+  HttpConnection* connection() { return dynamic_cast<HttpConnection*>(client_); }
 
   // Call before reading the body: a client may be waiting to be told to send it.
   Task<> AcceptBody();
@@ -23,16 +25,16 @@ class Exchange {
   // Throws if a response has already begun, so that the client sees a broken connection.
   Task<> Respond(Reply reply);
 
-  // Takes the socket for another protocol. The connection closes when the door returns.
+  // Takes the socket of an HTTP/1 client for another protocol. It closes when the door returns.
   Stream TakeOver();
 
-  // Drains the rest of the request. Returns whether the connection can be reused.
+  // Drains the rest of the request. Returns false if more of it may still come.
   Task<bool> Finish();
 
  private:
   bool IsAwaitingContinue() const;
 
-  HttpConnection* client_;
+  Downstream* client_;
   Request request_;
   bool continued_ = false;
   bool responded_ = false;
@@ -46,6 +48,8 @@ class Door : Immovable {
 
   // `path` is what follows the door's own prefix. Throws only if the connection must be closed.
   virtual Task<> Serve(Exchange& exchange, std::string_view path) = 0;
+  // Whether the request is meant for this door, and not for another that has the same host.
+  virtual bool Recognizes(const Request& /*request*/) const { return true; }
   // Called when the run ends.
   virtual Task<> Close() = 0;
 };

@@ -56,7 +56,7 @@ std::string_view FrameMasker::Feed(std::string_view piece) {
 
     if ((ByteAt(header_, 0) & kControl) != 0) {
       control_frame_ += payload;
-      if (unread_ == 0) early_ += header_ + control_.MaskWhole(std::exchange(control_frame_, {}));
+      if (unread_ == 0) early_ += header_ + data_.MaskWhole(std::exchange(control_frame_, {}));
       if (early_.size() > kMaxWaiting) Fail(Code::kProtocolError, "a WebSocket message does not end");
       Emit({});
     } else {

@@ -11,7 +11,7 @@ namespace cordon::gateway {
 // Masks secrets in what a WebSocket server sends, also where a frame's header falls in the middle of one.
 class FrameMasker {
  public:
-  explicit FrameMasker(std::vector<std::string> secrets) : data_(secrets), control_(std::move(secrets)) {}
+  explicit FrameMasker(const std::vector<std::string>& secrets) : data_(secrets) {}
 
   // Returns the bytes that are safe to send. Valid until the next call.
   std::string_view Feed(std::string_view piece);
@@ -27,7 +27,6 @@ class FrameMasker {
   void Emit(std::string_view payload);
 
   Masker data_;
-  Masker control_;
   std::string header_;  // The part received so far.
   std::string control_frame_;
   std::optional<uint64_t> unread_;  // Payload bytes to come, once the header is complete.

@@ -20,9 +20,15 @@ class PushGrants {
     return patterns;
   }
 
-  // Removes each --once grant whose patterns `is_needed` accepts.
-  void Use(const std::function<bool(const std::vector<std::string>&)>& is_needed) {
-    std::erase_if(grants_, [&](const Grant& grant) { return grant.once && is_needed(grant.push); });
+  // Spends the --once grants that a push of these refs needs, and no others.
+  void Spend(std::vector<std::string> refs,
+             const std::function<bool(const std::vector<std::string>&, std::string_view)>& lists) {
+    for (const bool once : {false, true}) {
+      std::erase_if(grants_, [&](const Grant& grant) {
+        const auto is_listed = [&](const std::string& ref) { return lists(grant.push, ref); };
+        return grant.once == once && std::erase_if(refs, is_listed) > 0 && once;
+      });
+    }
   }
 
  private:

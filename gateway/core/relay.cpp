@@ -3,41 +3,79 @@
 #include "common/base/text.h"
 #include "common/http/tunnel.h"
 #include "gateway/core/frame_masker.h"
+#include "gateway/core/grpc_masker.h"
 #include "gateway/core/inflater.h"
 #include "gateway/core/masker.h"
 
 namespace cordon::gateway {
 namespace {
 
-class RelayedExchange {
+class RelayedExchange : Immovable {
  public:
-  RelayedExchange(Exchange& exchange, Outbound& outbound, ReplyFilter& filter)
-      : exchange_(&exchange), outbound_(&outbound), filter_(&filter), masker_(outbound.secrets) {
+  RelayedExchange(Exchange& exchange, Services& services, Outbound& outbound, ReplyFilter& filter)
+      : exchange_(&exchange),
+        upstreams_(&services.upstreams),
+        outbound_(&outbound),
+        filter_(&filter),
+        // No credential is sent over a door's own connection, and git's packets there must not be held back.
+        secrets_(outbound.connection ? outbound.secrets
+                                     : services.sent_secrets.Of(outbound.origin, outbound.secrets)),
+        masker_(secrets_) {
     Headers& headers = outbound.request.headers;
     if (headers.Count("host") == 0) headers.Add("Host", outbound.origin.Authority());
     if (IsVerbatim()) return;
     // A secret cannot be found in a compressed or partial reply.
     headers.Set("Accept-Encoding", "identity");
     if (!outbound.is_egress) return;
-    for (const char* name : {"range", "if-range", "request-range", "sec-websocket-extensions"})
+    for (const char* name : {"range", "if-range", "request-range", "sec-websocket-extensions",
+                             "grpc-accept-encoding", "connect-accept-encoding"})
       headers.Erase(name);
   }
 
-  Task<> Run(Dialer& dialer) {
-    upstream_ = co_await FromUpstream(origin(), dialer.Take(origin(), outbound_->max_scope));
-    filter_->OnSending();
-    // Run both concurrently, because a server may answer before it has read the whole request.
-    co_await Race(Upload(), Download());
+  Task<> Run() {
+    // A server that retires an HTTP/2 connection refuses the streams that were on their way.
+    for (int tries = 0; tries == 0 || (must_retry_ && tries < kMostTries); ++tries) co_await Attempt();
+    if (must_retry_) throw UpstreamError(origin(), StreamRefused().what());
     if (switched_) co_return co_await RelayWebSocket();
-    if (uploaded_) dialer.Return(origin(), std::move(upstream_), outbound_->max_scope);
+    if (uploaded_) upstreams_->Return(origin(), std::move(upstream_), outbound_->max_scope);
     if (client_gone_) Fail(Code::kConnectionFailed, "the client hung up");
   }
 
  private:
+  static constexpr int kMostTries = 3;
+  static constexpr size_t kLargestKeptBody = 64 * kKiB;  // For another try.
+
+  HttpVersions Versions() const {
+    if (!outbound_->is_egress || outbound_->request.headers.Count("upgrade") > 0) return HttpVersions::kOne;
+    if (origin().tls) return HttpVersions::kEither;
+    return exchange_->connection() ? HttpVersions::kOne : HttpVersions::kTwo;
+  }
+
+  Task<> PrepareForHttp2() {
+    // gRPC's servers insist on it.
+    if (exchange_->request().headers.Lists("te", "trailers"))
+      outbound_->request.headers.Set("te", "trailers");
+    const uint64_t size = outbound_->request.body_size.value_or(kLargestKeptBody + 1);
+    if (size > kLargestKeptBody || std::exchange(keeps_body_, true) || size == 0) co_return;
+    outbound_->body = co_await exchange_->ReadWholeBody(kLargestKeptBody);
+  }
+
+  Task<> Attempt() {
+    must_retry_ = uploaded_ = false;
+    upstream_ = std::move(outbound_->connection);
+    if (!upstream_)
+      upstream_ =
+          co_await FromUpstream(origin(), upstreams_->Take(origin(), outbound_->max_scope, Versions()));
+    if (dynamic_cast<Http2Stream*>(upstream_.get())) co_await PrepareForHttp2();
+    filter_->OnSending();
+    // Run both concurrently, because a server may answer before it has read the whole request.
+    co_await Race(Upload(), Download());
+  }
+
   const Origin& origin() const { return outbound_->origin; }
 
   // Returns false if the peer has stopped listening.
-  static Task<bool> TryWrite(HttpConnection& peer, std::string_view body) {
+  static Task<bool> TryWrite(HttpPeer& peer, std::string_view body) {
     try {
       co_await peer.Write(body);
       co_return true;
@@ -48,27 +86,34 @@ class RelayedExchange {
 
   // A failed write is not reported here: Download() gets the reply or the error that explains it.
   Task<> Upload() {
-    HttpConnection& client = exchange_->client();
+    Downstream& client = exchange_->client();
     const bool streams = outbound_->request.body_size != outbound_->body.size();
     if (streams) co_await exchange_->AcceptBody();
     upstream_->Begin(outbound_->request);
     bool written = co_await TryWrite(*upstream_, outbound_->body);
-    std::string().swap(outbound_->body);
+    if (!keeps_body_) std::string().swap(outbound_->body);
     outbound_->memory = {};
     while (written && streams && !client.HasReadBody()) {
       const std::string_view piece = co_await client.ReadBody();
       written = co_await TryWrite(*upstream_, piece);
     }
-    upstream_->End();
+    upstream_->End("");
     if (written) uploaded_ = co_await TryWrite(*upstream_, "");
 
-    const bool hung_up = co_await client.stream().AwaitHangUp();
+    const bool hung_up = co_await client.AwaitHangUp();
     if (!hung_up) co_return;
     client_gone_ = true;
     if (filter_->ContinuesWithoutClient()) co_await Sleep(limits::kIdle);
   }
 
-  bool IsVerbatim() const { return outbound_->is_egress && outbound_->secrets.empty(); }
+  bool IsVerbatim() const { return outbound_->is_egress && secrets_.empty(); }
+
+  Headers Masked(const Headers& fields) const {
+    Headers masked;
+    for (const auto& [name, value] : fields.EndToEnd())
+      masked.Add(masker_.MaskWhole(name), masker_.MaskWhole(value));
+    return masked;
+  }
 
   // Returns the masked head, and sets up decompression if the body needs it.
   Response ForClient(const Response& reply) {
@@ -83,10 +128,12 @@ class RelayedExchange {
       throw UpstreamError(origin(), "replied in an encoding that was not offered");
     }
     if (inflates) inflater_.emplace();
+    if (!IsVerbatim() && HasGrpcFraming(reply.headers.Get("content-type")))
+      body_masker_ = &grpc_masker_.emplace(secrets_);
 
-    Response masked{reply.status, {}, inflates ? std::nullopt : reply.body_size};
-    for (const auto& [name, value] : reply.headers.EndToEnd())
-      masked.headers.Add(masker_.MaskWhole(name), masker_.MaskWhole(value));
+    // A gRPC response that is only trailers has no length either.
+    const bool keeps_size = !inflates && !HasGrpcFraming(reply.headers.Get("content-type"));
+    Response masked{reply.status, Masked(reply.headers), keeps_size ? reply.body_size : std::nullopt};
     if (!IsVerbatim()) masked.headers.Erase("set-cookie");  // A session is a credential too.
     if (inflates) masked.headers.Erase("content-encoding");
     if (switched_) masked.headers.AskForWebSocket();
@@ -94,22 +141,23 @@ class RelayedExchange {
   }
 
   Task<> RelayWebSocket() {
-    FrameMasker frames(outbound_->secrets);
+    FrameMasker frames(secrets_);
     const PieceFilter mask = [&](std::string_view piece) {
       return IsVerbatim() ? piece : frames.Feed(piece);
     };
     Stream client = exchange_->TakeOver();
-    const std::string from_server = upstream_->TakeUnreadBytes();
-    const std::string from_client = exchange_->client().TakeUnreadBytes();
+    auto& server = dynamic_cast<HttpConnection&>(*upstream_);
+    const std::string from_server = server.TakeUnreadBytes();
+    const std::string from_client = exchange_->connection()->TakeUnreadBytes();
     co_await client.Write(mask(from_server));
-    co_await upstream_->stream().Write(from_client);
+    co_await server.stream().Write(from_client);
     const PieceFilter none;
-    co_await Tunnel(client, upstream_->stream(), none, mask);
+    co_await Tunnel(client, server.stream(), none, mask);
   }
 
   Task<> InflateToClient(std::string_view piece) {
     for (std::string_view plain; !(plain = inflater_->Next(piece)).empty();)
-      co_await ToClient(masker_.Feed(plain));
+      co_await ToClient(body_masker_->Feed(plain));
   }
 
   Task<> ToClient(std::string_view body) {
@@ -121,9 +169,20 @@ class RelayedExchange {
       Fail(Code::kConnectionFailed, "the client hung up");
   }
 
+  Task<Response> ReadHead() {
+    try {
+      co_return co_await upstream_->ReadResponse(outbound_->request.method == "HEAD");
+    } catch (const StreamRefused& refused) {
+      if (refused.wants_http1()) upstreams_->UseHttp1(origin(), outbound_->max_scope);
+      if (!keeps_body_) throw;
+    }
+    must_retry_ = true;
+    co_return Response();
+  }
+
   Task<> Download() {
-    Response head =
-        co_await FromUpstream(origin(), upstream_->ReadResponse(outbound_->request.method == "HEAD"));
+    Response head = co_await FromUpstream(origin(), ReadHead());
+    if (must_retry_) co_return;
     filter_->OnHead(head);
     exchange_->BeginResponse(ForClient(head));
     // The first event may be minutes away.
@@ -136,25 +195,32 @@ class RelayedExchange {
         continue;
       }
       const OnExit gone([&] { filter_->OnPassed(piece); });
-      const std::string_view passed = masker_.Feed(filter_->OnBody(piece));
+      const std::string_view passed = body_masker_->Feed(filter_->OnBody(piece));
       if (upstream_->HasReadBody()) {
         last = passed;  // Held back so that the door records the outcome before the client sees the end.
       } else {
         co_await ToClient(passed);
       }
     }
-    last += masker_.Feed(filter_->OnEnd());
-    last += masker_.Finish();
+    last += body_masker_->Feed(filter_->OnEnd());
+    last += body_masker_->Finish();
+    exchange_->client().SetTrailers(Masked(upstream_->Trailers()));
     exchange_->client().End(last);
     co_await ToClient("");
   }
 
   Exchange* exchange_;
+  Upstreams* upstreams_;
   Outbound* outbound_;
   ReplyFilter* filter_;
+  std::vector<std::string> secrets_;
   Masker masker_;
-  std::unique_ptr<HttpConnection> upstream_;
+  std::optional<GrpcMasker> grpc_masker_;
+  StreamMasker* body_masker_ = &masker_;
+  std::unique_ptr<Upstream> upstream_;
   std::optional<Inflater> inflater_;
+  bool keeps_body_ = false;
+  bool must_retry_ = false;
   bool switched_ = false;
   bool uploaded_ = false;
   bool client_gone_ = false;
@@ -162,9 +228,9 @@ class RelayedExchange {
 
 }  // namespace
 
-Task<> Relay(Exchange& exchange, Dialer& dialer, Outbound& outbound, ReplyFilter& filter) {
-  RelayedExchange relayed(exchange, outbound, filter);
-  co_await relayed.Run(dialer);
+Task<> Relay(Exchange& exchange, Services& services, Outbound& outbound, ReplyFilter& filter) {
+  RelayedExchange relayed(exchange, services, outbound, filter);
+  co_await relayed.Run();
 }
 
 }  // namespace cordon::gateway

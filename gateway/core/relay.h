@@ -1,8 +1,7 @@
 #pragma once
 
-#include "common/http/dialer.h"
 #include "gateway/core/exchange.h"
-#include "gateway/core/memory.h"
+#include "gateway/core/services.h"
 
 namespace cordon::gateway {
 
@@ -10,7 +9,7 @@ namespace cordon::gateway {
 struct Outbound {
   Origin origin;
   Request request;
-  // Masked wherever they appear in the reply.
+  // Masked wherever they appear in the reply, as are the run's SentSecrets for the host.
   std::vector<std::string> secrets;
   // What the door has read of the body, which is freed once sent. If the request's size is more, or unknown,
   // the rest is streamed from the client.
@@ -19,6 +18,8 @@ struct Outbound {
   Scope max_scope = Scope::kPrivate;
   // Set by the egress door. Cookies, encodings and WebSockets pass unchanged unless a secret needs masking.
   bool is_egress = false;
+  // Set if the door has reached the server in its own way.
+  std::unique_ptr<Upstream> connection;
 
   void SetBody(std::string whole, Memory::Lease lease) {
     request.body_size = whole.size();
@@ -45,6 +46,6 @@ class ReplyFilter : Immovable {
 };
 
 // Sends the request and streams the reply back, each no faster than the far side takes it.
-Task<> Relay(Exchange& exchange, Dialer& dialer, Outbound& outbound, ReplyFilter& filter);
+Task<> Relay(Exchange& exchange, Services& services, Outbound& outbound, ReplyFilter& filter);
 
 }  // namespace cordon::gateway

@@ -7,12 +7,13 @@
 
 #include "common/base/text.h"
 #include "common/http/dialer.h"
+#include "gateway/core/http2_session.h"
 #include "gateway/core/limits.h"
 
 namespace cordon::gateway {
 namespace {
 
-Task<bool> ServeOne(HttpConnection& client, const std::function<Task<>(Exchange&)>& answer) {
+Task<bool> ServeOne(HttpConnection& client, const Answerer& answer) {
   std::optional<Request> request;
   std::optional<Reply> error_reply;
   try {
@@ -28,7 +29,8 @@ Task<bool> ServeOne(HttpConnection& client, const std::function<Task<>(Exchange&
     co_return false;
   }
   co_await answer(exchange);
-  co_return co_await exchange.Finish();
+  const bool is_whole = co_await exchange.Finish();
+  co_return is_whole&& client.KeepsAlive();
 }
 
 }  // namespace
@@ -77,7 +79,31 @@ Task<> Acceptor::CountWhileOpen(Task<> connection) {
   co_await std::move(connection);
 }
 
-Task<> ServeHttp(Stream stream, std::function<Task<>(Exchange&)> answer) {
+Task<> Acceptor::ServeStream(std::unique_ptr<Http2Stream> stream, Answerer answer) {
+  const OnExit closed([this] { --streams_; });
+  Exchange exchange(*stream, stream->TakeRequest());
+  co_await answer(exchange);
+}
+
+Task<> Acceptor::ServeHttp2(Stream stream, Answerer answer) {
+  const Executor executor = co_await asio::this_coro::executor;
+  const auto take = [this, executor, answer](std::unique_ptr<Http2Stream> request) {
+    if (streams_ < limits_->connections) {
+      ++streams_;
+      Detach(executor, ServeStream(std::move(request), answer));
+      return;
+    }
+    journal_->Refused(
+        "gateway", "an HTTP/2 request",
+        {RefusalCode::kConnectionLimit,
+         fmt::format("{} are open; raise the limit with --connections", Count(streams_, "stream"))});
+    request->Dismiss(HttpStatusOf(RefusalCode::kConnectionLimit));
+  };
+  const auto session = std::make_shared<Http2Session>(executor, std::move(stream), take);
+  co_await Http2Session::Run(session);
+}
+
+Task<> ServeHttp(Stream stream, Answerer answer) {
   HttpConnection client(std::move(stream));
   try {
     for (bool open = true; open;) open = co_await ServeOne(client, answer);

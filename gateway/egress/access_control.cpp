@@ -1,9 +1,11 @@
 #include "gateway/egress/access_control.h"
 
+#include <algorithm>
 #include <set>
 
 #include "common/base/units.h"
 #include "common/sys/fd.h"
+#include "gateway/egress/request.h"
 
 namespace cordon::gateway {
 
@@ -35,7 +37,15 @@ bool AccessControl::Intercepts(const Destination& destination) const {
 std::vector<std::string> AccessControl::SecretsOf(const std::string& host) const {
   std::set<std::string> secrets;
   for (const LiveRule* live : engine_.RulesFor(host)) {
-    if (live->grant == 0 && !CredentialOf(*live).secret.empty()) secrets.insert(CredentialOf(*live).secret);
+    if (live->grant != 0 || CredentialOf(*live).secret.empty()) continue;
+    // A scheme is no secret, and a server may echo the password of a login by itself.
+    const std::string& secret = CredentialOf(*live).secret;
+    const std::string sent = CredentialValue(live->rule, secret);
+    const bool has_own_scheme = sent == secret && std::ranges::count(secret, ' ') == 1 &&
+                                secret.size() - secret.find(' ') > kShortestSecret;
+    if (!has_own_scheme) secrets.insert(secret);
+    if (sent.starts_with("Basic ")) secrets.insert(secret.substr(secret.find(':') + 1));
+    secrets.insert(sent.substr(sent.rfind(' ') + 1));
   }
   return {secrets.begin(), secrets.end()};
 }
@@ -46,9 +56,17 @@ Task<> AccessControl::AwaitChange(int64_t until_ms) {
 
 Task<Decision> AccessControl::Admit(const Destination& destination, const Request* request) {
   const auto line = RequestLineOf(request);
+  bool is_authorized = !services_->authorizer.IsOn();
   for (std::optional<int64_t> deadline;;) {
     Decision decision = engine_.Decide(destination, line, NowMs());
     if (decision.verdict == Decision::Verdict::kRefuse) throw HttpError(decision.refusal);
+    if (decision.verdict == Decision::Verdict::kAllow && !std::exchange(is_authorized, true)) {
+      const Origin origin{.host = destination.host, .port = destination.port.value_or(0)};
+      Question question =
+          request ? Question::ForRequest(origin, *request) : Question::Connection(origin.host, origin.port);
+      co_await services_->authorizer.Require(std::move(question));
+      continue;  // The rule may have ended meanwhile.
+    }
     if (decision.verdict == Decision::Verdict::kAllow) {
       engine_.CountUse(decision);
       co_return decision;
@@ -57,8 +75,9 @@ Task<Decision> AccessControl::Admit(const Destination& destination, const Reques
     if (!deadline) {
       deadline = NowMs() + static_cast<int64_t>(asking.ask_timeout_ms);
       Needs asked = NeedsOf(destination, line);
-      journal_->Write(Access{"ask", destination.host, destination.port.value_or(0), "",
-                             asked["method"].substr(0, 32), asked["path"].substr(0, 1024), asking.origin});
+      services_->journal.Write(Access{"ask", destination.host, destination.port.value_or(0), "",
+                                      asked["method"].substr(0, 32), asked["path"].substr(0, 1024),
+                                      asking.origin});
     }
     if (NowMs() >= *deadline) {
       throw HttpError(RefusalCode::kAskTimedOut,

@@ -8,7 +8,7 @@
 #include "common/http/async.h"
 #include "common/http/message.h"
 #include "common/policy/rule_engine.h"
-#include "gateway/core/journal.h"
+#include "gateway/core/services.h"
 
 namespace cordon::gateway {
 
@@ -18,18 +18,20 @@ class AccessControl : Immovable {
  public:
   // `credentials` has one entry for each allow rule of the policy.
   AccessControl(const Executor& executor, const Policy& policy, const std::vector<Credential>& credentials,
-                const Journal& journal)
-      : engine_(policy), credentials_(&credentials), journal_(&journal), changed_(executor) {}
+                Services& services)
+      : engine_(policy), credentials_(&credentials), services_(&services), changed_(executor) {}
 
   // Returns a rule that could allow a request to the destination.
   const AllowRule& CheckDestination(const Destination& destination) const;
   bool Intercepts(const Destination& destination) const;
+  const RuleEngine& engine() const { return engine_; }
   // For a rule that has a secret.
   const Credential& CredentialOf(const LiveRule& live) const { return credentials_->at(live.position); }
-  // Every secret that this host may have been sent.
+  // Every secret that a rule may have sent to this host, also as it was sent.
   std::vector<std::string> SecretsOf(const std::string& host) const;
 
-  // Admits one request, or a whole connection if `request` is null. Waits for a grant if the rule asks.
+  // Admits one request, or a whole connection if `request` is null. Waits for a grant if the rule asks, and
+  // then for the authorizer.
   Task<Decision> Admit(const Destination& destination, const Request* request);
   // Runs `work`, and cancels it if the deciding rule expires or is revoked.
   Task<> WhileInForce(const Decision& decision, Task<> work);
@@ -43,7 +45,7 @@ class AccessControl : Immovable {
 
   RuleEngine engine_;
   const std::vector<Credential>* credentials_;
-  const Journal* journal_;
+  Services* services_;
   Signal changed_;
 };
 

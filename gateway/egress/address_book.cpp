@@ -10,8 +10,7 @@ constexpr size_t kKeptForGrants = 16;
 
 }  // namespace
 
-AddressBook::AddressBook(Subnet subnet, const std::vector<AllowRule>& rules)
-    : first_(subnet.Steered().first) {
+AddressBook::AddressBook(const std::vector<AllowRule>& rules, const std::vector<std::string>& door_hosts) {
   // These may be for protocols that name no host, so they must not find the addresses gone.
   for (const bool web_only : {false, true}) {
     for (const AllowRule& rule : rules) {
@@ -20,18 +19,21 @@ AddressBook::AddressBook(Subnet subnet, const std::vector<AllowRule>& rules)
       if (is_web == web_only && !rule.host.contains('*')) AddressOf(rule.host, web_only);
     }
   }
+  for (const std::string& host : door_hosts) AddressOf(host, true);
 }
 
-Ipv4 AddressBook::AddressOf(const std::string& name, bool by_wildcard) {
+Ipv4 AddressBook::AddressOf(const std::string& name, bool may_share) {
   const auto index = static_cast<Ipv4>(std::ranges::find(names_, name) - names_.begin());
-  if (index < names_.size()) return first_ + index;
-  if (names_.size() + (by_wildcard ? kKeptForGrants : 0) >= kOwnAddresses) return first_ + kOwnAddresses;
+  if (index < names_.size()) return kStandIns.first + index;
+  if (names_.size() + (may_share ? kKeptForGrants : 0) >= kOwnAddresses)
+    return kStandIns.first + kOwnAddresses;
   names_.push_back(name);
-  return first_ + index;
+  return kStandIns.first + index;
 }
 
 std::string AddressBook::NameAt(Ipv4 address) const {
-  return address - first_ < names_.size() ? names_[address - first_] : "";
+  const Ipv4 index = address & ~kStandIns.Mask();
+  return index < names_.size() ? names_[index] : "";
 }
 
 }  // namespace cordon::gateway

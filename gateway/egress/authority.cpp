@@ -7,6 +7,7 @@
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/net/address.h"
+#include "common/sys/process.h"
 #include "gateway/core/limits.h"
 #include "gateway/egress/name_constraints.h"
 
@@ -15,33 +16,68 @@ namespace {
 
 constexpr long kDay = 86'400;
 
-int ChooseHttp1(SSL* /*session*/, const uint8_t** chosen, uint8_t* size, const uint8_t* offered,
-                unsigned offered_size, void* /*data*/) {
-  constexpr std::string_view kHttp1 = "\x08http/1.1";
-  const size_t at = std::string_view(reinterpret_cast<const char*>(offered), offered_size).find(kHttp1);
-  if (at == std::string_view::npos) return SSL_TLSEXT_ERR_ALERT_FATAL;
-  *chosen = offered + at + 1;
-  *size = kHttp1.size() - 1;
-  return SSL_TLSEXT_ERR_OK;
+int ChooseHttpVersion(SSL* /*session*/, const uint8_t** chosen, uint8_t* size, const uint8_t* offered,
+                      unsigned offered_size, void* /*data*/) {
+  const int outcome = SSL_select_next_proto(const_cast<uint8_t**>(chosen), size,
+                                            reinterpret_cast<const uint8_t*>(kBothHttpVersions.data()),
+                                            kBothHttpVersions.size(), offered, offered_size);
+  return outcome == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
+}
+
+EVP_PKEY* NewKey() { return EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"); }
+
+std::string PemText(const std::function<void(BIO*)>& write) {
+  const Owned<BIO, BIO_free> text(BIO_new(BIO_s_mem()));
+  write(text.get());
+  std::string pem(BIO_ctrl_pending(text.get()), '\0');
+  BIO_read(text.get(), pem.data(), static_cast<int>(pem.size()));
+  return pem;
 }
 
 }  // namespace
 
-CertificateAuthority::CertificateAuthority(const std::vector<std::string>& host_patterns)
-    : key_(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")),
-      servers_key_(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256")),
-      context_(SSL_CTX_new(TLS_server_method())) {
-  if (!key_ || !servers_key_ || !context_)
-    Fail(Code::kInternal, "cannot make the run's certificate authority");
+CertificateAuthority::CertificateAuthority(const std::vector<std::string>& host_patterns) : key_(NewKey()) {
+  if (!key_) Fail(Code::kInternal, "cannot make the run's certificate authority");
   certificate_ = Issue(key_.get(), "Cordon CA for one run",
                        {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
                         {NID_key_usage, "critical,keyCertSign,cRLSign"},
                         {NID_subject_key_identifier, "hash"},
                         {NID_name_constraints, NameConstraints(host_patterns)}});
+  certificate_pem_ = PemText([this](BIO* text) { PEM_write_bio_X509(text, certificate_.get()); });
+}
+
+CertificateAuthority CertificateAuthority::MakeInChild(const std::vector<std::string>& host_patterns) {
+  Pipe pipe = MakePipe();
+  const Process child = Process::Fork(0, [&] {
+    const CertificateAuthority made(host_patterns);
+    const auto write_key = [&](BIO* text) {
+      PEM_write_bio_PrivateKey(text, made.key_.get(), nullptr, nullptr, 0, nullptr, nullptr);
+    };
+    WriteAll(*pipe.write, made.certificate_pem_ + '\0' + PemText(write_key), "the authority");
+  });
+  pipe.write = {};
+  const std::string both = ReadAll(*pipe.read, "the authority");
+  if (both.empty()) Fail(Code::kInternal, "cannot make the run's certificate authority");
+  CertificateAuthority authority;
+  authority.certificate_pem_ = both.substr(0, both.find('\0'));
+  authority.key_pem_ = both.substr(both.find('\0') + 1);
+  return authority;
+}
+
+void CertificateAuthority::PrepareToServe() {
+  if (!key_) {
+    const std::string both = certificate_pem_ + key_pem_;
+    const Owned<BIO, BIO_free> text(BIO_new_mem_buf(both.data(), static_cast<int>(both.size())));
+    certificate_.reset(PEM_read_bio_X509(text.get(), nullptr, nullptr, nullptr));
+    key_.reset(PEM_read_bio_PrivateKey(text.get(), nullptr, nullptr, nullptr));
+  }
+  servers_key_.reset(NewKey());
+  context_.reset(SSL_CTX_new(TLS_server_method()));
+  if (!key_ || !certificate_ || !servers_key_ || !context_) Fail(Code::kInternal, "cannot set up TLS");
   SSL_CTX_set_min_proto_version(context_.get(), TLS1_2_VERSION);
   SSL_CTX_set_session_cache_mode(context_.get(), SSL_SESS_CACHE_OFF);
   SSL_CTX_set_options(context_.get(), SSL_OP_IGNORE_UNEXPECTED_EOF);
-  SSL_CTX_set_alpn_select_cb(context_.get(), ChooseHttp1, nullptr);
+  SSL_CTX_set_alpn_select_cb(context_.get(), ChooseHttpVersion, nullptr);
 }
 
 CertificateAuthority::Certificate CertificateAuthority::Issue(
@@ -70,15 +106,8 @@ CertificateAuthority::Certificate CertificateAuthority::Issue(
   return made;
 }
 
-std::string CertificateAuthority::CertificatePem() const {
-  const Owned<BIO, BIO_free> text(BIO_new(BIO_s_mem()));
-  PEM_write_bio_X509(text.get(), certificate_.get());
-  std::string pem(BIO_ctrl_pending(text.get()), '\0');
-  BIO_read(text.get(), pem.data(), static_cast<int>(pem.size()));
-  return pem;
-}
-
 TlsSession CertificateAuthority::NewServerSession(const std::string& host) {
+  if (!context_) PrepareToServe();
   if (issued_.size() > limits::kCertificates) issued_.clear();
   Certificate& certificate = issued_[host];
   if (!certificate) {

@@ -4,12 +4,11 @@
 #include <netdb.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "common/base/text.h"
 #include "common/http/tunnel.h"
-#include "gateway/core/relay.h"
-#include "gateway/core/server.h"
-#include "gateway/egress/hello.h"
-#include "gateway/egress/request.h"
+#include "common/llm/provider.h"
 
 namespace cordon::gateway {
 namespace {
@@ -55,11 +54,6 @@ PieceFilter LateHelloCheck(const std::string& host) {
   };
 }
 
-Origin DialTarget(Origin origin) {
-  if (origin.host == kHostService) origin.host = "localhost";
-  return origin;
-}
-
 std::string PeerAddress(const Stream& stream) {
   sockaddr_storage peer{};
   socklen_t size = sizeof peer;
@@ -74,30 +68,52 @@ std::string PeerAddress(const Stream& stream) {
 
 }  // namespace
 
+std::vector<std::string> UsualProviderHosts() {
+  std::vector<std::string> hosts;
+  for (const llm::Provider& provider : llm::Providers())
+    hosts.push_back(Url::Parse(provider.upstream).origin.host);
+  return hosts;
+}
+
 EgressDoor::EgressDoor(const Executor& executor, const GatewaySetup& setup, const GatewaySecrets& secrets,
-                       Services& services)
+                       Services& services, Router& doors, Acceptor& acceptor,
+                       CertificateAuthority for_providers)
     : subnet_(setup.lease.subnet),
       services_(&services),
-      access_(executor, setup.policy, secrets.allow, services.journal),
-      resolver_(setup, access_, services.journal) {
-  std::vector<std::string> intercepted;
+      acceptor_(&acceptor),
+      access_(executor, setup.policy, secrets.allow, services),
+      resolver_(setup.policy, access_, services),
+      forwarder_(access_, services, doors) {
+  std::vector<std::string> intercepted = access_.engine().doors().Hosts();
+  for (const std::string& host : intercepted) {  // So that the doors mask them too.
+    for (const std::string& secret : access_.SecretsOf(host))
+      services.sent_secrets.Add({.host = host}, secret);
+  }
   for (const AllowRule& rule : setup.policy.allow) {
     if (rule.Intercepts()) intercepted.push_back(rule.host);
   }
-  if (!intercepted.empty()) authority_.emplace(intercepted);
+  if (intercepted.empty()) return;
+  const auto is_usual = [usual = UsualProviderHosts()](const std::string& host) {
+    return std::ranges::count(usual, host) > 0;
+  };
+  authority_ = std::ranges::all_of(intercepted, is_usual) ? std::move(for_providers)
+                                                          : CertificateAuthority(intercepted);
 }
 
-void EgressDoor::Report(const Destination& destination, const Request* request,
-                        const HttpError& error) const {
-  RefusalCause cause = error.cause();
-  if (cause.code == RefusalCode::kPrivateAddress) {
-    cause.needs = NeedsOf(destination, RequestLineOf(request));
-    cause.needs["private"] = "true";
-  }
-  const std::string subject =
-      request ? fmt::format("{} {}{}", request->method, destination.ToString(), request->Path())
-              : destination.ToString();
-  services_->journal.Refused("egress", subject, std::move(cause));
+void EgressDoor::CheckDestination(const Destination& destination) const {
+  if (!access_.engine().HasDoor(destination)) access_.CheckDestination(destination);
+}
+
+bool EgressDoor::MustRead(const Destination& destination) const {
+  return access_.engine().HasDoor(destination) || access_.Intercepts(destination);
+}
+
+// A connection that turns out to be HTTP is admitted again for each request, which must not cost it a use or
+// a second question to the user.
+bool EgressDoor::MayDialEarly(const Destination& destination) const {
+  const auto counts = [](const LiveRule* live) { return live->rule.ask || live->rule.uses; };
+  return !IsWebPort(*destination.port) &&
+         std::ranges::none_of(access_.engine().RulesFor(destination.host), counts);
 }
 
 Task<> EgressDoor::ServeSteered(Stream client) {
@@ -114,30 +130,57 @@ Task<> EgressDoor::ServeConnection(Stream client, Destination destination) {
   try {
     co_return co_await Route(client, destination);
   } catch (const HttpError& refusal) {
-    Report(destination, nullptr, refusal);
+    forwarder_.Report(destination, nullptr, refusal);
   }
   client.Abort();
 }
 
-// The SNI or Host decides the destination. Without either, the address that the client dialled decides.
 Task<> EgressDoor::Route(Stream client, Destination& destination) {
-  using Kind = Hello::Kind;
   const uint16_t port = *destination.port;
   const bool is_named = !destination.host.empty();
-  if (is_named && !IsWebPort(port)) access_.CheckDestination(destination);
-  const bool must_speak = !is_named || access_.Intercepts(destination);
+  if (is_named && !IsWebPort(port)) CheckDestination(destination);
+  const bool must_speak = !is_named || MustRead(destination);
   // An internal name leads to one service, so the SNI or Host does not matter.
-  if (IsInternal(destination.host) && !must_speak) co_return co_await TunnelTo(client, destination, true);
+  if (IsInternal(destination.host) && !must_speak) {
+    Dialled dialled = co_await Dial(destination);
+    co_return co_await TunnelTo(client, std::move(dialled), true);
+  }
 
-  const std::chrono::milliseconds timeout =
-      must_speak || port == 80 ? std::chrono::milliseconds(limits::kDial) : kClientHelloWait;
-  const Hello hello = co_await PeekHello(client, timeout);
-  if (hello.kind == Kind::kIncomplete && client.HasHungUp() && client.Peek(1).empty() &&
-      (must_speak || port == 80))
+  // Only the server can tell whether it speaks first, as a mail server does.
+  std::optional<Dialled> early;
+  if (!must_speak && client.IsQuiet() && MayDialEarly(destination)) {
+    try {
+      early = co_await Dial(destination);
+    } catch (const HttpError&) {
+      early.reset();  // It is tried again below, where an HTTP client can be told why.
+    }
+  }
+  if (early) {
+    if (client.IsQuiet() && early->server.IsQuiet())
+      co_await Race(client.AwaitReadable(), early->server.AwaitReadable());
+    if (client.IsQuiet()) co_return co_await TunnelTo(client, std::move(*early), false);
+  }
+
+  const bool waits = must_speak || port == 80;
+  const Hello hello =
+      co_await PeekHello(client, waits ? std::chrono::milliseconds(limits::kDial) : kClientHelloWait);
+  if (waits && hello.kind == Hello::Kind::kIncomplete && client.HasHungUp() && client.Peek(1).empty())
     co_return;
-  Origin connection{false, destination.host, port};
-  if (hello.kind == Kind::kHttp || (port == 80 && hello.kind != Kind::kTls))
-    co_return co_await ServeRequests(client, connection);
+  co_await RouteByHello(client, destination, hello, std::move(early));
+}
+
+// The SNI or Host decides the destination. Without either, the address that the client dialled decides.
+Task<> EgressDoor::RouteByHello(Stream client, Destination& destination, const Hello& hello,
+                                std::optional<Dialled> early) {
+  using Kind = Hello::Kind;
+  const Origin plain{false, destination.host, *destination.port};
+  if (hello.kind == Kind::kHttp || hello.kind == Kind::kHttp2 ||
+      (plain.port == 80 && hello.kind != Kind::kTls)) {
+    if (early && hello.kind == Kind::kHttp)
+      services_->dialer.Adopt(plain, early->server, early->decision.max_scope);
+    early.reset();
+    co_return co_await ServeRequests(client, plain, hello.kind == Kind::kHttp2);
+  }
   if (hello.kind == Kind::kMalformed)
     throw HttpError(RefusalCode::kUnreadableConnection, "its TLS hello cannot be read");
   if (!hello.server_name.empty()) destination.host = NormalHost(hello.server_name);
@@ -146,27 +189,32 @@ Task<> EgressDoor::Route(Stream client, Destination& destination) {
                     "it is for an address that stands for no name, and gives no SNI or Host");
   }
 
-  access_.CheckDestination(destination);
-  if (!access_.Intercepts(destination))
-    co_return co_await TunnelTo(client, destination, hello.kind != Kind::kIncomplete);
-  if (hello.kind != Kind::kTls) {
+  CheckDestination(destination);
+  if (early && (early->destination.host != destination.host || MustRead(destination))) early.reset();
+  if (MustRead(destination)) co_return co_await Intercept(client, destination, hello);
+  if (!early) early = co_await Dial(destination);
+  co_await TunnelTo(client, std::move(*early), hello.kind != Kind::kIncomplete);
+}
+
+Task<> EgressDoor::Intercept(Stream client, const Destination& destination, const Hello& hello) {
+  const Origin connection{hello.kind == Hello::Kind::kTls, destination.host, *destination.port};
+  if (!connection.tls) {
     throw HttpError(RefusalCode::kInterceptionFailed,
-                    "its rule has methods, paths or a secret, so only HTTP and HTTPS pass");
+                    "it has a door, or its rule has methods, paths or a secret, so only HTTP and HTTPS pass");
   }
-  connection.tls = true;
-  connection.host = destination.host;
   try {
     co_await client.StartTls(authority_->NewServerSession(destination.host));
   } catch (const Error& error) {
-    throw HttpError(RefusalCode::kInterceptionFailed,
-                    fmt::format("its rule needs interception, for which the client must speak HTTP/1.1 and "
-                                "trust $SSL_CERT_FILE ({})",
-                                error.what()));
+    throw HttpError(
+        RefusalCode::kInterceptionFailed,
+        fmt::format("it is intercepted, so the client must speak HTTP and trust the system's store or "
+                    "$SSL_CERT_FILE ({})",
+                    error.what()));
   }
-  co_await ServeRequests(client, connection);
+  co_await ServeRequests(client, connection, client.SpeaksHttp2());
 }
 
-Task<> EgressDoor::TunnelTo(Stream client, const Destination& destination, bool hello_is_read) {
+Task<EgressDoor::Dialled> EgressDoor::Dial(const Destination& destination) {
   const Decision decision = co_await access_.Admit(destination, nullptr);
   const Origin origin = DialTarget({false, destination.host, *destination.port});
   Stream server = co_await FromUpstream(origin, services_->dialer.Open(origin, decision.max_scope));
@@ -175,7 +223,13 @@ Task<> EgressDoor::TunnelTo(Stream client, const Destination& destination, bool 
                                   .port = origin.port,
                                   .address = PeerAddress(server),
                                   .rule = decision.rule->rule.origin});
-  const PieceFilter check = hello_is_read ? PieceFilter() : LateHelloCheck(destination.host);
+  co_return Dialled{destination, decision, server};
+}
+
+Task<> EgressDoor::TunnelTo(Stream client, Dialled dialled, bool hello_is_read) {
+  const Decision& decision = dialled.decision;
+  const Stream& server = dialled.server;
+  const PieceFilter check = hello_is_read ? PieceFilter() : LateHelloCheck(dialled.destination.host);
   const PieceFilter none;
   const OnExit cut([&] {
     if (!decision.rule->IsInForce(NowMs())) server.Abort();
@@ -183,67 +237,27 @@ Task<> EgressDoor::TunnelTo(Stream client, const Destination& destination, bool 
   co_await access_.WhileInForce(decision, Tunnel(client, server, check, none));
 }
 
-Task<> EgressDoor::ServeRequests(Stream client, Origin connection) {
-  return ServeHttp(std::move(client), [this, connection = std::move(connection)](Exchange& exchange) {
-    return ServeRequest(exchange, connection);
-  });
-}
-
-Task<> EgressDoor::ServeRequest(Exchange& exchange, Origin connection) {
-  Origin origin = connection;
-  std::optional<Reply> refusal;
-  try {
-    origin = TakeOrigin(exchange.request(), connection);
-    if (connection.tls && origin != connection) {
-      throw HttpError(RefusalCode::kHostMismatch,
-                      fmt::format("its Host is not {}, which its SNI named", connection.host));
-    }
-    co_return co_await Forward(exchange, origin);
-  } catch (const HttpError& error) {
-    Report({origin.host, origin.port}, &exchange.request(), error);
-    refusal = Reply::Text(error.status(), fmt::format("{}: {}", origin.host, error.what()));
-  }
-  co_await exchange.Respond(std::move(*refusal));
-}
-
-Task<> EgressDoor::Forward(Exchange& exchange, const Origin& origin) {
-  const Request& request = exchange.request();
-  const Destination destination{origin.host, origin.port};
-  if (access_.Intercepts(destination)) RefuseOverrides(request);
-  const Decision decision = co_await access_.Admit(destination, &request);
-
-  Outbound outbound{.origin = DialTarget(origin),
-                    .request = request,
-                    .secrets = access_.SecretsOf(origin.host),
-                    .max_scope = decision.max_scope,
-                    .is_egress = true};
-  Headers& headers = outbound.request.headers = request.headers.EndToEnd();
-  if (request.headers.Lists("upgrade", "websocket")) headers.AskForWebSocket();
-  for (const LiveRule* live : decision.secrets) {
-    const auto credential = SwapPlaceholder(headers, live->rule.header, access_.CredentialOf(*live));
-    if (credential && !origin.tls && !outbound.origin.IsLoopback())
-      throw HttpError(RefusalCode::kSecretNeedsTls, "its secret would go unencrypted; use https");
-    if (credential) outbound.secrets.push_back(*credential);
-  }
-  services_->journal.Write(Access{"request", origin.host, origin.port, "", request.method.substr(0, 32),
-                                  std::string(request.Path().substr(0, 1024)), decision.rule->rule.origin});
-  ReplyFilter unchanged;
-  co_await access_.WhileInForce(decision, Relay(exchange, services_->dialer, outbound, unchanged));
+Task<> EgressDoor::ServeRequests(Stream client, Origin connection, bool is_http2) {
+  Answerer answer = [this, connection = std::move(connection)](Exchange& exchange) {
+    return forwarder_.Serve(exchange, connection);
+  };
+  return is_http2 ? acceptor_->ServeHttp2(std::move(client), std::move(answer))
+                  : ServeHttp(std::move(client), std::move(answer));
 }
 
 Task<> EgressDoor::ServeProxy(Exchange& exchange) {
   const Origin unknown{false, "", 80};
-  if (exchange.request().method != "CONNECT") co_return co_await ServeRequest(exchange, unknown);
+  if (exchange.request().method != "CONNECT") co_return co_await forwarder_.Serve(exchange, unknown);
 
   const Origin target = Origin::Parse(exchange.request().target, true).value_or(unknown);
   const Destination destination{NormalHost(target.host), target.port};
   Reply reply;
   try {
-    access_.CheckDestination(destination);
-    if (exchange.client().HasUnreadBytes())
+    CheckDestination(destination);
+    if (exchange.connection()->HasUnreadBytes())
       throw HttpError(RefusalCode::kUnreadableConnection, "it sent data before the answer to its CONNECT");
   } catch (const HttpError& refusal) {
-    Report(destination, nullptr, refusal);
+    forwarder_.Report(destination, nullptr, refusal);
     reply = Reply::Text(403, fmt::format("{}: {}", destination.ToString(), refusal.what()));
   }
   if (reply.status != 200) co_return co_await exchange.Respond(std::move(reply));

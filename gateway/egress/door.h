@@ -3,39 +3,60 @@
 #include "gateway/core/exchange.h"
 #include "gateway/core/services.h"
 #include "gateway/egress/authority.h"
+#include "gateway/egress/forwarder.h"
+#include "gateway/egress/hello.h"
 #include "gateway/egress/resolver.h"
 
 namespace cordon::gateway {
+
+// The hosts for which a gateway has its authority ready before it knows its policy.
+std::vector<std::string> UsualProviderHosts();
 
 // Connects the agent to the hosts that the policy allows. Serves both the connections that the packet filter
 // steers here and clients that use the gateway as an HTTP proxy.
 class EgressDoor : Immovable {
  public:
   EgressDoor(const Executor& executor, const GatewaySetup& setup, const GatewaySecrets& secrets,
-             Services& services);
+             Services& services, Router& doors, Acceptor& acceptor, CertificateAuthority for_providers);
 
   AccessControl& access() { return access_; }
   Resolver& resolver() { return resolver_; }
-  // The run's CA certificate. Empty if no rule needs interception.
-  std::string AuthorityPem() const { return authority_ ? authority_->CertificatePem() : ""; }
+  // The run's CA certificate. Empty if no host is intercepted.
+  std::string AuthorityPem() const { return authority_ ? authority_->certificate_pem() : ""; }
 
   Task<> ServeSteered(Stream client);
   // For CONNECT, and for a request with an absolute URL.
   Task<> ServeProxy(Exchange& exchange);
 
  private:
+  // A connection to a server that the run may have.
+  struct Dialled {
+    Destination destination;
+    Decision decision;
+    Stream server;
+  };
+
+  // Throws an HttpError, unless a door or a rule has the destination.
+  void CheckDestination(const Destination& destination) const;
+  // Whether the gateway must read the requests to it.
+  bool MustRead(const Destination& destination) const;
+  bool MayDialEarly(const Destination& destination) const;
+
   Task<> ServeConnection(Stream client, Destination destination);
   Task<> Route(Stream client, Destination& destination);
-  Task<> TunnelTo(Stream client, const Destination& destination, bool hello_is_read);
-  Task<> ServeRequests(Stream client, Origin connection);
-  Task<> ServeRequest(Exchange& exchange, Origin connection);
-  Task<> Forward(Exchange& exchange, const Origin& origin);
-  void Report(const Destination& destination, const Request* request, const HttpError& error) const;
+  Task<> RouteByHello(Stream client, Destination& destination, const Hello& hello,
+                      std::optional<Dialled> early);
+  Task<> Intercept(Stream client, const Destination& destination, const Hello& hello);
+  Task<Dialled> Dial(const Destination& destination);
+  Task<> TunnelTo(Stream client, Dialled dialled, bool hello_is_read);
+  Task<> ServeRequests(Stream client, Origin connection, bool is_http2);
 
   Subnet subnet_;
   Services* services_;
+  Acceptor* acceptor_;
   AccessControl access_;
   Resolver resolver_;
+  Forwarder forwarder_;
   std::optional<CertificateAuthority> authority_;
 };
 

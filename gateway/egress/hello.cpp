@@ -52,7 +52,7 @@ Kind KindOfText(std::string_view bytes) {
   // Servers skip empty lines before a request.
   bytes.remove_prefix(std::min(bytes.find_first_not_of("\r\n"), bytes.size()));
   const std::string_view line = bytes.substr(0, bytes.find('\n'));
-  if (line.starts_with("PRI * HTTP/2")) return Kind::kOther;
+  if (line.starts_with("PRI * HTTP/2")) return Kind::kHttp2;
   if (Lowercase(line).contains("http/1.")) return Kind::kHttp;
   const std::string_view method = line.substr(0, line.find(' '));
   const bool may_be_http =

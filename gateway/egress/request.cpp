@@ -4,7 +4,6 @@
 
 #include "common/base/text.h"
 #include "common/policy/rules.h"
-#include "gateway/core/exchange.h"
 
 namespace cordon::gateway {
 
@@ -43,27 +42,37 @@ void RefuseOverrides(const Request& request) {
   }
 }
 
-std::optional<std::string> SwapPlaceholder(Headers& headers, const std::string& header,
+std::string CredentialValue(const AllowRule& rule, const std::string& secret) {
+  // A secret with a space in it brings its own scheme.
+  const bool wants_bearer = EqualsIgnoringCase(rule.header, "authorization") && !secret.contains(' ');
+  const std::string scheme = rule.scheme.value_or(wants_bearer ? "Bearer" : "");
+  if (scheme.empty() || EqualsIgnoringCase(scheme, "none")) return secret;
+  if (!EqualsIgnoringCase(scheme, "basic"))
+    return scheme + (scheme.ends_with('=') || scheme.ends_with(' ') ? "" : " ") + secret;
+  if (!rule.username.empty()) return "Basic " + Base64(rule.username + ":" + secret);
+  return "Basic " + Base64(secret.contains(':') ? secret : secret + ":");
+}
+
+std::optional<std::string> SwapPlaceholder(Headers& headers, const AllowRule& rule,
                                            const Credential& credential) {
-  const std::string value(headers.Get(header));
+  const std::string_view value = headers.Get(rule.header);
   const size_t start = value.rfind(' ') + 1;
-  const std::string scheme = value.substr(0, start);
-  std::string given = value.substr(start);
-  if (IsToken(given, credential.token)) {
-    given = credential.secret;
-  } else {
-    const std::string login = EqualsIgnoringCase(scheme, "basic ") ? FromBase64(given) : "";
-    const size_t colon = login.find(':');
-    if (colon == std::string::npos) return std::nullopt;
-    std::array halves = {login.substr(0, colon), login.substr(colon + 1)};
-    auto* const half = std::ranges::find_if(
-        halves, [&](const std::string& text) { return IsToken(text, credential.token); });
-    if (half == halves.end()) return std::nullopt;
-    *half = credential.secret;
-    given = Base64(halves[0] + ":" + halves[1]);
-  }
-  headers.Set(header, scheme + given);
-  return given;
+  std::string scheme(Trim(value.substr(0, start)));
+  const std::string given = EqualsIgnoringCase(scheme, "basic") ? FromBase64(value.substr(start)) : "";
+  if (!value.contains(credential.token) && !given.contains(credential.token)) return std::nullopt;
+  headers.Set(rule.header, CredentialValue(rule, credential.secret));
+  return scheme;
+}
+
+std::string SchemeAdvice(const AllowRule& rule, std::string_view clients_scheme) {
+  const std::string_view usual = EqualsIgnoringCase(rule.header, "authorization") ? "Bearer" : "";
+  if (rule.scheme || EqualsIgnoringCase(clients_scheme, usual)) return "";
+  return fmt::format(
+      "the server refused the secret. The rule ({}) decides its form, and the client used another; to send "
+      "that, "
+      "add scheme = \"{}\"{}",
+      rule.origin, clients_scheme.empty() ? "none" : clients_scheme.substr(0, 64),
+      EqualsIgnoringCase(clients_scheme, "basic") ? " and the `username`" : "");
 }
 
 }  // namespace cordon::gateway

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/socket.h>
+
 #include <set>
 
 #include "common/http/stream.h"
@@ -8,23 +10,29 @@
 
 namespace cordon::gateway {
 
-// The sandbox's only name server. It forwards no query: an allowed name gets an address of the run's own,
-// and the gateway resolves the name itself when the agent connects.
+// The sandbox's only name server. An allowed name gets a stand-in address, and is looked up only when the
+// agent connects. Its other records, such as SRV and TXT, are looked up at once. A refused name never is.
 class Resolver : Immovable {
  public:
-  Resolver(const GatewaySetup& setup, const AccessControl& access, const Journal& journal)
-      : book_(setup.lease.subnet, setup.policy.allow), access_(&access), journal_(&journal) {}
+  Resolver(const Policy& policy, const AccessControl& access, Services& services)
+      : book_(policy.allow, access.engine().doors().Hosts()), access_(&access), services_(&services) {}
 
   const AddressBook& book() const { return book_; }
   Task<> ServeDatagrams(Fd socket);
   Task<> ServeStream(Stream client);
 
  private:
-  std::string Answer(std::string_view query);
+  // Empty for a malformed query.
+  Task<std::string> Answer(std::string message, bool is_datagram);
+  Task<> AnswerDatagram(int socket, sockaddr sender, std::string message);
+  Ipv4 StandInFor(const std::string& name);
+  Task<std::string> LookUp(const std::string& name, uint16_t type);
+  void RecordOnce(const std::string& name, const std::string& address, const std::string& rule);
 
   AddressBook book_;
   const AccessControl* access_;
-  const Journal* journal_;
+  Services* services_;
+  size_t lookups_ = 0;
   std::set<std::string> reported_;
 };
 

@@ -2,19 +2,21 @@
 
 #include <list>
 
+#include "common/policy/rule_engine.h"
 #include "gateway/git/lfs.h"
 #include "gateway/git/push_gate.h"
 
 namespace cordon::gateway {
 
-// Git's smart HTTP protocol and LFS, for the policy's repositories, at /git/HOST/PATH.
+// Git's smart HTTP protocol and LFS, for the policy's repositories. It takes paths of the form /HOST/PATH,
+// and /ssh from the shim that replaces git's ssh.
 class GitDoor final : public Door {
  public:
   GitDoor(const GatewaySetup& setup, const GatewaySecrets& secrets, git::MintedTokens& tokens,
-          Services& services);
+          Services& services, const RuleEngine& rules);
 
   Task<> Serve(Exchange& exchange, std::string_view path) override;
-  Task<> Close() override { return tokens_->RevokeAll(services_->dialer); }
+  Task<> Close() override { return tokens_->RevokeAll(); }
 
  private:
   struct Repository {
@@ -22,15 +24,19 @@ class GitDoor final : public Door {
     git::PushGate gate;
     git::Lfs lfs;
 
-    Repository(git::Remote opened, Services& services, const std::string& gateway_url);
+    Repository(size_t index, const GitPolicy& policy, const std::string& secret, git::MintedTokens& tokens,
+               Services& services);
   };
 
-  Repository& Find(std::string_view name);
+  // Null if it is not listed.
+  Repository* Find(std::string_view name);
   Task<> Route(Exchange& exchange, std::string_view name, std::string_view action);
-  Task<> Advertise(Exchange& exchange, git::Remote& remote);
-  Task<> Forward(Exchange& exchange, git::Remote& remote, std::string_view suffix);
+  Task<> Advertise(Exchange& exchange, git::Remote& remote, GitService service);
+  Task<> Forward(Exchange& exchange, git::Remote& remote, GitService service);
+  Task<> ServeSsh(Exchange& exchange);
+  Reply RefusalReply(std::string_view name, std::string_view action, const HttpError& failure);
 
-  std::string token_;
+  const RuleEngine* rules_;
   git::MintedTokens* tokens_;
   Services* services_;
   std::list<Repository> repositories_;

@@ -74,8 +74,8 @@ json::value Lfs::RewriteObject(const json::value& object) {
     if (const auto* headers = Field(given, "header").if_object()) {
       for (const auto& header : *headers) transfer.headers.Add(header.key(), TextOf(header.value()));
     }
-    json::object ours = {
-        {"href", fmt::format("{}/info/lfs/transfers/{}", base_, first_number_ + transfers_.size())}};
+    json::object ours = {{"href", fmt::format("{}/info/lfs/transfers/{}", remote_->policy().url,
+                                              first_number_ + transfers_.size())}};
     for (const char* expiry : {"expires_in", "expires_at"}) {
       if (!Field(given, expiry).is_null()) ours[expiry] = Field(given, expiry);
     }
@@ -99,7 +99,8 @@ Task<> Lfs::ServeBatch(Exchange& exchange) {
                     "the repository has no git.push, so it is for fetching only; allow pushes with --push");
   }
 
-  Outbound outbound = co_await remote_->BuildRequest("POST", "/info/lfs/objects/batch");
+  co_await remote_->Authorize(operation == "upload" ? "push" : "fetch");
+  Outbound outbound = co_await remote_->BuildLfsBatchRequest(operation == "upload");
   outbound.request.headers.Add("Accept", kLfsType);
   outbound.request.headers.Add("Content-Type", kLfsType);
   Reply reply =
@@ -115,7 +116,8 @@ Task<> Lfs::ServeBatch(Exchange& exchange) {
   answer["message"] = TextOf(Field(answered, "message"));
   answer["objects"] = std::move(objects);
   reply.headers = reply.headers.Only({"content-type", "retry-after"});
-  reply.body = Masker(outbound.secrets).MaskWhole(ToJson(answer));
+  reply.body =
+      Masker(services_->sent_secrets.Of(outbound.origin, outbound.secrets)).MaskWhole(ToJson(answer));
   co_await exchange.Respond(std::move(reply));
 }
 
@@ -124,6 +126,7 @@ Task<Outbound> Lfs::BuildRequest(const Transfer& transfer) {
   // The repository's credential is for its own server alone.
   if (transfer.link.origin == remote_->url().origin) outbound = co_await remote_->BuildRequest("", "");
   outbound.origin = transfer.link.origin;
+  remote_->AddLfsLogin(outbound);
   outbound.request.method = MethodOf(transfer.action);
   outbound.request.target = transfer.link.target;
   if (transfer.action != "download") {
@@ -157,7 +160,7 @@ Task<> Lfs::ServeTransfer(Exchange& exchange, std::string_view number) {
       outbound.request.headers.Set("Range", request.headers.Get("range"));
     try {
       TransferReply filter;
-      co_return co_await Relay(exchange, services_->dialer, outbound, filter);
+      co_return co_await Relay(exchange, *services_, outbound, filter);
     } catch (const RemoteReply::Moved& moved) {
       if (transfer.action != "download" || redirects == kMaxRedirects)
         throw HttpError(RefusalCode::kUpstreamFailed, "the LFS server redirects without end");

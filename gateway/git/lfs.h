@@ -9,12 +9,10 @@
 namespace cordon::gateway::git {
 
 // Git LFS for one repository. The server answers a batch with links and credentials, often for other hosts.
-// Those stay here, and the agent gets a numbered link to the gateway for each.
+// Those stay here, and the agent gets a numbered link below the repository for each.
 class Lfs {
  public:
-  // `base` is the repository's URL at the gateway.
-  Lfs(Remote& remote, Services& services, std::string base)
-      : remote_(&remote), services_(&services), base_(std::move(base)) {}
+  Lfs(Remote& remote, Services& services) : remote_(&remote), services_(&services) {}
 
   Task<> ServeBatch(Exchange& exchange);
   Task<> ServeTransfer(Exchange& exchange, std::string_view number);
@@ -32,7 +30,6 @@ class Lfs {
 
   Remote* remote_;
   Services* services_;
-  std::string base_;
   std::deque<Transfer> transfers_;
   uint64_t first_number_ = 0;
 };

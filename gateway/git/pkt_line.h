@@ -27,6 +27,20 @@ struct PktLine {
   }
 };
 
+// Finds where a message ends in a stream of pkt-lines, and keeps none of it. It takes version 2's delimiters
+// too.
+class FlushFinder {
+ public:
+  // How much of the piece belongs to the message: all of it, unless the flush is in it.
+  size_t Feed(std::string_view piece);
+  bool has_found() const { return has_found_; }
+
+ private:
+  std::string prefix_;
+  size_t unread_ = 0;
+  bool has_found_ = false;
+};
+
 // Takes one off the front of `input`, unless it is not all there yet.
 std::optional<PktLine> TakePktLine(std::string_view& input);
 std::string ToPktLine(std::string_view payload);

@@ -110,7 +110,7 @@ Task<PushGate::Refusals> PushGate::CheckUpdates(Exchange& exchange, const Push& 
   for (size_t queries = 0; const RefUpdate& update : unproved) {
     Ancestry ancestry = TraceAncestry(pack.commits(), update.from, update.to);
     if (!ancestry.proved && !ancestry.frontier.empty() && ++queries <= kMaxAncestryQueries) {
-      ancestry.proved = co_await remote_->IsAncestor(services_->dialer, update.from, ancestry.frontier);
+      ancestry.proved = co_await remote_->IsAncestor(update.from, ancestry.frontier);
     }
     if (ancestry.proved) continue;
     refusals[update.ref] = {
@@ -120,6 +120,32 @@ Task<PushGate::Refusals> PushGate::CheckUpdates(Exchange& exchange, const Push& 
     break;
   }
   co_return refusals;
+}
+
+Task<PushGate::Refusals> PushGate::AskAuthorizer(const Push& push) {
+  Refusals refusals;
+  for (const RefUpdate& update : push.updates()) {
+    try {
+      co_await remote_->Authorize("push", &update);
+    } catch (const HttpError& refusal) {
+      refusals[update.ref] = refusal.cause();
+      break;
+    }
+  }
+  co_return refusals;
+}
+
+// While this push waited, another may have spent its grant, or the user revoked it. So it is checked again,
+// with no wait before the grant is spent.
+PushGate::Refusals PushGate::SpendGrants(const Push& push) {
+  Refusals refusals;
+  std::vector<std::string> granted;
+  for (const RefUpdate& update : push.updates()) {
+    if (auto refusal = CheckUpdate(push, update)) refusals[update.ref] = std::move(*refusal);
+    if (!IsListed(remote_->policy().push, update.ref)) granted.push_back(update.ref);
+  }
+  if (refusals.empty()) services_->push_grants.Spend(std::move(granted), IsListed);
+  return refusals;
 }
 
 Task<> PushGate::Reject(Exchange& exchange, const Push& push, const Refusals& refusals) {
@@ -161,24 +187,20 @@ Task<> PushGate::Serve(Exchange& exchange) {
   if (push.updates().empty()) co_return co_await exchange.Respond(PushResult(""));
 
   Refusals refusals = co_await CheckUpdates(exchange, push, body);
+  if (refusals.empty()) refusals = co_await AskAuthorizer(push);
   std::optional<Outbound> outbound;
   try {
-    if (refusals.empty()) outbound = co_await remote_->BuildRequest("POST", "/git-receive-pack");
-  } catch (const HttpError& no_token) {
-    for (const RefUpdate& update : push.updates()) refusals[update.ref] = no_token.cause();
+    if (refusals.empty()) outbound = co_await remote_->BuildServiceRequest("POST", GitService::kReceivePack);
+  } catch (const HttpError& no_credential) {
+    for (const RefUpdate& update : push.updates()) refusals[update.ref] = no_credential.cause();
   }
-  if (!outbound) co_return co_await Reject(exchange, push, refusals);
+  if (refusals.empty()) refusals = SpendGrants(push);
+  if (!refusals.empty()) co_return co_await Reject(exchange, push, refusals);
 
-  services_->push_grants.Use([&](const std::vector<std::string>& patterns) {
-    return std::ranges::any_of(push.updates(), [&](const RefUpdate& update) {
-      return IsListed(patterns, update.ref) && !IsListed(remote_->policy().push, update.ref);
-    });
-  });
-  outbound->request.headers.Add("Content-Type", "application/x-git-receive-pack-request");
   outbound->SetBody(std::move(body), std::move(memory));
   if (!exchange.client().HasReadBody()) outbound->request.body_size = exchange.request().body_size;
   Outcome outcome(*this, push);
-  co_await Relay(exchange, services_->dialer, *outbound, outcome);
+  co_await Relay(exchange, *services_, *outbound, outcome);
 }
 
 }  // namespace cordon::gateway::git

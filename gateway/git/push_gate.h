@@ -22,6 +22,8 @@ class PushGate {
   std::optional<RefusalCause> CheckUpdate(const Push& push, const RefUpdate& update) const;
   bool NeedsProof(const RefUpdate& update) const;
   Task<Refusals> CheckUpdates(Exchange& exchange, const Push& push, std::string& body);
+  Task<Refusals> AskAuthorizer(const Push& push);
+  Refusals SpendGrants(const Push& push);
   Task<> Reject(Exchange& exchange, const Push& push, const Refusals& refusals);
   void RecordOutcome(const Push& push, std::string_view reply);
 

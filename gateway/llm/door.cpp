@@ -38,6 +38,7 @@ Denial DenialOf(RefusalCode code) {
       return Denial::kBudget;
     case RefusalCode::kRequestRateLimit:
       return Denial::kRate;
+    case RefusalCode::kAuthorizerUnavailable:
     case RefusalCode::kUpstreamFailed:
       return Denial::kUpstream;
     default:
@@ -109,6 +110,7 @@ LlmDoor::LlmDoor(const llm::Provider& provider, LlmPolicy policy, Credential cre
   if (provider.url_includes_version ? upstream_.path.empty() : !upstream_.path.ends_with(kVersion)) {
     upstream_.path += kVersion;
   }
+  services.sent_secrets.Add(upstream_.origin, credential_.secret);
   if (policy_.max_usd) own_budgets_.push_back({Budget::Unit::kDollars, *policy_.max_usd, Key("max_usd")});
   if (const auto tokens = policy_.max_total_tokens) {
     own_budgets_.push_back({Budget::Unit::kTokens, static_cast<double>(*tokens), Key("max_total_tokens")});
@@ -121,9 +123,13 @@ std::string LlmDoor::Key(std::string_view name) const {
   return fmt::format("llm.{}.{}", provider_->name, name);
 }
 
+bool LlmDoor::Recognizes(const Request& request) const {
+  return IsToken(request.headers.Get("x-api-key"), credential_.token) ||
+         IsToken(BearerOf(request.headers), credential_.token);
+}
+
 const llm::Endpoint& LlmDoor::Admit(const Request& request, std::string_view path) const {
-  if (!IsToken(request.headers.Get("x-api-key"), credential_.token) &&
-      !IsToken(BearerOf(request.headers), credential_.token)) {
+  if (!Recognizes(request)) {
     throw HttpError(RefusalCode::kBadToken,
                     fmt::format("the token is wrong or missing; send the value of {}", credential_.variable));
   }
@@ -153,6 +159,19 @@ void LlmDoor::Authorize(const llm::Call& call) const {
         fmt::format("{0} is a way out of the sandbox, and is not in {1}; allow it with --feature {0}",
                     feature, Key("features")),
         {{"feature", feature}});
+  }
+}
+
+Task<> LlmDoor::AskAuthorizer(const llm::Call& call, std::string_view path) {
+  for (const std::string& model : std::set(call.models.begin(), call.models.end())) {
+    Question question;
+    question.kind = "model_call";
+    question.object = fmt::format("model:{}/{}", provider_->name, model);
+    question.facts["provider"] = provider_->name;
+    question.facts["model"] = model;
+    question.facts["path"] = path;
+    question.facts["features"] = json::array(call.features.begin(), call.features.end());
+    co_await services_->authorizer.Require(std::move(question));
   }
 }
 
@@ -188,7 +207,7 @@ void LlmDoor::CountRequest(bool metered) {
 }
 
 Outbound LlmDoor::BuildRequest(const Request& request, std::string_view path) const {
-  Outbound outbound{.origin = upstream_.origin, .secrets = {credential_.secret}};
+  Outbound outbound{.origin = upstream_.origin};
   outbound.request.method = request.method;
   outbound.request.target = fmt::format("{}{}{}", upstream_.path, path.substr(kVersion.size()),
                                         request.target.substr(request.Path().size()));
@@ -216,7 +235,7 @@ Task<Reservation> LlmDoor::AwaitReservation(Exchange& exchange, CallSize call_si
     if (const auto* exhausted = std::get_if<Exhausted>(&answer))
       throw HttpError(RefusalCode::kBudgetExhausted, exhausted->message);
     co_await accounting_->settled.Wait();
-    if (exchange.client().stream().HasHungUp()) Fail(Code::kConnectionFailed, "the client hung up");
+    if (exchange.client().HasHungUp()) Fail(Code::kConnectionFailed, "the client hung up");
   }
 }
 
@@ -240,7 +259,7 @@ Task<> LlmDoor::ForwardMetered(Exchange& exchange, const llm::Endpoint& endpoint
                       std::move(reservation), wants_stream);
   in_flight_.insert(&metered);
   const OnExit unregister([&] { in_flight_.erase(&metered); });
-  co_await Relay(exchange, services_->dialer, outbound, metered);
+  co_await Relay(exchange, *services_, outbound, metered);
 }
 
 Task<> LlmDoor::Forward(Exchange& exchange, std::string_view path) {
@@ -257,13 +276,16 @@ Task<> LlmDoor::Forward(Exchange& exchange, std::string_view path) {
     std::optional<RequestBody> body(std::move(text));
     llm::Call call = llm::Inspect(*provider_, endpoint, body->value());
     Authorize(call);
+    if (services_->authorizer.IsOn()) co_await AskAuthorizer(call, path);
     if (endpoint.metered)
       co_return co_await ForwardMetered(exchange, endpoint, outbound, body, std::move(call), memory);
     outbound.SetBody(std::move(*body).Edited({}), std::move(memory));
+  } else {
+    co_await services_->authorizer.Require(Question::ForRequest(outbound.origin, outbound.request));
   }
   CountRequest(false);
   ReplyFilter unchanged;
-  co_await Relay(exchange, services_->dialer, outbound, unchanged);
+  co_await Relay(exchange, *services_, outbound, unchanged);
 }
 
 Task<> LlmDoor::Serve(Exchange& exchange, std::string_view path) {

@@ -23,6 +23,7 @@ class LlmDoor final : public Door {
           Services& services);
 
   Task<> Serve(Exchange& exchange, std::string_view path) override;
+  bool Recognizes(const Request& request) const override;
   Task<> Close() override;
 
  private:
@@ -33,6 +34,7 @@ class LlmDoor final : public Door {
 
   const llm::Endpoint& Admit(const Request& request, std::string_view path) const;
   void Authorize(const llm::Call& call) const;
+  Task<> AskAuthorizer(const llm::Call& call, std::string_view path);
   const Price* PriceOf(const llm::Call& call) const;
   void CountRequest(bool metered);
   Outbound BuildRequest(const Request& request, std::string_view path) const;

@@ -2,7 +2,11 @@
 
 #include <sched.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+#include <array>
+#include <csignal>
 
 #include "common/base/error.h"
 #include "common/base/owned.h"
@@ -18,6 +22,11 @@ constexpr ino_t kFirstNamespaceInode = 0xF000'0000;
 // Release 0.1 used the uids below this, and its runs may still be live.
 constexpr uid_t kFirstUid = RunIds::kLowest + 0x100'0000;
 
+void MapIdsOf(const fs::path& process, const std::string& uids, const std::string& gids) {
+  WriteSetting(process / "uid_map", uids);
+  WriteSetting(process / "gid_map", gids);
+}
+
 // A process that only keeps new namespaces alive until they have been opened.
 class NamespaceHolder {
  public:
@@ -31,10 +40,7 @@ class NamespaceHolder {
 
   Fd Namespace(const char* kind) const { return Open(proc_ / "ns" / kind, O_RDONLY); }
 
-  void Map(const std::string& uids, const std::string& gids) const {
-    WriteSetting(proc_ / "uid_map", uids);
-    WriteSetting(proc_ / "gid_map", gids);
-  }
+  void Map(const std::string& uids, const std::string& gids) const { MapIdsOf(proc_, uids, gids); }
 
  private:
   Pipe lifeline_ = MakePipe();
@@ -46,10 +52,17 @@ class NamespaceHolder {
 
 std::string IdMapping(uid_t inside, uid_t outside) { return fmt::format("{} {} 1\n", inside, outside); }
 
+// This is on the way of every start with a folder. A child that shares our memory and exits at once is much
+// quicker than a fork, and until it is reaped it still has its user namespace.
 Fd MakeUserNamespace(const std::string& uids, const std::string& gids) {
-  const NamespaceHolder holder(CLONE_NEWUSER);
-  holder.Map(uids, gids);
-  return holder.Namespace("user");
+  alignas(16) std::array<char, 4096> stack{};
+  const pid_t child = Check(clone([](void* /*unused*/) { return 0; }, stack.data() + stack.size(),
+                                  CLONE_NEWUSER | CLONE_VM | CLONE_VFORK | CLONE_FILES | SIGCHLD, nullptr),
+                            "make a user namespace");
+  const OnExit reap([&] { waitpid(child, nullptr, 0); });
+  const fs::path proc = fmt::format("/proc/{}", child);
+  MapIdsOf(proc, uids, gids);
+  return Open(proc / "ns/user", O_RDONLY);
 }
 
 void EnterAsRoot(int user_namespace) {

@@ -23,8 +23,12 @@ void Network::Arm(const ArmTripwire& tripwire) { Ask(tripwire); }
 
 void Network::Open(const OpenDirect& rules) { Ask(rules); }
 
+void Network::Limit(const LimitBandwidth& limit, const RunIdentity& identity) {
+  Ask(limit, {*identity.Socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)});
+}
+
 template <class Request>
-void Network::Ask(const Request& request) {
+void Network::Ask(const Request& request, const std::vector<int>& fds) {
   // A warm sandbox may have outlived the netplane that it knew. Nothing before a command is worth passing on.
   while (netplane_->TryReceive()) {
   }
@@ -32,7 +36,7 @@ void Network::Ask(const Request& request) {
     netplane_ = ConnectToNetplane(*instance_);
     netplane_->Ask<Ok>(LeaseResume{});
   }
-  netplane_->Send(request);
+  netplane_->Send(request, fds);
   auto answer = netplane_->Receive();
   while (answer && answer->As<PacketDropped>()) answer = netplane_->Receive();
   netplane_->Unwrap<Ok>(std::move(answer));

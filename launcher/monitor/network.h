@@ -26,6 +26,7 @@ class Network : Immovable {
   // For the set-up, before there is an event loop. Both wait for the netplane.
   void Arm(const ArmTripwire& tripwire);
   void Open(const OpenDirect& rules);
+  void Limit(const LimitBandwidth& limit, const RunIdentity& identity);
 
   // Gives `take` the netplane's news, and its Drops. It finds a netplane that has restarted, and throws if
   // that one did not keep the lease.
@@ -35,7 +36,7 @@ class Network : Immovable {
 
  private:
   template <class Request>
-  void Ask(const Request& request);
+  void Ask(const Request& request, const std::vector<int>& fds = {});
   void Reconnect();
 
   const Instance* instance_;

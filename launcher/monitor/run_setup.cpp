@@ -1,5 +1,6 @@
 #include "launcher/monitor/run_setup.h"
 
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include "launcher/host/ceilings.h"
@@ -28,6 +29,18 @@ LiveRun Describe(const Slot& slot, const Submission& submission, bool warm) {
     room -= std::min(room, run.command.emplace_back(word.substr(0, room)).size() + 1);
   }
   return run;
+}
+
+// An accepted Unix socket belongs to the network namespace of the peer that connected.
+bool SharesNetwork(int client) {
+  const auto namespace_of = [](int socket) {
+    uint64_t cookie = 0;
+    socklen_t size = sizeof cookie;
+    Check(getsockopt(socket, SOL_SOCKET, SO_NETNS_COOKIE, &cookie, &size),
+          "read a socket's network namespace");
+    return cookie;
+  };
+  return namespace_of(client) == namespace_of(*MakeSocketPair().first);
 }
 
 WorkNote NoteOf(const Submission& submission) {
@@ -93,12 +106,18 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
   const Policy& policy = submission.request.policy;
   std::vector<int> sockets = slot.network.GatewaySockets();
   sockets.push_back(*submission.secrets_channel);
-  slot.gateway->channel.Send(GatewaySetup{policy, slot.network.lease()}, sockets);
+  slot.gateway->channel.Send(GatewaySetup{policy, slot.network.lease(), run.id, run.name}, sockets);
   submission.secrets_channel = {};
-  if (!policy.direct.empty()) slot.network.Open(OpenDirect{policy.direct, policy.deny});
+  if (!policy.direct.empty()) {
+    if (!submission.caller.IsRoot() && !SharesNetwork(submission.client.fd()))
+      Fail(Code::kPermissionDenied,
+           "a direct rule uses the host's network, which you are not in; allow the host by name");
+    slot.network.Open(OpenDirect{policy.direct, policy.deny});
+  }
+  if (policy.limits.bandwidth) slot.network.Limit({*policy.limits.bandwidth}, slot.identity);
 
   const Sharer sharer{&submission.caller, *submission.mount_namespace, slot.identity.ids};
-  SetUpMounts mounts{slot.placements};
+  SetUpMounts mounts{.placements = slot.placements, .opens_trust_store = NeedsAuthority(policy)};
   if (!policy.workspace.path.empty()) mounts.placements.pop_back();  // The empty /work.
   if (!submission.image) submission.MakeMountPoints(slot.stage / "root");
   shares.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, submission.shares);

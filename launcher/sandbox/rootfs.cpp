@@ -60,7 +60,7 @@ void MakeWorkFolder(const fs::path& root, const fs::path& workspace) {
 
 void BuildSkeleton(const fs::path& root, Ipv4 resolver) {
   for (const char* folder : {"/dev", "/etc", "/proc", "/sys", "/tmp", "/var/tmp", guest::kHome,
-                             guest::kGitDir, guest::kOwnMounts, guest::kSharedMounts}) {
+                             guest::kGitDir, guest::kTrustFolder, guest::kOwnMounts, guest::kSharedMounts}) {
     MakeMountPoint(root, folder, true);
   }
   MakeMountPoint(root, guest::kInit, false);

@@ -100,7 +100,7 @@ void GatewayLink::Handle(const Refusal& refusal, std::vector<Fd>& /*fds*/) {
 }
 
 void GatewayLink::Handle(const Access& access, std::vector<Fd>& /*fds*/) {
-  if (std::ranges::count(Split("name connection request ask repository", ' '), access.kind) == 0)
+  if (std::ranges::count(Split("name connection request redirect ask repository", ' '), access.kind) == 0)
     channel_.FailAsUnexpected();
   run_->recorder.Write(access.kind, Encode(access).as_object());
   if (access.kind != "ask") return;

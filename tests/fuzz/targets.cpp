@@ -1,8 +1,14 @@
 #include "tests/fuzz/targets.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
+#include <utility>
+
+#include <boost/asio/io_context.hpp>
 
 #include "cli/commands/audit.h"
+#include "cli/tty/escape_filter.h"
 #include "client/changes/first_format.h"
 #include "client/changes/journal.h"
 #include "client/policy/file.h"
@@ -20,12 +26,15 @@
 #include "common/stored/report.h"
 #include "common/sys/checksum.h"
 #include "gateway/core/frame_masker.h"
+#include "gateway/core/grpc_masker.h"
+#include "gateway/core/http2_session.h"
 #include "gateway/core/inflater.h"
 #include "gateway/egress/dns.h"
 #include "gateway/egress/hello.h"
 #include "gateway/egress/request.h"
 #include "gateway/git/pack.h"
 #include "gateway/git/push.h"
+#include "gateway/git/ssh_bridge.h"
 #include "gateway/llm/meter.h"
 #include "gateway/llm/request_body.h"
 #include "launcher/shared/inspector_protocol.h"
@@ -70,7 +79,8 @@ void FuzzHttp(std::string_view bytes) {
   gateway::TakeOrigin(request, {});
   if (Permits({.paths = {"/a/**"}}, request.method, request.Path()))
     MustHold(request.target.starts_with("/a") && !request.Path().contains("/../"));
-  gateway::SwapPlaceholder(request.headers, "authorization", {"token", "secret"});
+  if (gateway::SwapPlaceholder(request.headers, {}, {"token", "secret"}))
+    MustHold(request.headers.Get("authorization") == "Bearer secret");
   gateway::RefuseOverrides(request);
 }
 
@@ -119,11 +129,99 @@ void FuzzGit(std::string_view bytes) {
   push.Accepted(body);
 }
 
+// The bytes are a query, and also a name server's reply to one.
 void FuzzDns(std::string_view bytes) {
-  gateway::AnswerDns(bytes, [](const std::string& name, bool /*is_companion*/) -> gateway::Resolution {
-    if (MatchesHost("*.example.org", NormalHost(name))) return Ipv4{1};
-    return name;
+  const auto query = gateway::DnsQuery::Parse(bytes);
+  if (query)
+    MustHold(query->ReplyWith(1).size() <= 512 && !query->Refusal(NormalHost(query->name())).empty());
+  using std::string_view_literals::operator""sv;
+  const auto for_text = gateway::DnsQuery::Parse("id\1\0\0\1\0\0\0\0\0\0\1a\0\0\20\0\1"sv);
+  MustHold(for_text->ReplyFrom(bytes, true).size() <= 512);
+}
+
+void FuzzGrpc(std::string_view bytes) {
+  gateway::GrpcMasker masker({"abababab"});
+  InPieces(bytes, [&](std::string_view piece) { masker.Feed(piece); });
+  masker.Finish();
+}
+
+Task<> EchoStream(std::unique_ptr<gateway::Http2Stream> stream) {
+  const Request request = stream->TakeRequest();
+  MustHold(!request.target.contains(' ') && !request.target.contains('\n'));
+  const std::string body = co_await stream->ReadWholeBody(kMiB);
+  Response response;
+  response.headers = request.headers.EndToEnd();
+  response.body_size = body.size();
+  stream->Begin(response, false);
+  stream->SetTrailers(response.headers);
+  stream->End(body);
+  co_await stream->Write("");
+}
+
+Task<> FetchOverStream(std::unique_ptr<gateway::Http2Stream> stream) {
+  Request request;
+  request.method = "GET";
+  request.target = "/";
+  request.headers.Add("Host", "a");
+  stream->Begin(request);
+  co_await stream->Write("");
+  co_await stream->ReadResponse(false);
+  co_await stream->ReadWholeBody(kMiB);
+}
+
+// Gives `start` a stream from a peer that sends the bytes, and runs its tasks to their ends.
+void WithPeer(std::string_view bytes, const std::function<void(const Executor&, Stream)>& start) {
+  asio::io_context loop;
+  auto [ours, theirs] = MakeSocketPair();
+  WriteAll(*theirs, bytes.substr(0, 32 * kKiB), "the socket");
+  shutdown(*theirs, SHUT_WR);
+  fcntl(*ours, F_SETFL, O_NONBLOCK);
+  start(loop.get_executor(), Stream(loop.get_executor(), std::move(ours), std::chrono::seconds(1)));
+  loop.poll();
+}
+
+// A client's frames if they start with its preface, and otherwise a server's.
+void FuzzHttp2(std::string_view bytes) {
+  WithPeer(bytes, [&](const Executor& executor, Stream peer) {
+    gateway::Http2Session::OnRequest echo = [executor](auto stream) {
+      Detach(executor, EchoStream(std::move(stream)));
+    };
+    if (!bytes.starts_with("PRI")) echo = nullptr;
+    const auto session = std::make_shared<gateway::Http2Session>(executor, std::move(peer), echo);
+    if (!echo) Detach(executor, FetchOverStream(session->NewStream()));
+    Detach(executor, gateway::Http2Session::Run(session));
   });
+}
+
+Task<> BridgeWithMemory(Stream peer, gateway::git::SshCommand command,
+                        std::function<Task<>(gateway::Exchange&)> serve) {
+  gateway::Memory memory(co_await asio::this_coro::executor);
+  co_await gateway::git::BridgeSsh(std::move(peer), std::move(command), memory, std::move(serve));
+}
+
+// The ssh shim's query, a line break, and then what git sends. The server replies with each request's body.
+void FuzzSsh(std::string_view bytes) {
+  const auto command = gateway::git::SshCommand::FromQuery(bytes.substr(0, bytes.find('\n')));
+  if (!command) return;
+  const auto serve = [is_new = !command->protocol.empty()](gateway::Exchange& exchange) -> Task<> {
+    Reply reply;
+    reply.body = co_await exchange.ReadWholeBody(kMiB);
+    if (exchange.request().method == "GET")
+      reply.body = is_new ? "000eversion 2\n0000" : "000e# service=00000000";
+    co_await exchange.Respond(std::move(reply));
+  };
+  WithPeer(bytes.substr(bytes.find('\n') + 1), [&](const Executor& executor, Stream peer) {
+    Detach(executor, BridgeWithMemory(std::move(peer), *command, serve));
+  });
+}
+
+// What has passed the filter passes it again unchanged, so dropping one sequence never makes another.
+void FuzzTerminal(std::string_view bytes) {
+  cli::EscapeFilter filter;
+  std::string passed;
+  InPieces(bytes, [&](std::string_view piece) { passed += filter.Feed(piece); });
+  MustHold(cli::EscapeFilter().Feed(passed) == passed && !passed.contains("\x1b]52") &&
+           !passed.contains("\x1b[21t"));
 }
 
 void FuzzHello(std::string_view bytes) { NormalHost(gateway::ReadHello(bytes).server_name); }
@@ -237,7 +335,8 @@ const std::map<std::string, void (*)(std::string_view)>& FuzzTargets() {
       {"git", FuzzGit},         {"dns", FuzzDns},           {"hello", FuzzHello},
       {"control", FuzzControl}, {"sandbox", FuzzSandbox},   {"policy", FuzzPolicy},
       {"record", FuzzRecord},   {"changes", FuzzChanges},   {"ledger", FuzzLedger},
-      {"journal", FuzzJournal}, {"listings", FuzzListings},
+      {"journal", FuzzJournal}, {"listings", FuzzListings}, {"grpc", FuzzGrpc},
+      {"http2", FuzzHttp2},     {"ssh", FuzzSsh},           {"terminal", FuzzTerminal},
   };
   return kTargets;
 }

@@ -21,14 +21,15 @@ Ipv4 Ip(std::string_view text) { return Ipv4Range::Parse(text).first; }
 
 constexpr unsigned kLoopback = 1;  // The interface that a test run claims to be on.
 constexpr uint16_t kPort = 40000;
-const Wiring kRun{"cordon-test",
-                  kLoopback,
-                  Ipv4Range::Parse("10.42.0.0/16"),
-                  {Ip("10.42.7.0")},
-                  kPort,
-                  kPort + 1,
-                  kPort + 2,
-                  {{Ipv4Range::Parse("198.51.100.0/25"), {5432}}}};
+const Wiring kRun{.link = "cordon-test",
+                  .link_index = kLoopback,
+                  .pool = Ipv4Range::Parse("10.42.0.0/16"),
+                  .subnet = {Ip("10.42.7.0")},
+                  .http_port = kPort,
+                  .steered_port = kPort + 1,
+                  .dns_port = kPort + 2,
+                  .direct = {{Ipv4Range::Parse("198.51.100.0/25"), {5432}}},
+                  .stand_ins = kStandIns.first};
 
 // A frame from the sandbox, to be bent out of shape one field at a time.
 class Frame {
@@ -97,6 +98,8 @@ std::vector<PacketCase> PacketCases() {
       {"ResolversRealPort", Frame::Tcp("10.42.7.1", kPort + 2).Set(23, 1, 17), "host-port"},
       {"SteeredWithNoGateway", Frame::Tcp("10.42.7.128", 443), "destination"},
       {"UdpToSteeredAddress", Frame::Tcp("10.42.7.128", 443).Set(23, 1, 17), "destination"},
+      {"StandInWithNoGateway", Frame::Tcp("11.99.0.128", 443), "destination"},
+      {"UdpToStandIn", Frame::Tcp("11.99.0.128", 443).Set(23, 1, 17), "destination"},
       {"DirectRule", Frame::Tcp("198.51.100.127", 5432), ""},
       {"DirectRuleOtherAddress", Frame::Tcp("198.51.100.128", 5432), "destination"},
       {"DirectRuleOtherPort", Frame::Tcp("198.51.100.1", 5433), "destination"},

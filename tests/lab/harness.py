@@ -15,6 +15,8 @@ from mocks.lab import LAB, LEDGER
 
 TOP = Path(__file__).parents[2]
 CLIENTS = TOP / "build/clients/node_modules"
+CONDA = TOP / "build/conda/test/bin"
+OUTSIDE = ["ip", "netns", "exec", "internet"]
 RUNTIME = os.environ["LAB_RUNTIME"]
 KEY = os.environ["ANTHROPIC_API_KEY"]
 WITH_CLIENTS = {"PATH": f"{CLIENTS / '.bin'}:{os.environ['PATH']}"}

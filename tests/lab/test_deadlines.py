@@ -120,7 +120,11 @@ def test_a_fifo_in_gits_configuration_stops_the_run_and_the_apply(cordon, work):
     run = cordon.spawn("run", "--workspace", work, "--in-place", "--", "echo", "started")
     for process in [run, cordon.spawn("apply", changed)]:
         output, errors = process.communicate(timeout=40)
-        assert (process.returncode, output, b"git config did not finish within 10s" in errors) == (125, b"", True)
+        assert (process.returncode, output, b"git config did not finish within 10s" in errors) == (
+            125,
+            b"",
+            True,
+        )
     assert (work / "a").read_text() == "one\n"
 
 

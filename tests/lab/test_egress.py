@@ -178,7 +178,7 @@ def test_a_server_that_speaks_first_and_a_client_that_half_closes(cordon):
 
 def test_the_resolver_over_udp_and_tcp(cordon):
     run = cordon.live("--allow", "Example.ORG.")
-    address = run.address.removesuffix("2") + "128"
+    address = "11.99.0.128"
     assert (
         run.sh("dig +short example.org; dig +short +tcp EXAMPLE.org; dig +short AAAA example.org").split()
         == [address] * 2
@@ -227,9 +227,9 @@ def test_each_request_on_a_plain_connection_is_judged(cordon, ledger):
 
 def test_a_late_hello_for_another_host_is_cut(cordon, ledger):
     program = """import socket, ssl, sys, time
-s = socket.create_connection(("example.org", 8443)); time.sleep(0.5)
+s = socket.create_connection(("example.org", 443)); time.sleep(0.5)
 ssl.create_default_context().wrap_socket(s, server_hostname=sys.argv[1])"""
-    run = cordon.live("--allow", "example.org:8443")
+    run = cordon.live("--allow", "example.org")
     assert run.sh(f"python3 -c '{program}' example.org") == ""
     assert "Error" in run.sh(f"python3 -c '{program}' other.example.org")
     assert "came late" in run.end()
@@ -312,7 +312,7 @@ def test_bare_addresses_and_udp_need_a_direct_rule_and_the_administrators_leave(
     run.sh(
         f"{TALK} {INTERNET}; {SEND_UDP} {INTERNET}; {SEND_UDP} example.org; dig +time=1 +tries=1 @{INTERNET} a.test"
     )
-    run.sh(f"{TALK} {run.address.removesuffix('2')}200")
+    run.sh(f"{TALK} {run.address.removesuffix('2')}200; {TALK} 11.99.0.200")
     assert silent(ledger)
     assert "need the administrator's leave" in cordon.sh("true", "--allow", f"{INTERNET}:7").stderr
 

@@ -79,7 +79,7 @@ def test_an_echoed_key_is_masked(run, body):
     ],
 )
 def test_the_key_goes_only_to_a_verified_server(cordon, ledger, host, cause):
-    run = cordon.live("--llm", f"anthropic=https://{host}")
+    run = cordon.live("--llm", "anthropic", env={"ANTHROPIC_BASE_URL": f"https://{host}"})
     answer = ask(run)
     assert (answer.status, ledger.requests) == (502, [])
     assert cause in answer.error["message"]
@@ -92,11 +92,16 @@ def test_without_ssl_cert_file_the_hosts_store_decides(cordon, ledger):
 
 
 def test_plain_http_is_for_loopback_alone(cordon):
-    assert "unencrypted" in cordon.sh("true", "--llm", "anthropic=http://api.anthropic.com").stderr
+    assert (
+        "unencrypted"
+        in cordon.sh(
+            "true", "--llm", "anthropic", env={"ANTHROPIC_BASE_URL": "http://api.anthropic.com"}
+        ).stderr
+    )
     with Server(("127.0.0.1", 0), lambda _: anthropic.serve, tls=False) as server:
         server.start()
-        upstream = f"anthropic=http://localhost:{server.server_address[1]}/base"
-        assert ask(cordon.live("--llm", upstream, env={"ANTHROPIC_API_KEY": anthropic.KEY})).status == 200
+        upstream = f"http://localhost:{server.server_address[1]}/base"
+        assert ask(cordon.live("--llm", "anthropic", env={"ANTHROPIC_BASE_URL": upstream})).status == 200
         server.shutdown()
 
 

@@ -4,6 +4,7 @@ import base64
 import json
 import os
 import secrets
+import shlex
 import signal
 import time
 
@@ -95,9 +96,8 @@ def test_a_large_fetch_request_is_gzipped_and_passes(run, repository, ledger):
 def test_only_listed_repositories_and_gits_own_paths(run, repository, ledger):
     before = len(ledger.requests)
     assert f"allow it with --git {repository.url}-2" in run.sh(f"git ls-remote {repository.url}-2")
-    base = f"$CORDON_GATEWAY/git/github.com/{repository.name}"
+    base = repository.url
     curl = "curl -s --path-as-is -o /dev/null -w '%{http_code}'"
-    token = '-H "$(git config --get-urlmatch http.extraHeader $CORDON_GATEWAY/git/)"'
     advert = "/info/refs?service=git-upload-pack"
     for path in [
         "",
@@ -108,10 +108,9 @@ def test_only_listed_repositories_and_gits_own_paths(run, repository, ledger):
         advert + "%26x",
         "/info/lfs/locks",
     ]:
-        assert run.sh(f"{curl} {token} {base}{path}") == "403", path
-    assert run.sh(f"{curl} {base}{advert}") == "403"
+        assert run.sh(f"{curl} {base}{path}") == "403", path
     assert len(ledger.requests) == before
-    assert run.sh(f"{curl} {token} {base}{advert}") == "200"
+    assert run.sh(f"{curl} {base}{advert}") == "200"
 
 
 def test_submodules_that_the_policy_lists(cordon, repository):
@@ -335,3 +334,33 @@ def test_an_app_that_cannot_work_stops_the_run_before_it_starts(cordon, app):
     assert "GitHub answered 401" in failure("https://github.com/acme/widgets")
     app.key.write_text("not a key")
     assert "is not an RSA key in PEM" in failure("https://github.com/acme/widgets")
+
+
+# Each push waits for its pack, which comes only once both have passed the first check of their refs.
+TWO_PUSHES = r"""
+import hashlib, http.client, sys, time
+name, old, new = sys.argv[1:]
+pack = b"PACK\0\0\0\2\0\0\0\0"
+pack += hashlib.sha1(pack).digest()
+pushes = [http.client.HTTPSConnection("github.com") for _ in range(2)]
+for number, push in enumerate(pushes):
+    line = f"{old} {new} refs/heads/granted/{number}\0 report-status".encode()
+    commands = b"%04x%s0000" % (len(line) + 4, line)
+    push.request("POST", f"/{name}/git-receive-pack", commands, {"Content-Length": len(commands + pack)})
+time.sleep(0.5)
+for push in pushes:
+    push.send(pack)
+print(sum(b"ok refs" in push.getresponse().read() for push in pushes))
+"""
+
+
+def test_parallel_pushes_spend_a_grant_once(cordon, repository):
+    for number in range(2):
+        repository.git("branch", f"granted/{number}", "main~")
+    refs = repository.refs()
+    run = cordon.live("--git", repository.url)
+    cordon("grant", run.id, "--push", "granted/*", "--once", check=True)
+    assert (
+        run.sh(f"python3 -c {shlex.quote(TWO_PUSHES)} {repository.name} {refs['granted/0']} {refs['main']}")
+        == "1"
+    )

@@ -1,12 +1,10 @@
-"""Methods, paths, secrets for any API, and package registries."""
+"""Methods, paths, and secrets for any API."""
 
-import base64
 import json
 
 import pytest
 
-from harness import LAB, NPM, read_line, show_npm
-from mocks import registry
+from harness import LAB, read_line
 
 SECRET = "tracker-0123456789abcdef"
 WITH_SECRET = {"TRACKER": SECRET}
@@ -77,10 +75,7 @@ def test_a_placeholder_is_swapped_in_its_header_for_its_host_alone(tracker, ledg
     tracker.sh(f"curl {BEARER} --location-trusted https://tracker.example.org/redirect?https://example.org/")
     bearer, password, user, elsewhere, keyed, _, redirected = ledger.requests
     assert (bearer["headers"]["authorization"], bearer["path"]) == (f"Bearer {SECRET}", f"/?{placeholder}")
-    logins = [
-        base64.b64decode(request["headers"]["authorization"][6:]).decode() for request in (password, user)
-    ]
-    assert logins == [f"me:{SECRET}", f"{SECRET}:"]
+    assert password["headers"]["authorization"] == user["headers"]["authorization"] == f"Bearer {SECRET}"
     assert elsewhere["headers"]["x-api-key"] == placeholder
     assert (keyed["headers"]["x-api-key"], keyed["headers"]["authorization"][:7]) == (SECRET, "cordon_")
     assert (redirected["host"], redirected["headers"]["authorization"]) == (
@@ -144,33 +139,3 @@ def test_a_stream_is_not_held_back(tracker):
     assert read_line(tracker.process.stdout) == "data: first"
     (LAB / f"go-{tracker.id}").touch()
     assert read_line(tracker.process.stdout) == "data: last"
-
-
-def test_npm_reads_the_callers_registry_with_its_token_and_cannot_publish(cordon, folder, ledger):
-    base = f"//{registry.HOST}/npm/"
-    (folder / ".npmrc").write_text(f"registry=https:{base}\r\n{base}:_authToken={registry.TOKEN}\r\n")
-    run = cordon.live("--packages", "npm", *show_npm(), env={"HOME": str(folder)})
-    assert run.sh(f"{NPM} install @acme/greet >/dev/null && /opt/node node_modules/@acme/greet") == "hi"
-    assert registry.TOKEN not in run.sh("env; cat ~/.npmrc")
-    assert "403" in run.sh(f"cd node_modules/@acme/greet; {NPM} version 2.0.0; {NPM} publish")
-    assert {request["method"] for request in ledger.requests} == {"GET"}
-
-
-def test_pip_go_and_cargo_read_the_callers_registries(cordon, folder):
-    (folder / ".cargo").mkdir()
-    (folder / ".cargo/config.toml").write_text(
-        f"[source.crates-io]\nreplace-with = 'corp'\n[source.corp]\nregistry = 'sparse+https://{registry.HOST}/open/'\n[build]\njobs = 1"
-    )
-    env = {
-        "HOME": str(folder),
-        "PATH": f"{LAB}/bin:/usr/bin:/bin",
-        "PIP_INDEX_URL": f"https://me:{registry.TOKEN}@{registry.HOST}/simple",
-        "GOPROXY": f"https://{registry.HOST}/open,direct",
-        "GOSUMDB": "off",
-    }
-    run = cordon.live("--packages", "pip, go", "--packages", "Cargo", env=env)
-    assert run.sh("/usr/bin/python3 -m pip install -q --target . greet && python3 greet.py") == "hi"
-    assert registry.TOKEN not in run.sh("env")
-    assert run.sh("go list -m -versions acme.test/greet") == "acme.test/greet v1.0.0"
-    assert f'registry = "sparse+https://{registry.HOST}/open/"' in run.sh("cat ~/.cargo/config.toml")
-    assert "Could not resolve" in run.sh("curl https://pypi.org")

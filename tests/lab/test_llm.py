@@ -276,7 +276,8 @@ def test_a_server_can_be_sent_no_key(cordon, policy, ledger):
     ]:
         cordon.sh(curl("/chat/completions", CHAT, **OPENAI), *flags, env=env, check=True)
     assert [("authorization" in entry["headers"]) for entry in ledger.requests] == [False, False]
-    assert "secret = false" in cordon.sh("true", "--llm", "openai=http://api.openai.com").stderr
+    env = {"OPENAI_BASE_URL": "http://api.openai.com"}
+    assert "secret = false" in cordon.sh("true", "--llm", "openai", env=env).stderr
 
 
 def test_a_local_server_needs_no_key(cordon):

@@ -103,7 +103,7 @@ def test_a_steered_address_never_leads_to_a_host_service(scratch_host, neighbour
         remove_ebpf(scratch_host, run)
     if "nftables" in removed:
         remove_nftables(scratch_host)
-    steered = run.address.removesuffix("2") + "200"
+    steered = run.address.removesuffix("2") + "200" if "ebpf" in removed else "11.99.0.200"
     run.sh(
         f'python3 -c \'import socket; socket.create_connection(("{steered}", {HOST_PORT}), 2).send(b"?")\''
     )

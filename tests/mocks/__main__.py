@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from . import anthropic, certificates, forge, github, lfs, openai, registry, resolver, sites, sockets
+from . import anthropic, certificates, forge, github, lfs, openai, openfga, registry, resolver, sites, sockets
 from .lab import CA, LEDGER
 from .web import Server, Site
 
@@ -13,6 +13,8 @@ SITES: dict[str, Site] = {
     "api.github.com": github.serve,
     lfs.STORE: lfs.serve_store,
     registry.HOST: registry.serve,
+    "registry.yarnpkg.com": registry.serve,
+    openfga.HOST: openfga.serve,
 } | dict.fromkeys(forge.HOSTS, forge.serve)
 
 

@@ -1,4 +1,4 @@
-"""GitHub's API for Apps, and its rules for who may use a repository.
+"""GitHub's API for Apps and for pull requests, and its rules for who may use a repository.
 
 A test steers it with $LAB/github.json: {"lifetime": SECONDS} for new tokens, or {"status": 503}.
 """
@@ -12,7 +12,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 
-from .lab import LAB, record
+from .lab import LAB, Json, record
 from .web import Request
 
 PERSONAL_TOKEN = "ghp_lab" + secrets.token_hex(16)
@@ -57,6 +57,18 @@ def _is_apps_jwt(jwt: str) -> bool:
     return bool(signed and json.loads(header)["alg"] == "RS256" and str(said["iss"]) == APP and in_time)
 
 
+def _graphql(query: str, variables: Json) -> Json:
+    """The three operations of `gh pr create`."""
+    if "createPullRequest" in query:
+        record({"kind": "pull_request"} | variables["input"])
+        return {"createPullRequest": {"pullRequest": {"id": "PR_1", "url": "https://github.com/pull/1"}}}
+    main = {"defaultBranchRef": {"name": "main"}}
+    if "pullRequests" in query:
+        return {"repository": {"pullRequests": {"nodes": []}} | main}
+    names = {"id": "R_1", "name": variables["name"], "owner": {"login": variables["owner"]}}
+    return {"repository": names | main | {"viewerPermission": "WRITE"}}
+
+
 def serve(request: Request) -> None:
     body = request.body()
     settings = json.loads(SETTINGS.read_text()) if SETTINGS.exists() else {}
@@ -67,7 +79,9 @@ def serve(request: Request) -> None:
     if asked == "DELETE /installation/token":
         record({"kind": "revoked", "token": bearer})
         return request.reply(204 if _tokens.pop(bearer, None) else 401, b"")
-    if not _is_apps_jwt(bearer):
+    if asked == "POST /graphql" and bearer == PERSONAL_TOKEN:
+        return request.reply(200, {"data": _graphql(**json.loads(body))})
+    if bearer.count(".") != 2 or not _is_apps_jwt(bearer):
         return request.reply(401, {"message": "A JSON web token could not be decoded"})
     if re.fullmatch(r"GET /repos/acme/[^/.]+/installation", asked):
         return request.reply(200, {"id": 77})

@@ -4,7 +4,9 @@ import base64
 import gzip
 import hashlib
 import json
+import threading
 import time
+from collections import defaultdict
 
 from .lab import LAB
 from .web import Request
@@ -30,7 +32,29 @@ def _websocket(request: Request, message: bytes) -> None:
     request.close_connection = True
 
 
+_logins: list[str] = []
+_released: defaultdict[str, threading.Event] = defaultdict(threading.Event)
+
+
+def reflect(request: Request) -> None:
+    """Sends the two pieces that the body names: the second only once /release?ID has been asked for."""
+    asked = json.loads(request.body())["metadata"]
+    first, second = (piece.encode("latin-1") for piece in asked["pieces"])
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nTransfer-Encoding: chunked\r\n\r\n"
+    request.wfile.write(b"%s%x\r\n%s\r\n" % (head, len(first), first))
+    _released[asked["id"]].wait(60)
+    request.wfile.write(b"%x\r\n%s\r\n0\r\n\r\n" % (len(second), second))
+
+
+def _recall(request: Request) -> None:
+    """The Authorization of the request before, as a log page might show it."""
+    _logins.append(request.headers.get("Authorization", ""))
+    request.reply(200, "".join(_logins[-2:-1]).encode())
+
+
 def serve(request: Request) -> None:
+    if request.host.startswith("mirror"):
+        return reflect(request)
     size = sum(len(piece) for piece in request.body_pieces())
     seen = {"host": request.host, "method": request.command, "path": request.path, "size": size}
     echo = json.dumps(seen | {"headers": dict(request.headers)}).encode()
@@ -50,6 +74,15 @@ def serve(request: Request) -> None:
             request.chunk(b"")
         case "/websocket":
             _websocket(request, echo)
+        case "/release":
+            _released[request.query].set()
+            request.reply(200, b"")
+        case "/recall":
+            _recall(request)
+        case "/unauthorized":
+            request.reply(401, b"")
+        case "/bytes":
+            request.reply(200, bytes(int(request.query)))
         case "/redirect":
             request.reply(302, b"", {"Location": request.query})
         case "/stream":

@@ -21,6 +21,7 @@ image = "docker.io/library/debian:12"
 prices = "/p/prices.toml"
 packages = ["npm", "go"]
 publish = ["8080:3000"]
+publish_to_all = true
 alarms = false
 
 [workspace]
@@ -43,6 +44,7 @@ connections = 7
 connections_per_second = 8
 upload = "1MiB"
 output = "2KiB"
+bandwidth = "1MiB"
 
 [[mount]]
 source = "/p/data"
@@ -72,7 +74,7 @@ secret = { file = "/p/app.pem" }
 username = "me"
 github_app = "12"
 
-[[allow]]  # p.toml:59
+[[allow]]  # p.toml:61
 host = "*.a.test"
 ports = [8443]
 private = true
@@ -81,13 +83,16 @@ paths = ["/api/**"]
 secret = { env = "KEY" }
 placeholder = "TOKEN"
 header = "X-Key"
+scheme = "Basic"
+username = "me"
+follow_redirects = true
 ask = true
 ask_timeout = "5s"
 uses = 3
 from = "2027-01-31T17:00:00Z"
 until = "2027-02-01T17:00:00Z"
 
-[[deny]]  # p.toml:74
+[[deny]]  # p.toml:79
 host = "10.0.0.0/8"
 ports = [22]
 
@@ -95,6 +100,15 @@ ports = [22]
 range = "10.9.0.0/24"
 ports = [123]
 protocol = "udp"
+
+[authorize]
+opa = "https://opa.test/v1/data/a"
+openfga = "https://fga.test/stores/a"
+model = "01M"
+subject = "user:a"
+secret = { env = "FGA" }
+cache = "1s"
+timeout = "5s"
 
 [[alarm]]
 exec = "*/terraform"

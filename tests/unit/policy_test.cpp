@@ -1,6 +1,6 @@
 #include "client/policy/file.h"
 #include "client/policy/flags.h"
-#include "client/policy/git_config.h"
+#include "common/policy/git_remote.h"
 #include "common/protocol/gateway.h"
 #include "tests/unit/support.h"
 
@@ -103,6 +103,34 @@ TEST(PolicyFile, EveryFormOfARemoteNamesOneRepository) {
         "git@github.com:acme/widgets.git", "ssh://git@github.com:2222/acme/widgets"}) {
     EXPECT_EQ(RepositoryName(HttpsRemote(url)), "github.com/acme/widgets") << url;
   }
+}
+
+TEST(PolicyFlags, EachForgesOwnCloneUrlsWork) {
+  for (const auto& [given, url, username] : std::to_array<std::array<std::string, 3>>({
+           {"https://org@dev.azure.com/org/My%20Project/_git/r",
+            "https://dev.azure.com/org/My%20Project/_git/r", "org"},
+           {"git@ssh.dev.azure.com:v3/org/p/r", "https://dev.azure.com/org/p/_git/r", "x-access-token"},
+           {"org@vs-ssh.visualstudio.com:v3/org/p/r", "https://org.visualstudio.com/p/_git/r",
+            "x-access-token"},
+           {"ssh://git@ssh.github.com:443/a/b", "https://github.com/a/b", "x-access-token"},
+           {"ssh://git@altssh.gitlab.com:443/a/b/c.git", "https://gitlab.com/a/b/c.git", "x-access-token"},
+           {"https://ada@bitbucket.org/a/b.git", "https://bitbucket.org/a/b.git", "ada"},
+           {"git@bitbucket.org:a/b.git", "https://bitbucket.org/a/b.git", "x-token-auth"},
+           {"ssh://git@code.test:7999/a/b.git", "https://code.test/scm/a/b.git", "x-access-token"},
+       })) {
+    const GitPolicy git = EffectivePolicy({}, {"", {{"git", {given}}}}).git.at(0);
+    EXPECT_EQ(std::pair(git.url, git.username), std::pair(url, username)) << given;
+  }
+  for (const char* url : {"https://ghp_token@github.com/a/b", "ssh://-oProxyCommand=x/a",
+                          "ssh://a:pw@h.test/a", "git@h.test:-a/b", "-a@h.test:a"})
+    EXPECT_THROW(HttpsRemote(url), Error) << url;
+}
+
+TEST(PolicyFlags, ARateIsInBitsOrBytesAsItSays) {
+  for (const char* rate : {"8Mbit", "8 mbit/s", "8Mbps", "8Mb/s", "8000kbit", "1000000"})
+    EXPECT_EQ(ParseRate(rate), 1'000'000) << rate;
+  for (const char* rate : {"1M", "1MB/s", "1MiB/s", "1MBps"}) EXPECT_EQ(ParseRate(rate), kMiB) << rate;
+  EXPECT_THAT(ErrorOf([] { ParseRate("8Mb"); }), testing::HasSubstr("bits or bytes"));
 }
 
 TEST(PolicyFlags, NothingIsOpenByDefault) {

@@ -7,7 +7,6 @@
 
 #include "common/http/parser.h"
 #include "common/http/stream.h"
-#include "gateway/core/masker.h"
 #include "tests/unit/support.h"
 
 namespace cordon::gateway {
@@ -72,31 +71,6 @@ TEST(HttpParser, KnowsACutBody) {
 }
 
 TEST(Headers, CannotBeMadeToSpanLines) { EXPECT_THROW(Headers().Add("x", "a\r\ny: b"), HttpError); }
-
-TEST(Masker, MasksTheSameHoweverTheStreamIsCut) {
-  const std::vector<std::string> secrets = {"abababab", "aabbaabbab"};
-  Dice dice;
-  for (int round = 0; round < 2000; ++round) {
-    const std::string text = dice.Text("ab", 20) + secrets[dice.Below(2)] + dice.Text("ab", 20);
-    Masker masker(secrets);
-    std::string masked;
-    for (size_t at = 0, size = 0; at < text.size(); at += size) {
-      size = 1 + dice.Below(12);
-      masked += masker.Feed(std::string_view(text).substr(at, size));
-    }
-    masked += masker.Finish();
-    ASSERT_EQ(masked, masker.MaskWhole(text));
-    ASSERT_EQ(masked.size(), text.size());
-    for (const auto& secret : secrets) ASSERT_FALSE(masked.contains(secret)) << text;
-  }
-}
-
-TEST(Masker, HoldsBackOnlyWhatCouldBeASecret) {
-  Masker masker({"sk-ant-secret"});
-  EXPECT_EQ(masker.Feed("data: sk-ant\n\n"), "data: sk-ant\n\n");
-  EXPECT_EQ(masker.Feed("key: sk-ant"), "key: ");
-  EXPECT_EQ(masker.Feed("-secret."), "*************.");
-}
 
 Task<> ReadUntilFailure(Stream stream, std::string& got, std::string& error) {
   try {
