@@ -10,6 +10,8 @@ foreach(part supervisor inspector)
   add_executable(cordon-${part} ${part}/main.cpp)
   target_link_libraries(cordon-${part} ${part})
 endforeach()
+# A shared C++ library has pages that each process must write to, and so cannot share.
+target_link_options(cordon-supervisor PRIVATE -static-libstdc++ -static-libgcc)
 # One starts at the end of every run, and has little to do.
 target_link_options(cordon-inspector PRIVATE -static-pie)
 

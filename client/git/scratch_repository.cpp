@@ -38,6 +38,7 @@ void RemoveTree(const fs::path& path) {
         std::ignore = fchmodat(folder, entry.name.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
     }
   };
+  std::ignore = fchmodat(AT_FDCWD, path.c_str(), S_IRWXU, AT_SYMLINK_NOFOLLOW);
   TreeWalk{open_up}.From(*Open(path, O_PATH | O_NOFOLLOW));
   fs::remove_all(path);
 }

@@ -6,13 +6,13 @@
 #include <algorithm>
 #include <array>
 
+#include "client/git/scratch_repository.h"
 #include "client/host/tools.h"
 #include "client/host/users.h"
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/base/owned.h"
 #include "common/base/text.h"
-#include "common/sys/tree_walk.h"
 
 namespace cordon::client {
 namespace {
@@ -61,19 +61,6 @@ std::string SourceKey(const std::string& reference) {
 }
 
 std::string ReferenceOf(const std::string& key) { return key.substr(0, key.find('\t')); }
-
-// An image may hold folders that are closed even to their owner.
-void RemoveTree(const fs::path& top) {
-  if (!fs::exists(top)) return;
-  chmod(top.c_str(), S_IRWXU);
-  const auto open_up = [](int folder, const std::string& /*path*/, std::vector<FolderEntry>& entries) {
-    for (const FolderEntry& entry : entries) {
-      if (entry.type == S_IFDIR) std::ignore = fchmodat(folder, entry.name.c_str(), S_IRWXU, 0);
-    }
-  };
-  TreeWalk{open_up}.From(*Open(top, O_PATH | O_DIRECTORY));
-  fs::remove_all(top);
-}
 
 // Its progress, if `total` is given, is how much it has read. The tool shares the cache's `lock`, so that if
 // it outlives this process, the next to unpack waits for it. A download may rightly take any time.

@@ -156,7 +156,7 @@ TEST(NameConstraints, WidenOnlyAsFarAsTheyMust) {
 
 TEST(NameConstraints, KeepTheCertificateSmallForAnyHosts) {
   for (const char* form : {"h{0}", "a.h{0}.test", "10.0.{1}.{2}", "2001:db8::{0}", "h{0}.d{2}.test"})
-    EXPECT_LT(gateway::CertificateAuthority(ManyHosts(form)).CertificatePem().size(), 48 * kKiB) << form;
+    EXPECT_LT(gateway::CertificateAuthority(ManyHosts(form)).certificate_pem().size(), 48 * kKiB) << form;
 }
 
 }  // namespace
