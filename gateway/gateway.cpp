@@ -34,9 +34,10 @@ class Gateway : Immovable {
       router_.Add(name, std::make_unique<LlmDoor>(provider, policy.llm.at(name), secrets_.llm.at(name),
                                                   accounting_, services_));
     }
-    if (!policy.git.empty())
+    if (!policy.git.empty()) {
       router_.Add(std::string(kGitDoor),
                   std::make_unique<GitDoor>(setup_, secrets_, tokens_, services_, egress_.access().engine()));
+    }
   }
 
   Task<> Run() {

@@ -243,7 +243,10 @@ int ApplyCommand(Arguments& arguments) {
 
 int UndoCommand(Arguments& arguments) {
   std::vector<std::string> words;
-  arguments.Optional("RUN", words, "Any run of the project (the project that you stand in)");
+  client::UndoOptions options;
+  arguments.Optional("RUN", words, "The run that was applied last (any, in the project that you stand in)");
+  arguments.Flag("--force", options.may_lose_work,
+                 "Though the run has been removed, so that its work is lost");
   arguments.Parse();
   fs::path workspace = words.empty() ? OwnEnvironment().folder : fs::path();
   while (workspace.has_relative_path() &&
@@ -251,14 +254,16 @@ int UndoCommand(Arguments& arguments) {
     workspace = workspace.parent_path();
   client::Environment environment = OwnEnvironment();
   if (!workspace.has_relative_path()) {
+    const bool is_named = !words.empty() && words.front() != "last";
     const StoredRun run = ChooseRun(words);
+    if (is_named) options.run = run.id;
     environment = BecomeOwner(run);
     workspace = run.work.project;
   }
   const client::Project project(OwnInstance(), workspace);
   try {
     Say(fmt::format("took back the apply of run {} in {}",
-                    client::UndoLastApply(OwnInstance(), environment, project, *project.Lock()).run,
+                    client::UndoLastApply(OwnInstance(), environment, project, *project.Lock(), options).run,
                     workspace.native()));
     return 0;
   } catch (const Error& error) {

@@ -227,7 +227,7 @@ class Prover : Immovable {
             "apply did not merge what the diff showed");
     Require(!fs::exists(folder / ".mcp.json") && !fs::exists(folder / ".git"),
             "apply brought a file that a tool would run");
-    client::UndoLastApply(OwnInstance(), OwnEnvironment(), kept.project(), *kept.project().Lock());
+    client::UndoLastApply(OwnInstance(), OwnEnvironment(), kept.project(), *kept.project().Lock(), {});
     Require(has("shared", "1\n2\n3\n4\nuser\n") && has("contested", "old\n"),
             "undo did not restore the files");
     return "a conflict changed nothing, a merge kept both edits, a hook and an agent's settings stayed out, "
@@ -246,7 +246,8 @@ class Prover : Immovable {
 
   Policy WithCanary() const {
     Policy policy;
-    policy.llm["anthropic"] = {fmt::format("http://127.0.0.1:{}", server_.port()), {.value = canary_}};
+    policy.llm["anthropic"] = {.upstream = fmt::format("http://127.0.0.1:{}", server_.port()),
+                               .secret = {.value = canary_}};
     return policy;
   }
 

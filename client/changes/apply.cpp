@@ -189,7 +189,15 @@ class Applier {
                 });
               }));
     };
+    // Ignored files are mostly built from the rest, unless they are all that the run made.
+    const auto& selections = review_->selections();
+    const bool brings_nothing =
+        kept_->ledger().files.empty() && result_.files.empty() && !result_.changes_git;
+    const auto leaves_work = [&](const Selection& selection) {
+      return !selection.withheld.empty() || (brings_nothing && !selection.ignored.empty());
+    };
     return review_->is_whole() && result_.conflicts.empty() &&
+           std::ranges::none_of(selections, leaves_work) &&
            std::ranges::all_of(review_->histories(), is_sound) &&
            std::ranges::all_of(review_->histories(), is_on_branch) &&
            std::ranges::all_of(kept_->trees(), [](const KeptTree& tree) { return tree.damaged().empty(); });

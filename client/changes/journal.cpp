@@ -123,7 +123,7 @@ void FinishInterrupted(const Environment& environment, const Project& project, i
 }
 
 Journal UndoLastApply(const Instance& instance, const Environment& environment, const Project& project,
-                      int lock) {
+                      int lock, const UndoOptions& options) {
   if (fs::exists(project.Pending() / kJournal)) {
     Journal interrupted = Journal::Parse(ReadFile(project.Pending() / kJournal));
     FinishInterrupted(environment, project, lock);
@@ -133,6 +133,10 @@ Journal UndoLastApply(const Instance& instance, const Environment& environment, 
     Fail(Code::kNotFound, "there is no apply to take back in this project");
   RemoveTree(project.Pending());
   Journal journal = Journal::Parse(ReadFile(project.Undo() / kJournal));
+  if (!options.run.empty() && options.run != journal.run) {
+    Fail(Code::kConflict, "nothing is taken back, as the last apply in this project is of run {}",
+         journal.run);
+  }
   WriteFile(project.path() / "stowing", "");
   std::vector<std::string> changed;
   for (size_t index = 0; index < journal.trees.size(); ++index) {
@@ -146,18 +150,26 @@ Journal UndoLastApply(const Instance& instance, const Environment& environment, 
     Fail(Code::kConflict, "nothing is taken back, as you have changed these since the apply: {}",
          FirstFew(changed, 10));
   }
-  MarkRunApplied(instance, journal.run, journal.was_applied);
+  if (!MarkRunApplied(instance, journal.run, journal.was_applied) && !options.may_lose_work) {
+    StowSlots(project, journal);
+    Fail(Code::kConflict,
+         "nothing is taken back, as run {} has been removed and your folder has the only copy of its work; "
+         "--force takes it back anyway",
+         journal.run);
+  }
   WriteFile(project.Undo() / kIsUndo, "");
   fs::rename(project.Undo(), project.Pending());
   RevertPending(environment, project, lock, journal);
   return journal;
 }
 
-void MarkRunApplied(const Instance& instance, const std::string& run, std::optional<std::string> applied) {
+bool MarkRunApplied(const Instance& instance, const std::string& run, std::optional<std::string> applied) {
   try {
     ResultOf(AskLauncher<Ok>(instance, StartDaemons::kIfRoot, MarkApplied{run, std::move(applied)}));
+    return true;
   } catch (const Error& error) {
     if (error.code() != Code::kNotFound) throw;
+    return false;
   }
 }
 

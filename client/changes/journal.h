@@ -33,11 +33,17 @@ void Transact(const Environment& environment, const Project& project, int lock, 
 // Takes back an apply, or finishes an undo, that was killed.
 void FinishInterrupted(const Environment& environment, const Project& project, int lock);
 
+struct UndoOptions {
+  std::string run;             // If set, the last apply must be of this run.
+  bool may_lose_work = false;  // Undo it though the run has been removed.
+};
+
 // Takes back the last apply, and returns its journal. Throws, and changes nothing, if the user has since
 // changed something that it changed.
 Journal UndoLastApply(const Instance& instance, const Environment& environment, const Project& project,
-                      int lock);
+                      int lock, const UndoOptions& options);
 
-void MarkRunApplied(const Instance& instance, const std::string& run, std::optional<std::string> applied);
+// Returns whether the run is still stored.
+bool MarkRunApplied(const Instance& instance, const std::string& run, std::optional<std::string> applied);
 
 }  // namespace cordon::client

@@ -30,9 +30,10 @@ void SetUpGem(Registries& registries) {
     const size_t colon = login.find(':');
     const Registry registry = registries.Allow(
         url, {login.substr(colon + 1), "Basic", colon == std::string::npos ? "" : login.substr(0, colon)});
-    if (!registry.placeholder.empty())
+    if (!registry.placeholder.empty()) {
       registries.settings.env[BundlerKey(UrlParts::Split(registry.url).host)] =
           "token:" + registry.placeholder;
+    }
     return registry.UrlWithLogin();
   };
 
@@ -46,9 +47,10 @@ void SetUpGem(Registries& registries) {
   for (const json::value& source : ItemsOf(listed))
     inside += fmt::format("- \"{}\"\n", allow(TextOf(source)));
   for (const std::string& subject : {std::string("mirror.all"), "mirror." + std::string(kRubyGems)}) {
-    if (const std::string mirror = bundlers(subject); mirror.starts_with("http"))
+    if (const std::string mirror = bundlers(subject); mirror.starts_with("http")) {
       registries.settings.home_files[".bundle/config"] +=
           fmt::format("{}: \"{}\"\n", BundlerKey(subject), allow(mirror));
+    }
   }
   // The system's folder of gems is read-only.
   inside += fmt::format("gem: --bindir {}/.local/bin\n", guest::kHome);

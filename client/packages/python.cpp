@@ -77,11 +77,10 @@ std::string CondaUrl(const json::value& channel) {
                      part("name").empty() ? "" : "/", part("name"));
 }
 
-json::string AllowChannel(Registries& registries, const std::string& url) {
+std::string AllowChannel(Registries& registries, const std::string& url) {
   if (url.contains("/t/"))
     Fail("a channel's URL has a token in its path, which the agent would see; use a login instead");
-  return json::string(
-      url.starts_with("http") ? registries.Allow(url, registries.NetrcLogin(url)).UrlWithLogin() : url);
+  return url.starts_with("http") ? registries.Allow(url, registries.NetrcLogin(url)).UrlWithLogin() : url;
 }
 
 json::value ReadCondaConfig(const Registries& registries) {

@@ -156,9 +156,10 @@ Registry Registries::Allow(std::string_view url, RegistryLogin login) {
   Registry registry{inside.ToString() + (url.ends_with('/') ? "/" : "")};
   if (login.secret.empty()) return registry;
   // A forge's token would open its whole API, with the secrets of its CI.
-  if (inside.path.starts_with("/api/") && (inside.path + "/").contains("/packages/"))
+  if (inside.path.starts_with("/api/") && (inside.path + "/").contains("/packages/")) {
     rule.paths = {"/api/packages/**", "/api/v4/packages/**", "/api/v4/projects/*/packages/**",
                   "/api/v4/groups/*/-/packages/**"};
+  }
   rule.secret.value = std::move(login.secret);
   rule.scheme = login.scheme;
   rule.username = registry.username = login.username;

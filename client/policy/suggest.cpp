@@ -95,6 +95,9 @@ class Suggestion {
     } else if (!host.empty() && !IsInternal(host)) {
       looked_up_.push_back(host);
     }
+    for (const std::string_view kind : {"model", "feature", "repository", "ref", "flag"}) {
+      if (!TextAt(needs, kind).empty()) refused_.insert(fmt::format("{} {}", kind, TextAt(needs, kind)));
+    }
     if (!TextAt(needs, "model").empty() || !TextAt(needs, "feature").empty())
       UseProvider(TextAt(line, "door"), TextAt(needs, "model"), TextAt(needs, "feature"));
     if (!TextAt(needs, "repository").empty())
@@ -168,6 +171,9 @@ class Suggestion {
       rule.secret = own.secret;
       rule.placeholder = own.placeholder;
       rule.header = own.header;
+      rule.scheme = own.scheme;
+      rule.username = own.username;
+      rule.follow_redirects = own.follow_redirects;
       if (own.IsNarrow() && !TextAt(event, "method").empty()) {
         rule.methods = {ParseMethod(TextAt(event, "method"))};
         rule.paths = {Replaced(TextAt(event, "path"), "*", "%2A")};
@@ -294,7 +300,7 @@ class Suggestion {
   std::string Notes() const {
     std::set<std::string> variables;
     for (const auto& [name, value] : recorded_.env) variables.insert(name);
-    return LeftOutNote() +
+    return LeftOutNote() + NoteOn("NEW: the run was refused the {}.", refused_) +
            NoteOn("INCOMPLETE: the record has only the first of the run's {} lines.", overflowed_) +
            NoteOn("Left out, as no policy can name what was asked for: {}", invalid_) +
            NoteOn("It also tried {}, which only a [[direct]] rule can allow.", dropped_) +
@@ -320,6 +326,7 @@ class Suggestion {
   bool is_full_ = false;
   bool had_room_ = true;
 
+  std::set<std::string> refused_;  // Other than hosts, whose rules carry their own mark.
   std::set<std::string> left_out_;
   std::set<std::string> invalid_;
   std::set<std::string> dropped_;

@@ -24,9 +24,10 @@ std::string SshCommandOf(const Environment& environment) {
 
 // Forges parse this themselves, and expect git's own quoting. git-lfs uses none.
 std::string RemoteCommand(GitService service, const std::string& path) {
-  if (service == GitService::kLfsDownload || service == GitService::kLfsUpload)
+  if (service == GitService::kLfsDownload || service == GitService::kLfsUpload) {
     return ShellWords(
         {"git-lfs-authenticate", path, service == GitService::kLfsUpload ? "upload" : "download"});
+  }
   return fmt::format("git-{}-pack '{}'", service == GitService::kUploadPack ? "upload" : "receive",
                      Replaced(path, "'", R"('\'')"));
 }

@@ -63,9 +63,10 @@ std::optional<uid_t> PeerUser(int connection) {
 bool Publisher::Admits(int connection) {
   if (users_.empty()) return true;
   const auto user = PeerUser(connection);
-  if (user && !users_.contains(*user) && !std::exchange(has_warned_, true))
+  if (user && !users_.contains(*user) && !std::exchange(has_warned_, true)) {
     environment_->Notify(
         fmt::format("uid {} was refused at a published port; --publish-to-all lets other users in", *user));
+  }
   return user && users_.contains(*user);
 }
 

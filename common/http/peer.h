@@ -30,7 +30,7 @@ class Downstream : public virtual HttpPeer {
   // Only queues.
   virtual void Begin(const Response& response, bool answers_head_request) = 0;
   // Call before End. Only HTTP/2 carries them.
-  virtual void SetTrailers(Headers /*trailers*/) {}
+  virtual void SetTrailers(const Headers& /*trailers*/) {}
 
   virtual bool HasHungUp() const = 0;
   // Waits without limit. False if it is cancelled first.

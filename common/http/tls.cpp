@@ -40,9 +40,10 @@ TlsSession TlsClient::NewSession(const std::string& host, bool offers_http2) {
   TlsSession session(SSL_new(context_.get()));
   if (!session) Fail(Code::kInternal, "cannot set up TLS");
   SSL_set_connect_state(session.get());
-  if (offers_http2)
+  if (offers_http2) {
     SSL_set_alpn_protos(session.get(), reinterpret_cast<const uint8_t*>(kBothHttpVersions.data()),
                         kBothHttpVersions.size());
+  }
   SSL_set_hostflags(session.get(),
                     X509_CHECK_FLAG_NO_PARTIAL_WILDCARDS | X509_CHECK_FLAG_NEVER_CHECK_SUBJECT);
   const bool is_address = X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(session.get()), host.c_str()) == 1;

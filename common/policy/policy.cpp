@@ -64,10 +64,11 @@ void ValidateAuthorize(const Policy& policy) {
   if (authorize.timeout_ms == 0 || authorize.timeout_ms > 60'000)
     Fail("the engine's `timeout` must be between 1ms and 1m");
   if (authorize.cache_ms > 86'400'000) Fail("the engine's answers can be cached for at most 24h");
-  if (!policy.direct.empty())
+  if (!policy.direct.empty()) {
     Fail(
         "packets of a direct rule bypass the gateway, so [authorize] could not judge them; allow the host by "
         "name");
+  }
 }
 
 }  // namespace

@@ -45,7 +45,7 @@ class Http2Stream final : public Downstream, public Upstream {
 
   void Begin(const Request& request) override;
   void Begin(const Response& response, bool answers_head_request) override;
-  void SetTrailers(Headers trailers) override { trailers_out_ = std::move(trailers); }
+  void SetTrailers(const Headers& trailers) override { trailers_out_ = trailers; }
   void End(std::string_view last_of_body) override;
   Task<> Write(std::string_view body) override;
 

@@ -63,9 +63,10 @@ class RelayedExchange : Immovable {
   Task<> Attempt() {
     must_retry_ = uploaded_ = false;
     upstream_ = std::move(outbound_->connection);
-    if (!upstream_)
+    if (!upstream_) {
       upstream_ =
           co_await FromUpstream(origin(), upstreams_->Take(origin(), outbound_->max_scope, Versions()));
+    }
     if (dynamic_cast<Http2Stream*>(upstream_.get())) co_await PrepareForHttp2();
     filter_->OnSending();
     // Run both concurrently, because a server may answer before it has read the whole request.

@@ -71,10 +71,11 @@ void Upstreams::UseHttp1(const Origin& origin, Scope max_scope) {
 }
 
 void Upstreams::Return(const Origin& origin, std::unique_ptr<Upstream> upstream, Scope max_scope) {
-  if (dynamic_cast<HttpConnection*>(upstream.get()))
+  if (dynamic_cast<HttpConnection*>(upstream.get())) {
     dialer_->Return(origin,
                     std::unique_ptr<HttpConnection>(dynamic_cast<HttpConnection*>(upstream.release())),
                     max_scope);
+  }
 }
 
 }  // namespace cordon::gateway

@@ -18,7 +18,7 @@ enum class HttpVersions : uint8_t {
 // Gives each request a connection or an HTTP/2 stream, and reuses those that it can.
 class Upstreams : Immovable {
  public:
-  Upstreams(const Executor& executor, Dialer& dialer) : executor_(executor), dialer_(&dialer) {}
+  Upstreams(Executor executor, Dialer& dialer) : executor_(std::move(executor)), dialer_(&dialer) {}
 
   Task<std::unique_ptr<Upstream>> Take(const Origin& origin, Scope max_scope, HttpVersions versions);
   // From now on, HTTP/2 is not offered to the server.

@@ -89,9 +89,10 @@ bool DnsQuery::NeedsLookUp() const {
 
 std::string DnsQuery::ReplyWith(Ipv4 address) const {
   const DnsMessage reply = StartReply(message_, LDNS_RCODE_NOERROR);
-  if (const uint32_t data = htonl(address); type_ == LDNS_RR_TYPE_A)
+  if (const uint32_t data = htonl(address); type_ == LDNS_RR_TYPE_A) {
     ldns_rr_push_rdf(AddRecord(reply, LDNS_SECTION_ANSWER, LDNS_RR_TYPE_A),
                      ldns_rdf_new_frm_data(LDNS_RDF_TYPE_A, sizeof data, &data));
+  }
   return WireOf(reply);
 }
 

@@ -142,10 +142,11 @@ Task<> Forwarder::Forward(Exchange& exchange, const Origin& origin) {
   } catch (const Redirected& redirected) {
     redirect = redirected.link;
   }
-  if (redirect)
+  if (redirect) {
     co_await access_->WhileInForce(
         decision, FollowRedirects(exchange, *redirect, rule.origin,
                                   services_->sent_secrets.Of(outbound.origin, outbound.secrets)));
+  }
   if (watch.status() == 401 && !advice.empty())
     Report(destination, &request, HttpError(RefusalCode::kCredentialRejected, advice));
 }

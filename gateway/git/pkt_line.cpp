@@ -27,7 +27,9 @@ size_t FlushFinder::Feed(std::string_view piece) {
     const size_t skipped = std::min(unread_, piece.size() - at);
     unread_ -= skipped;
     at += skipped;
-    if (at == piece.size() || prefix_.append(1, piece[at++]).size() < kPrefix) continue;
+    if (at == piece.size()) break;
+    prefix_ += piece[at++];
+    if (prefix_.size() < kPrefix) continue;
     const size_t length = LengthOf(std::exchange(prefix_, {}), true);
     has_found_ = length == 0;
     unread_ = std::max(length, kPrefix) - kPrefix;

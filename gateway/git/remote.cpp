@@ -81,9 +81,10 @@ Task<Outbound> Remote::BuildServiceRequest(std::string_view method, GitService s
     outbound.request.headers.Add("Content-Type", fmt::format("application/x-{}-request", name));
   if (!protocol.empty()) outbound.request.headers.Add("Git-Protocol", protocol);
   try {
-    if (TriesSsh(pushes))
+    if (TriesSsh(pushes)) {
       outbound.connection =
           co_await ssh_->Connect(service, !pushes && protocol.contains("version=2"), method == "GET");
+    }
   } catch (const Error& error) {
     NoteSshFailure(error, pushes);
   }

@@ -221,9 +221,10 @@ class Bridge {
 
 std::optional<SshCommand> SshCommand::FromQuery(std::string_view query) {
   std::map<std::string_view, std::string> given;
-  for (const auto parameter : Split(query, '&'))
+  for (const auto parameter : Split(query, '&')) {
     given[parameter.substr(0, parameter.find('='))] =
         PercentDecoded(parameter.substr(parameter.find('=') + 1));
+  }
   // Git quotes the path for a shell, and git-lfs does not. No listed repository has a space in its path.
   const auto words = Split(given["command"], ' ');
   if (words.size() < 2) return std::nullopt;

@@ -95,9 +95,10 @@ std::vector<StoredRun> Store::Of(uid_t owner) const {
   const Fd folder(open((top_ / std::to_string(owner)).c_str(), O_PATH | O_CLOEXEC));
   for (const auto& [name, type, inode] : ListFolder(*folder)) {
     const size_t id = name.find('-') + 1;
-    if (id > 0 && name.size() >= id + 9)
+    if (id > 0 && name.size() >= id + 9) {
       runs.push_back(
           {name.substr(id, 8), name.substr(id + 9), owner, std::strtoll(name.c_str(), nullptr, 10)});
+    }
   }
   std::ranges::sort(runs, {}, &StoredRun::started_ms);
   return runs;

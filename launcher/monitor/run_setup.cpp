@@ -109,9 +109,10 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
   slot.gateway->channel.Send(GatewaySetup{policy, slot.network.lease(), run.id, run.name}, sockets);
   submission.secrets_channel = {};
   if (!policy.direct.empty()) {
-    if (!submission.caller.IsRoot() && !SharesNetwork(submission.client.fd()))
+    if (!submission.caller.IsRoot() && !SharesNetwork(submission.client.fd())) {
       Fail(Code::kPermissionDenied,
            "a direct rule uses the host's network, which you are not in; allow the host by name");
+    }
     slot.network.Open(OpenDirect{policy.direct, policy.deny});
   }
   if (policy.limits.bandwidth) slot.network.Limit({*policy.limits.bandwidth}, slot.identity);

@@ -413,3 +413,27 @@ def test_links_depth_and_size_cost_no_more_than_they_must(cordon, work):
     assert ((work / "moved").stat().st_ino, (work / "l20").stat().st_nlink) == (inode, 21)
     assert stat.S_ISREG((work / ("d/" * 1000 + "f")).stat().st_mode)
     call(shutil.which("rm"), "-r", work / "d")
+
+
+@pytest.mark.parametrize("made", ["echo x > .envrc; echo 2 >> a", "echo x > results.log"])
+def test_prune_spares_work_that_apply_left_behind(cordon, work, made):
+    sh("echo '*.log' > .gitignore", work)
+    cordon.sh(made, "--workspace", work, check=True)
+    run = cordon.record()[0]["id"]
+    cordon("apply", run, check=True)
+    cordon("prune", "--older-than", "1ms", check=True)
+    assert cordon("diff", run, "--ignored", "--again").returncode == 0
+
+
+def test_undo_spares_the_only_copy_and_another_runs_apply(cordon, work):
+    runs = []
+    for name in ("x", "y"):
+        cordon.sh(f"echo 1 > {name}", "--workspace", work, check=True)
+        runs.append(cordon.record()[0]["id"])
+        cordon("apply", runs[-1], check=True)
+    assert f"is of run {runs[1]}" in cordon("undo", runs[0], cwd=work).stderr
+    cordon("rm", runs[1], check=True)
+    refused = cordon("undo", cwd=work)
+    assert (refused.returncode, "only copy" in refused.stderr, (work / "y").exists()) == (1, True, True)
+    cordon("undo", "--force", cwd=work, check=True)
+    assert not (work / "y").exists()

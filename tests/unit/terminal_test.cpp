@@ -45,8 +45,7 @@ TEST(EscapeFilters, DropWhatReachesBeyondTheScreen) {
                                  "\033ktitle\033\\",
                                  "\033%@",
                                  "\033 G",
-                                 "\033]0;a\x9c\x9d"
-                                 "52;c;eA==\a"}) {
+                                 "\033]0;a\234\23552;c;eA==\a"}) {
     EXPECT_EQ(ByteByByte("a" + text + "b"), "ab") << testing::PrintToString(text);
   }
 }
