@@ -192,7 +192,8 @@ class Applier {
     // Ignored files are mostly built from the rest, unless they are all that the run made.
     const auto& selections = review_->selections();
     const bool brings_nothing =
-        kept_->ledger().files.empty() && result_.files.empty() && !result_.changes_git;
+        result_.files.empty() && !result_.changes_git &&
+        std::ranges::all_of(kept_->ledger().files, [](const auto& tree) { return tree.second.empty(); });
     const auto leaves_work = [&](const Selection& selection) {
       return !selection.withheld.empty() || (brings_nothing && !selection.ignored.empty());
     };

@@ -77,7 +77,29 @@ std::string CondaUrl(const json::value& channel) {
                      part("name").empty() ? "" : "/", part("name"));
 }
 
-std::string AllowChannel(Registries& registries, const std::string& url) {
+// mamba prints a password as asterisks, so it must be read where the user wrote it.
+std::string WithPassword(const Registries& registries, const std::string& url) {
+  constexpr std::string_view kMask = ":*****@";
+  const size_t mask = url.find(kMask);
+  if (mask == std::string::npos) return url;
+  const std::string before = url.substr(0, mask + 1);
+  const std::string after = fmt::format("@{}", UrlParts::Split(url).authority);
+  for (const fs::path& file :
+       {fs::path(registries.environment().Get("CONDARC")), registries.Home() / ".mambarc",
+        registries.Home() / ".condarc", registries.ConfigHome() / "conda/.condarc"}) {
+    const std::string text = file.empty() ? "" : ReadConfigFile(file);
+    for (const std::string_view line : Split(text, '\n')) {
+      const size_t end = line.find(after);
+      const size_t start = end == std::string_view::npos ? end : line.rfind(before, end);
+      if (start != std::string_view::npos)
+        return std::string(line.substr(start, end - start)) + url.substr(mask + kMask.size() - 1);
+    }
+  }
+  Fail("mamba does not show the password of {}; put that login in ~/.netrc instead", url);
+}
+
+std::string AllowChannel(Registries& registries, const std::string& shown) {
+  const std::string url = WithPassword(registries, shown);
   if (url.contains("/t/"))
     Fail("a channel's URL has a token in its path, which the agent would see; use a login instead");
   return url.starts_with("http") ? registries.Allow(url, registries.NetrcLogin(url)).UrlWithLogin() : url;

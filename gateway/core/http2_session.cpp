@@ -74,8 +74,10 @@ struct Http2Session::Callbacks {
 
   static int FrameSent(nghttp2_session* session, const nghttp2_frame* frame, void* /*self*/) {
     const bool has_flag = frame->hd.type == NGHTTP2_HEADERS || frame->hd.type == NGHTTP2_DATA;
-    if (!has_flag || (frame->hd.flags & NGHTTP2_FLAG_END_STREAM) == 0) return 0;
-    return OnStream(session, frame->hd.stream_id, [](Http2Stream& stream) { stream.OnEndSent(); });
+    if (!has_flag) return 0;
+    return OnStream(session, frame->hd.stream_id, [&](Http2Stream& stream) {
+      stream.OnSent((frame->hd.flags & NGHTTP2_FLAG_END_STREAM) != 0);
+    });
   }
 
   static int StreamClosed(nghttp2_session* session, int32_t id, uint32_t error, void* /*self*/) {
@@ -161,7 +163,7 @@ Task<> Http2Session::Run(std::shared_ptr<Http2Session> session) {
   const OnExit end([&] {
     session->has_ended_ = true;
     session->arriving_.clear();
-    for (Http2Stream* stream : session->streams_) stream->OnClose(NGHTTP2_CONNECT_ERROR);
+    for (Http2Stream* stream : session->streams_) stream->OnConnectionClosed();
   });
   co_await Race(session->ReadFrames(), session->WriteFrames());
 }

@@ -96,9 +96,15 @@ void Http2Stream::OnData(std::string_view bytes) {
   changed_.Notify();
 }
 
-void Http2Stream::OnEndSent() {
-  has_sent_end_ = true;
-  changed_.Notify();
+void Http2Stream::OnSent(bool ends_stream) {
+  has_sent_head_ = true;
+  has_sent_end_ = ends_stream;
+  if (ends_stream) changed_.Notify();
+}
+
+// A request that never left can be tried again.
+void Http2Stream::OnConnectionClosed() {
+  OnClose(session_->on_request_ || has_sent_head_ ? NGHTTP2_CONNECT_ERROR : NGHTTP2_REFUSED_STREAM);
 }
 
 void Http2Stream::OnClose(uint32_t code) {

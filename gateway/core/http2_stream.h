@@ -53,7 +53,8 @@ class Http2Stream final : public Downstream, public Upstream {
   void OnField(std::string_view name, std::string_view value);
   void OnFrame(bool is_headers, bool ends_stream);
   void OnData(std::string_view bytes);
-  void OnEndSent();
+  void OnSent(bool ends_stream);
+  void OnConnectionClosed();
   void OnClose(uint32_t code);
 
  private:
@@ -87,6 +88,7 @@ class Http2Stream final : public Downstream, public Upstream {
   std::string outgoing_;
   size_t sent_ = 0;  // Of `outgoing_`.
   bool is_ending_ = false;
+  bool has_sent_head_ = false;
   bool has_sent_end_ = false;
   bool is_dismissed_ = false;
 };

@@ -42,7 +42,7 @@ class RelayedExchange : Immovable {
   }
 
  private:
-  static constexpr int kMostTries = 3;
+  static constexpr int kMostTries = 5;
   static constexpr size_t kLargestKeptBody = 64 * kKiB;  // For another try.
 
   HttpVersions Versions() const {

@@ -7,7 +7,7 @@ import pytest
 
 from harness import KEY, LAB, call, eventually, read_line
 
-VIEW = """id; env | cut -d= -f1 | sort; cat /proc/mounts /proc/self/limits | sed 's/fdno=[0-9]*//g'; nproc; ls -A / /run/cordon ~
+VIEW = """id; env | cut -d= -f1 | sort; cat /proc/mounts /proc/self/limits | sed 's/fdno=[0-9]*//g' | sort; nproc; ls -A / /run/cordon ~
 head -n 1 /proc/meminfo; ps -eo comm=; df --output=size /work"""
 
 

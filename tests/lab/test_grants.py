@@ -151,7 +151,7 @@ def test_explain_names_the_deciding_rule(cordon, policy):
         (["https://b.a.test/x?q"], 0, ":1), if its address is public; it is intercepted"),
         (["b.a.test", "--method", "put"], 1, ":1) does not allow PUT /"),
         (["http://no.a.test"], 1, ":4), and a denial always wins"),
-        (["api.openai.com/v1/models"], 0, "base URL, by [llm.openai]"),
+        (["api.openai.com/v1/models"], 0, "metered by [llm.openai]"),
         (["a.test:22"], 1, "--allow a.test:22"),
     ]:
         result = cordon("policy", "explain", *flags, *asked)

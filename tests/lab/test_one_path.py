@@ -2,12 +2,13 @@
 
 import ipaddress
 import json
+import os
 import shlex
 import time
 
 import pytest
 
-from harness import CONDA, TOP, call
+from harness import CONDA, TOP, Cordon, call
 from llm import MESSAGE, ask, curl
 from mocks.lab import INTERNET
 from test_egress import TALK, routed_host  # noqa: F401
@@ -25,7 +26,7 @@ def test_a_client_that_knows_only_the_real_host_is_stopped_by_the_budget(cordon,
     statuses = [ask(run, greedy=True, body=MESSAGE | {"max_tokens": 1000}, **REAL).status for _ in range(8)]
     assert statuses[0] == 200
     assert statuses == sorted(statuses)
-    assert "budget" in ask(run, **REAL).error["message"]
+    assert "budget" in ask(run, body=MESSAGE | {"max_tokens": 1000}, **REAL).error["message"]
     assert len(ledger.requests) == statuses.count(200) < 8
 
 
@@ -181,10 +182,16 @@ def test_the_store_of_an_image_of_another_distribution(cordon, folder):
     )
 
 
-def test_a_host_whose_bundle_is_elsewhere_keeps_its_other_authorities(cordon):
+def test_a_host_whose_bundle_is_elsewhere_keeps_its_other_authorities(folder):
+    host = Cordon(env=os.environ | {"CORDON_DIR": str(folder / "cordon")})
+    host.dir.mkdir()
+    host.configure("")
     script = """mount -t tmpfs none /etc/ssl; mkdir -p /etc/pki/tls/certs; cp "$SSL_CERT_FILE" /etc/pki/tls/certs/ca-bundle.crt
-        env -u SSL_CERT_FILE cordon run --llm anthropic --allow example.org -- curl -s https://example.org; rm -r /etc/pki/tls"""
-    assert cordon.host("unshare", "--mount", "sh", "-c", script).stdout == "hello from example.org\n"
+        unset SSL_CERT_FILE; cordon run --llm anthropic --allow example.org -- curl -sS https://example.org
+        cordon down; rm -r /etc/pki/tls"""
+    Cordon()("down", check=True)  # These daemons must see the same /etc.
+    result = host.host("unshare", "--mount", "sh", "-c", script)
+    assert result.stdout == "hello from example.org\n", result.stderr
 
 
 def test_deno_trusts_the_authority(cordon, policy):

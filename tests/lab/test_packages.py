@@ -139,7 +139,7 @@ def test_a_download_that_is_redirected_to_a_bucket_opens_no_more_of_it(cordon, f
     run = cordon.live("--packages", "go", env=env)
     fetch = "curl -s -H 'X-Data: private' $GOPROXY/acme.test/greet/@v/v1.0.0.zip"
     assert run.sh(fetch) == f"hello from {registry.BUCKET}"
-    assert set(ledger.requests[-1]["headers"]) == {"host", "user-agent"}
+    assert set(ledger.requests[-1]["headers"]) == {"host", "user-agent", "accept-encoding"}
     assert run.sh(f"{fetch}?to=elsewhere") == ""
     assert "Could not resolve" in run.sh(f"curl https://{registry.BUCKET}")
     assert "corp.test" in run.sh("go list -m corp.test/secret/name@latest")

@@ -1,6 +1,7 @@
 """The Anthropic API."""
 
 import json
+import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from .lab import Json
 from .provider import Behaviour, bill, counts, named_event, next_tool_call, reply_headers, stream
 from .web import Request
 
-KEY = "sk-ant-api03-lab-" + secrets.token_urlsafe(24)
+KEY = os.environ.get("ANTHROPIC_API_KEY") or "sk-ant-api03-lab-" + secrets.token_urlsafe(24)
 SUBSCRIPTION_TOKEN = "sk-ant-oat01-lab-subscription"
 
 

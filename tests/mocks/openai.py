@@ -1,6 +1,7 @@
 """OpenAI's Chat Completions and Responses APIs."""
 
 import json
+import os
 import secrets
 import time
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from .lab import Json
 from .provider import Behaviour, bill, counts, named_event, next_tool_call, stream
 from .web import Request
 
-KEY = "sk-proj-lab-" + secrets.token_urlsafe(24)
+KEY = os.environ.get("OPENAI_API_KEY") or "sk-proj-lab-" + secrets.token_urlsafe(24)
 
 
 def _chat_events(body: Json, behaviour: Behaviour, usage: Json) -> Iterator[bytes]:

@@ -67,7 +67,7 @@ def serve(request: Request) -> None:
         return request.reply(200, b"module acme.test/greet\n")
     tarball = f"https://{request.host}/{request.route.split('/')[1]}/@acme/greet/-/greet-1.0.0.tgz"
     dist = {"tarball": tarball, "shasum": hashlib.sha1(_tarball()).hexdigest()}
-    version = {"name": "@acme/greet", "version": "1.0.0", "dist": dist}
+    version = {"name": "@acme/greet", "version": "1.0.0", "dist": dist, "bin": {"greet": "index.js"}}
     return request.reply(
         200,
         {
