@@ -4,13 +4,13 @@
 
 #include <algorithm>
 
+#include "client/credentials/secrets.h"
 #include "client/host/users.h"
 #include "client/policy/git_config.h"
 #include "client/policy/lookup.h"
 #include "client/policy/price_list.h"
 #include "client/policy/review.h"
 #include "client/session/github_app.h"
-#include "client/session/secrets.h"
 #include "client/session/trust.h"
 #include "common/base/error.h"
 #include "common/base/text.h"

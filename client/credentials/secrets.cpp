@@ -1,4 +1,4 @@
-#include "client/session/secrets.h"
+#include "client/credentials/secrets.h"
 
 #include <unistd.h>
 
