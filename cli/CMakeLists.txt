@@ -2,10 +2,12 @@ cordon_library(cli tty commands PUBLIC client)
 # CLI11 is slow to compile, and no other file needs it.
 set_source_files_properties(commands/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-add_executable(cordon main.cpp)
+add_library(cordon-main OBJECT main.cpp)
+target_link_libraries(cordon-main PUBLIC cli)
+add_executable(cordon)
 # Binding C++ libraries would take a third of the time that the command needs to start. OpenSSL stays shared, to get
 # the system's updates.
-target_link_libraries(cordon cli providers -static-libstdc++ -static-libgcc)
-target_compile_definitions(cordon PRIVATE CORDON_VERSION="${PROJECT_VERSION}")
+target_link_libraries(cordon cordon-main providers -static-libstdc++ -static-libgcc)
+target_compile_definitions(cordon-main PRIVATE CORDON_VERSION="${PROJECT_VERSION}")
 # Nothing here is hot, and every run maps its code.
 target_compile_options(cli PRIVATE $<${optimised}:-Os>)

@@ -3,10 +3,6 @@ cordon_library(client credentials packages policy session PUBLIC client_files ${
 # Only the work on files is hot, and every run maps the code of the rest.
 target_compile_options(client PRIVATE $<${optimised}:-Os>)
 
-foreach(data policy/prices.toml workspace/protected_files.txt)
-  file(READ ${data} text)
-  cmake_path(GET data FILENAME name)
-  file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"data(@text@)data\"" @ONLY)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${data})
-endforeach()
-target_include_directories(client_files PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
+cordon_embed(client_files workspace/protected_files.txt)
+cordon_embed_folder(client policy/agents)
+cordon_embed_folder(client policy/prices)

@@ -9,7 +9,8 @@ cordon_library(http http PUBLIC common OpenSSL::SSL)
 set_source_files_properties(http/asio.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_definitions(http PUBLIC BOOST_ASIO_NO_DEPRECATED BOOST_ASIO_SEPARATE_COMPILATION)
 
-# A provider is one file in llm/, which registers itself. So these are objects: a library's would be left out.
-file(GLOB llm_sources CONFIGURE_DEPENDS llm/*.cpp)
+# A provider is one file, which registers itself. So these are objects: a library's would be left out.
+file(GLOB_RECURSE llm_sources CONFIGURE_DEPENDS llm/*.cpp)
 add_library(providers OBJECT ${llm_sources})
-target_link_libraries(providers PUBLIC common)
+target_link_libraries(providers PUBLIC common OpenSSL::Crypto)
+cordon_embed(providers llm/allowlists.txt)

@@ -2,5 +2,7 @@ cordon_library(gateway . core egress git llm PUBLIC http ZLIB::ZLIB PkgConfig::l
 
 target_compile_definitions(gateway PRIVATE ZLIB_CONST)
 
-add_executable(cordon-gateway main.cpp)
-target_link_libraries(cordon-gateway gateway providers)
+add_library(gateway-main OBJECT main.cpp)
+target_link_libraries(gateway-main PUBLIC gateway)
+add_executable(cordon-gateway)
+target_link_libraries(cordon-gateway gateway-main providers)

@@ -28,12 +28,9 @@ class Gateway : Immovable {
     const Policy& policy = setup_.policy;
     if (policy.limits.budget)
       accounting_.run_budget = {Budget::Unit::kDollars, *policy.limits.budget, "limits.budget with --budget"};
-    for (const llm::Provider& provider : llm::Providers()) {
-      const std::string name(provider.name);
-      if (!policy.llm.contains(name)) continue;
-      router_.Add(name, std::make_unique<LlmDoor>(provider, policy.llm.at(name), secrets_.llm.at(name),
-                                                  accounting_, services_));
-    }
+    for (const auto& [name, llm] : policy.llm)
+      router_.Add(name, std::make_unique<LlmDoor>(executor, name, llm, secrets_.llm.at(name), accounting_,
+                                                  services_));
     if (!policy.git.empty()) {
       router_.Add(std::string(kGitDoor),
                   std::make_unique<GitDoor>(setup_, secrets_, tokens_, services_, egress_.access().engine()));

@@ -21,6 +21,16 @@ add_executable(hold-runs programs/hold_runs.cpp)
 target_link_libraries(hold-runs client providers)
 set_target_properties(hold-runs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
+# The command and the gateway again, with one more provider.
+add_library(acme OBJECT programs/acme_provider.cpp)
+target_link_libraries(acme PUBLIC common)
+add_executable(acme-cordon $<TARGET_OBJECTS:cordon-main>)
+target_link_libraries(acme-cordon acme cli providers)
+add_executable(acme-cordon-gateway $<TARGET_OBJECTS:gateway-main>)
+target_link_libraries(acme-cordon-gateway acme gateway providers)
+set_target_properties(acme-cordon acme-cordon-gateway PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_custom_target(test-programs DEPENDS unit-tests kernel-tests hold-runs acme-cordon acme-cordon-gateway)
+
 # It links only with Clang, in the build that tools/fuzz makes.
 add_executable(fuzzer fuzz/main.cpp fuzz/targets.cpp)
 target_link_libraries(fuzzer cli gateway launcher supervisor providers -fsanitize=fuzzer)

@@ -8,7 +8,7 @@ from pathlib import Path
 # Each row is a stack of folders, lowest first, and then what the whole stack may include. A folder may also
 # include itself and the folders before it. An empty name stands for the files directly in the part.
 ORDER: list[tuple[str, list[str]]] = [
-    ("common/{base,sys,net,policy,protocol,stored,host,llm,http}", []),
+    ("common/{base,sys,net,policy,protocol,stored,host,llm,llm/dialects,llm/providers,http}", []),
     ("client/{host,git,image,workspace,changes,credentials,packages,policy,session}", ["common"]),
     ("cli/{tty,commands,}", ["common", "client"]),
     ("gateway/{core,egress,git,llm,}", ["common"]),

@@ -140,6 +140,8 @@ std::string DescribeEvent(const json::value& line) {
     fields["tokens"] = Count(tokens, "token");
     fields["dollars"] = FormatDollars(NumberOf(Field(line, "usd")));
     fields["caveat"] = Field(line, "estimated") == true ? "estimated" : "";
+    if (Field(line, "notional") == true)
+      fields["caveat"] = Field(line, "estimated") == true ? "estimated, notional" : "notional";
     if (Field(line, "unpriced") == true) fields["caveat"] = "no price";
   }
   const auto* const wording =

@@ -6,6 +6,7 @@
 #include "cli/commands/trial.h"
 #include "cli/tty/output.h"
 #include "client/host/launcher.h"
+#include "client/session/install.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"
 
@@ -40,6 +41,23 @@ std::string CheckFirewall(const Instance& instance, const Config& config) {
         network.forward_fix);
   }
   return "a new sandbox reached its gateway";
+}
+
+// A newer agent may send a field that the gateway does not know. That is no fault of the host's.
+void NoteAgents(Findings& findings) {
+  for (const std::string& name : client::AgentNames()) {
+    if (!host::FindProgram(name, OwnEnvironment().Get("PATH"))) continue;
+    findings.Try(name, [&] {
+      const std::string tested = client::FindAgent(OwnEnvironment(), name).tested_version;
+      const std::string version = client::InstalledVersion(OwnEnvironment(), name);
+      if (version.empty()) return std::string("installed, and does not tell its version");
+      if (strverscmp(version.c_str(), tested.c_str()) <= 0) return version;
+      return fmt::format(
+          "{} is newer than the tested {}; if a call is refused, the refusal names the --feature that allows "
+          "it",
+          version, tested);
+    });
+  }
 }
 
 }  // namespace
@@ -77,6 +95,7 @@ int DoctorCommand(Arguments& arguments) {
       check("routes", [&] { return CheckRoutes(instance, config); })) {
     check("firewall", [&] { return CheckFirewall(instance, config); });
   }
+  NoteAgents(findings);
   return findings.Finish();
 }
 

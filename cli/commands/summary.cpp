@@ -32,6 +32,11 @@ std::string TotalsLine(const RunEnded& ended, const Policy& policy) {
     parts.push_back(Count(spend.usage.Tokens(), "token"));
     parts.push_back(FormatDollars(spend.usd) +
                     (policy.limits.budget ? " of " + FormatDollars(*policy.limits.budget) : ""));
+    if (spend.notional_usd > 0) {
+      parts.back() +=
+          fmt::format(" ({}notional, as a subscription pays)",
+                      spend.notional_usd < spend.usd ? FormatDollars(spend.notional_usd) + " is " : "");
+    }
   }
   if (!policy.git.empty()) parts.push_back(Count(ended.pushes.size(), "ref") + " pushed");
   parts.push_back(Count(CountRefusals(ended), "refusal"));

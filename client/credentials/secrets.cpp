@@ -18,12 +18,8 @@ constexpr size_t kMaxSecret = 64 * kKiB;
 std::string FromVariable(const Environment& environment, const std::string& name, std::string_view purpose) {
   std::string value = environment.Get(name);
   if (!value.empty()) return value;
-  if (geteuid() != 0) Fail(Code::kSecretUnavailable, "{} is missing: set {}", purpose, name);
-  Fail(
-      Code::kSecretUnavailable,
-      "{0} is missing: set {1}. Note that sudo drops variables; keep it with: sudo --preserve-env={1} cordon "
-      "…",
-      purpose, name);
+  Fail(Code::kSecretUnavailable, "{} is missing: set {}{}", purpose, name,
+       geteuid() == 0 ? SudoAdvice(name) : "");
 }
 
 std::string ReadRaw(const Environment& environment, const SecretSource& source, std::string_view purpose) {
@@ -43,6 +39,11 @@ std::string ReadRaw(const Environment& environment, const SecretSource& source, 
 }
 
 }  // namespace
+
+std::string SudoAdvice(std::string_view variable) {
+  return fmt::format(". Note that sudo drops variables; keep it with: sudo --preserve-env={} cordon …",
+                     variable);
+}
 
 std::string ReadSecret(const Environment& environment, const SecretSource& source, std::string_view purpose) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";

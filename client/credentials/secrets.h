@@ -9,5 +9,7 @@ namespace cordon::client {
 std::string ReadSecret(const Environment& environment, const SecretSource& source, std::string_view purpose);
 // The same, for one that goes into an HTTP header.
 std::string ReadKey(const Environment& environment, const SecretSource& source, std::string_view purpose);
+// A sentence to add when root lacks a variable.
+std::string SudoAdvice(std::string_view variable);
 
 }  // namespace cordon::client

@@ -1,74 +1,102 @@
 #include "client/policy/agents.h"
 
-#include <boost/json/serialize.hpp>
-#include <boost/json/value.hpp>
+#include <algorithm>
 
 #include "client/policy/lookup.h"
+#include "client/policy/upstreams.h"
 
 namespace cordon::client {
 namespace {
 
-using boost::json::array;
-using boost::json::object;
+struct Preset {
+  std::string_view name;
+  std::string_view text;
+};
 
-void FillForClaude(Policy& policy) {
-  policy.llm.try_emplace("anthropic");
-  policy.env.try_emplace("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+constexpr auto kPresets = std::to_array<Preset>({
+#include "agents.inc"
+});
+
+Key TableKey(std::string_view name, std::map<std::string, std::string>& table) {
+  return {
+      name, [&table](const Setting& entries) {
+        entries.ForEachEntry([&](const std::string& key, const Setting& text) { table[key] = text.Text(); });
+      }};
 }
 
-void SetUpHomeForClaude(StartCommand& command) {
-  // Claude Code recognises an approved key by its last 20 characters.
-  const std::string token = command.env.contains("ANTHROPIC_API_KEY") ? command.env["ANTHROPIC_API_KEY"] : "";
-  command.home_files[".claude.json"] = boost::json::serialize(object{
-      {"hasCompletedOnboarding", true},
-      {"hasSeenAutoDefaultNudge", true},
-      {"customApiKeyResponses",
-       object{{"approved", array{token.substr(std::max<size_t>(token.size(), 20) - 20)}}}},
-      {"projects", object{{command.folder, object{{"hasTrustDialogAccepted", true}}}}},
-  });
-  command.home_files[".claude/settings.json"] = boost::json::serialize(object{
-      // The sandbox is the boundary, and no one may be there to answer a prompt.
-      {"permissions", object{{"defaultMode", "bypassPermissions"}, {"disableAutoMode", "disable"}}},
-      {"skipDangerousModePermissionPrompt", true},
-      {"skipWebFetchPreflight", true},  // The check would call Anthropic directly.
-  });
-}
-
-void FillForCodex(Policy& policy) { policy.llm.try_emplace("openai"); }
-
-// Codex ignores OPENAI_BASE_URL. A custom provider also needs no login, and tries no WebSocket.
-void SetUpHomeForCodex(StartCommand& command) {
-  command.home_files[".codex/config.toml"] = fmt::format(
-      R"(model_provider = "cordon"
-# The sandbox is the boundary. Codex's own cannot start inside it.
-sandbox_mode = "danger-full-access"
-approval_policy = "never"
-check_for_update_on_startup = false
-web_search = "disabled"
-features.plugins = false
-analytics.enabled = false
-projects.{}.trust_level = "trusted"
-
-[model_providers.cordon]
-name = "Cordon"
-base_url = "{}"
-env_key = "OPENAI_API_KEY"
-)",
-      boost::json::serialize(boost::json::value(command.folder)), command.env.at("OPENAI_BASE_URL"));
-}
-
-const std::vector<Agent>& Agents() {
-  static const std::vector<Agent> kAgents = {
-      {"claude", "npm install -g @anthropic-ai/claude-code", FillForClaude, SetUpHomeForClaude},
-      {"codex", "npm install -g @openai/codex", FillForCodex, SetUpHomeForCodex},
+Agent ReadPreset(std::string_view name, std::string_view text, std::string_view source) {
+  Agent agent{std::string(name)};
+  const auto read_provider = [&](const Setting& table) {
+    Agent::Provider& provider = agent.providers.emplace_back();
+    table.Read({TextKey("name", provider.name), TextKey("if_set", provider.if_set),
+                TableKey("values", provider.values), TableKey("env", provider.settings.env),
+                TableKey("files", provider.settings.files)});
+    provider.name = FindProvider(provider.name).name;
   };
-  return kAgents;
+  ReadToml(text, source,
+           {VersionKey(1),
+            TextKey("install", agent.install_command),
+            TextKey("tested", agent.tested_version),
+            TableKey("env", agent.settings.env),
+            TableKey("files", agent.settings.files),
+            {"provider", [&](const Setting& tables) { tables.ForEachItem(read_provider); }}});
+  return agent;
+}
+
+// Each value is written as it would stand between the quotes of a string in JSON or TOML.
+std::string Expanded(std::string text, const std::map<std::string, std::string>& values) {
+  for (const auto& [name, value] : values) {
+    const std::string quoted = ToJson(json::string(value));
+    text = Replaced(std::move(text), fmt::format("${{{}}}", name), quoted.substr(1, quoted.size() - 2));
+  }
+  return text;
 }
 
 }  // namespace
 
-std::vector<std::string> AgentNames() { return NamesIn(Agents()); }
+std::string Agent::UpstreamIn(const Policy& policy) const {
+  const auto found =
+      std::ranges::find_if(providers, [&](const Provider& one) { return policy.llm.contains(one.name); });
+  return found == providers.end() ? "" : found->name;
+}
 
-const Agent& FindAgent(std::string_view name) { return FindNamed(Agents(), name, "agent"); }
+void Agent::FillPolicy(const Environment& environment, Policy& policy) const {
+  if (providers.empty() || !UpstreamIn(policy).empty()) return;
+  auto chosen = std::ranges::find_if(providers, [&](const Provider& provider) {
+    const std::string value = Lowercase(environment.Get(provider.if_set));
+    return !value.empty() && value != "0" && value != "false";
+  });
+  if (chosen == providers.end()) {
+    chosen = std::ranges::find_if(providers, [&](const Provider& provider) {
+      return provider.if_set.empty() && HasCredential(environment, FindProvider(provider.name));
+    });
+  }
+  policy.llm.try_emplace((chosen == providers.end() ? providers.front() : *chosen).name);
+}
+
+void Agent::SetUpHome(const std::string& upstream, const llm::Placeholders& inside,
+                      const std::string& key_variable, StartCommand& command) const {
+  constexpr size_t kTokenEnd = 20;
+  const Provider& provider = *std::ranges::find(providers, upstream, &Provider::name);
+  std::map<std::string, std::string> values = {
+      {"url", inside.url + std::string(FindProvider(upstream).url_ending)},
+      {"token", inside.token},
+      {"token_end", inside.token.substr(inside.token.size() - kTokenEnd)},
+      {"key_variable", key_variable},
+      {"folder", command.folder}};
+  values.insert(provider.values.begin(), provider.values.end());
+  values.try_emplace("path");
+  for (const Settings* some : {&provider.settings, &settings}) {
+    for (const auto& [variable, text] : some->env) command.env.try_emplace(variable, Expanded(text, values));
+    for (const auto& [path, text] : some->files) command.home_files.try_emplace(path, Expanded(text, values));
+  }
+}
+
+std::vector<std::string> AgentNames() { return NamesIn(kPresets); }
+
+Agent FindAgent(const Environment& /*environment*/, std::string_view name) {
+  const Preset& preset = FindNamed(kPresets, name, "agent");
+  return ReadPreset(preset.name, preset.text, fmt::format("the preset {}", preset.name));
+}
 
 }  // namespace cordon::client

@@ -109,9 +109,8 @@ class PolicyReader {
       value.ForEachEntry(
           [&](const std::string& name, const Setting& text) { SetVariable(policy_, name, text.Text()); });
     } else if (section.info.shape == Shape::kPerProvider) {
-      value.ForEachEntry([&](const std::string& name, const Setting& table) {
-        ReadEntry(section, table, std::string(FindProvider(name).name));
-      });
+      value.ForEachEntry(
+          [&](const std::string& name, const Setting& table) { ReadEntry(section, table, Lowercase(name)); });
     } else {
       value.ForEachItem([&](const Setting& table) { ReadEntry(section, table, ""); });
     }

@@ -8,8 +8,8 @@
 #include "client/policy/agents.h"
 #include "client/policy/file.h"
 #include "client/policy/keys.h"
-#include "client/policy/lookup.h"
 #include "client/policy/tiers.h"
+#include "client/policy/upstreams.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -60,31 +60,6 @@ std::string FirstSet(const Environment& environment, const std::vector<std::stri
   return set == variables.end() ? "" : std::string(*set);
 }
 
-void FillDefaults(const Environment& environment, const llm::Provider& provider, LlmPolicy& llm) {
-  const std::string configured = environment.Get(provider.url_variable);
-  if (llm.upstream.empty())
-    SetUpstream(llm, configured.empty() || llm.secret ? provider.upstream : configured);
-  llm.usual_url = provider.upstream;
-  if (llm.secret || llm.keyless) return;
-  llm::Names variables(provider.keys.size());
-  std::ranges::transform(provider.keys, variables.begin(), &llm::KeyKind::variable);
-  const std::string variable = FirstSet(environment, variables);
-
-  // A key from the environment is meant for the provider, or for the server that the environment names.
-  const Origin origin = Url::Parse(llm.upstream).origin;
-  const bool is_remote = origin.tls && !origin.IsLoopback();
-  if (origin == Url::Parse(provider.upstream).origin ||
-      (!configured.empty() && origin == Url::Parse(configured).origin)) {
-    // A local server may want no key.
-    llm.secret.env = variable.empty() && is_remote ? variables.front() : variable;
-  } else if (is_remote) {
-    environment.Notify(fmt::format(
-        "{} gets no key, as {} is for the provider alone; to send it there, set {} to that URL, or name a "
-        "`secret`",
-        origin.Authority(), variable.empty() ? variables.front() : variable, provider.url_variable));
-  }
-}
-
 void NormaliseWorkspace(Workspace& workspace, bool has_mounts) {
   if (workspace.path.empty() && !has_mounts &&
       (!workspace.hide.empty() || !workspace.show.empty() || !workspace.protect.empty()))
@@ -132,15 +107,17 @@ Policy EffectivePolicy(const Environment& environment, const PolicyOptions& opti
       throw Error(error.code(), fmt::format("--{}: {}", flag.name, error.what()), error.facts());
     }
     // The preset opens its provider now, so that later flags such as --model apply to it.
-    if (flag.name == "agent" && !policy.agent.empty()) FindAgent(policy.agent).fill_policy(policy);
+    if (flag.name == "llm" && !policy.agent.empty())
+      FindAgent(environment, policy.agent).FillPolicy(environment, policy);
   }
-  for (auto& [name, llm] : policy.llm) FillDefaults(environment, FindProvider(name), llm);
+  for (auto& [name, llm] : policy.llm) FillUpstream(environment, name, llm);
   for (GitPolicy& git : policy.git) FillDefaults(environment, git);
   if (!policy.authorize.url().empty() && policy.authorize.subject.empty())
     policy.authorize.subject = "user:" + FindUser(geteuid()).value_or(User{std::to_string(geteuid())}).name;
   NormaliseWorkspace(policy.workspace, !policy.mounts.empty());
   RefuseWhatTheTierForbids(policy);
   Validate(policy);
+  RefuseUnmeteredCalls(policy);
   return policy;
 }
 

@@ -93,6 +93,7 @@ json::value NotWritten(const T& /*value*/) {
   return {};
 }
 
+Names ProviderNames() { return NamesIn(llm::Providers()); }
 Names Runtimes() { return {"gvisor", "gvisor-kvm", "crun"}; }
 Names Protocols() { return {"tcp", "udp"}; }
 Names AlarmActions() { return {"record", "kill"}; }
@@ -140,7 +141,7 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
       TierNames},
      [](Policy& to, In in) { to.tier = TierPreset(in.Text()).tier; },
      NotWritten},
-    Member<&Policy::agent, [](std::string& to, In in) { to = FindAgent(in.Text()).name; }>(
+    Member<&Policy::agent, [](std::string& to, In in) { to = FindAgent(*in.environment, in.Text()).name; }>(
         {"agent", kText, "Set up for an agent, with your own install of it: claude or codex", "",
          "agent NAME", false, AgentNames}),
     Member<&Policy::runtime, [](std::string& to, In in) { to = Lowercase(Trim(in.Text())); }>(
@@ -224,23 +225,34 @@ constexpr auto kMountKeys = std::to_array<KeyOf<Mount>>({
 });
 
 constexpr auto kLlmKeys = std::to_array<KeyOf<LlmPolicy>>({
+    {{"provider", kText, "The kind of API, for an upstream with a name of its own", "the table's name", "",
+      false, ProviderNames},
+     [](LlmPolicy& to, In in) { to.provider = FindProvider(in.Text()).name; },
+     [](const LlmPolicy& from) { return Written(from.provider); }},
     {{"upstream", kText, "The API's base URL", "the provider's, or your base URL variable"},
      [](LlmPolicy& to, In in) { SetUpstream(to, in.Text()); },
      [](const LlmPolicy& from) { return Written(from.upstream); }},
+    Member<&LlmPolicy::region, AsText>({"region", kText, "For bedrock and vertex", "your tools' own"}),
+    Member<&LlmPolicy::project, AsText>(
+        {"project", kText, "For vertex: the only one that calls may name", "your tools' own"}),
+    Member<&LlmPolicy::profile, AsText>(
+        {"profile", kText, "For bedrock: the AWS profile", "your tools' own"}),
     {{"secret", kSecretOrFalse, "The API key, or false to send none",
-      "the provider's usual variable, for its usual host or your base URL variable"},
+      "the provider's usual variable or your login, for its usual host or your base URL variable"},
      [](LlmPolicy& to, In in) {
        to.secret = in.secret;
        to.keyless = !in.flag;
      },
-     [](const LlmPolicy& from) { return from.secret ? Written(from.secret) : json::value(false); }},
+     [](const LlmPolicy& from) {
+       return from.secret || !from.login.empty() ? Written(from.secret) : json::value(false);
+     }},
     {{"models", kNonEmptyList, "Refuse calls to other models; the client still chooses", "any", "model GLOB"},
      [](LlmPolicy& to, In in) {
        for (const auto& pattern : in.texts) AddModel(to, pattern);
      },
      [](const LlmPolicy& from) { return Written(from.models); }},
-    {{"features", kList, "Allow a hosted tool such as web_search, or url_sources or storage", "",
-      "feature NAME"},
+    {{"features", kList, "Allow a hosted tool such as web_search, or a field or header that a refusal names",
+      "", "feature NAME"},
      [](LlmPolicy& to, In in) {
        for (const auto& name : in.texts) AddFeature(to, name);
      },
@@ -375,7 +387,9 @@ constexpr auto kEnvFlags = std::to_array<EntryFlag>({
      [](Policy& to, In in) { ApplyEnv(*in.environment, to, in.Text()); }},
 });
 constexpr auto kLlmFlags = std::to_array<EntryFlag>({
-    {"llm PROVIDER[=URL]", "Open a provider's API, with a token in place of your key: anthropic or openai",
+    {"llm [NAME:]PROVIDER[=URL]",
+     "Open a provider's API, with a token in place of your key: anthropic, openai, gemini, bedrock, vertex, "
+     "azure, openrouter, chatgpt or code-assist",
      [](Policy& to, In in) { ApplyLlm(to, in.Text()); }},
 });
 constexpr auto kGitFlags = std::to_array<EntryFlag>({
@@ -458,6 +472,7 @@ void AddMountEntry(Policy& policy, Mount mount, const EntrySource& /*source*/) {
 
 void AddProvider(Policy& policy, LlmPolicy llm, const EntrySource& source) {
   Validate(llm);
+  FindProvider(llm.ProviderOr(source.name));
   if (!policy.llm.emplace(source.name, std::move(llm)).second) Fail("{} is given twice", source.name);
 }
 

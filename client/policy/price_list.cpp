@@ -1,5 +1,6 @@
 #include "client/policy/price_list.h"
 
+#include "client/policy/upstreams.h"
 #include "common/base/error.h"
 #include "common/base/toml_reader.h"
 #include "common/sys/files.h"
@@ -7,9 +8,9 @@
 namespace cordon::client {
 namespace {
 
-constexpr std::string_view kBuiltInPrices =
-#include "prices.toml.inc"
-    ;
+constexpr auto kBuiltInPrices = std::to_array<std::pair<std::string_view, std::string_view>>({
+#include "prices.inc"
+});
 
 // `more` are the table's other keys.
 Rates ReadRates(const Setting& table, std::vector<Key> more) {
@@ -40,23 +41,41 @@ Price ReadPrice(const std::string& model, const Setting& table) {
   return price;
 }
 
-std::vector<Price> ReadPrices(std::string_view document, std::string_view source) {
-  std::vector<Price> prices;
+void ReadPrices(std::string_view document, std::string_view source, PriceList& prices) {
   const auto read_models = [&](const Setting& models) {
-    models.ForEachEntry(
-        [&](const std::string& model, const Setting& table) { prices.push_back(ReadPrice(model, table)); });
+    models.ForEachEntry([&](const std::string& model, const Setting& table) {
+      prices.models.push_back(ReadPrice(model, table));
+    });
+  };
+  const auto read_options = [&](const Setting& options) {
+    options.ForEachEntry([&](const std::string& name, const Setting& factor) {
+      if (!name.contains(':')) Fail("write MODEL:OPTION, such as gpt-*:priority");
+      prices.options.push_back({name, ParseNumber(factor.Text())});
+    });
   };
   ReadToml(document, source,
-           {VersionKey(1), {"date", [](const Setting& /*for readers*/) {}}, {"models", read_models}});
-  return prices;
+           {VersionKey(1),
+            {"date", [](const Setting& /*for readers*/) {}},
+            {"models", read_models},
+            {"options", read_options}});
 }
 
 }  // namespace
 
-std::vector<Price> LoadPrices(const std::string& file) {
-  return ReadPrices(ReadFile(file, kMaxTomlSize), file);
+PriceList LoadPrices(const std::string& file) {
+  PriceList prices;
+  ReadPrices(ReadFile(file, kMaxTomlSize), file, prices);
+  return prices;
 }
 
-std::vector<Price> BuiltInPrices() { return ReadPrices(kBuiltInPrices, "the built-in prices"); }
+void AddBuiltInPrices(const Policy& policy, PriceList& prices) {
+  std::set<std::string_view> wanted = {"options"};
+  for (const auto& [name, llm] : policy.llm) {
+    for (const std::string_view list : ProviderOf(name, llm).price_lists) wanted.insert(list);
+  }
+  for (const auto& [name, text] : kBuiltInPrices) {
+    if (wanted.contains(name)) ReadPrices(text, "the built-in prices", prices);
+  }
+}
 
 }  // namespace cordon::client

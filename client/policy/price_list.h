@@ -1,12 +1,12 @@
 #pragma once
 
-#include <vector>
-
+#include "common/policy/policy.h"
 #include "common/policy/usage.h"
 
 namespace cordon::client {
 
-std::vector<Price> LoadPrices(const std::string& file);
-std::vector<Price> BuiltInPrices();
+PriceList LoadPrices(const std::string& file);
+// Adds the built-in lists of the policy's providers.
+void AddBuiltInPrices(const Policy& policy, PriceList& prices);
 
 }  // namespace cordon::client

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "client/policy/host_rules.h"
+#include "client/policy/upstreams.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/net/address.h"
@@ -106,9 +107,22 @@ std::optional<std::string> AllowedElsewhere(const Policy& policy, const Destinat
   return std::nullopt;
 }
 
-std::pair<bool, std::string> ExplainDoor(const Policy& policy, const DoorTable::Claim& claim) {
-  if (claim.door != kGitDoor)
+std::pair<bool, std::string> ExplainDoor(const Policy& policy, const DoorTable::Claim& claim,
+                                         std::string_view method) {
+  if (claim.door != kGitDoor) {
+    const LlmPolicy& llm = policy.llm.at(claim.door);
+    const auto passes = [&](std::string_view with) {
+      const auto match = llm::MatchRoute(ProviderOf(claim.door, llm), llm, with, claim.path);
+      return match && match->route->use != llm::Use::kUnwanted;
+    };
+    // People ask about a URL without saying that it takes a POST.
+    if (claim.path != "/" && !passes(method) && (method != "GET" || !passes("POST")))
+      return {
+          false,
+          fmt::format("refused: [llm.{}] passes only calls to a model, token counts and the list of models",
+                      claim.door)};
     return {true, fmt::format("judged and metered by [llm.{}], whatever an [[allow]] says", claim.door)};
+  }
   const std::string name = NormalRepositoryName(claim.path.substr(1, GitActionStart(claim.path) - 1));
   for (const GitPolicy& git : policy.git) {
     if (RepositoryName(git.url) == name)
@@ -144,7 +158,7 @@ std::pair<bool, std::string> ExplainRequest(const Policy& policy, const std::str
   RuleEngine engine(policy);
   const RequestLine line{method, path, parts.query.substr(parts.query.empty() ? 0 : 1)};
   if (const auto claims = engine.ClaimsOn(destination, line, now); !claims.empty())
-    return ExplainDoor(policy, claims.front());
+    return ExplainDoor(policy, claims.front(), method);
   const bool intercepts = engine.Intercepts(destination, now) || engine.HasDoor(destination);
   std::optional<RequestLine> request;
   if (intercepts || (is_plain_http && !IsInternal(destination.host))) request = line;

@@ -83,6 +83,8 @@ json::object SectionSchema(const SectionInfo& section, json::object table, json:
     json::object providers;
     for (const llm::Provider& provider : llm::Providers()) providers[provider.name] = Reference("provider");
     schema = ClosedObject(std::move(providers));
+    schema["additionalProperties"] = {{"allOf", json::array{Reference("provider")}},
+                                      {"required", json::array{"provider"}}};
   } else {
     if (section.shape == Shape::kRules) table["type"] = json::array{"object", "string"};
     schema = {{"type", "array"}, {"items", std::move(table)}};

@@ -227,7 +227,8 @@ class Suggestion {
       feature.empty() ? AddModel(wanted, model) : AddFeature(wanted, feature);
       if (model.contains('*')) Fail("a model's name is not a pattern");
       if (!policy_.llm.contains(name)) {
-        LlmPolicy llm = recorded_.llm[std::string(FindProvider(name).name)];
+        if (!recorded_.llm.contains(name)) FindProvider(name);
+        LlmPolicy llm = recorded_.llm[name];
         // An empty list would allow any model, so a refused feature alone keeps the run's own list.
         if (!wanted.models.empty()) llm.models = wanted.models;
         if (!ReserveFor({.llm = {{name, llm}}})) return;

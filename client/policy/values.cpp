@@ -52,7 +52,7 @@ void SetVariable(Policy& policy, const std::string& name, std::string value) {
 }
 
 void AddModel(LlmPolicy& llm, std::string_view pattern) {
-  if (Trim(pattern).empty() || !IsMadeOf(Trim(pattern), "*._-:/@+[]")) {
+  if (Trim(pattern).empty() || !IsMadeOf(Trim(pattern), "*._-:/@+[]~")) {
     Fail("\"{}\" can match no model; write one pattern for each item, with * as the only wildcard", pattern);
   }
   llm.models.emplace_back(Trim(pattern));
@@ -93,7 +93,9 @@ void ApplyEnv(const Environment& environment, Policy& policy, std::string_view t
 
 void ApplyLlm(Policy& policy, std::string_view text) {
   const auto [name, url] = Cut(text, text.find('='));
-  LlmPolicy& llm = policy.llm[std::string(FindProvider(name).name)];
+  const auto [own_name, provider] = Cut(name, name.find(':'));
+  LlmPolicy& llm = policy.llm[provider ? Lowercase(Trim(own_name)) : std::string(FindProvider(name).name)];
+  if (provider) llm.provider = FindProvider(*provider).name;
   if (url) SetUpstream(llm, *url);
 }
 

@@ -5,6 +5,7 @@
 #include "client/host/launcher.h"
 #include "client/host/own_network.h"
 #include "client/session/git_ssh.h"
+#include "client/session/upstream_access.h"
 #include "common/base/text.h"
 
 namespace cordon::client {
@@ -87,7 +88,7 @@ class Dispatcher {
       return;
     }
     ++service_->ssh_sessions;
-    const auto start = [request, environment = plan_->environment(),
+    const auto start = [request, environment = plan_->EnvironmentBesideRun(),
                         git = plan_->policy().git.at(request.repository)](Outcome& outcome) {
       SshProcess ssh = StartGitSsh(environment, git, request.service, request.version_2);
       outcome.ssh.emplace(std::move(ssh.process));
@@ -95,6 +96,14 @@ class Dispatcher {
       outcome.fds.push_back(std::move(ssh.errors));
     };
     Start(request.number, start, true);
+  }
+
+  void operator()(const RenewKey& request) {
+    const auto llm = plan_->policy().llm.find(request.upstream);
+    if (llm == plan_->policy().llm.end() || llm->second.login.empty()) service_->gateway->FailAsUnexpected();
+    Start(request.number,
+          [environment = plan_->EnvironmentBesideRun(), name = llm->first, llm = llm->second](
+              Outcome& outcome) { outcome.answer.key = ReadUpstreamKey(environment, name, llm); });
   }
 
   void operator()(const GitTokenRequest& request) { Mint().Renew(request.repository); }

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "client/host/tools.h"
 #include "client/host/users.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -76,6 +77,16 @@ Install FindInstall(const Environment& environment, const Agent& agent, bool has
     Add(install, "node", *node, has_hosts_usr);
   }
   return install;
+}
+
+std::string InstalledVersion(const Environment& environment, const std::string& program) {
+  try {
+    const std::string text = RunAsCaller(environment, program, {"--version"}, {.folder = "/", .quiet = true});
+    const std::string rest = text.substr(std::min(text.find_first_of("0123456789"), text.size()));
+    return rest.substr(0, rest.find_last_not_of('.', rest.find_first_not_of("0123456789.") - 1) + 1);
+  } catch (const Error&) {
+    return "";
+  }
 }
 
 }  // namespace cordon::client

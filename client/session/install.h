@@ -13,5 +13,7 @@ struct Install {
 
 // With an image, the host's /usr is not there.
 Install FindInstall(const Environment& environment, const Agent& agent, bool has_hosts_usr);
+// The first number in what `PROGRAM --version` prints. Empty if there is none.
+std::string InstalledVersion(const Environment& environment, const std::string& program);
 
 }  // namespace cordon::client

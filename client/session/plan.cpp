@@ -12,6 +12,7 @@
 #include "client/policy/review.h"
 #include "client/session/github_app.h"
 #include "client/session/trust.h"
+#include "client/session/upstream_access.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/policy/guest.h"
@@ -61,15 +62,6 @@ void WarnOfBareKeys(const Environment& environment, const Policy& policy) {
   }
 }
 
-// By its own prefix, or else by the variable that it came from.
-const llm::KeyKind& KindOf(const llm::Provider& provider, std::string_view key, std::string_view variable) {
-  auto kind = std::ranges::find_if(provider.keys, [&](const llm::KeyKind& known) {
-    return !known.recognised_by.empty() && key.starts_with(known.recognised_by);
-  });
-  if (kind == provider.keys.end()) kind = std::ranges::find(provider.keys, variable, &llm::KeyKind::variable);
-  return kind == provider.keys.end() ? provider.keys.front() : *kind;
-}
-
 }  // namespace
 
 RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
@@ -82,7 +74,8 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
   if (command_.empty() && policy_.agent.empty())
     Fail("give the command after --, such as: cordon run -- sh -c 'id; env'");
   if (!policy_.agent.empty()) {
-    install_ = FindInstall(environment, FindAgent(policy_.agent), policy_.image.empty());
+    agent_ = FindAgent(environment, policy_.agent);
+    install_ = FindInstall(environment, *agent_, policy_.image.empty());
     policy_.mounts.insert(policy_.mounts.end(), install_.mounts.begin(), install_.mounts.end());
     if (command_.empty()) command_ = {policy_.agent};
   }
@@ -129,12 +122,11 @@ void RunPlan::PlanFolders() {
 }
 
 void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
+  const LlmKey& key =
+      (secrets_.llm[name] = WithToken(name, llm, ReadUpstreamKey(environment_, name, llm))).key;
   const std::string purpose = fmt::format("the {} key", name);
-  const std::string secret = llm.secret ? ReadKey(environment_, llm.secret, purpose) : "";
-  const llm::KeyKind& kind = KindOf(FindProvider(name), secret, llm.secret.env);
-  secrets_.llm[name] = {fmt::format("{}{}", kind.token_prefix, RandomHex(32)), secret,
-                        std::string(kind.variable)};
-  ScrubSource(llm.secret, secret, purpose);
+  ScrubSource(llm.secret, key.secret, purpose);
+  if (!key.signing_scope.empty()) ScrubSource(llm.secret, environment_.Get("AWS_SECRET_ACCESS_KEY"), purpose);
 }
 
 void RunPlan::BrokerGit(GitPolicy& git) {
@@ -185,6 +177,21 @@ void RunPlan::ScrubSource(SecretSource& source, const std::string& secret, std::
   }
 }
 
+Environment RunPlan::EnvironmentBesideRun() const {
+  Environment beside = environment_;
+  beside.tool_errors = kDevNull;  // The terminal is the agent's.
+  if (!policy_.workspace.in_place) return beside;
+  std::vector<std::string> folders;
+  for (const std::string path = environment_.Get("PATH"); const std::string_view folder : Split(path, ':')) {
+    std::error_code ignored;
+    if (folder.starts_with('/') && !IsWithin(folder, policy_.workspace.path) &&
+        !IsWithin(fs::weakly_canonical(folder, ignored), policy_.workspace.path))
+      folders.emplace_back(folder);
+  }
+  beside.variables["PATH"] = Join(folders, ":");
+  return beside;
+}
+
 Fd RunPlan::OpenImageRoot() const {
   return policy_.image.empty() ? Fd() : Open(image_.root, O_RDONLY | O_DIRECTORY);
 }
@@ -204,10 +211,17 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
   start.env.insert(image_.env.begin(), image_.env.end());
   start.env.insert({{"SHELL", policy_.image.empty() ? "/bin/bash" : "/bin/sh"}, {"LANG", "C.UTF-8"}});
   for (const auto& [name, credential] : secrets_.llm) {
-    const llm::Provider& provider = FindProvider(name);
-    start.env[credential.variable] = credential.token;
-    start.env[std::string(provider.url_variable)] =
-        fmt::format("{}/{}{}", sandbox.gateway_url, name, provider.url_includes_version ? "/v1" : "");
+    llm::Placeholders inside = PlaceholdersFor(name, policy_.llm.at(name), credential, sandbox.gateway_url);
+    if (agent_ && name == agent_->UpstreamIn(policy_))
+      agent_->SetUpHome(name, inside,
+                        llm::KeyVariable(name, FindProvider(name), {.variable = credential.key.variable}),
+                        start);
+    // The user's own value of a variable stands, unless it would take the place of the token or the door.
+    for (const auto& [variable, value] : inside.variables) {
+      const bool is_essential = variable == credential.key.variable || value.starts_with(inside.url);
+      if (is_essential || !start.env.contains(variable)) start.env[variable] = value;
+    }
+    start.home_files.merge(inside.home_files);
   }
   if (!policy_.git.empty()) {
     start.home_files[".config/git/config"] = GitConfig(policy_, sandbox.gateway_url);
@@ -231,7 +245,6 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
   if (std::ranges::any_of(policy_.allow, &AllowRule::Intercepts))
     start.env.try_emplace("npm_config_cafile", start.env.at("SSL_CERT_FILE"));
   for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
-  if (!policy_.agent.empty()) FindAgent(policy_.agent).set_up_home(start);
   return start;
 }
 

@@ -19,6 +19,8 @@ class RunPlan {
           bool may_idle = false);
 
   const Environment& environment() const { return environment_; }
+  // For tools that run while the agent does: nothing that it can write is on the PATH.
+  Environment EnvironmentBesideRun() const;
   // With the agent's mounts, and without anything from which a daemon could learn a secret.
   const Policy& policy() const { return policy_; }
   const std::vector<std::string>& command() const { return command_; }
@@ -47,6 +49,7 @@ class RunPlan {
   Environment environment_;
   Policy policy_;
   std::vector<std::string> command_;
+  std::optional<Agent> agent_;
   Install install_;
   PackageSettings packages_;
   Image image_;

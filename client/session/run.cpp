@@ -115,7 +115,7 @@ void Run::PostRequest() {
 
   // The built-in prices are read while the launcher works, and come after the user's own.
   GatewaySecrets secrets = plan_.secrets();
-  if (!policy().llm.empty()) std::ranges::move(BuiltInPrices(), std::back_inserter(secrets.prices));
+  if (!policy().llm.empty()) AddBuiltInPrices(policy(), secrets.prices);
   gateway_->Post(secrets);
   SetOutputPolicy(policy().output, policy().limits.output, options_.detached);
 }

@@ -3,113 +3,168 @@
 #include <algorithm>
 
 #include "common/base/text.h"
+#include "common/llm/allowlist.h"
 
 namespace cordon::llm {
 namespace {
 
-// "web_search_20250305" and "web_search_preview_2025_03_11" are both "web_search".
+constexpr size_t kLongestName = 64;
+constexpr size_t kMostNames = 64;  // Of models, and of features.
+
+bool IsUppercase(char letter) { return letter >= 'A' && letter <= 'Z'; }
+
+std::string SnakeCase(std::string_view name) {
+  std::string snake;
+  for (const char letter : name)
+    snake += IsUppercase(letter) ? "_" + Lowercase({&letter, 1}) : std::string{letter};
+  return snake;
+}
+
+std::string CamelCase(std::string_view name) {
+  std::string camel;
+  for (size_t at = 0; at < name.size(); ++at) {
+    if (name[at] != '_')
+      camel += at > 0 && name[at - 1] == '_' ? static_cast<char>(toupper(name[at])) : name[at];
+  }
+  return camel;
+}
+
+// "web_fetch_20250910" is "web_fetch".
 std::string_view WithoutDate(std::string_view type) { return type.substr(0, type.find("_20")); }
 
 std::string FeatureOfTool(std::string_view type) {
+  type.remove_prefix(type.find(':') + 1);
   if (type.starts_with("web_search")) return "web_search";
   if (type.starts_with("mcp")) return "mcp";
-  if (type.empty() || type.size() > 64 || !IsMadeOf(type, "_-."))
+  if (type.empty() || type.size() > kLongestName || !IsMadeOf(type, "_-."))
     throw BadRequest("a tool has no valid type");
-  return std::string(type);
+  return FeatureFor(type);
 }
 
 class Walk {
  public:
-  Walk(const Provider& provider, Call& call) : provider_(&provider), call_(&call) {}
+  Walk(const Dialect& dialect, Call& call)
+      : dialect_(&dialect), list_(&AllowlistOf(dialect.name)), call_(&call) {}
 
-  void Visit(const json::value& value) {
-    for (const json::value& item : ItemsOf(value)) Visit(item);
-    if (!value.is_object()) return;
-    provider_->inspect_object(value, *call_);
-    for (const auto& field : value.get_object()) {
-      if (field.value().is_null() || IsOpaqueToProvider(field.key(), value)) continue;
-      VisitField(field.key(), field.value());
-    }
-  }
+  void VisitBody(const json::value& body) { Visit(body, &list_->fields); }
 
-  void AddModel(const json::value& name) {
-    const std::string_view model = TextOf(name);
-    if (model.empty() || model.size() > 256 || !IsMadeOf(model, "._-:/@+[]")) {
+  void AddModel(std::string_view model) {
+    if (dialect_->has_camel_case && model.starts_with("models/")) model.remove_prefix(model.find('/') + 1);
+    if (model.empty() || model.size() > 256 || !IsMadeOf(model, "._-:/@+[]~")) {
       throw BadRequest("a model's name is missing, or is not plain text");
     }
-    if (call_->models.size() > 64) throw BadRequest("the request names too many models");
+    if (call_->models.size() > kMostNames) throw BadRequest("the request names too many models");
     if (std::ranges::count(call_->models, model) == 0) call_->models.emplace_back(model);
   }
 
  private:
-  // Schemas, and the arguments of the agent's tools, may use any word. The provider does not act on them.
-  static bool IsOpaqueToProvider(std::string_view key, const json::value& object) {
-    return IsAmong(key, {"input_schema", "output_schema", "parameters", "schema", "input_examples",
-                         "metadata", "client_metadata", "logit_bias", "arguments", "headers", "env"}) ||
-           (key == "input" && TextOf(Field(object, "type")).ends_with("tool_use"));
-  }
+  // `known` is null below what needs a feature, so that one flag allows all of it.
+  using Known = const Allowlist::Entries*;
 
-  void VisitField(std::string_view key, const json::value& value) {
-    // Go's decoder, for one, takes "Model" and even "toolſ" for the fields that we look for.
-    if (!IsMadeOf(key, "_-.") || key != Lowercase(key)) {
-      throw BadRequest(fmt::format("the field \"{}\" is not in lowercase ASCII", key.substr(0, 64)));
+  void Visit(const json::value& value, Known known) {
+    for (const json::value& item : ItemsOf(value)) Visit(item, known);
+    if (!value.is_object()) return;
+    if (dialect_->inspect_object) dialect_->inspect_object(value, *call_);
+    for (const auto& field : value.get_object()) {
+      if (field.value().is_null() || (field.value().is_array() && field.value().get_array().empty()))
+        continue;
+      if (std::ranges::none_of(field.key(), IsUppercase) || !dialect_->has_camel_case) {
+        VisitField(value, field.key(), field.value(), known);
+        continue;
+      }
+      const std::string name = SnakeCase(field.key());
+      if (known &&
+          (CamelCase(name) != field.key() || name.starts_with('_') || value.get_object().contains(name)))
+        throw BadRequest(
+            fmt::format("the field \"{}\" is misspelt or repeated", field.key().substr(0, kLongestName)));
+      VisitField(value, name, field.value(), known);
     }
-    if (key == "model") AddModel(value);
-    if (key == "models")
-      std::ranges::for_each(ItemsOf(value), [&](const json::value& name) { AddModel(name); });
-    if (key == "tools")
-      std::ranges::for_each(ItemsOf(value), [&](const json::value& tool) { VisitTool(tool); });
-    if (key == "definition" || (key == "tools" && value.is_object())) VisitTool(value);
-    if (key == "file_id") call_->features.emplace(kStorage);
-    if (IsAmong(key, {"image_url", "file_url", "audio_url", "video_url"})) VisitUrl(key, value);
-    Visit(value);
   }
 
-  void VisitTool(const json::value& tool) {
+  void VisitField(const json::value& object, std::string_view name, const json::value& value, Known known) {
+    const Allowlist::Entries& entries = known ? *known : list_->nested;
+    const auto entry = entries.find(name);
+    if (entry != entries.end() && entry->second.is_opaque) return;
+    if (entry == entries.end() && known) AddUnknown(name);
+    if (entry != entries.end() && !entry->second.feature.empty()) AddFeature(entry->second.feature);
+    const Known below =
+        known && entry != entries.end() && entry->second.feature.empty() ? &list_->nested : nullptr;
+
+    if (name == "model") AddModel(TextOf(value));
+    if (name == "models") {
+      for (const json::value& model : ItemsOf(value)) AddModel(TextOf(model));
+    }
+    if (below && value.is_string()) VisitText(object, name, value.get_string());
+    if (!dialect_->is_client_tool || !IsAmong(name, {"tools", "definition"})) {
+      Visit(value, below);
+      return;
+    }
+    for (const json::value& tool : ItemsOf(value)) VisitTool(tool, below);
+    if (value.is_object()) VisitTool(value, below);
+  }
+
+  void VisitTool(const json::value& tool, Known known) {
     const std::string_view type = WithoutDate(TextOf(Field(tool, "type")));
-    if (tool.is_object() && !provider_->is_client_tool(type, tool))
-      call_->features.insert(FeatureOfTool(type));
+    const bool is_hosted = tool.is_object() && !dialect_->is_client_tool(type, tool);
+    if (is_hosted) AddFeature(FeatureOfTool(type));
+    Visit(tool, is_hosted ? nullptr : known);
   }
 
-  void VisitUrl(std::string_view key, const json::value& value) {
-    const std::string_view url = TextOf(value.is_object() ? Field(value, "url") : value);
-    if (!url.starts_with("data:")) {
-      call_->features.emplace(kUrlSources);
-    } else if (key == "image_url") {
-      AddImage(url, *call_);
-    } else {
+  // Finds what the provider would fetch, and the media whose size says little of their tokens.
+  void VisitText(const json::value& object, std::string_view name, std::string_view text) {
+    const bool is_link = name == "url" || name.ends_with("_url");
+    if (!is_link && name != "data" && name != "file_data") return;
+    if (text.starts_with("data:image/")) {
+      AddImage(text, *call_);
+    } else if (text.starts_with("data:")) {
       call_->open_ended = true;
+    } else if (is_link ? !IsAmong(TextOf(Field(object, "type")), {"web_search_result", "web_fetch_result"})
+                       : text.contains(':') && TextOf(Field(object, "type")) != "text") {
+      AddFeature(kUrlSources);  // Base64 has no colon.
     }
   }
 
-  const Provider* provider_;
+  void AddUnknown(std::string_view name) {
+    // Go's decoder, for one, takes "Model" and even "toolſ" for the fields that we look for.
+    if (name.empty() || name.size() > kLongestName || !IsMadeOf(name, "_-.") || name != Lowercase(name)) {
+      throw BadRequest(fmt::format("the field \"{}\" is not a short name in lowercase ASCII",
+                                   name.substr(0, kLongestName)));
+    }
+    AddFeature(FeatureFor(name));
+  }
+
+  void AddFeature(std::string_view name) {
+    if (call_->features.size() > kMostNames) throw BadRequest("the request has too many unknown fields");
+    call_->features.emplace(name);
+  }
+
+  const Dialect* dialect_;
+  const Allowlist* list_;
   Call* call_;
 };
 
 }  // namespace
 
-Call Inspect(const Provider& provider, const Endpoint& endpoint, const json::value& body) {
+Call Inspect(const Dialect& dialect, std::string_view model, const json::value& body) {
   Call call;
-  Walk walk(provider, call);
-  walk.AddModel(Field(body, "model"));
-  walk.Visit(body);
-  for (const auto& [field, feature] : provider.feature_fields) {
-    const json::value& value = Field(body, field);
-    if (!value.is_null() && !(value.is_array() && value.get_array().empty())) call.features.emplace(feature);
-  }
-  if (endpoint.inspect) endpoint.inspect(body, call);
-  call.open_ended =
-      call.open_ended || !call.features.empty() || call.models.size() > 1 || !endpoint.limit_output;
+  Walk walk(dialect, call);
+  if (!model.empty()) walk.AddModel(model);
+  if (const json::value& own = Field(body, "model"); !own.is_null()) walk.AddModel(TextOf(own));
+  const bool is_addressed = !call.models.empty();
+  walk.VisitBody(body);
+  if (!is_addressed && dialect.read_event) throw BadRequest("the request names no model");
+  dialect.inspect(body, call);
+  call.open_ended = call.open_ended || !call.features.empty() || call.models.size() > 1 ||
+                    (!dialect.limit_output && call.max_output != 0);
   return call;
 }
 
-std::optional<uint64_t> StrictCount(const json::value& object, std::string_view key) {
-  const json::value& value = Field(object, key);
+std::string FeatureFor(std::string_view name) { return Replaced(Lowercase(name), "-", "_"); }
+
+std::optional<uint64_t> StrictCount(const json::value& value, std::string_view name, uint64_t least) {
   const auto count = CountOf(value);
-  // Some servers take 0 for "no limit".
-  if (!value.is_null() && (count.value_or(0) == 0 || count > 1'000'000'000)) {
-    throw BadRequest(fmt::format("{} must be a whole number from 1 to a billion", key));
-  }
+  if (!value.is_null() && (!count || count < least || count > 1'000'000'000))
+    throw BadRequest(fmt::format("{} must be a whole number from {} to a billion", name, least));
   return count;
 }
 
@@ -118,6 +173,21 @@ std::optional<bool> StrictFlag(const json::value& object, std::string_view key) 
   if (value.is_null()) return std::nullopt;
   if (!value.is_bool()) throw BadRequest(fmt::format("{} must be true or false", key));
   return value.get_bool();
+}
+
+std::string SpellingOf(const json::value& object, std::string_view key) {
+  return object.is_object() && object.get_object().contains(key) ? std::string(key) : CamelCase(key);
+}
+
+const json::value& EitherField(const json::value& object, std::string_view key) {
+  return Field(object, SpellingOf(object, key));
+}
+
+json::object With(const json::value& object, std::string_view key, json::value value) {
+  json::object copy =
+      object.is_object() ? json::object(object.get_object(), json::storage_ptr()) : json::object();
+  copy[key] = std::move(value);
+  return copy;
 }
 
 void AddImage(std::string_view encoded, Call& call) {

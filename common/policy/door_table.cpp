@@ -15,13 +15,10 @@ std::optional<std::string> LoosestReading(std::string_view path) {
   return reading ? std::optional(Lowercase(*reading)) : std::nullopt;
 }
 
-// The path from /v1 on, if the request may be for the API at `base`.
+// The path below `base`, from any /v1 on, if the request may be for the API at `base`.
 std::optional<std::string> ApiPath(std::string_view base, std::string_view path) {
   if (base.ends_with(kApiVersion)) base.remove_suffix(kApiVersion.size());
-  if (path.starts_with(std::string(base) + "/")) {
-    const std::string rest(path.substr(base.size()));
-    return rest.starts_with("/v1/") ? rest : std::string(kApiVersion) + rest;
-  }
+  if (path.starts_with(std::string(base) + "/")) return std::string(path.substr(base.size()));
   // In another spelling, it is no endpoint that the door knows, and is refused there.
   const auto reading = LoosestReading(path);
   if (!reading || reading->starts_with(Lowercase(PercentDecoded(base)) + "/")) return "/" + std::string(path);

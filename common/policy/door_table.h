@@ -18,7 +18,7 @@ inline constexpr std::string_view kGitDoor = "git";
 class DoorTable {
  public:
   struct Claim {
-    std::string door;                 // A provider's name, or kGitDoor.
+    std::string door;                 // An upstream's name, or kGitDoor.
     std::string path;                 // As the door takes it.
     bool gives_way_to_rules = false;  // The door would refuse it, so a rule may take it instead.
   };

@@ -14,6 +14,7 @@
 namespace cordon {
 namespace {
 
+constexpr size_t kMaxUpstreams = 64;
 constexpr size_t kMaxMounts = 64;
 constexpr ptrdiff_t kMaxWritableMounts = 8;
 constexpr size_t kMaxAlarms = 256;
@@ -134,6 +135,9 @@ void Validate(const Mount& mount) {
 void Validate(const LlmPolicy& llm) {
   if (llm.secret && !llm.upstream.empty())
     RequireEncryption(llm.upstream, ", or send no key with secret = false");
+  if (!IsMadeOf(llm.region, "-") || llm.region != Lowercase(llm.region))
+    Fail("\"{}\" is no region; write one such as us-east-1", llm.region);
+  if (!IsMadeOf(llm.project, "-.:")) Fail("\"{}\" is no project's id", llm.project);
   if (llm.requests_per_minute == 0) Fail("requests_per_minute must be at least 1");
 }
 
@@ -210,7 +214,16 @@ void Validate(const Policy& policy) {
       }
     }
   }
-  for (const auto& [provider, llm] : policy.llm) Validate(llm);
+  if (policy.llm.size() > kMaxUpstreams)
+    Fail("a run can have at most {} upstreams for models", kMaxUpstreams);
+  for (const auto& [name, llm] : policy.llm) {
+    if (name.empty() || name.size() > 32 || name == "git" || !IsMadeOf(name, "-") ||
+        name != Lowercase(name) || isalpha(name.front()) == 0) {
+      Fail("\"{}\" cannot name an upstream; use a short word of letters, digits and dashes, and not \"git\"",
+           name);
+    }
+    Validate(llm);
+  }
   if (policy.allow.size() + policy.deny.size() > kMaxHostRules)
     Fail("a policy can have at most {}", Count(kMaxHostRules, "rule"));
   if (policy.direct.size() > kMaxDirect) Fail("a policy can have at most {} direct rules", kMaxDirect);

@@ -64,10 +64,16 @@ struct SecretSource {
 };
 CORDON_FIELDS(SecretSource, env, file, command)
 
+// One upstream of a model provider.
 struct LlmPolicy {
+  std::string provider;  // Empty: the one that the upstream is named after.
   std::string upstream;
   std::string usual_url;  // The provider's own, which a client that ignores its base URL calls.
+  std::string region;
+  std::string project;
+  std::string profile;  // Of AWS.
   SecretSource secret;
+  std::string login;                // The user's, which is used if there is no `secret`.
   std::vector<std::string> models;  // Globs. Empty: any.
   std::vector<std::string> features;
   std::optional<double> max_usd;
@@ -75,9 +81,13 @@ struct LlmPolicy {
   std::optional<uint64_t> max_requests;
   std::optional<uint64_t> requests_per_minute;
   bool keyless = false;  // Only the CLI needs it, to leave `secret` without its default.
+
+  const std::string& ProviderOr(const std::string& own_name) const {
+    return provider.empty() ? own_name : provider;
+  }
 };
-CORDON_FIELDS(LlmPolicy, upstream, usual_url, secret, models, features, max_usd, max_total_tokens,
-              max_requests, requests_per_minute)
+CORDON_FIELDS(LlmPolicy, provider, upstream, usual_url, region, project, profile, secret, login, models,
+              features, max_usd, max_total_tokens, max_requests, requests_per_minute)
 
 struct GitPolicy {
   std::string url;                // In its HTTP form.
@@ -187,7 +197,7 @@ struct Policy {
   Workspace workspace;
   std::vector<Mount> mounts;
   std::map<std::string, std::string> env;
-  std::map<std::string, LlmPolicy> llm;  // By provider.
+  std::map<std::string, LlmPolicy> llm;  // By the name of the upstream.
   std::string prices;                    // A file of them.
   std::vector<GitPolicy> git;
   std::vector<AllowRule> allow;

@@ -36,7 +36,7 @@ namespace cordon {
   X(kMalformedRequest, "malformed_request", 400, "The request breaks its protocol, or could be read in two ways.") \
   X(kRequestTooLarge, "request_too_large", 413, "The request is over one of the gateway's size limits.") \
   X(kModelNotAllowed, "model_not_allowed", 403, "The model is not in `models`.") \
-  X(kFeatureNotAllowed, "feature_not_allowed", 403, "The hosted tool or feature is not in `features`.") \
+  X(kFeatureNotAllowed, "feature_not_allowed", 403, "The hosted tool, field or header is not in `features`.") \
   X(kPriceUnknown, "price_unknown", 403, "There is a budget in dollars, and the model has no price.") \
   X(kBudgetExhausted, "budget_exhausted", 403, "The call does not fit a budget of dollars, tokens or calls.") \
   X(kRequestRateLimit, "request_rate_limit", 429, "The run has reached `requests_per_minute`.") \
@@ -48,7 +48,7 @@ namespace cordon {
   X(kUnknownTransfer, "unknown_transfer", 404, "No LFS batch offered the transfer.") \
   X(kRepositoryMoved, "repository_moved", 502, "The git server answered with a redirect.") \
   X(kCredentialRejected, "credential_rejected", 403, "The server wants a credential, or rejected the one sent.") \
-  X(kCredentialUnavailable, "credential_unavailable", 503, "A GitHub App's token could not be minted.") \
+  X(kCredentialUnavailable, "credential_unavailable", 503, "A GitHub App's token could not be minted, or a login could not be renewed.") \
   X(kNotAuthorized, "not_authorized", 403, "The policy allows it, and the engine in `[authorize]` does not.") \
   X(kAuthorizerUnavailable, "authorizer_unavailable", 503, "The engine in `[authorize]` gave no answer, or an unusable one.") \
   X(kUpstreamFailed, "upstream_failed", 502, "The server could not be reached, broke off, or sent an unusable reply.") \

@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "common/base/describe.h"
 
@@ -53,5 +54,19 @@ struct Price {
   double web_search = 0;  // For each.
 };
 CORDON_FIELDS(Price, model, rates, long_prompt, long_rates, web_search)
+
+// What an option multiplies a price by.
+struct Surcharge {
+  std::string name;  // A glob of MODEL:OPTION.
+  double factor = 1;
+};
+CORDON_FIELDS(Surcharge, name, factor)
+
+// The first entry that matches counts.
+struct PriceList {
+  std::vector<Price> models;
+  std::vector<Surcharge> options;
+};
+CORDON_FIELDS(PriceList, models, options)
 
 }  // namespace cordon

@@ -11,7 +11,8 @@ namespace {
 struct Version1Type {
   std::string_view old_name;
   std::string_view name;
-  // For those that we send: its reader takes exactly these fields. The values stand in for absent ones.
+  // For those that we send: its reader takes exactly these fields. The values stand in for absent ones, and
+  // an object in a list has the fields of each item.
   std::string_view fields;
 };
 
@@ -40,7 +41,9 @@ constexpr auto kVersion1Types = std::to_array<Version1Type>({
     {"cordon::ExecReady", "control.exec_ready"},
     {"cordon::Splice", "run.splice", R"({"run":"","port":0})"},
     {"cordon::Grant", "control.grant",
-     R"({"run":"","number":0,"allow":[],"push":[],"dollars":0,"once":false,"until_ms":null,"revoked":false})"},
+     R"({"run":"","number":0,"push":[],"dollars":0,"once":false,"until_ms":null,"revoked":false,
+         "allow":[{"host":"","ports":[],"is_private":false,"methods":[],"paths":[],"secret":{},"placeholder":"",
+                   "header":"","ask":false,"ask_timeout_ms":0,"uses":null,"from_ms":null,"until_ms":null,"origin":""}]})"},
     // With its init.
     {"cordon::StartCommand", "command.start",
      R"({"argv":[],"env":{},"home_files":{},"home_links":{},"streams":[],"folder":""})"},
@@ -55,15 +58,26 @@ Document FromVersion1(json::array& pair) {
           Framing::kVersion1};
 }
 
+json::value WithFieldsOf(json::value fields, const json::value& given) {
+  for (auto& field : fields.as_object()) {
+    const json::value* value = given.as_object().if_contains(field.key());
+    if (!value) continue;
+    if (ItemsOf(field.value()).empty()) {
+      field.value() = *value;
+      continue;
+    }
+    json::array items;
+    for (const json::value& item : ItemsOf(*value)) items.push_back(WithFieldsOf(field.value().at(0), item));
+    field.value() = std::move(items);
+  }
+  return fields;
+}
+
 json::value ToVersion1(const Document& document) {
   const auto* type = std::ranges::find(kVersion1Types, document.type, &Version1Type::name);
   if (type == kVersion1Types.end() || type->fields.empty())
     Fail(Code::kProtocolError, "a run that an earlier Cordon started does not take {}", document.type);
-  json::value body = ParseJson(type->fields);
-  for (auto& field : body.as_object()) {
-    if (const auto* given = document.body.as_object().if_contains(field.key())) field.value() = *given;
-  }
-  return json::array{type->old_name, std::move(body)};
+  return json::array{type->old_name, WithFieldsOf(ParseJson(type->fields), document.body)};
 }
 
 }  // namespace

@@ -42,8 +42,10 @@ struct LlmCall {
   double usd = 0;
   bool estimated = false;  // It ended before the provider said what it had used.
   bool unpriced = false;
+  bool notional = false;  // A subscription pays for it, so `usd` is only what it would have cost.
 };
-CORDON_FORMAT(LlmCall, ("event.llm_call", 1), provider, model, status, usage, usd, estimated, unpriced)
+CORDON_FORMAT(LlmCall, ("event.llm_call", 1), provider, model, status, usage, usd, estimated, unpriced,
+              notional)
 
 // A ref that a server has updated.
 struct GitPush {
@@ -61,7 +63,8 @@ struct Spend {
   uint64_t unpriced_calls = 0;
   Usage usage;
   double usd = 0;
+  double notional_usd = 0;  // The part of `usd` that subscriptions cover.
 };
-CORDON_FIELDS(Spend, calls, estimated_calls, unpriced_calls, usage, usd)
+CORDON_FIELDS(Spend, calls, estimated_calls, unpriced_calls, usage, usd, notional_usd)
 
 }  // namespace cordon

@@ -36,19 +36,38 @@ struct Credential {
 };
 CORDON_FIELDS(Credential, token, secret, variable)
 
+// What the gateway presents to a model provider.
+struct LlmKey {
+  std::string variable;  // Of its kind.
+  std::string secret;    // Empty for a server that wants none.
+  std::map<std::string, std::string> headers;
+  // If set, `secret` is an AWS signing key for this scope alone, in base64:
+  // ID/DATE/REGION/SERVICE/aws4_request.
+  std::string signing_scope;
+  std::optional<int64_t> expires_ms;  // Since the epoch.
+  bool is_renewable = false;
+};
+CORDON_FIELDS(LlmKey, variable, secret, headers, signing_scope, expires_ms, is_renewable)
+
+struct LlmCredential {
+  std::string token;  // What the agent holds.
+  LlmKey key;
+};
+CORDON_FIELDS(LlmCredential, token, key)
+
 // From the client, over a socket pair that no daemon reads.
 struct GatewaySecrets {
-  std::map<std::string, Credential> llm;  // By provider.
-  std::vector<Price> prices;
+  std::map<std::string, LlmCredential> llm;  // By upstream.
+  PriceList prices;
   std::vector<std::string> git;   // For each repository. Empty if it has none, or a GitHub App.
   std::vector<Credential> allow;  // For each rule.
   std::string authorize;
   Route route;
 };
-CORDON_FORMAT(GatewaySecrets, ("gateway.secrets", 1, true), llm, prices, git, allow, authorize, route)
+CORDON_FORMAT(GatewaySecrets, ("gateway.secrets", 2, true), llm, prices, git, allow, authorize, route)
 
 // A gateway makes no socket and looks up no name. It asks the client, so a run reaches no more than its
-// caller could. Each of these four is answered with the CallerAnswer of the same number.
+// caller could. Each of these five is answered with the CallerAnswer of the same number.
 
 struct LookUpHost {
   uint64_t number = 0;
@@ -85,7 +104,14 @@ struct StartSsh {
 };
 CORDON_FORMAT(StartSsh, ("gateway.start_ssh", 1), number, repository, service, version_2)
 
-// The most of those four that may be unanswered, and the most ssh processes of a run.
+// Asks for an upstream's current key, as the last one is about to expire or has been rejected.
+struct RenewKey {
+  uint64_t number = 0;
+  std::string upstream;
+};
+CORDON_FORMAT(RenewKey, ("gateway.renew_key", 1), number, upstream)
+
+// The most of those five that may be unanswered, and the most ssh processes of a run.
 inline constexpr size_t kMaxCallerRequests = 64;
 inline constexpr size_t kMaxSshSessions = 32;
 
@@ -100,8 +126,9 @@ struct CallerAnswer {
   std::vector<HostAddress> addresses;
   std::string records;  // The name server's reply, in base64.
   std::string failure;
+  std::optional<LlmKey> key;
 };
-CORDON_FORMAT(CallerAnswer, ("gateway.caller_answer", 1), number, addresses, records, failure)
+CORDON_FORMAT(CallerAnswer, ("gateway.caller_answer", 1), number, addresses, records, failure, key)
 
 struct GitTokenRequest {
   uint64_t repository = 0;
@@ -126,7 +153,7 @@ using GatewayChannel = Channel<ToGateway, FromGateway>;
 
 using SecretsToGateway = std::variant<GatewaySecrets, CallerAnswer, GitToken>;
 using SecretsFromGateway =
-    std::variant<LookUpHost, LookUpRecords, OpenSockets, StartSsh, GitTokenRequest, GitToken>;
+    std::variant<LookUpHost, LookUpRecords, OpenSockets, StartSsh, RenewKey, GitTokenRequest, GitToken>;
 using SecretsChannel = Channel<SecretsToGateway, SecretsFromGateway>;
 
 }  // namespace cordon

@@ -50,6 +50,7 @@ object ReportOf(const RunEnded& ended) {
         {"cache_read", spend.usage.cache_read},
         {"cache_write", spend.usage.cache_write + spend.usage.long_cache_write}}},
       {"usd", spend.usd},
+      {"notional_usd", spend.notional_usd},
       {"refused", CountRefusals(ended)},
       {"refusals", std::move(refusals)},
       {"pushes", std::move(pushes)},

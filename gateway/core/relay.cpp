@@ -2,6 +2,7 @@
 
 #include "common/base/text.h"
 #include "common/http/tunnel.h"
+#include "gateway/core/event_stream.h"
 #include "gateway/core/frame_masker.h"
 #include "gateway/core/grpc_masker.h"
 #include "gateway/core/inflater.h"
@@ -92,8 +93,7 @@ class RelayedExchange : Immovable {
     if (streams) co_await exchange_->AcceptBody();
     upstream_->Begin(outbound_->request);
     bool written = co_await TryWrite(*upstream_, outbound_->body);
-    if (!keeps_body_) std::string().swap(outbound_->body);
-    outbound_->memory = {};
+    if (!keeps_body_ && !outbound_->may_be_resent) FreeBody();
     while (written && streams && !client.HasReadBody()) {
       const std::string_view piece = co_await client.ReadBody();
       written = co_await TryWrite(*upstream_, piece);
@@ -105,6 +105,11 @@ class RelayedExchange : Immovable {
     if (!hung_up) co_return;
     client_gone_ = true;
     if (filter_->ContinuesWithoutClient()) co_await Sleep(limits::kIdle);
+  }
+
+  void FreeBody() {
+    std::string().swap(outbound_->body);
+    outbound_->memory = {};
   }
 
   bool IsVerbatim() const { return outbound_->is_egress && secrets_.empty(); }
@@ -131,6 +136,9 @@ class RelayedExchange : Immovable {
     if (inflates) inflater_.emplace();
     if (!IsVerbatim() && HasGrpcFraming(reply.headers.Get("content-type")))
       body_masker_ = &grpc_masker_.emplace(secrets_);
+    // Only behind a door: elsewhere, an agent might have its own framing reflected around a secret.
+    if (!outbound_->is_egress && Lowercase(reply.headers.Get("content-type")).starts_with(kEventStreamType))
+      body_masker_ = &event_masker_.emplace(secrets_);
 
     // A gRPC response that is only trailers has no length either.
     const bool keeps_size = !inflates && !HasGrpcFraming(reply.headers.Get("content-type"));
@@ -185,6 +193,7 @@ class RelayedExchange : Immovable {
     Response head = co_await FromUpstream(origin(), ReadHead());
     if (must_retry_) co_return;
     filter_->OnHead(head);
+    if (uploaded_) FreeBody();
     exchange_->BeginResponse(ForClient(head));
     // The first event may be minutes away.
     if (!upstream_->HasUnreadBytes() && !upstream_->HasReadBody()) co_await ToClient("");
@@ -217,6 +226,7 @@ class RelayedExchange : Immovable {
   std::vector<std::string> secrets_;
   Masker masker_;
   std::optional<GrpcMasker> grpc_masker_;
+  std::optional<EventStreamMasker> event_masker_;
   StreamMasker* body_masker_ = &masker_;
   std::unique_ptr<Upstream> upstream_;
   std::optional<Inflater> inflater_;

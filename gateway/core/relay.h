@@ -18,6 +18,8 @@ struct Outbound {
   Scope max_scope = Scope::kPrivate;
   // Set by the egress door. Cookies, encodings and WebSockets pass unchanged unless a secret needs masking.
   bool is_egress = false;
+  // The body is then kept until the reply's head has passed the filter.
+  bool may_be_resent = false;
   // Set if the door has reached the server in its own way.
   std::unique_ptr<Upstream> connection;
 

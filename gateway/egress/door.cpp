@@ -70,8 +70,9 @@ std::string PeerAddress(const Stream& stream) {
 
 std::vector<std::string> UsualProviderHosts() {
   std::vector<std::string> hosts;
-  for (const llm::Provider& provider : llm::Providers())
-    hosts.push_back(Url::Parse(provider.upstream).origin.host);
+  for (const llm::Provider& provider : llm::Providers()) {
+    if (!provider.upstream.empty()) hosts.push_back(Url::Parse(provider.upstream).origin.host);
+  }
   return hosts;
 }
 

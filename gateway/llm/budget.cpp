@@ -35,10 +35,11 @@ struct CallCost {
 
 double Available(const Budget& budget) { return budget.limit - budget.spent - budget.reserved; }
 
-uint64_t AffordableOutput(const Budget& budget, const CallSize& call_size, bool at_most) {
+// Unset if not even the input fits.
+std::optional<uint64_t> AffordableOutput(const Budget& budget, const CallSize& call_size, bool at_most) {
   const CallCost cost(budget, call_size, at_most);
   if (cost.For(call_size.max_output) <= Available(budget)) return call_size.max_output;
-  if (cost.input >= Available(budget)) return 0;
+  if (cost.input >= Available(budget)) return std::nullopt;
   return static_cast<uint64_t>((Available(budget) - cost.input) / cost.per_output_token);
 }
 
@@ -67,14 +68,15 @@ void Reservation::Settle(double dollars, uint64_t tokens) {
 std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> budgets,
                                                        const CallSize& call_size) {
   Reservation::Holds holds;
-  uint64_t output = call_size.max_output;
+  std::optional<uint64_t> output = call_size.max_output;
   for (const Budget* budget : budgets) output = std::min(output, AffordableOutput(*budget, call_size, true));
-  if (budgets.empty() ||
-      (!call_size.open_ended && output >= std::min(call_size.max_output, kTypicalMaxOutput))) {
+  if (output && (budgets.empty() ||
+                 (!call_size.open_ended && output >= std::min(call_size.max_output, kTypicalMaxOutput)))) {
     // If the output must be capped anyway, leave half for other calls.
-    if (output < call_size.max_output) output = std::max(output / 2, kTypicalMaxOutput);
-    for (Budget* budget : budgets) holds.emplace_back(budget, CallCost(*budget, call_size, true).For(output));
-    return Reservation(std::move(holds), output);
+    if (output < call_size.max_output) output = std::max(*output / 2, kTypicalMaxOutput);
+    for (Budget* budget : budgets)
+      holds.emplace_back(budget, CallCost(*budget, call_size, true).For(*output));
+    return Reservation(std::move(holds), *output);
   }
 
   if (std::ranges::any_of(budgets, &Budget::calls_in_flight)) return MustWait{};
@@ -90,7 +92,7 @@ std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> 
     }
     holds.emplace_back(budget, Available(*budget));
   }
-  return Reservation(std::move(holds), output);
+  return Reservation(std::move(holds), output.value_or(0));
 }
 
 }  // namespace cordon::gateway

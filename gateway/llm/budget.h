@@ -30,7 +30,7 @@ struct CallSize {
   uint64_t max_output;  // Of each choice.
   uint64_t choices = 1;
   bool open_ended = false;
-  const Price* price = nullptr;  // Needed for a budget in dollars.
+  std::optional<Price> price;  // Needed for a budget in dollars.
 };
 
 // Money and tokens that are set aside for one call.
@@ -46,6 +46,7 @@ class Reservation {
 
   // What the call may generate. If that is less than it asked, the request must be edited.
   uint64_t max_output() const { return max_output_; }
+  bool has_budget() const { return !held_.empty(); }
   // Replaces what was set aside with what was used. Later calls do nothing.
   void Settle(double dollars, uint64_t tokens);
 

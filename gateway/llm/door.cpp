@@ -3,16 +3,14 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "common/base/toml_reader.h"
 #include "gateway/core/limits.h"
-#include "gateway/llm/prices.h"
+#include "gateway/llm/request_head.h"
 
 namespace cordon::gateway {
 namespace {
 
 using llm::Denial;
 
-constexpr std::string_view kVersion = "/v1";
 constexpr uint64_t kLongestReply = 128'000;  // Assumed for a call that sets no output limit.
 
 class RateLimited : public HttpError {
@@ -39,6 +37,7 @@ Denial DenialOf(RefusalCode code) {
     case RefusalCode::kRequestRateLimit:
       return Denial::kRate;
     case RefusalCode::kAuthorizerUnavailable:
+    case RefusalCode::kCredentialUnavailable:
     case RefusalCode::kUpstreamFailed:
       return Denial::kUpstream;
     default:
@@ -52,6 +51,7 @@ Reply ErrorReply(const llm::Provider& provider, const RefusalCause& cause, std::
   const Denial denial = DenialOf(cause.code);
   const llm::ErrorShape shape = provider.error(denial, "cordon: " + Printable(cause.reason), user_agent);
   Reply reply{shape.status, {{"Content-Type", "application/json"}}, ToJson(shape.body)};
+  for (const auto& [name, value] : shape.headers) reply.headers.Add(name, value);
   if (denial == Denial::kRate) {
     reply.headers.Add("Retry-After", std::to_string(retry_after.count()));
   } else if (denial != Denial::kUpstream) {
@@ -60,21 +60,18 @@ Reply ErrorReply(const llm::Provider& provider, const RefusalCause& cause, std::
   return reply;
 }
 
-bool Serves(const llm::Endpoint& endpoint, std::string_view method, std::string_view path) {
-  if (method != endpoint.method || !endpoint.path.ends_with('*'))
-    return method == endpoint.method && path == endpoint.path;
-  const std::string_view parent = endpoint.path.substr(0, endpoint.path.size() - 1);
-  const std::string_view name = path.starts_with(parent) ? path.substr(parent.size()) : "";
-  return !name.empty() && !name.starts_with('.') && IsMadeOf(name, "._-:");
+const llm::Provider& ProviderOf(const std::string& name, const LlmPolicy& policy) {
+  const llm::Provider* provider = llm::ProviderNamed(policy.ProviderOr(name));
+  if (!provider) Fail(Code::kLaterVersion, "this gateway has no provider {}", policy.ProviderOr(name));
+  return *provider;
 }
 
-// Allows only known parameters, because a server could treat one as a field of the body.
-bool IsHarmlessQuery(std::string_view query) {
-  return query.empty() || std::ranges::all_of(Split(query, '&'), [](std::string_view parameter) {
-           return IsMadeOf(parameter, "=._-") &&
-                  llm::IsAmong(parameter.substr(0, parameter.find('=')),
-                               {"beta", "limit", "after_id", "before_id", "client_version"});
-         });
+// A base URL that clients expect to end in the root has its own, unless it has no path at all.
+Url WithRoot(const llm::Provider& provider, Url url) {
+  const bool lacks_root =
+      provider.url_ending == provider.root ? url.path.empty() : !url.path.ends_with(provider.root);
+  if (lacks_root) url.path += provider.root;
+  return url;
 }
 
 void RefuseOtherEncodings(const Headers& headers) {
@@ -84,33 +81,33 @@ void RefuseOtherEncodings(const Headers& headers) {
   }
 }
 
-CallSize SizeOf(const llm::Call& call, size_t body_bytes, const Price* price) {
+CallSize SizeOf(const llm::Call& call, size_t body_bytes, std::optional<Price> price) {
   constexpr uint64_t kSystemPromptTokens = 2'000;
   constexpr uint64_t kLargestImage = 50'000;
   constexpr uint64_t kUsualImage = 2'000;
-  const uint64_t text = body_bytes - call.image_bytes;
-  return {.most_input = text + kSystemPromptTokens + (call.images * kLargestImage),
-          .likely_input = (text / 3) + (call.images * kUsualImage),
-          .max_output = call.max_output.value_or(kLongestReply),
-          .choices = call.choices,
-          .open_ended = call.open_ended,
-          .price = price};
+  const uint64_t text = body_bytes - std::min(body_bytes, call.image_bytes);
+  return {
+      .most_input = text + (call.max_output == 0 ? 0 : kSystemPromptTokens) + (call.images * kLargestImage),
+      .likely_input = (text / 3) + (call.images * kUsualImage),
+      .max_output = call.max_output.value_or(kLongestReply),
+      .choices = call.choices,
+      .open_ended = call.open_ended,
+      .price = std::move(price)};
 }
 
 }  // namespace
 
-LlmDoor::LlmDoor(const llm::Provider& provider, LlmPolicy policy, Credential credential,
-                 Accounting& accounting, Services& services)
-    : provider_(&provider),
+LlmDoor::LlmDoor(const Executor& executor, const std::string& name, LlmPolicy policy,
+                 LlmCredential credential, Accounting& accounting, Services& services)
+    : name_(name),
       policy_(std::move(policy)),
-      upstream_(Url::Parse(policy_.upstream)),
-      credential_(std::move(credential)),
+      provider_(&ProviderOf(name, policy_)),
+      upstream_(WithRoot(*provider_, Url::Parse(policy_.upstream))),
+      token_(std::move(credential.token)),
+      key_(executor, name, *provider_, upstream_.origin, std::move(credential.key), services),
+      prices_(accounting.prices, *provider_, policy_),
       accounting_(&accounting),
       services_(&services) {
-  if (provider.url_includes_version ? upstream_.path.empty() : !upstream_.path.ends_with(kVersion)) {
-    upstream_.path += kVersion;
-  }
-  services.sent_secrets.Add(upstream_.origin, credential_.secret);
   if (policy_.max_usd) own_budgets_.push_back({Budget::Unit::kDollars, *policy_.max_usd, Key("max_usd")});
   if (const auto tokens = policy_.max_total_tokens) {
     own_budgets_.push_back({Budget::Unit::kTokens, static_cast<double>(*tokens), Key("max_total_tokens")});
@@ -119,29 +116,9 @@ LlmDoor::LlmDoor(const llm::Provider& provider, LlmPolicy policy, Credential cre
   if (accounting.run_budget) budgets_.push_back(&*accounting.run_budget);
 }
 
-std::string LlmDoor::Key(std::string_view name) const {
-  return fmt::format("llm.{}.{}", provider_->name, name);
-}
+std::string LlmDoor::Key(std::string_view name) const { return fmt::format("llm.{}.{}", name_, name); }
 
-bool LlmDoor::Recognizes(const Request& request) const {
-  return IsToken(request.headers.Get("x-api-key"), credential_.token) ||
-         IsToken(BearerOf(request.headers), credential_.token);
-}
-
-const llm::Endpoint& LlmDoor::Admit(const Request& request, std::string_view path) const {
-  if (!Recognizes(request)) {
-    throw HttpError(RefusalCode::kBadToken,
-                    fmt::format("the token is wrong or missing; send the value of {}", credential_.variable));
-  }
-  for (const llm::Endpoint& endpoint : provider_->endpoints) {
-    if (path.starts_with(kVersion) && Serves(endpoint, request.method, path.substr(kVersion.size())) &&
-        IsHarmlessQuery(request.Query())) {
-      return endpoint;
-    }
-  }
-  throw HttpError(RefusalCode::kEndpointNotAllowed,
-                  "only calls to a model, token counts and the list of models pass");
-}
+bool LlmDoor::Recognizes(const Request& request) const { return CarriesToken(request, *provider_, token_); }
 
 void LlmDoor::Authorize(const llm::Call& call) const {
   for (const std::string& model : call.models) {
@@ -152,40 +129,51 @@ void LlmDoor::Authorize(const llm::Call& call) const {
                                 model, Key("models"), Join(policy_.models, ", ")),
                     {{"model", model}});
   }
-  for (const std::string& feature : call.features) {
-    if (std::ranges::count(policy_.features, feature) > 0) continue;
-    throw HttpError(
-        RefusalCode::kFeatureNotAllowed,
-        fmt::format("{0} is a way out of the sandbox, and is not in {1}; allow it with --feature {0}",
-                    feature, Key("features")),
-        {{"feature", feature}});
-  }
+  std::vector<std::string> missing;
+  std::ranges::copy_if(call.features, std::back_inserter(missing), [&](const std::string& feature) {
+    return std::ranges::count(policy_.features, feature) == 0;
+  });
+  if (missing.empty()) return;
+  throw HttpError(
+      RefusalCode::kFeatureNotAllowed,
+      fmt::format(
+          "{} may be a way out of the sandbox or the budget, and {} not in {}; allow {} with --feature {}",
+          Join(missing, ", "), missing.size() > 1 ? "are" : "is", Key("features"),
+          missing.size() > 1 ? "them" : "it", Join(missing, " --feature ")),
+      {{"feature", missing.front()}});
 }
 
-Task<> LlmDoor::AskAuthorizer(const llm::Call& call, std::string_view path) {
+Task<> LlmDoor::AskAuthorizer(const Admitted& admitted) {
+  const llm::Call& call = admitted.call;
+  if (!admitted.body || call.models.empty()) {
+    co_await services_->authorizer.Require(Question::ForRequest(upstream_.origin, admitted.outbound.request));
+    co_return;
+  }
   for (const std::string& model : std::set(call.models.begin(), call.models.end())) {
     Question question;
     question.kind = "model_call";
-    question.object = fmt::format("model:{}/{}", provider_->name, model);
-    question.facts["provider"] = provider_->name;
+    question.object = fmt::format("model:{}/{}", name_, model);
+    question.facts["provider"] = name_;
     question.facts["model"] = model;
-    question.facts["path"] = path;
+    question.facts["path"] = std::string(provider_->root) + admitted.match.path;
     question.facts["features"] = json::array(call.features.begin(), call.features.end());
     co_await services_->authorizer.Require(std::move(question));
   }
 }
 
-const Price* LlmDoor::PriceOf(const llm::Call& call) const {
-  const bool needed = std::ranges::count(budgets_, Budget::Unit::kDollars, &Budget::unit) > 0;
-  for (const std::string& model : call.models) {
-    if (!needed || FindPrice(accounting_->prices, model, call.variants)) continue;
+void LlmDoor::RequirePrices(const llm::Call& call) {
+  if (std::ranges::count(budgets_, Budget::Unit::kDollars, &Budget::unit) == 0) return;
+  const auto require = [&](const std::string& model, const llm::Options& options) {
+    if (prices_.Of(model, options)) return;
     throw HttpError(
         RefusalCode::kPriceUnknown,
         fmt::format("a budget in dollars needs the price of {0}; give --prices FILE with the line "
                     "models.\"{0}\" = {{ input = …, output = … }}, in dollars per million tokens",
-                    PriceName(model, call.variants)));
-  }
-  return FindPrice(accounting_->prices, call.models.front(), call.variants);
+                    PriceName(model, options)));
+  };
+  for (const std::string& model : call.models)
+    require(model, model == call.image_model && model != call.models.front() ? llm::Options() : call.options);
+  if (!call.image_model.empty()) require(call.image_model, {});
 }
 
 void LlmDoor::CountRequest(bool metered) {
@@ -206,29 +194,7 @@ void LlmDoor::CountRequest(bool metered) {
   if (metered) ++calls_;
 }
 
-Outbound LlmDoor::BuildRequest(const Request& request, std::string_view path) const {
-  Outbound outbound{.origin = upstream_.origin};
-  outbound.request.method = request.method;
-  outbound.request.target = fmt::format("{}{}{}", upstream_.path, path.substr(kVersion.size()),
-                                        request.target.substr(request.Path().size()));
-
-  llm::Names passed = provider_->passed_headers;
-  passed.insert(passed.end(), {"accept", "user-agent", "x-stainless-"});
-  Headers& headers = outbound.request.headers = request.headers.Only(passed);
-  if (request.method == "POST") headers.Add("Content-Type", "application/json");
-  if (credential_.secret.empty()) return outbound;  // A local server that needs no key.
-
-  const llm::KeyKind& kind =
-      *std::ranges::find(provider_->keys, credential_.variable, &llm::KeyKind::variable);
-  headers.Set(kind.header, fmt::format("{}{}", kind.scheme, credential_.secret));
-  for (const auto& [name, token] : kind.needs) {
-    if (!headers.Lists(name, token))
-      headers.Set(name, headers.Count(name) > 0 ? fmt::format("{},{}", headers.Get(name), token) : token);
-  }
-  return outbound;
-}
-
-Task<Reservation> LlmDoor::AwaitReservation(Exchange& exchange, CallSize call_size) {
+Task<Reservation> LlmDoor::AwaitReservation(Exchange& exchange, const CallSize& call_size) {
   while (true) {
     auto answer = Reserve(budgets_, call_size);
     if (auto* reservation = std::get_if<Reservation>(&answer)) co_return std::move(*reservation);
@@ -239,53 +205,108 @@ Task<Reservation> LlmDoor::AwaitReservation(Exchange& exchange, CallSize call_si
   }
 }
 
-Task<> LlmDoor::ForwardMetered(Exchange& exchange, const llm::Endpoint& endpoint, Outbound& outbound,
-                               std::optional<RequestBody>& body, llm::Call call, Memory::Lease& memory) {
-  const CallSize call_size = SizeOf(call, body->size(), PriceOf(call));
-  const bool wants_stream = llm::StrictFlag(body->value(), "stream") == true;
+// A login's key can be revoked at any time, as when the user's own agent renews it. The call is then sent
+// again.
+Task<> LlmDoor::Send(Exchange& exchange, Outbound& outbound, ProviderReply& reply) {
+  co_await key_.RenewIfDue();
+  const Headers unsigned_headers = key_.is_renewable() ? outbound.request.headers : Headers();
+  const uint64_t generation = key_.generation();
+  key_.AddTo(outbound);
+  reply.StopAtRejection(outbound.may_be_resent = key_.is_renewable());
+  try {
+    co_await Relay(exchange, *services_, outbound, reply);
+    co_return;
+  } catch (const KeyRejected&) {
+    reply.StopAtRejection(outbound.may_be_resent = false);
+  }
+  co_await key_.Replace(generation);
+  outbound.request.headers = unsigned_headers;
+  key_.AddTo(outbound);
+  co_await Relay(exchange, *services_, outbound, reply);
+}
+
+Task<> LlmDoor::ForwardMetered(Exchange& exchange, Admitted& admitted) {
+  const llm::Dialect& dialect = *admitted.match.route->dialect;
+  llm::Call& call = admitted.call;
+  RequirePrices(call);
+  CallSize call_size = SizeOf(call, admitted.body->size(), prices_.HighestFor(call));
   const OnExit wake_others([this] { accounting_->settled.Notify(); });
   Reservation reservation = co_await AwaitReservation(exchange, call_size);
   CountRequest(true);
 
   llm::Edits edits = std::move(call.edits);
   if (std::ranges::count(policy_.features, llm::kStorage) == 0) edits.merge(call.unless_storage);
-  if (reservation.max_output() < call_size.max_output && endpoint.limit_output) {
-    endpoint.limit_output(body->value(), reservation.max_output(), edits);
-  }
-  outbound.SetBody(std::move(*body).Edited(edits), std::move(memory));
-  body.reset();
+  if (reservation.max_output() < call_size.max_output && dialect.limit_output)
+    dialect.limit_output(admitted.body->value(), reservation.max_output(), edits);
+  admitted.outbound.SetBody(std::move(*admitted.body).Edited(edits), std::move(admitted.outbound.memory));
+  admitted.body.reset();
 
-  MeteredCall metered(*provider_, accounting_->prices, services_->journal, std::move(call), call_size,
-                      std::move(reservation), wants_stream);
+  LlmCall entry{.provider = name_, .model = call.models.front(), .notional = key_.kind().is_subscription};
+  MeteredCall metered(dialect, prices_, services_->journal, std::move(entry), std::move(call),
+                      std::move(call_size), std::move(reservation));
   in_flight_.insert(&metered);
   const OnExit unregister([&] { in_flight_.erase(&metered); });
-  co_await Relay(exchange, *services_, outbound, metered);
+  co_await Send(exchange, admitted.outbound, metered);
 }
 
-Task<> LlmDoor::Forward(Exchange& exchange, std::string_view path) {
+Task<> LlmDoor::ReadBody(Exchange& exchange, Admitted& admitted) {
   const Request& request = exchange.request();
-  const llm::Endpoint& endpoint = Admit(request, path);
-  Outbound outbound = BuildRequest(request, path);
+  RefuseOtherEncodings(request.headers);
+  admitted.outbound.memory = co_await services_->memory.Take(
+      std::min(request.body_size.value_or(limits::kLlmRequestBytes), limits::kLlmRequestBytes));
+  std::string text = co_await exchange.ReadWholeBody(limits::kLlmRequestBytes);
+  admitted.outbound.memory.ShrinkTo(text.size());
+  admitted.body.emplace(std::move(text));
+  admitted.call = llm::Inspect(*admitted.match.route->dialect, admitted.match.model, admitted.body->value());
+  admitted.call.streams = admitted.call.streams || admitted.match.route->use == llm::Use::kStreamed;
+}
 
-  if (request.method == "POST") {
-    RefuseOtherEncodings(request.headers);
-    Memory::Lease memory = co_await services_->memory.Take(
-        std::min(request.body_size.value_or(limits::kLlmRequestBytes), limits::kLlmRequestBytes));
-    std::string text = co_await exchange.ReadWholeBody(limits::kLlmRequestBytes);
-    memory.ShrinkTo(text.size());
-    std::optional<RequestBody> body(std::move(text));
-    llm::Call call = llm::Inspect(*provider_, endpoint, body->value());
-    Authorize(call);
-    if (services_->authorizer.IsOn()) co_await AskAuthorizer(call, path);
-    if (endpoint.metered)
-      co_return co_await ForwardMetered(exchange, endpoint, outbound, body, std::move(call), memory);
-    outbound.SetBody(std::move(*body).Edited({}), std::move(memory));
-  } else {
-    co_await services_->authorizer.Require(Question::ForRequest(outbound.origin, outbound.request));
+// The agent's placeholder for a refresh token is the run's token, and buys only that.
+Task<> LlmDoor::GiveToken(Exchange& exchange) {
+  const std::string form = co_await exchange.ReadWholeBody(limits::kHeadBytes);
+  if (!form.contains(token_))
+    throw HttpError(RefusalCode::kBadToken, "the refresh token is wrong or missing");
+  Reply reply;
+  reply.headers.Add("Content-Type", "application/json");
+  json::object answer;
+  answer["access_token"] = token_;
+  answer["token_type"] = "Bearer";
+  answer["expires_in"] = 3600;
+  reply.body = ToJson(answer);
+  co_await exchange.Respond(std::move(reply));
+}
+
+Task<> LlmDoor::Forward(Exchange& exchange, const std::optional<llm::RouteMatch>& match) {
+  const Request& request = exchange.request();
+  if (match && match->route->use == llm::Use::kToken) co_return co_await GiveToken(exchange);
+  if (!Recognizes(request)) {
+    throw HttpError(RefusalCode::kBadToken, fmt::format("the token is wrong or missing; send the value of {}",
+                                                        llm::KeyVariable(name_, *provider_, key_.kind())));
   }
+  const std::optional<std::string> query = PassedQuery(request, *provider_);
+  if (!match || !query || match->route->use == llm::Use::kUnwanted) {
+    throw HttpError(RefusalCode::kEndpointNotAllowed,
+                    fmt::format("only calls to a model{}, token counts and the list of models pass",
+                                policy_.project.empty() ? "" : " in the project " + policy_.project));
+  }
+  const llm::Route& route = *match->route;
+  Admitted admitted;
+  admitted.match = *match;
+  if (route.dialect) co_await ReadBody(exchange, admitted);
+  Outbound& outbound = admitted.outbound;
+  outbound.origin = upstream_.origin;
+  outbound.request.method = request.method;
+  outbound.request.target = upstream_.path + match->path + *query;
+  outbound.request.headers = PassedHeaders(request, *provider_, route.dialect, admitted.call.features);
+  if (route.dialect) outbound.request.headers.Add("Content-Type", "application/json");
+  Authorize(admitted.call);
+  if (services_->authorizer.IsOn()) co_await AskAuthorizer(admitted);
+  if (route.use != llm::Use::kFree) co_return co_await ForwardMetered(exchange, admitted);
+
+  if (admitted.body) outbound.SetBody(std::move(*admitted.body).Edited({}), std::move(outbound.memory));
   CountRequest(false);
-  ReplyFilter unchanged;
-  co_await Relay(exchange, *services_, outbound, unchanged);
+  ProviderReply reply;
+  co_await Send(exchange, outbound, reply);
 }
 
 Task<> LlmDoor::Serve(Exchange& exchange, std::string_view path) {
@@ -296,10 +317,11 @@ Task<> LlmDoor::Serve(Exchange& exchange, std::string_view path) {
   }
   if (request.method == "HEAD") co_return co_await exchange.Respond(Reply::Text(404, "nothing to warm up"));
 
+  const auto match = llm::MatchRoute(*provider_, policy_, request.method, path);
   RefusalCause cause;
   std::chrono::seconds retry_after{};
   try {
-    co_return co_await Forward(exchange, path);
+    co_return co_await Forward(exchange, match);
   } catch (const RateLimited& error) {
     cause = error.cause();
     retry_after = error.retry_after();
@@ -309,7 +331,8 @@ Task<> LlmDoor::Serve(Exchange& exchange, std::string_view path) {
     cause.code = RefusalCode::kMalformedRequest;
     cause.reason = error.what();
   }
-  services_->journal.Refused(provider_->name, fmt::format("{} {}", request.method, path), cause);
+  if (!match || match->route->use != llm::Use::kUnwanted)
+    services_->journal.Refused(name_, fmt::format("{} {}", request.method, path), cause);
   co_await exchange.Respond(ErrorReply(*provider_, cause, retry_after, request.headers.Get("user-agent")));
 }
 

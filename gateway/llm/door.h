@@ -9,41 +9,52 @@
 
 namespace cordon::gateway {
 
-// The prices and the run's budget, which all providers' doors share.
+// The prices and the run's budget, which all upstreams' doors share.
 struct Accounting {
-  std::vector<Price> prices;
+  PriceList prices;
   std::optional<Budget> run_budget;
   Signal settled;
 };
 
-// One provider's API: checks the token, the model, the features and the limits, then swaps in the key.
+// One upstream's API: checks the token, the model, the features and the limits, then swaps in the key.
 class LlmDoor final : public Door {
  public:
-  LlmDoor(const llm::Provider& provider, LlmPolicy policy, Credential credential, Accounting& accounting,
-          Services& services);
+  LlmDoor(const Executor& executor, const std::string& name, LlmPolicy policy, LlmCredential credential,
+          Accounting& accounting, Services& services);
 
   Task<> Serve(Exchange& exchange, std::string_view path) override;
   bool Recognizes(const Request& request) const override;
   Task<> Close() override;
 
  private:
-  Task<> Forward(Exchange& exchange, std::string_view path);
-  Task<> ForwardMetered(Exchange& exchange, const llm::Endpoint& endpoint, Outbound& outbound,
-                        std::optional<RequestBody>& body, llm::Call call, Memory::Lease& memory);
-  Task<Reservation> AwaitReservation(Exchange& exchange, CallSize call_size);
+  // A request that the policy allows.
+  struct Admitted {
+    llm::RouteMatch match;
+    llm::Call call;
+    Outbound outbound;
+    std::optional<RequestBody> body;
+  };
 
-  const llm::Endpoint& Admit(const Request& request, std::string_view path) const;
+  Task<> Forward(Exchange& exchange, const std::optional<llm::RouteMatch>& match);
+  Task<> ReadBody(Exchange& exchange, Admitted& admitted);
+  Task<> ForwardMetered(Exchange& exchange, Admitted& admitted);
+  Task<Reservation> AwaitReservation(Exchange& exchange, const CallSize& call_size);
+  Task<> Send(Exchange& exchange, Outbound& outbound, ProviderReply& reply);
+  Task<> GiveToken(Exchange& exchange);
+
   void Authorize(const llm::Call& call) const;
-  Task<> AskAuthorizer(const llm::Call& call, std::string_view path);
-  const Price* PriceOf(const llm::Call& call) const;
+  Task<> AskAuthorizer(const Admitted& admitted);
+  void RequirePrices(const llm::Call& call);
   void CountRequest(bool metered);
-  Outbound BuildRequest(const Request& request, std::string_view path) const;
   std::string Key(std::string_view name) const;
 
-  const llm::Provider* provider_;
+  std::string name_;
   LlmPolicy policy_;
-  Url upstream_;
-  Credential credential_;
+  const llm::Provider* provider_;
+  Url upstream_;  // With the API's root.
+  std::string token_;
+  UpstreamKey key_;
+  Prices prices_;
   Accounting* accounting_;
   Services* services_;
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "gateway/llm/prices.h"
+#include "gateway/core/event_stream.h"
 
 namespace cordon::gateway {
 namespace {
@@ -11,37 +11,63 @@ namespace {
 constexpr uint64_t kBytesPerOutputToken = 4;
 // Reasoning is paid for but not shown, so a call that is cut off cannot be judged by its text alone.
 constexpr std::chrono::milliseconds kTimePerOutputToken{10};
+constexpr double kUnknownSurcharge = 2.5;  // The highest that any provider lists.
+
+Framing FramingOf(const Response& head, bool wants_stream) {
+  const std::string type = Lowercase(head.headers.Get("content-type"));
+  if (type.starts_with(kEventStreamType)) return Framing::kAwsEventStream;
+  // ChatGPT's streams have no type.
+  const bool is_stream =
+      type.starts_with("text/event-stream") || (type.empty() && wants_stream && head.status < 300);
+  return is_stream ? Framing::kServerSentEvents : Framing::kWhole;
+}
+
+bool HasCountedPrompt(const llm::Report& report) {
+  return std::ranges::any_of(report.by_model,
+                             [](const auto& entry) { return entry.second.PromptTokens() > 0; });
+}
 
 }  // namespace
 
-MeteredCall::MeteredCall(const llm::Provider& provider, const std::vector<Price>& prices,
-                         const Journal& journal, llm::Call call, const CallSize& call_size,
-                         Reservation reservation, bool wants_stream)
-    : provider_(&provider),
+MeteredCall::MeteredCall(const llm::Dialect& dialect, Prices& prices, const Journal& journal, LlmCall entry,
+                         llm::Call call, CallSize call_size, Reservation reservation)
+    : dialect_(&dialect),
       prices_(&prices),
       journal_(&journal),
+      entry_(std::move(entry)),
       call_(std::move(call)),
-      call_size_(call_size),
-      reservation_(std::move(reservation)),
-      wants_stream_(wants_stream) {}
+      call_size_(std::move(call_size)),
+      reservation_(std::move(reservation)) {}
 
 MeteredCall::~MeteredCall() {
   BestEffort([this] { Charge(); });
 }
 
+// The provider finishes an unstreamed call even if the client leaves. And a budget would have to assume the
+// worst of a prompt that was never counted, which costs more than the rest of the reply.
+bool MeteredCall::ContinuesWithoutClient() const {
+  return !call_.streams || (reservation_.has_budget() && !(meter_ && HasCountedPrompt(meter_->report())));
+}
+
+void MeteredCall::OnSending() {
+  ProviderReply::OnSending();
+  sent_at_ = Clock::now();
+}
+
 void MeteredCall::OnHead(Response& head) {
-  status_ = head.status;
-  const bool is_stream = Lowercase(head.headers.Get("content-type")).starts_with("text/event-stream");
-  meter_.emplace(*provider_, is_stream, call_.hides_usage_event);
-  if (is_stream) head.body_size = std::nullopt;
+  ProviderReply::OnHead(head);
+  const Framing framing = FramingOf(head, call_.streams);
+  meter_.emplace(*dialect_, framing, call_.hides_usage_event);
+  if (framing == Framing::kServerSentEvents) head.body_size = std::nullopt;
 }
 
 std::string_view MeteredCall::OnBody(std::string_view piece) {
   return call_.hides_usage_event ? meter_->Feed(piece) : piece;
 }
 
+// It runs as a scope ends, so it must not throw. A stream that is malformed fails in the masker too.
 void MeteredCall::OnPassed(std::string_view piece) {
-  if (!call_.hides_usage_event) meter_->Feed(piece);
+  if (!call_.hides_usage_event) BestEffort([&] { meter_->Feed(piece); });
 }
 
 std::string_view MeteredCall::OnEnd() {
@@ -51,7 +77,8 @@ std::string_view MeteredCall::OnEnd() {
 }
 
 void MeteredCall::Estimate(Usage& usage) const {
-  if (usage.PromptTokens() == 0) usage.input = call_size_.likely_input;
+  if (usage.PromptTokens() == 0)
+    usage.input = reservation_.has_budget() ? call_size_.most_input : call_size_.likely_input;
   const uint64_t by_text =
       meter_ ? (meter_->text_bytes() + kBytesPerOutputToken - 1) / kBytesPerOutputToken : 0;
   const uint64_t by_time = (Clock::now() - *sent_at_) / kTimePerOutputToken * call_.choices;
@@ -59,23 +86,50 @@ void MeteredCall::Estimate(Usage& usage) const {
       std::max(usage.output, std::min(std::max(by_text, by_time), reservation_.max_output() * call_.choices));
 }
 
+llm::Options MeteredCall::BilledOptions(const llm::Report& report) const {
+  llm::Options options = call_.options;
+  if (report.tier) {
+    for (const char* tier : {"fast", "flex", "priority"}) options.erase(tier);
+    options.insert(report.tier->begin(), report.tier->end());
+  }
+  options.insert(report.options.begin(), report.options.end());
+  return options;
+}
+
+void MeteredCall::Add(const std::string& model, const llm::Options& options, const Usage& usage) {
+  entry_.usage += usage;
+  if (usage == Usage()) return;
+  std::optional<Price> price = prices_->Of(model, options);
+  if (const auto plain = prices_->Of(model, {}); !price && plain) {
+    price = Scaled(*plain, kUnknownSurcharge);
+    entry_.estimated = true;
+  }
+  if (!price) price = call_size_.price;
+  entry_.usd += price ? Cost(*price, usage) : 0;
+  entry_.unpriced = entry_.unpriced || !price;
+}
+
 void MeteredCall::Charge() {
   if (std::exchange(charged_, true)) return;
   llm::Report report = meter_ ? meter_->report() : llm::Report();
-  LlmCall entry{.provider = std::string(provider_->name), .model = call_.models.front(), .status = status_};
-  // A call that was never sent, or that the provider rejected, costs nothing.
-  entry.estimated = !report.final && sent_at_ && status_ < 300;
-  if (entry.estimated) Estimate(report.by_model[""]);
+  entry_.status = status();
+  // A call that was never sent, or that the provider rejected before it generated anything, costs nothing.
+  const bool is_rejected = status() >= 300 || (report.failed && meter_->text_bytes() == 0);
+  entry_.estimated = !report.final && sent_at_ && !is_rejected;
+  if (entry_.estimated) Estimate(report.by_model[""]);
 
-  for (const auto& [model, usage] : report.by_model) {
-    const Price* price = FindPrice(*prices_, model, call_.variants);
-    if (model.empty() || !price) price = call_size_.price;
-    entry.usage += usage;
-    entry.usd += price ? Cost(*price, usage) : 0;
-    entry.unpriced = entry.unpriced || (!price && usage.Tokens() > 0);
+  for (const auto& [name, usage] : report.by_model) {
+    llm::Options options = BilledOptions(report);
+    if (name.starts_with(':')) options.insert(name.substr(1));
+    Add(name.empty() || name.starts_with(':') ? call_.models.front() : name, options, usage);
   }
-  reservation_.Settle(entry.usd, entry.usage.Tokens());
-  journal_->Write(entry);
+  Add(call_.image_model, {}, report.images);
+  if (report.dollars && report.final) {
+    entry_.usd = std::max(*report.dollars, 0.0);
+    entry_.estimated = entry_.unpriced = false;
+  }
+  reservation_.Settle(entry_.usd, entry_.usage.Tokens());
+  journal_->Write(entry_);
 }
 
 }  // namespace cordon::gateway

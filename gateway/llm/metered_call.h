@@ -1,22 +1,23 @@
 #pragma once
 
 #include "gateway/core/journal.h"
-#include "gateway/core/relay.h"
 #include "gateway/llm/budget.h"
 #include "gateway/llm/meter.h"
+#include "gateway/llm/prices.h"
+#include "gateway/llm/upstream_key.h"
 
 namespace cordon::gateway {
 
 // One call that costs money, from its reservation until it is charged. It is charged however it ends.
-class MeteredCall final : public ReplyFilter {
+class MeteredCall final : public ProviderReply {
  public:
-  MeteredCall(const llm::Provider& provider, const std::vector<Price>& prices, const Journal& journal,
-              llm::Call call, const CallSize& call_size, Reservation reservation, bool wants_stream);
+  // `entry` is the start of its line in the record.
+  MeteredCall(const llm::Dialect& dialect, Prices& prices, const Journal& journal, LlmCall entry,
+              llm::Call call, CallSize call_size, Reservation reservation);
   ~MeteredCall() override;
 
-  // The provider finishes an unstreamed call even if the client leaves, so read its usage anyway.
-  bool ContinuesWithoutClient() const override { return !wants_stream_; }
-  void OnSending() override { sent_at_ = Clock::now(); }
+  bool ContinuesWithoutClient() const override;
+  void OnSending() override;
   void OnHead(Response& head) override;
   std::string_view OnBody(std::string_view piece) override;
   std::string_view OnEnd() override;
@@ -27,17 +28,18 @@ class MeteredCall final : public ReplyFilter {
 
  private:
   void Estimate(Usage& usage) const;
+  llm::Options BilledOptions(const llm::Report& report) const;
+  void Add(const std::string& model, const llm::Options& options, const Usage& usage);
 
-  const llm::Provider* provider_;
-  const std::vector<Price>* prices_;
+  const llm::Dialect* dialect_;
+  Prices* prices_;
   const Journal* journal_;
+  LlmCall entry_;
   llm::Call call_;
   CallSize call_size_;
   Reservation reservation_;
-  bool wants_stream_;
 
   std::optional<Clock::time_point> sent_at_;
-  int status_ = 0;
   std::optional<Meter> meter_;
   bool charged_ = false;
 };

@@ -37,6 +37,7 @@ void Tally(const LlmCall& call, RunEnded& summary) {
   spend.unpriced_calls += call.unpriced ? 1 : 0;
   spend.usage += call.usage;
   spend.usd += call.usd;
+  spend.notional_usd += call.notional ? call.usd : 0;
 }
 
 void Tally(const GitPush& push, RunEnded& summary) {

@@ -19,12 +19,14 @@
 #include "client/workspace/survey.h"
 #include "common/host/host_key.h"
 #include "common/http/parser.h"
+#include "common/llm/provider.h"
 #include "common/protocol/channel.h"
 #include "common/protocol/gateway.h"
 #include "common/protocol/init.h"
 #include "common/stored/record.h"
 #include "common/stored/report.h"
 #include "common/sys/checksum.h"
+#include "gateway/core/event_stream.h"
 #include "gateway/core/frame_masker.h"
 #include "gateway/core/grpc_masker.h"
 #include "gateway/core/http2_session.h"
@@ -99,18 +101,33 @@ void FuzzReply(std::string_view bytes) {
 }
 
 void FuzzLlm(std::string_view bytes) {
+  std::set<const llm::Dialect*> dialects;
   for (const llm::Provider& provider : llm::Providers()) {
-    gateway::Meter meter(provider, !bytes.starts_with('{'), true);
+    MatchRoute(provider, {}, "POST", bytes);
+    for (const llm::Route& route : provider.routes) {
+      if (route.dialect && route.dialect->read_event) dialects.insert(route.dialect);
+    }
+  }
+  using enum gateway::Framing;
+  const auto framing = bytes.find('\0') < 2 ? kAwsEventStream : kServerSentEvents;
+  for (const llm::Dialect* dialect : dialects) {
+    gateway::Meter meter(*dialect, bytes.starts_with('{') ? kWhole : framing, true);
     InPieces(bytes, [&](std::string_view piece) { meter.Feed(piece); });
     meter.Finish();
   }
-  gateway::RequestBody body{std::string(bytes)};
-  MustHold(body.value() == ParseJson(bytes));  // Another parser reads the same.
-  const llm::Provider& provider = llm::Providers().at(bytes.size() % llm::Providers().size());
-  llm::Edits edits;
-  llm::Inspect(provider, provider.endpoints.front(), body.value());
-  provider.endpoints.front().limit_output(body.value(), 2000, edits);
-  MustHold(ParseJson(std::move(body).Edited(edits)).is_object());
+  if (framing == kAwsEventStream) gateway::EventStreamMasker({"a-secret"}).Feed(bytes.substr(1));
+  for (const llm::Dialect* dialect : dialects) {
+    gateway::RequestBody body{std::string(bytes)};
+    MustHold(body.value() == ParseJson(bytes));  // Another parser reads the same.
+    llm::Edits edits;
+    try {
+      llm::Inspect(*dialect, "m", body.value());
+    } catch (const llm::BadRequest&) {
+      continue;
+    }
+    if (dialect->limit_output) dialect->limit_output(body.value(), 2000, edits);
+    MustHold(ParseJson(std::move(body).Edited(edits)).is_object());
+  }
 }
 
 void FuzzGit(std::string_view bytes) {

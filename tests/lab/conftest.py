@@ -65,7 +65,8 @@ def work(folder):
 @pytest.fixture
 def ledger():
     yield Ledger()
-    (LAB / "script.json").unlink(missing_ok=True)
+    for name in ["script.json", "behaviour.json"]:
+        (LAB / name).unlink(missing_ok=True)
 
 
 @pytest.fixture

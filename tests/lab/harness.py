@@ -14,7 +14,9 @@ from pathlib import Path
 from mocks.lab import LAB, LEDGER
 
 TOP = Path(__file__).parents[2]
-CLIENTS = TOP / "build/clients/node_modules"
+CLIENTS = Path(os.environ.get("LAB_CLIENTS", TOP / "build/clients/node_modules"))
+SDKS = Path(os.environ.get("LAB_SDKS", TOP / "build/conda/sdks"))
+CLOUDS = TOP / "build/conda/clouds/bin"
 CONDA = TOP / "build/conda/test/bin"
 OUTSIDE = ["ip", "netns", "exec", "internet"]
 RUNTIME = os.environ["LAB_RUNTIME"]
@@ -138,10 +140,13 @@ class Cordon:
     def dir(self):
         return Path(self.env["CORDON_DIR"])
 
+    def with_variables(self, env):
+        """A variable that is None is unset."""
+        return {name: str(value) for name, value in (self.env | (env or {})).items() if value is not None}
+
     def host(self, *command, env=None, **options):
-        """Any command, as this user on this host. A variable that is None is unset."""
-        merged = {name: str(value) for name, value in (self.env | (env or {})).items() if value is not None}
-        return call(*self.prefix, *command, env=merged, **options)
+        """Any command, as this user on this host."""
+        return call(*self.prefix, *command, env=self.with_variables(env), **options)
 
     def __call__(self, *arguments, **options):
         return self.host("cordon", *with_runtime(arguments), **{"check": False} | options)
@@ -158,7 +163,7 @@ class Cordon:
     def spawn_program(self, *words, env=None):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         command = [*self.prefix, *map(str, words)]
-        self.started.append(subprocess.Popen(command, env=self.env | (env or {}), **pipes))
+        self.started.append(subprocess.Popen(command, env=self.with_variables(env), **pipes))
         return self.started[-1]
 
     def live(self, *flags, env=None):

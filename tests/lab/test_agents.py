@@ -89,7 +89,9 @@ def test_codex_finishes_a_tool_use_turn(cordon, folder, ledger):
 
 
 def test_codex_with_its_default_model(cordon):
-    result = cordon.sh("codex exec --skip-git-repo-check hi", "--agent", "codex", env=WITH_CLIENTS)
+    result = cordon.sh(
+        "codex exec --skip-git-repo-check hi", "--agent", "codex", "--budget", 5, env=WITH_CLIENTS
+    )
     assert (result.stdout.strip(), result.stderr.endswith(", 0 refusals\n")) == (
         "Hello from the mock provider.",
         True,

@@ -12,7 +12,13 @@ from llm import CHAT, MESSAGE, OPENAI, RESPONSE, ask, curl
 from mocks import openai
 from mocks.web import Server
 
-PRICES = tomllib.loads((TOP / "client/policy/prices.toml").read_text())["models"]
+PRICES = {
+    model: rates
+    for name in ["anthropic", "openai"]
+    for model, rates in tomllib.loads((TOP / f"client/policy/prices/{name}.toml").read_text())[
+        "models"
+    ].items()
+}
 
 
 @pytest.fixture
@@ -190,7 +196,7 @@ def test_a_huge_max_tokens_is_lowered_and_not_refused(start, ledger):
     assert ask(run, "/responses", RESPONSE, **OPENAI).status == 200
     message, response = (entry["body"] for entry in ledger.entries("llm"))
     assert 1024 <= message["thinking"]["budget_tokens"] < message["max_tokens"] < 10_000
-    assert 4000 < response["max_output_tokens"] < 5000
+    assert 2000 < response["max_output_tokens"] < 2500  # The project may be on the priority tier.
 
 
 def test_a_body_that_needs_no_change_arrives_byte_for_byte(start, ledger):
@@ -246,8 +252,137 @@ def test_the_model_allowlist_and_features(start, ledger):
 
 def test_responses_are_not_stored_unless_the_policy_says_so(start, ledger):
     ask(start(), "/responses", RESPONSE, **OPENAI)
+    ask(start(), "/chat/completions", CHAT, **OPENAI)
     ask(start("--feature", "storage"), "/responses", RESPONSE, **OPENAI)
-    assert [entry["body"].get("store") for entry in ledger.entries("llm")] == [False, None]
+    assert [entry["body"].get("store") for entry in ledger.entries("llm")] == [False, False, None]
+
+
+def test_a_stream_that_only_reports_a_failure_costs_nothing(start):
+    run = start("--budget", 5)
+    assert (
+        "rate_limit_exceeded"
+        in ask(run, "/responses", RESPONSE | {"stream": True}, **OPENAI, fails=True).body
+    )
+    report = run.finish()
+    assert (report["usd"], report["tokens"]["total"], report["estimated_calls"]) == (0, 0, 0)
+
+
+TOKENS = {"input_tokens": 100, "output_tokens": 10}
+DRAWN = {
+    "tool_usage": {
+        "image_gen": {"input_tokens": 50, "output_tokens": 4000},
+        "web_search": {"num_requests": 0},
+    }
+}
+
+
+@pytest.mark.parametrize(
+    ("call", "microdollars"),
+    [
+        (curl("/chat/completions", CHAT, **OPENAI, usage={"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 20_110}), 125 + 200_100),
+        (curl("/responses", RESPONSE, **OPENAI, usage=TOKENS, reply={"service_tier": "priority"}), 2 * 225),
+        (curl("/responses", RESPONSE | {"service_tier": "priority"}, **OPENAI, usage=TOKENS, reply={"service_tier": "default"}), 225),
+        (curl(body=MESSAGE | {"stream": True}, usage=TOKENS | {"inference_geo": "us"}), 1.1 * 150),
+        (curl("/responses", RESPONSE | {"tools": [{"type": "image_generation"}]}, **OPENAI, usage=TOKENS, reply=DRAWN), 225 + 500 + 160_000),
+    ],
+    ids=["total", "priority", "downgraded", "geo", "image"],
+)  # fmt: skip
+def test_a_call_is_charged_as_its_reply_says(start, call, microdollars):
+    run = start("--budget", 5, "--feature", "image_generation")
+    run.sh(call)
+    assert run.finish()["usd"] == pytest.approx(microdollars / 1e6)
+
+
+def test_the_bound_holds_for_fallbacks(start, ledger):
+    fallbacks = [{"model": "claude-opus-5", "max_tokens": 128_000}]
+    assert ask(start("--budget", "0.10"), body=MESSAGE | {"fallbacks": fallbacks}).status == 200
+    sent = ledger.entries("llm")[0]["body"]
+    assert sent["max_tokens"] == 100
+    assert (sent["max_tokens"] * 5 + sent["fallbacks"][0]["max_tokens"] * 25) * 1.1 <= 100_000
+
+
+@pytest.mark.parametrize(
+    "ending", [{"cut_after": 1}, {"pause": 1, "options": "-m 0.4"}], ids=["cut", "abandoned"]
+)
+def test_a_dense_prompt_that_is_cut_off_is_not_undercharged(start, ledger, ending):
+    run = start("--budget", 5)
+    body = RESPONSE | {"input": "é" * 10_000, "stream": True, "max_output_tokens": 1}
+    run.sh(curl("/responses", body, **OPENAI, greedy=True, **ending) + "; sleep 1")
+    report, billed_input = run.finish(), ledger.entries("llm")[0]["tokens"]["input"]
+    assert billed_input <= report["tokens"]["input"] <= billed_input + (2000 if "cut_after" in ending else 0)
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "options", "feature"),
+    [
+        ("/chat/completions", CHAT | {"search_parameters": {"mode": "on", "sources": [{"x": 1}]}}, "", "search_parameters"),
+        ("/chat/completions", CHAT | {"model": "gpt-5:online"}, "", "web_search"),
+        ("/chat/completions", CHAT | {"tools": [{"type": "openrouter:web_search"}]}, "", "web_search"),
+        ("/chat/completions", CHAT | {"messages": [{"content": [{"file": {"file_data": "https://x"}}]}]}, "", "url_sources"),
+        ("/responses", RESPONSE | {"multi_agent": {"enabled": True}}, "", "multi_agent"),
+        ("/v1/messages", MESSAGE | {"billing_policy": {"bill_to": "user_profile"}}, "", "billing_policy"),
+        ("/v1/messages", MESSAGE, "-H 'Anthropic-Workspace-Id: w'", "anthropic_workspace_id"),
+        ("/v1/messages", MESSAGE, "-H 'anthropic-user-profile-id: u'", "anthropic_user_profile_id"),
+    ],
+)  # fmt: skip
+def test_what_is_not_known_to_be_harmless_needs_the_flag_that_the_refusal_names(
+    start, ledger, path, body, options, feature
+):
+    provider = {} if path == "/v1/messages" else OPENAI
+    assert (
+        ask(start(), path, body, **provider, options=options)
+        .error["message"]
+        .endswith(f"allow it with --feature {feature}")
+    )
+    assert ledger.requests == []
+    assert ask(start("--feature", feature), path, body, **provider, options=options).status == 200
+    assert not options or options.split("'")[1].split(":")[0].lower() in ledger.requests[0]["headers"]
+
+
+def test_ordinary_calls_of_other_kinds_pass(start):
+    run = start("--budget", 1)
+    schema = {"json": {"properties": {"Name": {"type": "string"}, "model": {}}}}
+    for path, body in [
+        ("/embeddings", {"model": "text-embedding-3-small", "input": ["hi"]}),
+        ("/moderations", {"input": "hi"}),
+        ("/responses", RESPONSE | {"moderation": {"model": "omni-moderation-latest"}}),
+        ("/chat/completions", CHAT | {"structured_outputs": schema, "max_tokens": 0}),
+    ]:
+        assert ask(run, path, body, **OPENAI).status == 200, path
+    assert ask(run, "/messages", MESSAGE | {"max_tokens": 0}).status == 200
+
+
+def test_embeddings_too_large_to_hold_are_metered_and_stop_at_the_budget(start, ledger):
+    run = start(policy="llm.openai.max_total_tokens = 1500")
+    call = curl(
+        "/embeddings",
+        {"model": "m", "input": "x" * 4000},
+        **OPENAI,
+        repeat=15_000,
+        options="-o /dev/null -w '%{http_code} '",
+    )
+    assert run.sh(f"{call}; {call}") == "200 429"
+    report = run.finish()
+    assert (report["tokens"]["total"], report["estimated_calls"]) == (
+        ledger.entries("llm")[0]["tokens"]["input"],
+        0,
+    )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--allow", "api.openai.com"],
+        ["--llm", "anthropic", "--allow", "generativelanguage.googleapis.com"],
+        ["--llm", "anthropic", "--allow", "bedrock-runtime.eu-west-1.amazonaws.com"],
+        ["--llm", "anthropic", "--allow", "*", "--env", "OPENAI_API_KEY"],
+        ["--allow", "models.example.org"],
+    ],
+)
+def test_a_budget_that_could_not_meter_a_provider_is_refused(cordon, flags):
+    result = cordon.sh("true", "--budget", 5, *flags)
+    assert (result.returncode, "--llm" in result.stderr) == (125, True)
+    assert cordon.sh("true", *flags).returncode == 0
 
 
 def test_a_body_in_another_encoding_is_refused(start, ledger):

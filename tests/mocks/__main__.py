@@ -4,12 +4,34 @@ import os
 import signal
 import sys
 
-from . import anthropic, certificates, forge, github, lfs, openai, openfga, registry, resolver, sites, sockets
+from . import (
+    anthropic,
+    bedrock,
+    certificates,
+    forge,
+    github,
+    google,
+    lfs,
+    logins,
+    openai,
+    openfga,
+    registry,
+    resolver,
+    sites,
+    sockets,
+)
 from .lab import CA, LEDGER
 from .web import Server, Site
 
 SITES: dict[str, Site] = {
-    "api.openai.com": openai.serve,
+    **dict.fromkeys(["api.openai.com", "chatgpt.com", "openrouter.ai", openai.AZURE_HOST], openai.serve),
+    **dict.fromkeys(["generativelanguage.googleapis.com", "aiplatform.googleapis.com"], google.serve),
+    **dict.fromkeys(logins.HOSTS, logins.serve),
+    "us-east5-aiplatform.googleapis.com": google.serve,
+    "cloudcode-pa.googleapis.com": google.serve_code_assist,
+    "bedrock-runtime.us-east-1.amazonaws.com": bedrock.serve,
+    "bedrock-runtime.eu-west-1.amazonaws.com": bedrock.serve,
+    "portal.sso.us-east-1.amazonaws.com": bedrock.serve_portal,
     "api.github.com": github.serve,
     lfs.STORE: lfs.serve_store,
     registry.HOST: registry.serve,

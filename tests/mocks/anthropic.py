@@ -6,6 +6,7 @@ import secrets
 import time
 from collections.abc import Iterator
 
+from . import logins
 from .lab import Json
 from .provider import Behaviour, bill, counts, named_event, next_tool_call, reply_headers, stream
 from .web import Request
@@ -26,7 +27,7 @@ def _content(body: Json, behaviour: Behaviour) -> Json:
     return {"type": "text", "text": f"Your key is {KEY}." if behaviour.echo_key else behaviour.text}
 
 
-def _events(message: Json, behaviour: Behaviour) -> Iterator[bytes]:
+def events(message: Json, behaviour: Behaviour) -> Iterator[Json]:
     (block,) = message["content"]
     usage = message["usage"]
     start = message | {
@@ -34,29 +35,48 @@ def _events(message: Json, behaviour: Behaviour) -> Iterator[bytes]:
         "stop_reason": None,
         "usage": usage | {"output_tokens": 1, "iterations": None},
     }
-    yield named_event("message_start", message=start)
+    yield {"type": "message_start", "message": start}
     if block["type"] == "text":
         empty, delta = block | {"text": ""}, {"type": "text_delta", "text": block["text"]}
     else:
         empty = block | {"input": {}}
         delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
-    yield named_event("content_block_start", index=0, content_block=empty)
+    yield {"type": "content_block_start", "index": 0, "content_block": empty}
     for _ in range(behaviour.repeat):
-        yield named_event("content_block_delta", index=0, delta=delta)
-    yield named_event("content_block_stop", index=0)
+        yield {"type": "content_block_delta", "index": 0, "delta": delta}
+    yield {"type": "content_block_stop", "index": 0}
     final = {
         "input_tokens": None,
         "output_tokens": usage["output_tokens"],
         "iterations": usage.get("iterations"),
     }
-    yield named_event("message_delta", delta={"stop_reason": message["stop_reason"]}, usage=final)
-    yield named_event("message_stop")
+    yield {"type": "message_delta", "delta": {"stop_reason": message["stop_reason"]}, "usage": final}
+    yield {"type": "message_stop"}
+
+
+def answer(raw: bytes, model: str, behaviour: Behaviour) -> Json:
+    """Bills the call, wherever Claude runs."""
+    body = json.loads(raw)
+    content = _content(body, behaviour)
+    prompt, output = counts(behaviour, raw, body.get("max_tokens"))
+    usage = {"input_tokens": prompt, "output_tokens": output} | behaviour.usage
+    bill(behaviour, raw, model, usage, input=usage["input_tokens"], output=usage["output_tokens"])
+    return {
+        "id": "msg_" + secrets.token_hex(12),
+        "type": "message",
+        "role": "assistant",
+        "model": model,
+        "content": [content],
+        "stop_reason": "tool_use" if content["type"] == "tool_use" else "end_turn",
+        "usage": usage,
+    }
 
 
 def serve(request: Request) -> None:
     raw = request.body()
     behaviour = Behaviour.of(request)
-    subscribed = request.headers.get("Authorization") == f"Bearer {SUBSCRIPTION_TOKEN}" and (
+    has_token = request.headers.get("Authorization") == f"Bearer {SUBSCRIPTION_TOKEN}"
+    subscribed = (has_token or logins.is_logged_in(request, "claude")) and (
         "oauth-2025-04-20" in request.headers.get("anthropic-beta", "")
     )
     if request.headers.get("x-api-key") != KEY and not subscribed:
@@ -72,20 +92,7 @@ def serve(request: Request) -> None:
     if not request.route.endswith("/v1/messages"):
         return _error(request, 404, "not_found_error", "no such path")
 
-    body = json.loads(raw)
-    content = _content(body, behaviour)
-    prompt, output = counts(behaviour, raw, body.get("max_tokens"))
-    usage = {"input_tokens": prompt, "output_tokens": output} | behaviour.usage
-    message = {
-        "id": "msg_" + secrets.token_hex(12),
-        "type": "message",
-        "role": "assistant",
-        "model": body["model"],
-        "content": [content],
-        "stop_reason": "tool_use" if content["type"] == "tool_use" else "end_turn",
-        "usage": usage,
-    }
-    bill(behaviour, raw, usage)
-    if body.get("stream"):
-        return stream(request, behaviour, headers, _events(message, behaviour))
+    message = answer(raw, json.loads(raw)["model"], behaviour)
+    if json.loads(raw).get("stream"):
+        return stream(request, behaviour, headers, map(named_event, events(message, behaviour)))
     return request.reply(200, message, headers)

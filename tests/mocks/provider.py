@@ -13,6 +13,7 @@ from .lab import LAB, Json, record
 from .web import Request
 
 SCRIPT = LAB / "script.json"
+BEHAVIOUR = LAB / "behaviour.json"  # For a client that cannot set the header.
 
 
 @dataclass
@@ -26,13 +27,16 @@ class Behaviour:
     status: int = 200
     usage: Json = field(default_factory=dict)  # In place of the usual counts.
     greedy: bool = False  # Use a token for each byte of the request, and all the output that it allows.
+    reply: Json = field(default_factory=dict)  # More fields for the reply.
+    fails: bool = False  # Report a failure in a stream that has begun well.
     tag: int = 0  # For the ledger.
     echo_key: bool = False
     encoding: str = ""  # Claimed whether or not it was offered.
 
     @staticmethod
     def of(request: Request) -> "Behaviour":
-        return Behaviour(**json.loads(request.headers.get("x-stainless-mock", "{}")))
+        usual = BEHAVIOUR.read_text() if BEHAVIOUR.exists() else "{}"
+        return Behaviour(**json.loads(request.headers.get("x-stainless-mock", usual)))
 
 
 def counts(behaviour: Behaviour, raw: bytes, max_output: int | None) -> tuple[int, int]:
@@ -40,10 +44,10 @@ def counts(behaviour: Behaviour, raw: bytes, max_output: int | None) -> tuple[in
     return (len(raw), max_output or 128_000) if behaviour.greedy else (len(raw) // 4, 8)
 
 
-def bill(behaviour: Behaviour, raw: bytes, usage: Json) -> None:
-    record(
-        {"kind": "llm", "raw": raw.decode(), "body": json.loads(raw), "usage": usage, "tag": behaviour.tag}
-    )
+def bill(behaviour: Behaviour, raw: bytes, model: str, usage: Json | None = None, **tokens: int) -> None:
+    """`usage` is as the reply has it. `tokens` are by the rate that each is billed at."""
+    entry = {"raw": raw.decode(), "body": json.loads(raw), "model": model, "usage": usage, "tokens": tokens}
+    record({"kind": "llm", "tag": behaviour.tag} | entry)
 
 
 def next_tool_call(results_so_far: int) -> Json | None:
@@ -59,7 +63,9 @@ def reply_headers(request: Request, behaviour: Behaviour, key: str) -> dict[str,
 
 
 def stream(request: Request, behaviour: Behaviour, headers: dict[str, str], events: Iterable[bytes]) -> None:
-    request.begin(200, {"Content-Type": "text/event-stream"} | headers)
+    """A header that is empty is left out."""
+    headers = {"Content-Type": "text/event-stream"} | headers
+    request.begin(200, {name: value for name, value in headers.items() if value})
     for number, event in enumerate(events):
         if number == behaviour.cut_after:
             request.chunk(event[: len(event) // 2])
@@ -74,5 +80,5 @@ def stream(request: Request, behaviour: Behaviour, headers: dict[str, str], even
     request.chunk(b"")
 
 
-def named_event(name: str, **fields: object) -> bytes:
-    return f"event: {name}\ndata: {json.dumps({'type': name} | fields)}\n\n".encode()
+def named_event(event: Json) -> bytes:
+    return f"event: {event['type']}\ndata: {json.dumps(event)}\n\n".encode()

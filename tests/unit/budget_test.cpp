@@ -35,7 +35,7 @@ TEST(Budget, TheTightestBudgetCapsTheOutput) {
   Budget tokens{Budget::Unit::kTokens, 2'500, "tokens"};
   const std::array budgets = {&dollars, &tokens};
   CallSize call = kSmallCall;
-  call.price = &price;
+  call.price = price;
   EXPECT_EQ(std::get<Reservation>(Reserve(budgets, call)).max_output(), 1'500);
   tokens.spent = 2'000;
   EXPECT_THAT(std::get<Exhausted>(Reserve(budgets, call)).message, testing::EndsWith("raise tokens"));

@@ -4,6 +4,8 @@
 
 #include "client/policy/lookup.h"
 #include "client/policy/price_list.h"
+#include "common/llm/dialects/dialects.h"
+#include "gateway/core/event_stream.h"
 #include "gateway/llm/budget.h"
 #include "gateway/llm/meter.h"
 #include "gateway/llm/prices.h"
@@ -18,9 +20,14 @@ using testing::HasSubstr;
 
 // `fields` follow the model.
 llm::Call Inspected(std::string_view path, std::string_view fields) {
-  const llm::Provider& provider = client::FindProvider(path == "/messages" ? "anthropic" : "openai");
-  const gateway::RequestBody body(fmt::format(R"({{"model": "m", {}}})", fields));
-  return Inspect(provider, *std::ranges::find(provider.endpoints, path, &llm::Endpoint::path), body.value());
+  const std::map<std::string_view, const llm::Dialect*> dialects = {{"/messages", &llm::kMessages},
+                                                                    {"/chat/completions", &llm::kChat},
+                                                                    {"/responses", &llm::kResponses},
+                                                                    {":generate", &llm::kGenerateContent},
+                                                                    {"/converse", &llm::kConverse}};
+  const bool has_model = path.starts_with("/") && path != "/converse";
+  const gateway::RequestBody body(fmt::format(R"({{{}{}}})", has_model ? R"("model": "m", )" : "", fields));
+  return Inspect(*dialects.at(path), has_model ? "" : "m", body.value());
 }
 
 TEST(LlmRequest, EveryWayOutIsFound) {
@@ -59,6 +66,25 @@ TEST(LlmRequest, EveryWayOutIsFound) {
       {"/responses", R"("input": [{"id": "msg_1"}])", "storage"},
       {"/responses", R"("previous_response_id": "r")", "storage"},
       {"/responses", R"("prompt": {"id": "p"})", "storage"},
+      {"/responses", R"("input": [{"content": [{"type": "input_video", "link": {"Any": 1}}]}])", "link"},
+      {"/chat/completions", R"("messages": [{"content": [{"type": "x", "url": "https://x"}]}])",
+       "url_sources"},
+      {"/chat/completions", R"("messages": [{"content": [{"input_audio": {"data": "gs://x"}}]}])",
+       "url_sources"},
+      {"/messages", R"("messages": [{"content": [{"source": {"type": "text", "data": "https://x"}}]}])", ""},
+      {":generate", R"("tools": [{"functionDeclarations": [{"parametersJsonSchema": {"fileData": 1}}]}])",
+       ""},
+      {":generate", R"("tools": [{"url_context": {}}])", "web_fetch"},
+      {":generate", R"("tools": {"urlContext": {}})", "web_fetch"},
+      {":generate", R"("tools": [{"exaAiSearch": {"apiKey": "k"}}])", "exa_ai_search"},
+      {":generate", R"("contents": [{"parts": [{"fileData": {"fileUri": "https://x"}}]}])", "url_sources"},
+      {":generate", R"("cachedContent": "c")", "storage"},
+      {":generate", R"("outputConfig": {"gcsUri": "gs://x"})", "output_config"},
+      {"/converse", R"("messages": [{"content": [{"toolUse": {"input": {"s3Location": 1}}}]}])", ""},
+      {"/converse", R"("messages": [{"content": [{"image": {"source": {"s3Location": {"uri": "x"}}}}]}])",
+       "url_sources"},
+      {"/converse", R"("toolConfig": {"tools": [{"systemTool": {"name": "nova_grounding"}}]})",
+       "system_tool"},
   };
   for (const auto& [path, fields, feature] : cases) {
     EXPECT_EQ(Inspected(path, fields).features, feature.empty() ? std::set<std::string>() : std::set{feature})
@@ -102,7 +128,6 @@ TEST(LlmRequest, WhatCouldBeReadTwoWaysIsRefused) {
                                 R"(/* */ "a": 1)",
                                 R"("max_tokens": "9")",
                                 R"("max_tokens": 1e9)",
-                                R"("max_tokens": 0)",
                                 R"("n": -1)",
                                 R"("store": "true")",
                                 R"("stream": 1)",
@@ -112,6 +137,28 @@ TEST(LlmRequest, WhatCouldBeReadTwoWaysIsRefused) {
   }
 }
 
+TEST(LlmRequest, ALimitHasOneSpelling) {
+  EXPECT_EQ(Inspected(":generate", R"("generation_config": {"maxOutputTokens": 7})").max_output, 7);
+  for (const char* fields :
+       {R"("generationConfig": {"maxOutputTokens": 1, "max_output_tokens": 9})",
+        R"("generationConfig": {"maxOutput_tokens": 1})", R"("GenerationConfig": {})",
+        R"("generationConfig": [{"candidateCount": 8}])", R"("generationConfig": {"candidateCount": "8"})"})
+    EXPECT_THROW(Inspected(":generate", fields), llm::BadRequest) << fields;
+}
+
+TEST(LlmRoute, AModelInThePathCannotLeadElsewhere) {
+  const auto model_of = [](std::string_view path) {
+    const auto match = MatchRoute(client::FindProvider("bedrock"), {}, "POST", path);
+    return match ? match->model : "none";
+  };
+  EXPECT_EQ(model_of("/model/a.b-v1%3A0/converse"), "a.b-v1:0");
+  EXPECT_EQ(model_of("/model/arn%3Aaws%3Ax%2Fy/converse"), "arn:aws:x/y");
+  for (const char* path : {"/model/../converse", "/model/%2e%2e/converse", "/model/a%2Fb/converse",
+                           "/model//converse", "/model/arn%3A%2F..%2Fx/converse", "/model/a%3Fb/converse",
+                           "/model/a%252Fb/converse", "/model/a/converse/"})
+    EXPECT_EQ(model_of(path), "none") << path;
+}
+
 TEST(LlmRequest, EditsLeaveTheRestAsItWas) {
   gateway::RequestBody body(R"( {"a": [1.10, {"n": "},\"\\"}], "\u006e" : 5 ,"z":0.7} )");
   EXPECT_EQ(std::move(body).Edited({{"n", 2}, {"new", false}}),
@@ -119,7 +166,7 @@ TEST(LlmRequest, EditsLeaveTheRestAsItWas) {
 }
 
 struct StreamCase {
-  const char* provider;
+  const llm::Dialect* dialect;
   std::vector<std::string> events;
   Usage usage;
   std::optional<size_t> hidden_event;
@@ -127,29 +174,33 @@ struct StreamCase {
 
 std::vector<StreamCase> StreamCases() {
   return {
-      {"anthropic",
+      {&llm::kMessages,
        {R"({"type":"message_start","message":{"usage":{"input_tokens":4,"output_tokens":1,"cache_read_input_tokens":20,)"
         R"("cache_creation_input_tokens":30,"cache_creation":{"ephemeral_1h_input_tokens":10}}}})",
         R"({"type":"content_block_delta","delta":{"text":"é\n\ndata: {\"usage\":{\"output_tokens\":0}}"}})",
         R"({"type":"message_delta","usage":{"output_tokens":5}})",
         R"({"type":"message_delta","usage":{"input_tokens":null,"cache_creation_input_tokens":30,"output_tokens":7}})"},
        {4, 7, 20, 20, 10}},
-      {"openai",
+      {&llm::kChat,
        {R"({"choices":[{"delta":{"content":"hi"}}],"usage":null})",
         R"({"choices":[],"usage":{"prompt_tokens":9,"completion_tokens":2,"prompt_tokens_details":{"cached_tokens":5}}})",
         "[DONE]"},
        {4, 2, 5},
        1},
-      {"openai",
+      {&llm::kResponses,
        {R"({"response":{"usage":null}})",
         R"({"response":{"usage":{"input_tokens":9,"output_tokens":2,"input_tokens_details":{"cache_write_tokens":3}}}})"},
        {6, 2, 0, 3}},
+      {&llm::kGenerateContent,
+       {R"({"candidates":[{}],"usageMetadata":{"promptTokenCount":9}})",
+        R"({"candidates":[{"finishReason":"STOP"}],"usageMetadata":{"promptTokenCount":9,"cachedContentTokenCount":4,"candidatesTokenCount":2,"thoughtsTokenCount":5}})"},
+       {5, 7, 4}},
   };
 }
 
 void ExpectMetered(const StreamCase& row, const std::vector<std::string_view>& pieces,
                    std::string_view expected) {
-  Meter meter(client::FindProvider(row.provider), true, row.hidden_event.has_value());
+  Meter meter(*row.dialect, Framing::kServerSentEvents, row.hidden_event.has_value());
   std::string passed;
   for (const std::string_view piece : pieces) passed += meter.Feed(piece);
   // Before the end: nothing waits for it.
@@ -179,15 +230,41 @@ TEST(Meter, ReadsTheSameWhereverAStreamIsSplit) {
   }
 }
 
-TEST(Prices, GoByTheModelItsVariantAndTheLengthOfThePrompt) {
-  const auto prices = client::BuiltInPrices();
-  const Price* haiku = FindPrice(prices, "claude-haiku-4-5-20251001", {});
-  ASSERT_NE(haiku, nullptr);
-  EXPECT_DOUBLE_EQ(Cost(*haiku, {1'000'000, 1'000'000, 1'000'000, 1'000'000, 1'000'000}),
-                   1 + 5 + 0.1 + 1.25 + 2);
-  EXPECT_EQ(FindPrice(prices, "claude-haiku-4-5", {"fast"}), nullptr);
-  EXPECT_EQ(FindPrice(prices, "claude-haiku-4-5-turbo", {}), nullptr);
-  EXPECT_DOUBLE_EQ(Cost(*FindPrice(prices, "gpt-5.5-2026-04-23", {}), {.input = 1'000'000}), 10);
+TEST(EventStream, EachMessageGoesOutWholeWhereverTheStreamIsSplit) {
+  // With no headers, and with the payload "secret-1".
+  const std::string message("\0\0\0\x18\0\0\0\0CRC1secret-1CRC2", 24);
+  for (size_t at = 0; at < message.size(); ++at) {
+    EventStreamMasker masker({"secret-1"});
+    EXPECT_EQ(masker.Feed(message.substr(0, at)), "");
+    const std::string passed(masker.Feed(message.substr(at) + message.substr(0, at)));
+    EXPECT_EQ(passed.size(), message.size());
+    EXPECT_THAT(passed, HasSubstr("CRC1********"));
+  }
+  EXPECT_THROW(EventStreamMasker({}).Feed(std::string(12, '\0')), Error);
+}
+
+TEST(Prices, GoByTheModelItsOptionsAndTheLengthOfThePrompt) {
+  const auto cost = [](const std::string& provider, const std::string& model, const llm::Options& options,
+                       Usage usage) {
+    const Policy policy{.llm = {{provider, {.region = "us-east5"}}}};
+    PriceList list;
+    client::AddBuiltInPrices(policy, list);
+    const auto price =
+        Prices(list, client::FindProvider(provider), policy.llm.at(provider)).Of(model, options);
+    return price ? Cost(*price, usage) : -1;
+  };
+  constexpr uint64_t kMillion = 1'000'000;
+  EXPECT_DOUBLE_EQ(
+      cost("anthropic", "claude-haiku-4-5-20251001", {}, {kMillion, kMillion, kMillion, kMillion, kMillion}),
+      1 + 5 + 0.1 + 1.25 + 2);
+  EXPECT_DOUBLE_EQ(cost("anthropic", "claude-opus-5", {"fast", "us"}, {kMillion}), 11);
+  EXPECT_EQ(cost("anthropic", "claude-haiku-4-5", {"turbo"}, {}), -1);
+  EXPECT_EQ(cost("anthropic", "claude-haiku-4-5-turbo", {}, {}), -1);
+  EXPECT_DOUBLE_EQ(cost("openai", "gpt-5.5-2026-04-23", {}, {kMillion}), 10);
+  EXPECT_DOUBLE_EQ(cost("bedrock", "global.anthropic.claude-opus-4-6-v1", {}, {kMillion}), 5);
+  EXPECT_DOUBLE_EQ(cost("bedrock", "eu.anthropic.claude-haiku-4-5-20251001-v1:0", {}, {kMillion}), 1.1);
+  EXPECT_DOUBLE_EQ(cost("vertex", "claude-haiku-4-5@20251001", {}, {kMillion}), 1.1);
+  EXPECT_DOUBLE_EQ(cost("gemini", "gemini-2.5-flash-image", {"image"}, {0, kMillion}), 30);
 }
 
 TEST(Budget, CallsInAnyOrderOvershootByAtMostOnePrompt) {

@@ -1,0 +1,28 @@
+// Azure OpenAI, with a resource's key or a token from Microsoft Entra.
+#include "common/llm/dialects/dialects.h"
+#include "common/llm/provider.h"
+
+namespace cordon::llm::azure_provider {
+namespace {
+
+const bool kRegistered = Register({
+    .name = "azure",
+    .hosts = {"*.openai.azure.com", "*.cognitiveservices.azure.com", "*.services.ai.azure.com"},
+    .url_variable = "AZURE_OPENAI_ENDPOINT",
+    .keys = {{.variable = "AZURE_OPENAI_API_KEY", .header = "api-key", .scheme = ""},
+             {.variable = "AZURE_OPENAI_AD_TOKEN", .recognised_by = "eyJ", .login = "az"}},
+    .routes = {{"POST", "/openai/deployments/{model}/chat/completions", &kChat, Use::kMetered},
+               {"POST", "/openai/deployments/{model}/embeddings", &kEmbeddings, Use::kMetered},
+               {"POST", "/openai/responses", &kResponses, Use::kMetered},
+               {"GET", "/openai/models"},
+               {"POST", "/openai/v1/chat/completions", &kChat, Use::kMetered},
+               {"POST", "/openai/v1/responses", &kResponses, Use::kMetered},
+               {"POST", "/openai/v1/responses/compact", &kUnlimitedResponses, Use::kMetered},
+               {"POST", "/openai/v1/embeddings", &kEmbeddings, Use::kMetered},
+               {"GET", "/openai/v1/models"}},
+    .error = OpenAiError,
+    .price_lists = {"openai"},
+});
+
+}  // namespace
+}  // namespace cordon::llm::azure_provider
