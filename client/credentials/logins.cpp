@@ -92,14 +92,15 @@ LlmKey ReadAws(const json::value& document, const LlmPolicy& llm) {
   return key;
 }
 
+// `claude auth status` will not do: it may exit before it has renewed anything.
 constexpr auto kLogins = std::to_array<Login>({
-    {"claude", "claude auth login", "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json", "claude auth status",
-     ReadClaude},
+    {"claude", "claude auth login", "CLAUDE_CONFIG_DIR", ".claude", ".credentials.json",
+     "claude -p /usage --safe-mode --no-session-persistence", ReadClaude},
     {"codex", "codex login", "CODEX_HOME", ".codex", "auth.json", "codex debug models", ReadChatGpt},
     {"codex-key", "codex login --with-api-key", "CODEX_HOME", ".codex", "auth.json", "", ReadCodexKey},
     {"gemini", "gemini", "", ".gemini", "oauth_creds.json", "gemini --list-extensions", ReadGemini},
     {.name = "aws",
-     .command = "aws sso login",
+     .command = "aws sso login (with version 2.9 or later)",
      .renewal = "aws configure export-credentials --format process",
      .read = ReadAws},
     {.name = "gcloud",
@@ -149,6 +150,7 @@ void RenewFile(Environment environment, const Login& login, int lock) {
        {"CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "OPENAI_API_KEY", "CODEX_API_KEY"})
     environment.variables.erase(other);
   environment.variables["NO_BROWSER"] = "true";
+  environment.variables["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"] = "1";
   Tool tool = RenewalTool(environment, login);
   tool.descriptors = {kDevNull, kDevNull, kDevNull, lock};
   tool.has_own_session = true;

@@ -66,8 +66,6 @@ class Walk {
     if (!value.is_object()) return;
     if (dialect_->inspect_object) dialect_->inspect_object(value, *call_);
     for (const auto& field : value.get_object()) {
-      if (field.value().is_null() || (field.value().is_array() && field.value().get_array().empty()))
-        continue;
       if (std::ranges::none_of(field.key(), IsUppercase) || !dialect_->has_camel_case) {
         VisitField(value, field.key(), field.value(), known);
         continue;
@@ -85,7 +83,9 @@ class Walk {
     const Allowlist::Entries& entries = known ? *known : list_->nested;
     const auto entry = entries.find(name);
     if (entry != entries.end() && entry->second.is_opaque) return;
-    if (entry == entries.end() && known) AddUnknown(name);
+    if (entry == entries.end() && known) CheckSpelling(name);
+    if (value.is_null() || (value.is_array() && value.get_array().empty())) return;
+    if (entry == entries.end() && known) AddFeature(FeatureFor(name));
     if (entry != entries.end() && !entry->second.feature.empty()) AddFeature(entry->second.feature);
     const Known below =
         known && entry != entries.end() && entry->second.feature.empty() ? &list_->nested : nullptr;
@@ -124,13 +124,12 @@ class Walk {
     }
   }
 
-  void AddUnknown(std::string_view name) {
+  static void CheckSpelling(std::string_view name) {
     // Go's decoder, for one, takes "Model" and even "toolſ" for the fields that we look for.
     if (name.empty() || name.size() > kLongestName || !IsMadeOf(name, "_-.") || name != Lowercase(name)) {
       throw BadRequest(fmt::format("the field \"{}\" is not a short name in lowercase ASCII",
                                    name.substr(0, kLongestName)));
     }
-    AddFeature(FeatureFor(name));
   }
 
   void AddFeature(std::string_view name) {

@@ -14,11 +14,16 @@ def outside(home):
     trust = dict.fromkeys(
         ["NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE", "CLOUDSDK_CORE_CUSTOM_CA_CERTS_FILE"], LAB / "ca.pem"
     )
+    (home / "tools").mkdir(exist_ok=True)
+    for name in ["aws", "gcloud"]:
+        (home / "tools" / name).unlink(missing_ok=True)
+        (home / "tools" / name).symlink_to(CLOUDS / name)
     return trust | {
         "HOME": home,
-        "PATH": f"{CLIENTS / '.bin'}:{os.environ['PATH']}:{CLOUDS}",
+        "PATH": f"{CLIENTS / '.bin'}:{home}/tools:{os.environ['PATH']}",
         "ANTHROPIC_API_KEY": None,
         "OPENAI_API_KEY": None,
+        "CLOUDSDK_PYTHON": CLOUDS / "python3",
         "AWS_EC2_METADATA_DISABLED": "true",
         "CLOUDSDK_CORE_CHECK_GCE_METADATA": "false",
     }
@@ -71,6 +76,7 @@ def log_in(home, program, first_lifetime=3600, lifetime=3600):
             "refresh_token": refresh,
         }
         write(home / ".config/gcloud/application_default_credentials.json", user)
+        write(home / ".config/gcloud/active_config", "default")
         write(home / ".config/gcloud/configurations/config_default", f"[core]\nproject = {google.PROJECT}\n")
     return login["name"]
 

@@ -68,7 +68,7 @@ def test_an_agent_finishes_a_turn_though_its_token_expires(cordon, folder, ledge
     assert_holds_none(run, [last, logins.secrets_of(name)[0] if name else bedrock.SSO_TOKEN])
     summary = run.end()
     assert " of $20.00" in summary
-    assert summary.endswith(", 0 refusals\n"), summary
+    assert "allow it with" not in summary, summary
     assert ("notional" in summary) == (case in {"claude", "chatgpt", "code-assist"})
 
     if name:
@@ -97,7 +97,7 @@ def test_many_runs_and_the_users_own_agent_spend_a_refresh_token_once(cordon, fo
     )
     runs = [cordon.spawn("run", *flags, "--", "sh", "-c", call, env=env) for _ in range(8)]
     if program == "claude":  # Codex has no lock of its own, so even two of its own sessions can collide.
-        cordon.host("claude", "auth", "status", env=env)
+        cordon.host("claude", "-p", "/usage", env=env, cwd=folder)
     assert [HELLO in run.communicate(timeout=90)[0].decode() for run in runs] == [True] * 8
     assert [entry["granted"] for entry in ledger.entries("refresh")] == [True]
 

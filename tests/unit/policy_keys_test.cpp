@@ -65,6 +65,13 @@ max_total_tokens = 1000
 max_requests = 10
 requests_per_minute = 5
 
+[llm.second]
+provider = "vertex"
+region = "us-east5"
+project = "acme"
+profile = "work"
+secret = false
+
 [[git]]
 url = "git@git.test:acme/widgets"
 push = ["agent/*"]

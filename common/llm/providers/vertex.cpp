@@ -21,6 +21,7 @@ std::string ListedName(std::string_view model, const LlmPolicy& policy, Options&
 // Every Google library trades a credentials file for a token, at the URL that this kind of file names.
 void AddPlaceholders(Placeholders& inside) {
   constexpr const char* kFile = ".config/gcloud/application_default_credentials.json";
+  inside.variables["CLOUDSDK_CORE_CHECK_GCE_METADATA"] = "false";  // Some of them also ask gcloud.
   inside.home_files[kFile] = ToJson(json::object{{"type", "external_account_authorized_user"},
                                                  {"client_id", "cordon"},
                                                  {"client_secret", "cordon"},
