@@ -25,7 +25,8 @@ install(DIRECTORY ../docs ../examples TYPE DOC)
 install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC)
 # Where the manual's links lead.
 install(FILES cordon.nomad.hcl DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging)
-install(FILES ../client/policy/prices.toml DESTINATION ${CMAKE_INSTALL_DOCDIR}/client/policy)
+install(DIRECTORY ../client/policy/prices DESTINATION ${CMAKE_INSTALL_DOCDIR}/client/policy)
+install(FILES ../common/llm/allowlists.txt DESTINATION ${CMAKE_INSTALL_DOCDIR}/common/llm)
 install(FILES ../LICENSE TYPE DOC RENAME copyright)
 
 set(CPACK_GENERATOR DEB)

@@ -154,7 +154,11 @@ class ForegroundRun : Immovable {
     if (!run_ || ended_.id.empty()) {
       notices_.Add(ended_.cause);
     } else {
-      for (const auto& line : SummaryLines(ended_, run_->policy(), given_.detach)) run_->Notify(line);
+      RunEnded shown = ended_;
+      std::erase_if(shown.refusals, [&](const Refusal& refusal) {
+        return run_->plan().agent() && run_->plan().agent()->IsBackground(refusal);
+      });
+      for (const auto& line : SummaryLines(shown, run_->policy(), given_.detach)) run_->Notify(line);
     }
     if (given_.json && !(run_ && run_->has_started()))
       PrintJsonError({ended_.code.value_or(Code::kInternal), ended_.cause, ended_.facts});

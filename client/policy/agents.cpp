@@ -37,6 +37,7 @@ Agent ReadPreset(std::string_view name, std::string_view text, std::string_view 
            {VersionKey(1),
             TextKey("install", agent.install_command),
             TextKey("tested", agent.tested_version),
+            ListKey("background", agent.background_hosts),
             TableKey("env", agent.settings.env),
             TableKey("files", agent.settings.files),
             {"provider", [&](const Setting& tables) { tables.ForEachItem(read_provider); }}});
@@ -58,6 +59,10 @@ std::string Agent::UpstreamIn(const Policy& policy) const {
   const auto found =
       std::ranges::find_if(providers, [&](const Provider& one) { return policy.llm.contains(one.name); });
   return found == providers.end() ? "" : found->name;
+}
+
+bool Agent::IsBackground(const Refusal& refusal) const {
+  return refusal.needs.contains("host") && MatchesAnyGlob(background_hosts, refusal.needs.at("host"));
 }
 
 void Agent::FillPolicy(const Environment& environment, Policy& policy) const {

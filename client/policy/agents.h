@@ -8,6 +8,7 @@
 #include "client/host/environment.h"
 #include "common/llm/provider.h"
 #include "common/protocol/command.h"
+#include "common/protocol/events.h"
 
 namespace cordon::client {
 
@@ -30,6 +31,7 @@ struct Agent {
   std::string name;  // Of its program, too.
   std::string install_command;
   std::string tested_version;
+  std::vector<std::string> background_hosts;  // It tries these unasked, and does well without them.
   Settings settings;
   std::vector<Provider> providers;
 
@@ -37,6 +39,7 @@ struct Agent {
   void FillPolicy(const Environment& environment, Policy& policy) const;
   // The first of its providers that the policy has. Empty if there is none.
   std::string UpstreamIn(const Policy& policy) const;
+  bool IsBackground(const Refusal& refusal) const;
   // Adds its first-run settings.
   void SetUpHome(const std::string& upstream, const llm::Placeholders& inside,
                  const std::string& key_variable, StartCommand& command) const;

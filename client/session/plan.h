@@ -24,6 +24,7 @@ class RunPlan {
   // With the agent's mounts, and without anything from which a daemon could learn a secret.
   const Policy& policy() const { return policy_; }
   const std::vector<std::string>& command() const { return command_; }
+  const std::optional<Agent>& agent() const { return agent_; }
   const GatewaySecrets& secrets() const { return secrets_; }
   // By the index of the repository. These never leave this process.
   const std::map<size_t, std::string>& app_keys() const { return app_keys_; }

@@ -52,6 +52,7 @@ class Run final : public Command {
   // A line for the run's user: to the log of a detached run that has started, and else to the environment.
   void Notify(const std::string& line);
 
+  const RunPlan& plan() const { return plan_; }
   const Policy& policy() const { return plan_.policy(); }
   // Empty until the sandbox is ready.
   const std::string& id() const { return sandbox_.id; }

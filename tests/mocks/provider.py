@@ -56,7 +56,9 @@ def next_tool_call(results_so_far: int) -> Json | None:
 
 
 def reply_headers(request: Request, behaviour: Behaviour, key: str) -> dict[str, str]:
-    encoding = behaviour.encoding or ("br" if "br" in request.headers.get("Accept-Encoding", "") else "")
+    # Brotli is only claimed, so a gateway that offered it fails. An agent on the host, with its login, is spared.
+    offers_brotli = "br" in request.headers.get("Accept-Encoding", "") and "x-api-key" in request.headers
+    encoding = behaviour.encoding or ("br" if offers_brotli else "")
     return ({"Content-Encoding": encoding} if encoding else {}) | (
         {"x-echo": key} if behaviour.echo_key else {}
     )
