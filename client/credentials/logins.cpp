@@ -127,7 +127,7 @@ fs::path FolderOf(const Environment& environment, const Login& login) {
 
 // Another user's file counts as absent: under sudo, a renewal would leave it to root.
 LlmKey ReadLoginFile(const Environment& environment, const Login& login, const LlmPolicy& llm) {
-  const fs::path file = FolderOf(environment, login) / login.file;
+  const fs::path file = LoginFile(environment, login.name);
   struct stat status{};
   if (stat(file.c_str(), &status) < 0 || status.st_uid != geteuid()) return {};
   return login.read(ParseJson(ReadFile(file, kMiB)), llm);
@@ -189,8 +189,13 @@ LlmKey KeyFromProgram(const Environment& environment, const Login& login, const 
 }  // namespace
 
 bool HasLogin(const Environment& environment, std::string_view login) {
-  return !login.empty() && !FindLogin(login).file.empty() &&
-         !ReadLoginFile(environment, FindLogin(login), {}).secret.empty();
+  return IsAgentsLogin(login) && !ReadLoginFile(environment, FindLogin(login), {}).secret.empty();
+}
+
+bool IsAgentsLogin(std::string_view login) { return !login.empty() && !FindLogin(login).file.empty(); }
+
+fs::path LoginFile(const Environment& environment, std::string_view login) {
+  return FolderOf(environment, FindLogin(login)) / FindLogin(login).file;
 }
 
 std::string_view LoginCommand(std::string_view login) { return FindLogin(login).command; }

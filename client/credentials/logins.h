@@ -9,6 +9,9 @@ namespace cordon::client {
 
 // Whether the login's file is there. False for one that only its program can find.
 bool HasLogin(const Environment& environment, std::string_view login);
+// Whether an agent keeps it in a file, as opposed to a cloud's own program.
+bool IsAgentsLogin(std::string_view login);
+fs::path LoginFile(const Environment& environment, std::string_view login);
 // Such as "claude auth login".
 std::string_view LoginCommand(std::string_view login);
 

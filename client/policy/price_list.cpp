@@ -1,5 +1,7 @@
 #include "client/policy/price_list.h"
 
+#include <algorithm>
+
 #include "client/policy/upstreams.h"
 #include "common/base/error.h"
 #include "common/base/toml_reader.h"
@@ -65,6 +67,8 @@ void ReadPrices(std::string_view document, std::string_view source, PriceList& p
 PriceList LoadPrices(const std::string& file) {
   PriceList prices;
   ReadPrices(ReadFile(file, kMaxTomlSize), file, prices);
+  // The first match counts, so a glob must not hide an exact name.
+  std::ranges::stable_partition(prices.models, [](const Price& price) { return !price.model.contains('*'); });
   return prices;
 }
 

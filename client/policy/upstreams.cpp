@@ -20,7 +20,7 @@ void FillSetting(const Environment& environment, const llm::Lookup& lookup, cons
     if (value.empty()) value = Trim(environment.Get(variable));
   }
   if (value.empty()) value = lookup.otherwise;
-  if (!value.empty() || lookup.variables.empty()) return;
+  if (!value.empty() || lookup.variables.empty() || lookup.is_optional) return;
   try {
     value = Trim(RunAsCaller(environment, std::string(lookup.command.at(0)),
                              {lookup.command.begin() + 1, lookup.command.end()},
@@ -46,14 +46,16 @@ void FillUrl(const llm::Provider& provider, const std::string& configured, LlmPo
   llm.usual_url = usual;
 }
 
-std::string SetVariableOf(const Environment& environment, const llm::Provider& provider) {
-  const auto kind = std::ranges::find_if(
-      provider.keys, [&](const llm::KeyKind& known) { return !environment.Get(known.variable).empty(); });
+std::string SetVariableOf(const Environment& environment, const llm::Provider& provider,
+                          bool with_subscriptions = true) {
+  const auto kind = std::ranges::find_if(provider.keys, [&](const llm::KeyKind& known) {
+    return !environment.Get(known.variable).empty() && (with_subscriptions || !known.is_subscription);
+  });
   return kind == provider.keys.end() ? "" : std::string(kind->variable);
 }
 
 // A key from the environment is meant for the provider, or for the server that the environment names. A
-// subscription is for the provider alone.
+// subscription, or what an agent has stored, is for the provider alone.
 void FillKey(const Environment& environment, const std::string& name, const llm::Provider& provider,
              LlmPolicy& llm) {
   const std::string own_variable = llm::KeyVariable(name, provider, provider.keys.front());
@@ -66,7 +68,7 @@ void FillKey(const Environment& environment, const std::string& name, const llm:
   const bool is_remote = origin.tls && !origin.IsLoopback();
   const bool is_own = llm.usual_url.empty() ? origin.tls && provider.HasHost(origin.host)
                                             : origin == Url::Parse(llm.usual_url).origin;
-  const std::string variable = llm.profile.empty() ? SetVariableOf(environment, provider) : "";
+  const std::string variable = llm.profile.empty() ? SetVariableOf(environment, provider, is_own) : "";
   if (!is_own && (configured.empty() || origin != Url::Parse(configured).origin)) {
     if (!is_remote) return;
     environment.Notify(
@@ -78,12 +80,19 @@ void FillKey(const Environment& environment, const std::string& name, const llm:
                   origin.Authority(), variable.empty() ? own_variable : variable, provider.url_variable));
     return;
   }
+  if (name != provider.name && is_remote)
+    environment.Notify(
+        fmt::format("{} is not set, so {} uses your usual {} key", own_variable, name, provider.name));
   llm.secret.env = variable;
   if (llm.secret || !is_remote) return;  // A local server may want no key.
   for (const llm::KeyKind& kind : provider.keys) {
-    if (!kind.login.empty() && (is_own || !kind.is_subscription)) llm.login = kind.login;
+    if (!kind.login.empty() && (is_own || !IsAgentsLogin(kind.login))) llm.login = kind.login;
   }
-  if (llm.login.empty()) llm.secret.env = provider.keys.front().variable;
+  if (!llm.login.empty()) return;
+  if (!is_own && provider.keys.front().is_subscription)
+    Fail("a subscription is not sent to {}; unset {}, or name a `secret`", origin.Authority(),
+         provider.url_variable);
+  llm.secret.env = provider.keys.front().variable;
 }
 
 }  // namespace

@@ -67,7 +67,7 @@ void AddFeature(LlmPolicy& llm, std::string_view name) {
   for (const std::string known :
        {"web_search", "web_fetch", "code_execution", "url_sources", "storage", "mcp"}) {
     if (feature != known && Replaced(feature, "_", "") == Replaced(known, "_", ""))
-      Fail("did you mean {}?", known);
+      Fail("{} is no feature; did you mean {}?", name, known);
   }
   llm.features.push_back(std::move(feature));
 }

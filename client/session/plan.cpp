@@ -4,12 +4,14 @@
 
 #include <algorithm>
 
+#include "client/credentials/logins.h"
 #include "client/credentials/secrets.h"
 #include "client/host/users.h"
 #include "client/policy/git_config.h"
 #include "client/policy/lookup.h"
 #include "client/policy/price_list.h"
 #include "client/policy/review.h"
+#include "client/policy/upstreams.h"
 #include "client/session/github_app.h"
 #include "client/session/trust.h"
 #include "client/session/upstream_access.h"
@@ -125,6 +127,7 @@ void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
   const LlmKey& key =
       (secrets_.llm[name] = WithToken(name, llm, ReadUpstreamKey(environment_, name, llm))).key;
   const std::string purpose = fmt::format("the {} key", name);
+  if (IsAgentsLogin(llm.login)) RefuseIfVisible(policy_, LoginFile(environment_, llm.login));
   ScrubSource(llm.secret, key.secret, purpose);
   if (!key.signing_scope.empty()) ScrubSource(llm.secret, environment_.Get("AWS_SECRET_ACCESS_KEY"), purpose);
 }
@@ -212,13 +215,12 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
   start.env.insert({{"SHELL", policy_.image.empty() ? "/bin/bash" : "/bin/sh"}, {"LANG", "C.UTF-8"}});
   for (const auto& [name, credential] : secrets_.llm) {
     llm::Placeholders inside = PlaceholdersFor(name, policy_.llm.at(name), credential, sandbox.gateway_url);
-    if (agent_ && name == agent_->UpstreamIn(policy_))
-      agent_->SetUpHome(name, inside,
-                        llm::KeyVariable(name, FindProvider(name), {.variable = credential.key.variable}),
-                        start);
+    const std::string key_variable =
+        llm::KeyVariable(name, ProviderOf(name, policy_.llm.at(name)), {.variable = credential.key.variable});
+    if (agent_ && name == agent_->UpstreamIn(policy_)) agent_->SetUpHome(name, inside, key_variable, start);
     // The user's own value of a variable stands, unless it would take the place of the token or the door.
     for (const auto& [variable, value] : inside.variables) {
-      const bool is_essential = variable == credential.key.variable || value.starts_with(inside.url);
+      const bool is_essential = variable == key_variable || value.starts_with(inside.url);
       if (is_essential || !start.env.contains(variable)) start.env[variable] = value;
     }
     start.home_files.merge(inside.home_files);

@@ -58,8 +58,9 @@ llm::Placeholders PlaceholdersFor(const std::string& name, const LlmPolicy& llm,
   if (name != provider.name) return inside;
   for (const std::string_view variable : provider.region.variables)
     inside.variables[std::string(variable)] = llm.region;
-  for (const std::string_view variable : provider.project.variables)
-    inside.variables[std::string(variable)] = llm.project;
+  for (const std::string_view variable : provider.project.variables) {
+    if (!llm.project.empty()) inside.variables[std::string(variable)] = llm.project;
+  }
   if (provider.add_placeholders) provider.add_placeholders(inside);
   return inside;
 }

@@ -18,6 +18,7 @@ using Options = std::set<std::string>;
 struct Call {
   std::vector<std::string> models;  // The one that it is addressed to comes first.
   std::string image_model;          // Of a hosted tool that draws.
+  std::set<std::string> projects;   // The cloud projects that its body names.
   Options options;
   Options possible_options;        // Those that the account's settings may add.
   std::set<std::string> features;  // What it uses that is not known to be harmless.
@@ -55,6 +56,8 @@ struct Dialect {
   void (*inspect)(const json::value& body, Call& call);
   // Looks at one object anywhere in a request.
   void (*inspect_object)(const json::value& object, Call& call) = nullptr;
+  // Whether this object's URL or data is only text for the model to read.
+  bool (*is_quotation)(const json::value& object) = nullptr;
   // Whether the agent runs this tool itself. `type` is without its date.
   bool (*is_client_tool)(std::string_view type, const json::value& tool) = nullptr;
   // Holds the reply to `tokens`, or fewer.

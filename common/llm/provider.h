@@ -44,6 +44,7 @@ struct Lookup {
   Names variables;  // All are set inside. Empty if the provider has no such setting.
   Names command;
   std::string_view otherwise;
+  bool is_optional = false;
 };
 
 // What a sandbox gets in order to call one upstream.

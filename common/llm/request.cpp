@@ -114,12 +114,12 @@ class Walk {
   void VisitText(const json::value& object, std::string_view name, std::string_view text) {
     const bool is_link = name == "url" || name.ends_with("_url");
     if (!is_link && name != "data" && name != "file_data") return;
-    if (text.starts_with("data:image/")) {
+    if (dialect_->is_quotation && dialect_->is_quotation(object)) return;
+    if (is_link && text.starts_with("data:image/")) {
       AddImage(text, *call_);
     } else if (text.starts_with("data:")) {
       call_->open_ended = true;
-    } else if (is_link ? !IsAmong(TextOf(Field(object, "type")), {"web_search_result", "web_fetch_result"})
-                       : text.contains(':') && TextOf(Field(object, "type")) != "text") {
+    } else if (is_link || text.contains(':')) {
       AddFeature(kUrlSources);  // Base64 has no colon.
     }
   }
@@ -142,6 +142,16 @@ class Walk {
   Call* call_;
 };
 
+// Some models reach out with no tool in the request.
+void InspectModels(Call& call) {
+  for (const std::string& model : call.models) {
+    for (const std::string_view mark : {"-search-", ":online", "deep-research", "sonar"}) {
+      if (model.contains(mark)) call.features.emplace("web_search");
+    }
+    if (model.contains("@preset/")) call.features.emplace("presets");  // OpenRouter's, which may hold tools.
+  }
+}
+
 }  // namespace
 
 Call Inspect(const Dialect& dialect, std::string_view model, const json::value& body) {
@@ -153,8 +163,12 @@ Call Inspect(const Dialect& dialect, std::string_view model, const json::value& 
   walk.VisitBody(body);
   if (!is_addressed && dialect.read_event) throw BadRequest("the request names no model");
   dialect.inspect(body, call);
-  call.open_ended = call.open_ended || !call.features.empty() || call.models.size() > 1 ||
-                    (!dialect.limit_output && call.max_output != 0);
+  InspectModels(call);
+  for (const std::string& option : call.options) {
+    if (option.size() > kLongestName || !IsMadeOf(option, "_-"))
+      throw BadRequest("a tier of service or a region is not a short name");
+  }
+  call.open_ended = call.open_ended || !call.features.empty() || call.models.size() > 1;
   return call;
 }
 

@@ -70,8 +70,9 @@ std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> 
   Reservation::Holds holds;
   std::optional<uint64_t> output = call_size.max_output;
   for (const Budget* budget : budgets) output = std::min(output, AffordableOutput(*budget, call_size, true));
-  if (output && (budgets.empty() ||
-                 (!call_size.open_ended && output >= std::min(call_size.max_output, kTypicalMaxOutput)))) {
+  const uint64_t enough =
+      call_size.takes_limit ? std::min(call_size.max_output, kTypicalMaxOutput) : call_size.max_output;
+  if (output && (budgets.empty() || (!call_size.open_ended && output >= enough))) {
     // If the output must be capped anyway, leave half for other calls.
     if (output < call_size.max_output) output = std::max(*output / 2, kTypicalMaxOutput);
     for (Budget* budget : budgets)

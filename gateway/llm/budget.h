@@ -31,6 +31,7 @@ struct CallSize {
   uint64_t choices = 1;
   bool open_ended = false;
   std::optional<Price> price;  // Needed for a budget in dollars.
+  bool takes_limit = true;     // Whether its output can be held below max_output.
 };
 
 // Money and tokens that are set aside for one call.

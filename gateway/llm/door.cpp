@@ -11,7 +11,7 @@ namespace {
 
 using llm::Denial;
 
-constexpr uint64_t kLongestReply = 128'000;  // Assumed for a call that sets no output limit.
+constexpr uint64_t kAssumedMaxOutput = 128'000;  // For a call that sets no output limit.
 
 class RateLimited : public HttpError {
  public:
@@ -89,7 +89,7 @@ CallSize SizeOf(const llm::Call& call, size_t body_bytes, std::optional<Price> p
   return {
       .most_input = text + (call.max_output == 0 ? 0 : kSystemPromptTokens) + (call.images * kLargestImage),
       .likely_input = (text / 3) + (call.images * kUsualImage),
-      .max_output = call.max_output.value_or(kLongestReply),
+      .max_output = call.max_output.value_or(kAssumedMaxOutput),
       .choices = call.choices,
       .open_ended = call.open_ended,
       .price = std::move(price)};
@@ -121,6 +121,11 @@ std::string LlmDoor::Key(std::string_view name) const { return fmt::format("llm.
 bool LlmDoor::Recognizes(const Request& request) const { return CarriesToken(request, *provider_, token_); }
 
 void LlmDoor::Authorize(const llm::Call& call) const {
+  for (const std::string& project : call.projects) {
+    if (!policy_.project.empty() && project != policy_.project)
+      throw HttpError(RefusalCode::kEndpointNotAllowed,
+                      "only calls in the project " + policy_.project + " pass");
+  }
   for (const std::string& model : call.models) {
     if (policy_.models.empty() || MatchesAnyGlob(policy_.models, model)) continue;
     throw HttpError(RefusalCode::kModelNotAllowed,
@@ -230,6 +235,7 @@ Task<> LlmDoor::ForwardMetered(Exchange& exchange, Admitted& admitted) {
   llm::Call& call = admitted.call;
   RequirePrices(call);
   CallSize call_size = SizeOf(call, admitted.body->size(), prices_.HighestFor(call));
+  call_size.takes_limit = dialect.limit_output != nullptr;
   const OnExit wake_others([this] { accounting_->settled.Notify(); });
   Reservation reservation = co_await AwaitReservation(exchange, call_size);
   CountRequest(true);
@@ -286,7 +292,7 @@ Task<> LlmDoor::Forward(Exchange& exchange, const std::optional<llm::RouteMatch>
   const std::optional<std::string> query = PassedQuery(request, *provider_);
   if (!match || !query || match->route->use == llm::Use::kUnwanted) {
     throw HttpError(RefusalCode::kEndpointNotAllowed,
-                    fmt::format("only calls to a model{}, token counts and the list of models pass",
+                    fmt::format("only calls to a model{}, and the few others that docs/llm.md lists, pass",
                                 policy_.project.empty() ? "" : " in the project " + policy_.project));
   }
   const llm::Route& route = *match->route;

@@ -44,9 +44,10 @@ MeteredCall::~MeteredCall() {
 }
 
 // The provider finishes an unstreamed call even if the client leaves. And a budget would have to assume the
-// worst of a prompt that was never counted, which costs more than the rest of the reply.
+// worst of a prompt that was never counted, and cannot guess what hosted tools went on to do.
 bool MeteredCall::ContinuesWithoutClient() const {
-  return !call_.streams || (reservation_.has_budget() && !(meter_ && HasCountedPrompt(meter_->report())));
+  const bool is_input_known = !call_.open_ended && meter_ && HasCountedPrompt(meter_->report());
+  return !call_.streams || (reservation_.has_budget() && !is_input_known);
 }
 
 void MeteredCall::OnSending() {
@@ -113,7 +114,8 @@ void MeteredCall::Charge() {
   if (std::exchange(charged_, true)) return;
   llm::Report report = meter_ ? meter_->report() : llm::Report();
   entry_.status = status();
-  // A call that was never sent, or that the provider rejected before it generated anything, costs nothing.
+  // A call that was never sent, or that the provider rejected before it generated anything, needs no
+  // estimate.
   const bool is_rejected = status() >= 300 || (report.failed && meter_->text_bytes() == 0);
   entry_.estimated = !report.final && sent_at_ && !is_rejected;
   if (entry_.estimated) Estimate(report.by_model[""]);

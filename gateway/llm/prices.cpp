@@ -31,8 +31,10 @@ const Entry* FindEntry(const std::vector<Entry>& entries, std::string Entry::* g
                        const llm::Options& options) {
   const std::string exact = PriceName(model, options);
   const std::string family = PriceName(WithoutSnapshot(model), options);
+  const std::string ending = PriceName("", options);  // A * does not stand for an option.
   const auto found = std::ranges::find_if(entries, [&](const Entry& entry) {
-    return MatchesGlob(entry.*glob, exact) || MatchesGlob(entry.*glob, family);
+    return (entry.*glob).ends_with(ending) &&
+           (MatchesGlob(entry.*glob, exact) || MatchesGlob(entry.*glob, family));
   });
   return found == entries.end() ? nullptr : &*found;
 }

@@ -126,12 +126,36 @@ def test_a_renewal_outlives_the_run_that_asked_for_it(cordon, folder, ledger):
     assert [entry["granted"] for entry in ledger.entries("refresh")] == [True]
 
 
-def test_a_subscription_goes_to_its_provider_alone(cordon, folder):
+@pytest.mark.parametrize(
+    ("provider", "variables", "advice"),
+    [
+        ("anthropic", {}, "set ANTHROPIC_API_KEY"),
+        ("anthropic", {"CLAUDE_CODE_OAUTH_TOKEN": "sk-ant-oat01-" + "a" * 40}, "set ANTHROPIC_API_KEY"),
+        ("chatgpt", {"CHATGPT_ACCESS_TOKEN": "a" * 40}, "a subscription is not sent"),
+    ],
+)
+def test_a_subscription_goes_to_its_provider_alone(cordon, folder, provider, variables, advice):
     log_in(folder, "claude")
-    result = cordon.sh(
-        "true", "--llm", "anthropic", env=outside(folder) | {"ANTHROPIC_BASE_URL": "https://example.org"}
-    )
-    assert (result.returncode, "set ANTHROPIC_API_KEY" in result.stderr) == (125, True)
+    env = outside(folder) | variables | {f"{provider.upper()}_BASE_URL": "https://example.org"}
+    result = cordon.sh("true", "--llm", provider, env=env)
+    assert (result.returncode, advice in result.stderr) == (125, True), result.stderr
+
+
+def test_a_login_that_the_agent_could_read_is_refused(cordon, folder):
+    log_in(folder, "codex")
+    result = cordon.sh("true", "--llm", "chatgpt", "--mount", f"{folder}/.codex:/data", env=outside(folder))
+    assert (result.returncode, "the agent could read the secret" in result.stderr) == (125, True)
+
+
+def test_code_assist_is_held_to_the_users_project(cordon, folder):
+    log_in(folder, "gemini")
+    run = cordon.live("--llm", "code-assist", env=outside(folder) | {"GOOGLE_CLOUD_PROJECT": google.PROJECT})
+    door = {"auth": "Authorization: Bearer $GOOGLE_CLOUD_ACCESS_TOKEN", "base": "$CODE_ASSIST_ENDPOINT"}
+    statuses = [
+        ask(run, "/v1internal:loadCodeAssist", {"cloudaicompanionProject": project}, **door).status
+        for project in (google.PROJECT, "another")
+    ]
+    assert statuses == [200, 400]
 
 
 def test_a_program_that_the_agent_wrote_is_not_asked_to_renew(cordon, folder):

@@ -39,7 +39,7 @@ def _generate(request: Request, raw: bytes, body: Json, model: str, wrapper: str
 
     def chunk(parts: list[Json], counted: Json, **ending: str) -> Json:
         candidate = {"content": {"role": "model", "parts": parts}, **ending}
-        reply = {"candidates": [candidate], "usageMetadata": counted, "modelVersion": model}
+        reply: Json = {"candidates": [candidate], "usageMetadata": counted, "modelVersion": model}
         return {wrapper: reply} if wrapper else reply
 
     parts = _parts(body, behaviour)

@@ -72,6 +72,11 @@ TEST(LlmRequest, EveryWayOutIsFound) {
       {"/chat/completions", R"("messages": [{"content": [{"input_audio": {"data": "gs://x"}}]}])",
        "url_sources"},
       {"/messages", R"("messages": [{"content": [{"source": {"type": "text", "data": "https://x"}}]}])", ""},
+      {"/chat/completions",
+       R"("messages": [{"image_url": {"url": "https://x", "type": "web_search_result"}}])", "url_sources"},
+      {"/chat/completions", R"("messages": [{"file": {"file_data": "https://x", "type": "text"}}])",
+       "url_sources"},
+      {"/messages", R"("fallbacks": [{"model": "perplexity/sonar"}])", "web_search"},
       {":generate", R"("tools": [{"functionDeclarations": [{"parametersJsonSchema": {"fileData": 1}}]}])",
        ""},
       {":generate", R"("tools": [{"url_context": {}}])", "web_fetch"},
@@ -129,12 +134,19 @@ TEST(LlmRequest, WhatCouldBeReadTwoWaysIsRefused) {
                                 R"("max_tokens": "9")",
                                 R"("max_tokens": 1e9)",
                                 R"("n": -1)",
+                                R"("service_tier": ")" + std::string(100, 'a') + '"',
                                 R"("store": "true")",
                                 R"("stream": 1)",
                                 R"("models": ["m\u0000x"])",
                                 "\"a\": " + std::string(300, '[') + std::string(300, ']')}) {
     EXPECT_THROW(Inspected("/chat/completions", fields), llm::BadRequest) << fields;
   }
+}
+
+TEST(LlmRequest, TextCannotPoseAsAnImage) {
+  const llm::Call call = Inspected(
+      "/messages", R"("messages": [{"content": [{"source": {"type": "text", "data": "data:image/png"}}]}])");
+  EXPECT_EQ(call.image_bytes, 0);
 }
 
 TEST(LlmRequest, ALimitHasOneSpelling) {
@@ -263,8 +275,18 @@ TEST(Prices, GoByTheModelItsOptionsAndTheLengthOfThePrompt) {
   EXPECT_DOUBLE_EQ(cost("openai", "gpt-5.5-2026-04-23", {}, {kMillion}), 10);
   EXPECT_DOUBLE_EQ(cost("bedrock", "global.anthropic.claude-opus-4-6-v1", {}, {kMillion}), 5);
   EXPECT_DOUBLE_EQ(cost("bedrock", "eu.anthropic.claude-haiku-4-5-20251001-v1:0", {}, {kMillion}), 1.1);
+  EXPECT_DOUBLE_EQ(cost("azure", "prod-GPT-4o", {}, {kMillion}), 2.5);
+  EXPECT_DOUBLE_EQ(cost("code-assist", "gemini-3-flash", {}, {kMillion}), 1.5);
   EXPECT_DOUBLE_EQ(cost("vertex", "claude-haiku-4-5@20251001", {}, {kMillion}), 1.1);
   EXPECT_DOUBLE_EQ(cost("gemini", "gemini-2.5-flash-image", {"image"}, {0, kMillion}), 30);
+}
+
+TEST(Prices, AGlobDoesNotSwallowASurcharge) {
+  const Policy policy{.llm = {{"openai", {}}}};
+  PriceList list{.models = {{.model = "gpt-9-*", .rates = {.input = 1}}}};
+  client::AddBuiltInPrices(policy, list);
+  Prices prices(list, client::FindProvider("openai"), policy.llm.at("openai"));
+  EXPECT_EQ(prices.Of("gpt-9-x", {"priority"}).value_or(Price()).rates.input, 2);
 }
 
 TEST(Budget, CallsInAnyOrderOvershootByAtMostOnePrompt) {
@@ -301,6 +323,14 @@ TEST(Budget, ACallOfUnknownCostRunsAlone) {
       Reserve(std::array{&budget}, {.most_input = 9, .likely_input = 3, .max_output = 9, .open_ended = true});
   EXPECT_TRUE(std::holds_alternative<Reservation>(first));
   EXPECT_TRUE(std::holds_alternative<MustWait>(Reserve(std::array{&budget}, {9, 3, 9})));
+}
+
+TEST(Budget, ACallThatTakesNoLimitSharesOnlyIfAllOfItFits) {
+  const CallSize call{.most_input = 9, .likely_input = 3, .max_output = 128'000, .takes_limit = false};
+  Budget budget{Budget::Unit::kTokens, 350'000, "the limit"};
+  const std::array both = {Reserve(std::array{&budget}, call), Reserve(std::array{&budget}, call)};
+  EXPECT_TRUE(std::holds_alternative<Reservation>(both[1]));
+  EXPECT_TRUE(std::holds_alternative<MustWait>(Reserve(std::array{&budget}, call)));
 }
 
 TEST(Budget, SaysWhatToRaise) {

@@ -81,7 +81,7 @@ secret = { file = "/p/app.pem" }
 username = "me"
 github_app = "12"
 
-[[allow]]  # p.toml:61
+[[allow]]  # p.toml:68
 host = "*.a.test"
 ports = [8443]
 private = true
@@ -99,7 +99,7 @@ uses = 3
 from = "2027-01-31T17:00:00Z"
 until = "2027-02-01T17:00:00Z"
 
-[[deny]]  # p.toml:79
+[[deny]]  # p.toml:86
 host = "10.0.0.0/8"
 ports = [22]
 

@@ -68,6 +68,10 @@ void InspectObject(const json::value& object, Call& call) {
   }
 }
 
+bool IsQuotation(const json::value& object) {
+  return IsAmong(TextOf(Field(object, "type")), {"text", "web_search_result", "web_fetch_result"});
+}
+
 bool IsClientTool(std::string_view type, const json::value& /*tool*/) {
   // Tool search runs at the provider, but only over the request's own tools.
   return type.empty() || type.starts_with("tool_search_tool_") ||
@@ -133,6 +137,7 @@ void InspectInvoked(const json::value& body, Call& call) {
 constexpr Dialect kMessages{.name = "messages",
                             .inspect = anthropic::Inspect,
                             .inspect_object = anthropic::InspectObject,
+                            .is_quotation = anthropic::IsQuotation,
                             .is_client_tool = anthropic::IsClientTool,
                             .limit_output = anthropic::LimitOutput,
                             .read_event = anthropic::ReadEvent};

@@ -105,7 +105,20 @@ void ReadEmbedding(const json::value& reply, Report& report) {
   }
 }
 
+void AddProjects(const json::value& body, Call& call) {
+  for (const std::string_view key : {"project", "cloudaicompanion_project"}) {
+    if (const json::value& project = EitherField(body, key); !project.is_null())
+      call.projects.emplace(TextOf(project));
+  }
+}
+
+void InspectAccount(const json::value& body, Call& call) {
+  AddProjects(body, call);
+  call.max_output = 0;
+}
+
 void InspectWrapped(const json::value& body, Call& call) {
+  AddProjects(body, call);
   if (!Field(body, "request").is_object()) throw BadRequest("the body has no request");
   Inspect(Field(body, "request"), call);
 }
@@ -143,7 +156,7 @@ constexpr Dialect kWrappedCountTokens{
     .name = "wrapped-generate-content", .has_camel_case = true, .inspect = google::InspectWrapped};
 
 constexpr Dialect kCodeAssistAccount{
-    .name = "code-assist-account", .has_camel_case = true, .inspect = google::InspectEmbedding};
+    .name = "code-assist-account", .has_camel_case = true, .inspect = google::InspectAccount};
 
 ErrorShape GoogleError(Denial denial, const std::string& message, std::string_view user_agent) {
   // Google's clients retry every 429, so a spent budget is not one.

@@ -14,18 +14,7 @@ Options OptionsOfTier(std::string_view tier) {
              : Options{std::string(tier)};
 }
 
-// Some models reach out with no tool in the request.
-void InspectModels(Call& call) {
-  for (const std::string& model : call.models) {
-    for (const std::string_view mark : {"-search-", ":online", "deep-research", "sonar"}) {
-      if (model.contains(mark)) call.features.emplace("web_search");
-    }
-    if (model.contains("@preset/")) call.features.emplace("presets");  // OpenRouter's, which may hold tools.
-  }
-}
-
 void InspectCompletion(const json::value& body, Call& call) {
-  InspectModels(call);
   call.streams = StrictFlag(body, "stream") == true;
   const std::string_view tier = TextOf(Field(body, "service_tier"));
   call.options.merge(OptionsOfTier(tier));

@@ -1,9 +1,17 @@
 // Azure OpenAI, with a resource's key or a token from Microsoft Entra.
+#include "common/base/text.h"
 #include "common/llm/dialects/dialects.h"
 #include "common/llm/provider.h"
 
 namespace cordon::llm::azure_provider {
 namespace {
+
+// People name a deployment after its model, as in "prod-gpt-4o".
+std::string ListedName(std::string_view deployment, const LlmPolicy& /*policy*/, Options& /*options*/) {
+  const std::string name = Replaced(Lowercase(deployment), "gpt-35", "gpt-3.5");
+  const size_t start = std::min(name.find("gpt-"), name.find("text-embedding-"));
+  return start == std::string::npos ? name : name.substr(start);
+}
 
 const bool kRegistered = Register({
     .name = "azure",
@@ -22,6 +30,7 @@ const bool kRegistered = Register({
                {"GET", "/openai/v1/models"}},
     .error = OpenAiError,
     .price_lists = {"openai"},
+    .listed_name = ListedName,
 });
 
 }  // namespace

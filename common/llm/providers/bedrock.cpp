@@ -25,6 +25,7 @@ std::string ListedName(std::string_view model, const LlmPolicy& /*policy*/, Opti
 void AddPlaceholders(Placeholders& inside) {
   inside.variables["AWS_ACCESS_KEY_ID"] = inside.token;
   inside.variables["AWS_SECRET_ACCESS_KEY"] = "cordon";
+  inside.variables["AWS_SHARED_CREDENTIALS_FILE"] = "/dev/null";  // A look for the usual one raises an alarm.
   inside.variables["ANTHROPIC_BEDROCK_BASE_URL"] = inside.url;
 }
 
