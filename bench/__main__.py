@@ -2,7 +2,7 @@
 
 import sys
 
-from . import bulk, changes, gateway, scale, start, work
+from . import bulk, changes, daily, gateway, scale, start, work
 from .chart import draw
 from .measure import TOP, run
 
@@ -10,6 +10,7 @@ GROUPS = {
     "start": start.rows,
     "gateway": gateway.rows,
     "work": work.rows,
+    "daily": daily.rows,
     "changes": changes.rows,
     "scale": scale.rows,
     "bulk": bulk.rows,

@@ -6,11 +6,13 @@
 #include "cli/commands/commands.h"
 #include "cli/tty/output.h"
 #include "client/session/run.h"
+#include "common/base/text.h"
 #include "common/sys/process.h"
 
 namespace cordon::cli {
 namespace {
 
+constexpr std::string_view kAgents = "Agents";
 constexpr std::string_view kLife = "A run's life";
 constexpr std::string_view kViews = "What runs, and what it did";
 constexpr std::string_view kResults = "What a run left";
@@ -20,6 +22,10 @@ constexpr std::string_view kHost = "This host";
 
 constexpr auto kCommands = std::to_array<Subcommand>({
     {"run", "Run a command in a new sandbox: cordon run [OPTIONS] -- COMMAND", RunCommand, kLife},
+    {"resume", "Go on with an ended run's conversation, changes, home and policy", ResumeCommand, kLife},
+    {"attach", "Show the terminal of a run that was started with -d -t", AttachCommand, kLife},
+    {"ssh-config", "Print the lines that let ssh, and so your editor, into live runs", SshConfigCommand,
+     kLife},
     {"exec", "Run a command in a live run: cordon exec RUN -- COMMAND", ExecCommand, kLife},
     {"cp", "Copy files into or out of a live run", CopyCommand, kLife},
     {"kill", "End runs", KillCommand, kLife},
@@ -34,8 +40,10 @@ constexpr auto kCommands = std::to_array<Subcommand>({
     {"undo", "Take back the last apply in this project", UndoCommand, kResults},
     {"rm", "Remove runs' records, logs and changes", RemoveCommand, kResults},
     {"prune", "Remove old runs' records, logs and changes", PruneCommand, kResults},
-    {"grant", "Allow a live run another host, branch or budget", GrantCommand, kReach},
+    {"grant", "Allow a live run another host, branch, feature, budget or time", GrantCommand, kReach},
     {"revoke", "Take back grants: all, or those named", RevokeCommand, kReach},
+    {"init", "Write a cordon.toml for this project", InitCommand, kPolicies},
+    {"trust", "Let this project's cordon.toml count, as it is now", TrustCommand, kPolicies},
     {"policy", "Check, explain or suggest a policy", PolicyCommand, kPolicies},
     {"image", "List, fetch or remove your images", ImageCommand, kPolicies},
     {"up", "Start the daemons (as root)", UpCommand, kHost},
@@ -57,7 +65,20 @@ int Main(const std::vector<std::string>& words) {
     RaiseDescriptorLimit();
     Arguments arguments(
         words, "Cordon runs an AI agent without handing it your keys, your machine or your network.");
-    if (const Subcommand* command = arguments.Choose(kCommands)) return command->run(arguments);
+    // Only a word that is no command costs a look at the user's own presets.
+    const bool is_command =
+        !words.empty() && std::ranges::count(kCommands, words.front(), &Subcommand::name) > 0;
+    const std::vector<std::string> agents =
+        is_command ? std::vector<std::string>() : client::AgentNames(OwnEnvironment());
+    std::vector<Subcommand> commands(kCommands.begin(), kCommands.end());
+    for (const std::string& agent : agents) {
+      if (std::ranges::count(kCommands, agent, &Subcommand::name) == 0 && IsMadeOf(agent, "_-") &&
+          !agent.starts_with('-'))
+        commands.push_back({agent, "Start this agent in this folder, with your settings and your login",
+                            AgentCommand, kAgents});
+    }
+    if (const Subcommand* command = arguments.Choose(commands)) return command->run(arguments);
+    arguments.Examples({"cordon claude --budget 5", "cordon diff && cordon apply", "cordon resume"});
     arguments.Version("cordon " CORDON_VERSION);
     arguments.Parse();
     Print(arguments.Help());

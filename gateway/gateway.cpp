@@ -79,6 +79,8 @@ class Gateway : Immovable {
     for (const AllowRule& rule : grant.revoked ? std::vector<AllowRule>() : grant.allow)
       egress_.access().Add(grant.number, rule);
     services_.push_grants.Apply(grant);
+    for (const std::string& feature : grant.features)
+      services_.granted_features[feature] += grant.revoked ? -1 : 1;
     if (accounting_.run_budget)
       accounting_.run_budget->limit += grant.revoked ? -grant.dollars : grant.dollars;
     supervisor_->Send(Ok());

@@ -16,13 +16,18 @@ namespace {
 
 // Here and not in the monitor, so that root never writes to a path that a caller chose.
 void WriteHomeFiles(const StartCommand& command) {
-  const auto place = [](const std::string& name) {
-    fs::path path = fs::path(guest::kHome) / name;
-    fs::create_directories(path.parent_path());
-    return path;
+  // A kept home has last time's, or whatever the agent put in their place. A mount of the user's stays.
+  const auto place = [](const std::string& name, const std::function<void(const fs::path&)>& make) {
+    const fs::path path = fs::path(guest::kHome) / name;
+    std::error_code error;
+    fs::create_directories(path.parent_path(), error);
+    if (!error) fs::remove(path, error);
+    if (!error && access(path.parent_path().c_str(), W_OK) == 0) make(path);
   };
-  for (const auto& [name, content] : command.home_files) WriteFile(place(name), content, 0600);
-  for (const auto& [name, target] : command.home_links) fs::create_symlink(target, place(name));
+  for (const auto& file : command.home_files)
+    place(file.first, [&](const fs::path& path) { WriteFile(path, file.second, 0600); });
+  for (const auto& link : command.home_links)
+    place(link.first, [&](const fs::path& path) { fs::create_symlink(link.second, path); });
 }
 
 // Looks as a shell does. Where nothing is found, it gives a path that says why.

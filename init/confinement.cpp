@@ -138,8 +138,9 @@ void Confine(GuestConfinement confinement) {
   for (const char* folder : {guest::kWork, guest::kHome, guest::kGitDir, "/tmp", "/var/tmp", "/dev"})
     rights.emplace_back(folder, kEveryFileRight);
   for (const MountEntry& mount : ListMounts()) {
-    // The writable mounts. An image's root is an overlay too.
-    if (mount.type == "overlay" && mount.path != "/" && fs::is_directory(mount.path))
+    // The writable mounts and the caches.
+    if (!IsWithin(mount.path, "/proc") && fs::is_directory(mount.path) &&
+        access(mount.path.c_str(), W_OK) == 0)
       rights.emplace_back(mount.path, kEveryFileRight);
   }
   RestrictFiles(rights);

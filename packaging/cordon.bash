@@ -11,7 +11,7 @@ _cordon() {
   if [[ $word == -* ]]; then
     choices=$(grep -oE '^  (-.,)?--[a-z-]+' <<<"$help" | grep -oE -- '--[a-z-]+')
   else
-    choices=$(grep -oE '^  [a-z]+ ' <<<"$help")
+    choices=$(grep -oE '^  [a-z][a-z-]* ' <<<"$help")
     [[ $help != *$'\n  RUN '* ]] || choices+=" last $(cordon ps --all 2>/dev/null | awk 'NR > 1 { print $2 == "-" ? $1 : $2 }' | tail -n 20)"
   fi
   # shellcheck disable=SC2207  # zsh's emulation has no mapfile.

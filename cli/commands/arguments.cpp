@@ -6,6 +6,7 @@
 #include <CLI/CLI.hpp>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
 #include "common/base/toml_reader.h"
 
 namespace cordon::cli {
@@ -86,6 +87,10 @@ void Arguments::Optional(const std::string& name, std::vector<std::string>& valu
   app().add_option(name, values, help)->type_name("");
 }
 
+void Arguments::Examples(const std::vector<std::string>& lines) {
+  app().footer("Examples:\n    " + Join(lines, "\n    "));
+}
+
 void Arguments::Version(const std::string& text) { app().set_version_flag("--version", text); }
 
 std::string Arguments::Help() const { return app_->help(); }
@@ -115,7 +120,8 @@ std::vector<std::string> Arguments::ParseWithCommand() {
   }
   const std::string hint = SuggestChoice(stray.front().substr(0, stray.front().find('=')), flags);
   Fail("there is no flag {}; {}", stray.front(),
-       hint.ends_with('?') ? hint : fmt::format("see {} --help", name_));
+       hint.ends_with('?') ? hint
+                           : fmt::format("see {} --help, and put a program's own flags after --", name_));
 }
 
 }  // namespace cordon::cli

@@ -30,6 +30,8 @@ class Arguments {
 
   // If the next word names one of these, it is used up and that one is returned. If not, --help lists them.
   const Subcommand* Choose(std::span<const Subcommand> subcommands);
+  // The word that chose the last subcommand.
+  std::string chosen() const { return name_.substr(name_.rfind(' ') + 1); }
   // For a command that is nothing but its subcommands.
   int RunOneOf(std::span<const Subcommand> subcommands);
 
@@ -46,6 +48,7 @@ class Arguments {
                 const std::string& help = kRunHelp);
   void Optional(const std::string& name, std::string& value, const std::string& help);
   void Optional(const std::string& name, std::vector<std::string>& values, const std::string& help);
+  void Examples(const std::vector<std::string>& lines);
   void Version(const std::string& text);
 
   // Throws if the words do not fit. For --help or --version, it prints that and exits.

@@ -5,7 +5,14 @@
 
 namespace cordon::cli {
 
+// run.cpp
 int RunCommand(Arguments& arguments);
+int AgentCommand(Arguments& arguments);
+int ResumeCommand(Arguments& arguments);
+
+// project.cpp
+int InitCommand(Arguments& arguments);
+int TrustCommand(Arguments& arguments);
 
 // exec.cpp
 int ExecCommand(Arguments& arguments);
@@ -36,6 +43,8 @@ int UpCommand(Arguments& arguments);
 int DownCommand(Arguments& arguments);
 int MetricsCommand(Arguments& arguments);
 
+int AttachCommand(Arguments& arguments);
+int SshConfigCommand(Arguments& arguments);
 int AuditCommand(Arguments& arguments);
 int PolicyCommand(Arguments& arguments);
 int ImageCommand(Arguments& arguments);

@@ -7,6 +7,7 @@
 #include "cli/tty/escape_filter.h"
 #include "cli/tty/output.h"
 #include "client/policy/host_rules.h"
+#include "client/policy/values.h"
 #include "client/session/live_runs.h"
 #include "client/session/log.h"
 #include "client/session/records.h"
@@ -45,16 +46,21 @@ struct GrantTarget {
   std::string run;
   std::vector<std::string> allow;
   std::vector<std::string> push;
+  std::vector<std::string> features;
 
   explicit GrantTarget(Arguments& arguments) {
     arguments.Required("RUN", run);
     arguments.Option("--allow", allow, "HOST[:PORT]", "A host");
     arguments.Option("--push", push, "GLOB", "Branches to push");
+    arguments.Option("--feature", features, "NAME", "A hosted tool, or a field of a call to a model");
   }
 
   Grant ToGrant() const {
     Grant grant{.push = push};
     for (const auto& host : allow) client::SetHost(grant.allow.emplace_back(), host);
+    LlmPolicy named;
+    for (const auto& feature : features) client::AddFeature(named, feature);
+    grant.features = named.features;
     return grant;
   }
 };
@@ -107,9 +113,11 @@ int GrantCommand(Arguments& arguments) {
   std::vector<std::string> allow_private;
   std::string budget;
   std::string duration;
+  std::string timeout;
   bool once = false;
   arguments.Option("--allow-private", allow_private, "HOST[:PORT]", "A host with a private address");
   arguments.Option("--budget", budget, "USD", "Dollars to add");
+  arguments.Option("--timeout", timeout, "TIME", "Time to add to its limit");
   arguments.Option("--for", duration, "TIME", "How long it lasts (as long as the run)");
   arguments.Flag("--once", once, "For one connection, request or push");
   arguments.Parse();
@@ -120,9 +128,18 @@ int GrantCommand(Arguments& arguments) {
     client::SetHost(grant.allow.emplace_back(AllowRule{.is_private = true}), host);
   if (!budget.empty()) grant.dollars = ParseDollars(budget);
   if (!duration.empty()) grant.until_ms = NowMs() + static_cast<int64_t>(ParseDuration(duration));
-  if (grant.allow.empty() && grant.push.empty() && grant.dollars == 0)
-    Fail("say what to grant: --allow HOST, --push GLOB or --budget USD");
+  const bool is_empty =
+      grant.allow.empty() && grant.push.empty() && grant.features.empty() && grant.dollars == 0;
+  if (is_empty && timeout.empty())
+    Fail("say what to grant: --allow HOST, --push GLOB, --feature NAME, --budget USD or --timeout TIME");
   if (once && grant.dollars > 0) Fail("--once is for a host or a push; a budget is used up by itself");
+  if (once && !grant.features.empty())
+    Fail("--once is for a host or a push; bound a feature with --for TIME");
+  if (!timeout.empty()) {
+    RunToEnd(client::ExtendTimeLimit(OwnInstance(), target.run, ParseDuration(timeout)));
+    Say(fmt::format("granted {} more", FormatDuration(ParseDuration(timeout))));
+  }
+  if (is_empty) return 0;
   Say("granted " + client::ResultOf(client::ChangeGrants(OwnInstance(), target.run, grant)));
   if (std::ranges::any_of(grant.allow,
                           [](const AllowRule& rule) { return Address::Parse(rule.host).has_value(); })) {

@@ -45,13 +45,13 @@ std::string CheckFirewall(const Instance& instance, const Config& config) {
 
 // A newer agent may send a field that the gateway does not know. That is no fault of the host's.
 void NoteAgents(Findings& findings) {
-  for (const std::string& name : client::AgentNames()) {
+  for (const std::string& name : client::AgentNames(OwnEnvironment())) {
     if (!host::FindProgram(name, OwnEnvironment().Get("PATH"))) continue;
     findings.Try(name, [&] {
       const std::string tested = client::FindAgent(OwnEnvironment(), name).tested_version;
       const std::string version = client::InstalledVersion(OwnEnvironment(), name);
       if (version.empty()) return std::string("installed, and does not tell its version");
-      if (strverscmp(version.c_str(), tested.c_str()) <= 0) return version;
+      if (tested.empty() || strverscmp(version.c_str(), tested.c_str()) <= 0) return version;
       return fmt::format(
           "{} is newer than the tested {}; if a call is refused, the refusal names the --feature that allows "
           "it",

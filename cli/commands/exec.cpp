@@ -1,4 +1,4 @@
-#include "client/session/exec.h"
+#include "cli/commands/exec.h"
 
 #include <csignal>
 
@@ -36,13 +36,18 @@ int ExecCommand(Arguments& arguments) {
   client::ExecOptions options{.terminal = HasTerminal()};
   std::vector<std::string> settings;
   arguments.Required("RUN", options.run);
-  arguments.Option("--env", settings, "K=V", "Set a variable; K alone copies yours");
-  arguments.Option("--cwd", options.folder, "DIR", "The folder to start in (/work)");
+  arguments.Option("-e,--env", settings, "K=V", "Set a variable; K alone copies yours");
+  arguments.Option("-w,--cwd", options.folder, "DIR", "The folder to start in (/work)");
+  bool is_implied = false;
+  arguments.Flag("-i,-t", is_implied, "Do nothing, as stdin and your terminal are always passed on");
   options.command = arguments.ParseWithCommand();
   Policy added;
   for (const auto& setting : settings) client::ApplyEnv(OwnEnvironment(), added, setting);
   options.env = std::move(added.env);
+  return ExecInRun(std::move(options));
+}
 
+int ExecInRun(client::ExecOptions options) {
   std::signal(SIGPIPE, SIG_IGN);
   RequestShortTimeSlice();
   Notices notices;

@@ -5,9 +5,11 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/policy_options.h"
 #include "cli/tty/output.h"
+#include "client/bring/belongings.h"
 #include "client/policy/host_rules.h"
 #include "client/policy/packages.h"
 #include "client/policy/review.h"
+#include "client/policy/standing.h"
 #include "client/policy/suggest.h"
 #include "client/policy/text.h"
 #include "client/session/records.h"
@@ -17,13 +19,25 @@ namespace cordon::cli {
 namespace {
 
 int PolicyCheckCommand(Arguments& arguments) {
-  client::PolicyOptions options;
-  arguments.Required("FILE,--policy", options.file, "The policy");
+  std::string file;
+  arguments.Required("FILE,--policy", file, "The policy");
   arguments.Parse();
-  const auto warnings = client::PolicyWarnings(client::EffectivePolicy(OwnEnvironment(), options));
+  const auto warnings =
+      client::PolicyWarnings(client::EffectivePolicy(OwnEnvironment(), client::PolicyOptions{{file}}));
   std::ranges::for_each(warnings, Say);
-  if (warnings.empty()) Print(Printable(options.file) + " is sound\n");
+  if (warnings.empty()) Print(Printable(file) + " is sound\n");
   return warnings.empty() ? 0 : 1;
+}
+
+std::string BroughtComments(const Policy& policy) {
+  if (!policy.Brings()) return "";
+  const auto agent =
+      policy.agent.empty() ? std::nullopt : std::optional(client::FindAgent(OwnEnvironment(), policy.agent));
+  const client::Belongings belongings(OwnEnvironment(), policy, agent, client::Scrubber({}));
+  std::string text =
+      belongings.sources().empty() ? "" : "\n# It brings these, without the credentials in them:\n";
+  for (const std::string& source : belongings.sources()) text += fmt::format("#   {}\n", Printable(source));
+  return text;
 }
 
 int PolicyExplainCommand(Arguments& arguments) {
@@ -36,13 +50,19 @@ int PolicyExplainCommand(Arguments& arguments) {
   arguments.Parse();
   std::string url;
   for (const std::string& word : words) {
-    std::string& meant = Lowercase(word).ends_with(".toml") && options.file.empty() ? options.file : url;
-    if (!std::exchange(meant, word).empty()) Fail("give one URL at a time");
+    if (Lowercase(word).ends_with(".toml") && !word.contains("://")) {
+      options.files.push_back(word);
+    } else if (!std::exchange(url, word).empty()) {
+      Fail("give one URL at a time");
+    }
   }
 
-  Policy policy = client::EffectivePolicy(OwnEnvironment(), options);
+  const client::Environment& environment = OwnEnvironment();
+  Policy policy = client::StackedPolicy(
+      environment,
+      client::WithStandingPolicies(environment, {client::PolicyLayer::Read(environment, options)}));
   if (url.empty()) {
-    Print(client::PolicyToml(policy));
+    Print(client::PolicyToml(policy) + BroughtComments(policy));
     return 0;
   }
   client::AllowRegistries(OwnEnvironment(), policy);

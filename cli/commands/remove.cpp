@@ -47,8 +47,10 @@ int RemoveCommand(Arguments& arguments) {
 int PruneCommand(Arguments& arguments) {
   std::string age = "7d";
   bool force = false;
+  bool caches = false;
   arguments.Option("--older-than", age, "TIME", "0 means every ended run (7d)");
   arguments.Flag("-f,--force", force, "Also remove runs whose changes have not been applied");
+  arguments.Flag("--caches", caches, "Also remove every project's caches, except those in use");
   arguments.Parse();
   if (age != "0" && !age.empty() && std::isdigit(age.back()) != 0)
     Fail("--older-than {0} has no unit; write {0}d or {0}h", age);
@@ -59,6 +61,7 @@ int PruneCommand(Arguments& arguments) {
     Say(fmt::format("spared {} with changes that have not been applied; --force removes those too",
                     Count(pruned.spared, "run")));
   }
+  if (caches) Say("removed " + Count(client::RemoveCaches(OwnInstance()), "cache"));
   return SayFailures(pruned.failures);
 }
 

@@ -1,185 +1,131 @@
-#include "client/session/run.h"
-
-#include <sys/prctl.h>
+// The commands that start a run.
 #include <unistd.h>
 
-#include <csignal>
+#include <algorithm>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/foreground_run.h"
 #include "cli/commands/policy_options.h"
-#include "cli/commands/report.h"
-#include "cli/commands/summary.h"
-#include "cli/tty/foreground.h"
 #include "cli/tty/output.h"
-#include "common/base/json.h"
-#include "common/base/text.h"
-#include "common/policy/rules.h"
-#include "common/sys/process.h"
+#include "client/session/stored_runs.h"
 
 namespace cordon::cli {
 namespace {
 
-struct RunArguments {
+struct Parsed {
+  RunArguments run;
   client::PolicyOptions policy;
-  std::string name;
-  std::string report;
-  std::vector<std::string> command;
-  bool detach = false;
-  bool json = false;
 };
 
-RunArguments ParseRunArguments(Arguments& arguments) {
-  RunArguments given;
-  arguments.Option("--name", given.name, "NAME", "A name to know the run by");
-  arguments.Flag("-d,--detach", given.detach,
+// Docker's short flags are left out for an agent, whose own -p would be taken for a port.
+Parsed ParseRunArguments(Arguments& arguments, bool has_dockers_flags) {
+  Parsed given;
+  RunArguments& run = given.run;
+  arguments.Option("--name", run.name, "NAME", "A name to know the run by");
+  arguments.Flag("-d,--detach", run.detach,
                  "Print the run's id, and leave it running; it then needs no command");
-  arguments.Flag("--json", given.json, "Print that id as JSON; it needs --detach");
-  arguments.Option("--report", given.report, "FILE", "Write how the run ended, and what it spent, as JSON");
-  AddPolicyOptions(arguments, given.policy);
-  given.command = arguments.ParseWithCommand();
-  if (given.json && !given.detach) Fail("--json requires --detach; for how a run ended, use --report FILE");
+  arguments.Flag("-t,--tty", run.terminal, "Give a detached run a terminal, for `cordon attach`");
+  arguments.Flag("--rm", run.remove, "Remove the run when it ends, unless it has changes");
+  arguments.Flag("--json", run.json, "Print that id as JSON; it needs --detach");
+  arguments.Option("--report", run.report, "FILE", "Write how the run ended, and what it spent, as JSON");
+  AddPolicyOptions(arguments, given.policy, has_dockers_flags);
+  bool is_interactive = false;
+  std::vector<std::string> volumes;
+  if (has_dockers_flags) {
+    arguments.Flag("-i,--interactive", is_interactive, "Does nothing, as stdin is always passed on");
+    arguments.Option("-v,--volume", volumes, "SRC:DST",
+                     "Says which of --workspace, --mount and --cache to use");
+  }
+  run.command = arguments.ParseWithCommand();
+  if (!volumes.empty()) {
+    Fail(
+        "no folder is written to unless you say so; use --workspace DIR for a project, --mount SRC:DST to "
+        "read, "
+        "--mount SRC:DST:rw to review changes, or --cache NAME:PATH for a named volume");
+  }
+  if (run.json && !run.detach) Fail("--json requires --detach; for how a run ended, use --report FILE");
   return given;
 }
 
-// Forks. The parent prints the run's id once the child has started it, and exits.
-class Detachment {
- public:
-  explicit Detachment(bool json) {
-    Pipe started = MakePipe();
-    const pid_t child = Check(fork(), "go into the background");
-    if (child == 0) {
-      setsid();
-      started_ = std::move(started.write);
-      return;
-    }
-    started.write = {};
-    const std::string id = ReadAll(*started.read, "the run's id");
-    if (!id.empty()) Print(json ? JsonLine(json::object{{"id", id}}) : id + "\n");
-    _exit(id.empty() ? client::kCordonFailed : 0);  // The child has said why.
-  }
-
-  void Announce(const std::string& id) {
-    const Fd null = Open("/dev/null", O_RDWR);
-    for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) dup2(*null, stream);
-    // An inherited descriptor may be a pipe that the caller's own caller is reading to its end.
-    for (const auto& [name, type, inode] : ListFolder(*Open("/proc/self/fd", O_PATH))) {
-      if (const int fd = std::stoi(name); fd > STDERR_FILENO && fcntl(fd, F_GETFD) == 0) close(fd);
-    }
-    WriteAll(*std::exchange(started_, {}), id, "the run's id");
-  }
-
- private:
-  Fd started_;
-};
-
-std::string GrantHint(const Access& asked, const std::string& id) {
-  const std::string host = AllowArgument({asked.host, asked.port});
-  return fmt::format(
-      "the run asks for {}; to let it, from another terminal: cordon grant {} --allow {} --once",
-      Trim(fmt::format("{} {}{}", asked.method, host, asked.path)), id, host);
+int Start(Parsed given) {
+  return HoldRun(std::move(given.run), [&](const client::Environment& environment, RunArguments& run) {
+    run.layers = {client::PolicyLayer::Read(environment, given.policy)};
+  });
 }
 
-// One `cordon run`: a run as this process's foreground job.
-class ForegroundRun : Immovable {
- public:
-  explicit ForegroundRun(RunArguments given) : given_(std::move(given)) {
-    if (!given_.report.empty()) report_.emplace(given_.report);
-  }
+StoredRun ChooseResumable(const std::string& name) {
+  if (name != "last") return client::ResultOf(client::FindStoredRun(OwnInstance(), name));
+  auto runs = client::StoredRunsNow(OwnInstance());
+  const auto saved = client::SavedRun::All(OwnInstance());
+  std::erase_if(runs, [&](const StoredRun& run) { return !saved.contains(run.id); });
+  const StoredRun* latest = client::LatestRun(runs, OwnEnvironment().folder);
+  if (!latest) Fail(Code::kNotFound, "you have no run to resume; start one, as with: cordon claude");
+  return *latest;
+}
 
-  int Execute() {
-    try {
-      Plan();
-    } catch (const std::exception& error) {
-      ended_ = client::FailedRun(Failure::Of(error));
-    }
-    RunToEnd(HoldAndReport());
-    return ended_.status;
+// What goes on with the conversation, or else what the run was started with.
+std::vector<std::string> CommandToResume(const client::Environment& environment, const client::Recipe& recipe,
+                                         bool may_idle) {
+  if (const std::string agent = client::OutlineOf(environment, recipe.layers).agent; !agent.empty()) {
+    std::vector<std::string> command = client::FindAgent(environment, agent).resume_arguments;
+    command.insert(command.begin(), agent);
+    return command;
   }
-
- private:
-  void Plan() {
-    ValidateRunName(given_.name);
-    const client::Environment environment = notices_.Environment();
-    client::RunPlan plan(environment, client::EffectivePolicy(environment, given_.policy), given_.command,
-                         given_.detach);
-    if (given_.detach) detachment_.emplace(given_.json);  // Before there is a loop or a thread.
-    run_.emplace(
-        OwnInstance(), std::move(plan),
-        client::RunOptions{
-            .name = given_.name,
-            .policy_file = given_.policy.file,
-            .terminal = HasTerminal(),
-            .detached = given_.detach,
-            .on_request = [this](const Access& asked) { run_->Notify(GrantHint(asked, run_->id())); },
-        });
-  }
-
-  bool Start() {
-    RequestShortTimeSlice();  // Only now, as daemons that we start would inherit it.
-    foreground_.emplace(*run_, notices_);
-    if (!run_->Start(foreground_->Io(!given_.detach))) return false;
-    if (detachment_) detachment_->Announce(run_->id());
-    return true;
-  }
-
-  Task<> Hold() {
-    try {
-      const bool is_ready = co_await run_->Boot();
-      auto wait = is_ready && Start() ? foreground_->Attach(run_->Wait()) : run_->Wait();
-      ended_ = co_await std::move(wait);
-    } catch (const std::exception& error) {
-      ended_ = client::FailedRun(Failure::Of(error));
-      ended_.id = run_->id();
-    }
-  }
-
-  // The report comes first, as the terminal and stderr may be stuck.
-  Task<> HoldAndReport() {
-    if (run_) co_await Hold();
-    std::optional<Failure> unreported;
-    try {
-      if (report_) report_->Write(ended_);
-    } catch (const Error& error) {
-      unreported = Failure::Of(error);
-    }
-    if (foreground_ && (ended_.ending != Ending::kExited || ended_.status == 128 + SIGKILL))
-      foreground_->ResetTerminalModes();
-    foreground_.reset();
-    Summarise();
-    co_await notices_.Flush(ended_.ending == Ending::kExited);
-    if (unreported) unreported->Throw();
-  }
-
-  void Summarise() {
-    if (!run_ || ended_.id.empty()) {
-      notices_.Add(ended_.cause);
-    } else {
-      RunEnded shown = ended_;
-      std::erase_if(shown.refusals, [&](const Refusal& refusal) {
-        return run_->plan().agent() && run_->plan().agent()->IsBackground(refusal);
-      });
-      for (const auto& line : SummaryLines(shown, run_->policy(), given_.detach)) run_->Notify(line);
-    }
-    if (given_.json && !(run_ && run_->has_started()))
-      PrintJsonError({ended_.code.value_or(Code::kInternal), ended_.cause, ended_.facts});
-  }
-
-  RunArguments given_;
-  std::optional<ReportFile> report_;
-  Notices notices_;
-  std::optional<Detachment> detachment_;
-  std::optional<client::Run> run_;
-  std::optional<Foreground> foreground_;
-  RunEnded ended_;
-};
+  if (!recipe.program.empty()) return {recipe.program};
+  if (!may_idle)
+    Fail("a command's arguments are not kept; give it again after --, such as: cordon resume -- bash");
+  return {};
+}
 
 }  // namespace
 
 int RunCommand(Arguments& arguments) {
-  RunArguments given = ParseRunArguments(arguments);
-  Check(prctl(PR_SET_DUMPABLE, 0), "keep secrets out of core dumps");
-  std::signal(SIGPIPE, SIG_IGN);
-  return ForegroundRun(std::move(given)).Execute();
+  arguments.Examples({"cordon run --workspace . --packages npm -- npm test",
+                      "cordon run --image python:3 --allow pypi.org -- python",
+                      "cordon run -dt --name dev --workspace . -- bash"});
+  return Start(ParseRunArguments(arguments, true));
+}
+
+int AgentCommand(Arguments& arguments) {
+  const std::string agent = arguments.chosen();
+  arguments.Examples({fmt::format("cordon {} --budget 5", agent),
+                      fmt::format("cordon {0} --packages npm -- ARGUMENTS-FOR-{0}", agent)});
+  Parsed given = ParseRunArguments(arguments, false);
+  given.policy.flags["agent"] = {agent};
+  if (given.policy.flags["workspace"].empty()) given.policy.flags["workspace"] = {"."};
+  given.run.terminal = given.run.terminal || given.run.command.empty();
+  given.run.command.insert(given.run.command.begin(), agent);
+  return Start(std::move(given));
+}
+
+int ResumeCommand(Arguments& arguments) {
+  std::string name = "last";
+  bool update = false;
+  arguments.Optional("RUN", name, "A name or an id (this project's latest)");
+  arguments.Flag("--update", update, "Take in what you have changed in the workspace meanwhile");
+  arguments.Examples({"cordon resume", "cordon resume --update --budget 10",
+                      "cordon resume -- -p 'now add tests'", "cordon resume feat -- bash"});
+  Parsed given = ParseRunArguments(arguments, false);
+  return HoldRun(std::move(given.run), [&](const client::Environment& environment, RunArguments& run) {
+    StoredRun earlier = ChooseResumable(name);
+    if (earlier.is_live)
+      Fail("run {0} is live; `cordon attach {0}` shows its terminal, and `cordon kill {0}` ends it",
+           earlier.id);
+    client::SavedRun saved(client::SavedRun::Find(OwnInstance(), earlier.id));
+    const client::Recipe recipe = saved.ReadRecipe();
+    // Flags alone are for the same program.
+    if (run.command.empty() || run.command.front().starts_with('-')) {
+      run.terminal = run.terminal || run.command.empty();
+      const auto start = CommandToResume(environment, recipe, run.detach && run.command.empty());
+      run.command.insert(run.command.begin(), start.begin(), start.end());
+    }
+    run.layers = recipe.layers;
+    if (auto more = client::PolicyLayer::Read(environment, given.policy);
+        !more.flags.empty() || !more.documents.empty())
+      run.layers.push_back(std::move(more));
+    if (run.name.empty()) run.name = earlier.name;
+    run.resumes.emplace(std::move(earlier), std::move(saved), update);
+  });
 }
 
 }  // namespace cordon::cli

@@ -26,12 +26,13 @@ bool HasTerminal() {
   return std::ranges::any_of(std::array{STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}, isatty);
 }
 
-Foreground::Foreground(client::Command& command, Notices& notices)
+Foreground::Foreground(client::Command& command, Notices& notices, TerminalOptions terminal)
     : command_(&command),
       notices_(&notices),
       signals_(CatchSignals(
           {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGTSTP, SIGCONT, SIGWINCH})) {
-  if (command.terminal() >= 0) terminal_.emplace(Duplicate(command.terminal()));
+  if (command.terminal() >= 0 && terminal.is_used)
+    terminal_.emplace(Duplicate(command.terminal()), std::move(terminal));
 }
 
 client::CommandIo Foreground::Io(bool with_streams) {
@@ -46,11 +47,18 @@ client::CommandIo Foreground::Io(bool with_streams) {
   if (isatty(STDERR_FILENO) == 0) io.errors = client::SinkTo(STDERR_FILENO);
   io.merges_errors = io.errors && IsSameFile(STDOUT_FILENO, STDERR_FILENO);
   if (terminal_) {
-    io.terminal_output = SafeSinkTo(terminal_->outer());
+    io.terminal_output = [this, sink = SafeSinkTo(terminal_->outer())](std::string_view bytes) {
+      return PassUnlessInMenu(&sink, bytes);
+    };
     // With no terminal, no shell is there to continue us, and an agent could hang its caller at will.
     io.on_suspended = [this] { Suspend(); };
   }
   return io;
+}
+
+Task<> Foreground::PassUnlessInMenu(const client::Sink* sink, std::string_view bytes) {
+  while (terminal_->IsInMenu()) co_await Sleep(std::chrono::milliseconds(20));
+  co_await (*sink)(bytes);
 }
 
 Task<> Foreground::ForwardSignals() {

@@ -16,7 +16,7 @@ bool HasTerminal();
 class Foreground : Immovable {
  public:
   // Threads that were started before it must have every signal blocked.
-  Foreground(client::Command& command, Notices& notices);
+  Foreground(client::Command& command, Notices& notices, TerminalOptions terminal = {});
 
   // For starting the command. A detached one gets none of this process's streams.
   client::CommandIo Io(bool with_streams = true);
@@ -35,6 +35,7 @@ class Foreground : Immovable {
 
  private:
   Task<> ForwardSignals();
+  Task<> PassUnlessInMenu(const client::Sink* sink, std::string_view bytes);
   void OnSignal();
   void OnEnded();
   void Suspend();

@@ -27,8 +27,9 @@ bool IsInForeground() {
 
 }  // namespace
 
-Terminal::Terminal(Fd master)
-    : master_(std::move(master)),
+Terminal::Terminal(Fd master, TerminalOptions options)
+    : options_(std::move(options)),
+      master_(std::move(master)),
       outer_(OuterTerminal()),
       exclusive_(isatty(STDIN_FILENO) != 0 && outer_ == STDOUT_FILENO) {
   termios settings{};
@@ -39,7 +40,7 @@ Terminal::Terminal(Fd master)
     settings.c_lflag &= ~ECHO;
     settings.c_oflag &= ~OPOST;
   }
-  Check(tcsetattr(*master_, TCSANOW, &settings), "set up the sandbox's terminal");
+  if (!options_.is_running) Check(tcsetattr(*master_, TCSANOW, &settings), "set up the sandbox's terminal");
   Check(fcntl(*master_, F_SETFL, O_NONBLOCK), "unblock the sandbox's terminal");
   CopySize();
   Resume();
@@ -74,6 +75,34 @@ void Terminal::CopySize() const {
   if (ioctl(outer_, TIOCGWINSZ, &size) == 0) ioctl(*master_, TIOCSWINSZ, &size);
 }
 
+// Programs draw again only for a size that is new to them.
+void Terminal::Redraw() const {
+  winsize size{};
+  if (ioctl(outer_, TIOCGWINSZ, &size) < 0 || size.ws_col < 2) return;
+  --size.ws_col;
+  ioctl(*master_, TIOCSWINSZ, &size);
+  std::this_thread::sleep_for(std::chrono::milliseconds(150));
+  CopySize();
+}
+
+// As a control character, or as either of the protocols that tell such keys apart sends it.
+bool Terminal::IsMenuKey(std::string_view typed) const {
+  const int key = static_cast<unsigned char>(options_.menu_key);
+  return exclusive_ && key != 0 &&
+         (typed == std::string(1, static_cast<char>(key & 0x1f)) || typed == fmt::format("\033[{};5u", key) ||
+          typed == fmt::format("\033[27;5;{}~", key));
+}
+
+void Terminal::ShowMenu() {
+  is_in_menu_ = true;
+  const OnExit go_on([this] { is_in_menu_ = false; });
+  std::this_thread::sleep_for(std::chrono::milliseconds(30));  // For output that is on its way.
+  // Plain text in the usual character set, and plain keys.
+  WriteAll(outer_, "\033[m\033(B\017\033[?2026l\033[>0u", "to the terminal");
+  options_.on_menu(STDIN_FILENO, outer_);
+  WriteAll(outer_, "\033[<u\r\n", "to the terminal");
+}
+
 void Terminal::Yield() {
   const std::scoped_lock lock(mutex_);
   if (const auto saved = std::exchange(saved_, std::nullopt)) tcsetattr(outer_, TCSANOW, &*saved);
@@ -101,6 +130,11 @@ void Terminal::ForwardInput() {
     Resume();  // `fg` sends no signal to a job that was running.
     const ssize_t size = read(STDIN_FILENO, buffer.data(), buffer.size());
     if (size < 0 || isatty(STDIN_FILENO) == 0) return;  // Hung up.
+    if (IsMenuKey({buffer.data(), static_cast<size_t>(size)})) {
+      ShowMenu();
+      Redraw();
+      continue;
+    }
     // Nothing to read is Ctrl-D, on a terminal that does its own editing.
     for (std::string_view rest = size > 0 ? std::string_view(buffer.data(), size) : "\x04"; !rest.empty();) {
       const ssize_t written = write(*master_, rest.data(), rest.size());

@@ -2,6 +2,8 @@
 
 #include <termios.h>
 
+#include <atomic>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <thread>
@@ -11,6 +13,14 @@
 
 namespace cordon::cli {
 
+struct TerminalOptions {
+  bool is_used = true;
+  bool is_running = false;  // A program has set up the sandbox's terminal already.
+  char menu_key = 0;        // With Ctrl, this is ours and not the command's.
+  // Called for it on the thread that reads keys, with the caller's terminal to read from and to write to.
+  std::function<void(int keys, int screen)> on_menu;
+};
+
 // Joins the caller's terminal to the sandbox's own. The sandbox never gets the caller's, into which it could
 // type.
 //
@@ -18,12 +28,16 @@ namespace cordon::cli {
 // and the signals. In a pipeline other programs share it, so it stays as it is and passes whole lines.
 class Terminal : Immovable {
  public:
-  explicit Terminal(Fd master);
+  Terminal(Fd master, TerminalOptions options);
   ~Terminal();
 
   // The caller's terminal, to which the command's output goes.
   int outer() const { return outer_; }
   void CopySize() const;
+  // Has the command draw its screen again.
+  void Redraw() const;
+  // While it is, the command's output must wait, or it could change the question.
+  bool IsInMenu() const { return is_in_menu_; }
   // If the caller's terminal has closed, closes our side of the sandbox's, so that reading it fails as it
   // would outside. Returns whether it had.
   bool HangUpIfGone();
@@ -37,7 +51,11 @@ class Terminal : Immovable {
 
  private:
   void ForwardInput();
+  bool IsMenuKey(std::string_view typed) const;
+  void ShowMenu();
 
+  TerminalOptions options_;
+  std::atomic<bool> is_in_menu_ = false;
   Fd master_;
   int outer_;
   bool exclusive_;

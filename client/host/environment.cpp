@@ -21,6 +21,11 @@ std::string Environment::HostPath(std::string_view text, const fs::path& base) c
   return Absolute(base / (from_home ? Get("HOME") + std::string(text.substr(1)) : std::string(text)));
 }
 
+fs::path Environment::ConfigFolder() const {
+  if (Get("XDG_CONFIG_HOME").starts_with('/')) return fs::path(Get("XDG_CONFIG_HOME")) / "cordon";
+  return Get("HOME").starts_with('/') ? fs::path(Get("HOME")) / ".config/cordon" : fs::path();
+}
+
 void Environment::Notify(const std::string& line) const {
   if (on_notice) on_notice(line);
 }

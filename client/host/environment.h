@@ -30,6 +30,8 @@ struct Environment {
   fs::path Absolute(const fs::path& path) const;
   // The same for a path that a person wrote: `~` is expanded, and it starts from `base` if that is given.
   std::string HostPath(std::string_view text, const fs::path& base = {}) const;
+  // The caller's own settings for Cordon. Empty if they have no home.
+  fs::path ConfigFolder() const;
   void Notify(const std::string& line) const;
 };
 

@@ -206,6 +206,7 @@ Image OpenImage(const Environment& environment, const std::string& reference, bo
     if (setting.contains('='))
       image.env[std::string(setting.substr(0, setting.find('=')))] = setting.substr(setting.find('=') + 1);
   }
+  image.folder = TextOf(Field(config, "WorkingDir"));
   for (const char* part : {"Entrypoint", "Cmd"}) {
     for (const json::value& word : ItemsOf(Field(config, part))) image.command.emplace_back(TextOf(word));
   }

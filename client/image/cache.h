@@ -14,6 +14,7 @@ struct Image {
   std::map<std::string, std::string> env;
   std::vector<std::string> command;  // Its entry point and default arguments.
   Fd in_use;                         // Keeps `image rm` from it.
+  std::string folder;                // Its command starts there.
 };
 
 // An absolute path if it names something on disk, and otherwise a registry's reference.

@@ -4,6 +4,7 @@
 
 #include "client/policy/lookup.h"
 #include "client/policy/upstreams.h"
+#include "common/host/requirements.h"
 
 namespace cordon::client {
 namespace {
@@ -24,6 +25,12 @@ Key TableKey(std::string_view name, std::map<std::string, std::string>& table) {
       }};
 }
 
+std::string HomePath(const std::string& path) {
+  if (!IsPlainPath(path) || path.starts_with('~'))
+    Fail("write \"{}\" as a path below the home, such as .config/tool", path);
+  return path;
+}
+
 Agent ReadPreset(std::string_view name, std::string_view text, std::string_view source) {
   Agent agent{std::string(name)};
   const auto read_provider = [&](const Setting& table) {
@@ -33,11 +40,27 @@ Agent ReadPreset(std::string_view name, std::string_view text, std::string_view 
                 TableKey("files", provider.settings.files)});
     provider.name = FindProvider(provider.name).name;
   };
+  const auto read_brought = [&](const Setting& table) {
+    Agent::Brought& brought = agent.brought;
+    const auto read_keys = [&](const Setting& files) {
+      files.ForEachEntry(
+          [&](const std::string& path, const Setting& keys) { brought.keys[HomePath(path)] = keys.Texts(); });
+    };
+    table.Read({TextKey("folder", brought.folder),
+                TextKey("folder_variable", brought.folder_variable),
+                ListKey("copy", brought.copied),
+                ListKey("show", brought.shown),
+                {"settings", read_keys}});
+    for (const auto* paths : {&brought.copied, &brought.shown}) std::ranges::for_each(*paths, HomePath);
+  };
   ReadToml(text, source,
            {VersionKey(1),
             TextKey("install", agent.install_command),
             TextKey("tested", agent.tested_version),
             ListKey("background", agent.background_hosts),
+            ListKey("resume", agent.resume_arguments),
+            {"bring", read_brought},
+            TableKey("defaults", agent.defaults),
             TableKey("env", agent.settings.env),
             TableKey("files", agent.settings.files),
             {"provider", [&](const Setting& tables) { tables.ForEachItem(read_provider); }}});
@@ -45,12 +68,21 @@ Agent ReadPreset(std::string_view name, std::string_view text, std::string_view 
 }
 
 // Each value is written as it would stand between the quotes of a string in JSON or TOML.
-std::string Expanded(std::string text, const std::map<std::string, std::string>& values) {
-  for (const auto& [name, value] : values) {
-    const std::string quoted = ToJson(json::string(value));
-    text = Replaced(std::move(text), fmt::format("${{{}}}", name), quoted.substr(1, quoted.size() - 2));
+std::string Expanded(std::string_view rest, const std::map<std::string, std::string>& values) {
+  std::string text;
+  for (size_t start = 0; (start = rest.find("${")) != std::string_view::npos;) {
+    const size_t end = rest.find('}', start);
+    const auto value = values.find(std::string(rest.substr(start + 2, end - start - 2)));
+    const bool is_known = end != std::string_view::npos && value != values.end();
+    const std::string quoted = is_known ? ToJson(json::string(value->second)) : "'${'";
+    text.append(rest.substr(0, start)).append(quoted.substr(1, quoted.size() - 2));
+    rest.remove_prefix(is_known ? end + 1 : start + 2);
   }
-  return text;
+  return text.append(rest);
+}
+
+fs::path OwnPresets(const Environment& environment) {
+  return environment.ConfigFolder().empty() ? fs::path() : environment.ConfigFolder() / "agents";
 }
 
 }  // namespace
@@ -82,11 +114,12 @@ void Agent::FillPolicy(const Environment& environment, Policy& policy) const {
 void Agent::SetUpHome(const std::string& upstream, const llm::Placeholders& inside,
                       const std::string& key_variable, StartCommand& command) const {
   constexpr size_t kTokenEnd = 20;
-  const Provider& provider = *std::ranges::find(providers, upstream, &Provider::name);
+  const Provider provider =
+      upstream.empty() ? Provider() : *std::ranges::find(providers, upstream, &Provider::name);
   std::map<std::string, std::string> values = {
-      {"url", inside.url + std::string(FindProvider(upstream).url_ending)},
+      {"url", upstream.empty() ? "" : inside.url + std::string(FindProvider(upstream).url_ending)},
       {"token", inside.token},
-      {"token_end", inside.token.substr(inside.token.size() - kTokenEnd)},
+      {"token_end", inside.token.substr(inside.token.size() - std::min(inside.token.size(), kTokenEnd))},
       {"key_variable", key_variable},
       {"folder", command.folder}};
   values.insert(provider.values.begin(), provider.values.end());
@@ -97,11 +130,31 @@ void Agent::SetUpHome(const std::string& upstream, const llm::Placeholders& insi
   }
 }
 
-std::vector<std::string> AgentNames() { return NamesIn(kPresets); }
+std::vector<std::string> AgentNames(const Environment& environment) {
+  std::vector<std::string> names = NamesIn(kPresets);
+  std::error_code absent;
+  for (const fs::path& file : fs::directory_iterator(OwnPresets(environment), absent)) {
+    if (file.extension() == ".toml" && std::ranges::count(names, file.stem().native()) == 0)
+      names.push_back(file.stem());
+  }
+  return names;
+}
 
-Agent FindAgent(const Environment& /*environment*/, std::string_view name) {
-  const Preset& preset = FindNamed(kPresets, name, "agent");
-  return ReadPreset(preset.name, preset.text, fmt::format("the preset {}", preset.name));
+Agent FindAgent(const Environment& environment, std::string_view given) {
+  const std::string name(Trim(given));
+  if (name.empty() || !IsMadeOf(name, "._-+"))
+    Fail("\"{}\" is no agent; give a program's name, and put its folder on your PATH", name);
+  std::error_code absent;
+  if (const fs::path own = OwnPresets(environment) / (name + ".toml");
+      own.is_absolute() && fs::exists(own, absent))
+    return ReadPreset(name, ReadFile(own, kMaxTomlSize), own.native());
+  for (const Preset& preset : kPresets) {
+    if (EqualsIgnoringCase(preset.name, name))
+      return ReadPreset(preset.name, preset.text, fmt::format("the preset {}", preset.name));
+  }
+  if (host::FindProgram(name, environment.Get("PATH"))) return {name};
+  Fail("there is no agent \"{}\", and no such program on your PATH; {}", name,
+       SuggestChoice(name, AgentNames(environment)));
 }
 
 }  // namespace cordon::client

@@ -12,7 +12,7 @@
 
 namespace cordon::client {
 
-// What `--agent` stands for. It is read from a preset in agents/.
+// What `--agent` stands for. It is read from a preset in agents/, or from one of the caller's own.
 struct Agent {
   // Templates, by the name of a variable or by a path in the home.
   struct Settings {
@@ -28,11 +28,23 @@ struct Agent {
     Settings settings;
   };
 
+  // What it gets of the caller's own set-up. The paths are in the home.
+  struct Brought {
+    std::string folder;           // Where it keeps most of that,
+    std::string folder_variable;  // unless this says otherwise.
+    std::vector<std::string> copied;
+    std::vector<std::string> shown;                        // Read-only, at their own paths.
+    std::map<std::string, std::vector<std::string>> keys;  // For each file of settings, the ones to take.
+  };
+
   std::string name;  // Of its program, too.
   std::string install_command;
   std::string tested_version;
   std::vector<std::string> background_hosts;  // It tries these unasked, and does well without them.
+  std::vector<std::string> resume_arguments;
   Settings settings;
+  std::map<std::string, std::string> defaults;  // Files of settings that lie below the caller's own.
+  Brought brought;
   std::vector<Provider> providers;
 
   // Opens the provider that the caller uses, unless the policy has one that will do.
@@ -40,12 +52,14 @@ struct Agent {
   // The first of its providers that the policy has. Empty if there is none.
   std::string UpstreamIn(const Policy& policy) const;
   bool IsBackground(const Refusal& refusal) const;
-  // Adds its first-run settings.
+  // Adds its first-run settings. `upstream` is empty if it has no providers.
   void SetUpHome(const std::string& upstream, const llm::Placeholders& inside,
                  const std::string& key_variable, StartCommand& command) const;
 };
 
-std::vector<std::string> AgentNames();
+// Of the presets.
+std::vector<std::string> AgentNames(const Environment& environment);
+// A program on the PATH that has no preset is an agent too.
 Agent FindAgent(const Environment& environment, std::string_view name);
 
 }  // namespace cordon::client

@@ -1,6 +1,7 @@
 #include "client/policy/file.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "client/policy/keys.h"
 #include "client/policy/lookup.h"
@@ -26,7 +27,16 @@ class PolicyReader {
       keys.push_back(
           {section.info.name, [this, &section](const Setting& value) { ReadSection(section, value); }});
     });
+    earlier_llm_ = std::exchange(policy_.llm, {});
+    const std::vector<GitPolicy> earlier_git = std::exchange(policy_.git, {});
     document.Read(keys);
+    policy_.llm.merge(earlier_llm_);
+    for (const GitPolicy& git : earlier_git | std::views::reverse) {
+      const auto is_same = [&](const GitPolicy& own) {
+        return RepositoryName(own.url) == RepositoryName(git.url);
+      };
+      if (std::ranges::none_of(policy_.git, is_same)) policy_.git.insert(policy_.git.begin(), git);
+    }
     return std::move(policy_);
   }
 
@@ -86,6 +96,9 @@ class PolicyReader {
   template <class T>
   void ReadEntry(const Section<T>& section, const Setting& table, std::string name) {
     T entry;
+    if constexpr (std::same_as<T, LlmPolicy>) {
+      if (earlier_llm_.contains(name)) entry = earlier_llm_.at(name);
+    }
     EntrySource source{std::move(name), table.Place()};
     const std::vector<Key> keys = Bind(section.keys, entry, source.keys);
     if (section.info.shape == Shape::kRules && !table.IsTable()) {
@@ -119,23 +132,39 @@ class PolicyReader {
   const Environment* environment_;
   fs::path folder_;
   Policy policy_;
+  std::map<std::string, LlmPolicy> earlier_llm_;
 };
 
 }  // namespace
 
-Policy ParsePolicy(const Environment& environment, std::string_view document, const fs::path& file,
-                   std::string tier) {
-  Policy policy;
+void PolicyOutline::Add(const Environment& environment, std::string_view document, const fs::path& file) {
+  const auto read_workspace = [&](const std::string& key, const Setting& path) {
+    if (key == "path")
+      workspace = environment.HostPath(path.Text(), environment.Absolute(file).parent_path());
+  };
   ReadToml(document, file.native(), [&](const Setting& top) {
-    // The tier comes first, because every other key goes on top of its preset.
     top.ForEachEntry([&](const std::string& key, const Setting& value) {
-      if (key == "tier" && tier.empty()) tier = TierPreset(value.Text()).tier;
+      if (key == "tier") tier = TierPreset(value.Text()).tier;
+      if (key == "agent") agent = value.Text();
+      if (key == "workspace") value.ForEachEntry(read_workspace);
     });
-    Policy preset = tier.empty() ? Policy() : TierPreset(tier);
-    tier = preset.tier;
-    policy = PolicyReader(environment, environment.Absolute(file).parent_path(), std::move(preset)).Read(top);
+  });
+}
+
+void AddPolicyFile(const Environment& environment, std::string_view document, const fs::path& file,
+                   Policy& policy) {
+  const std::string tier = policy.tier;
+  ReadToml(document, file.native(), [&](const Setting& top) {
+    policy = PolicyReader(environment, environment.Absolute(file).parent_path(), std::move(policy)).Read(top);
   });
   policy.tier = tier;
+}
+
+Policy ParsePolicy(const Environment& environment, std::string_view document, const fs::path& file) {
+  PolicyOutline outline;
+  outline.Add(environment, document, file);
+  Policy policy = outline.tier.empty() ? Policy() : TierPreset(outline.tier);
+  AddPolicyFile(environment, document, file, policy);
   return policy;
 }
 

@@ -9,8 +9,20 @@
 
 namespace cordon::client {
 
-// Relative paths in the document start from the file's folder. `tier` takes the place of the file's.
-Policy ParsePolicy(const Environment& environment, std::string_view document, const fs::path& file,
-                   std::string tier = {});
+// The keys that decide what lies below a document, and so are read first. Each may be empty.
+struct PolicyOutline {
+  std::string tier;
+  std::string agent;
+  std::string workspace;
+
+  void Add(const Environment& environment, std::string_view document, const fs::path& file);
+};
+
+// Puts a document on top of a policy: a value replaces the earlier one, and a list adds to it. Relative paths
+// start from the file's folder.
+void AddPolicyFile(const Environment& environment, std::string_view document, const fs::path& file,
+                   Policy& policy);
+
+Policy ParsePolicy(const Environment& environment, std::string_view document, const fs::path& file);
 
 }  // namespace cordon::client

@@ -85,6 +85,32 @@ void FillDefaults(const Environment& environment, GitPolicy& git) {
   if (host == "gitlab.com") git.secret.env = FirstSet(environment, {"GITLAB_TOKEN"});
 }
 
+Environment InFolderOf(const PolicyLayer& layer, Environment environment) {
+  environment.folder = layer.folder;
+  return environment;
+}
+
+std::string LastValue(const PolicyLayer& layer, const std::string& flag) {
+  const auto given = layer.flags.find(flag);
+  return given == layer.flags.end() || given->second.empty() ? "" : given->second.back();
+}
+
+void AddLayer(const Environment& environment, const PolicyLayer& layer, bool is_last, Policy& policy) {
+  for (const auto& [path, text] : layer.documents) AddPolicyFile(environment, text, path, policy);
+  for (const PolicyFlag& flag : PolicyFlags()) {
+    try {
+      if (const auto given = layer.flags.find(flag.name); given != layer.flags.end()) {
+        for (const auto& value : given->second) flag.apply(environment, policy, value);
+      }
+    } catch (const Error& error) {
+      throw Error(error.code(), fmt::format("--{}: {}", flag.name, error.what()), error.facts());
+    }
+    // The preset opens its provider now, so that later flags such as --model apply to it.
+    if (flag.name == "llm" && !policy.agent.empty() && (is_last || !layer.flags.empty()))
+      FindAgent(environment, policy.agent).FillPolicy(environment, policy);
+  }
+}
+
 }  // namespace
 
 const std::vector<PolicyFlag>& PolicyFlags() {
@@ -92,24 +118,37 @@ const std::vector<PolicyFlag>& PolicyFlags() {
   return kFlags;
 }
 
-Policy EffectivePolicy(const Environment& environment, const PolicyOptions& options) {
-  const auto tier = options.flags.find("tier");
-  Policy policy = ParsePolicy(
-      environment, options.file.empty() ? "" : ReadFile(environment.Absolute(options.file), kMaxTomlSize),
-      options.file.empty() ? "/" : options.file,
-      tier == options.flags.end() || tier->second.empty() ? "" : tier->second.back());
-  for (const PolicyFlag& flag : PolicyFlags()) {
-    try {
-      if (const auto given = options.flags.find(flag.name); given != options.flags.end()) {
-        for (const auto& value : given->second) flag.apply(environment, policy, value);
-      }
-    } catch (const Error& error) {
-      throw Error(error.code(), fmt::format("--{}: {}", flag.name, error.what()), error.facts());
-    }
-    // The preset opens its provider now, so that later flags such as --model apply to it.
-    if (flag.name == "llm" && !policy.agent.empty())
-      FindAgent(environment, policy.agent).FillPolicy(environment, policy);
+PolicyLayer PolicyLayer::Read(const Environment& environment, const PolicyOptions& options) {
+  PolicyLayer layer{environment.folder, {}, options.flags};
+  std::erase_if(layer.flags, [](const auto& flag) { return flag.second.empty(); });
+  for (const std::string& file : options.files)
+    layer.documents.push_back({file, ReadFile(environment.Absolute(file), kMaxTomlSize)});
+  return layer;
+}
+
+PolicyOutline OutlineOf(const Environment& environment, const std::vector<PolicyLayer>& layers) {
+  PolicyOutline outline;
+  for (const PolicyLayer& layer : layers) {
+    const Environment there = InFolderOf(layer, environment);
+    for (const auto& [path, text] : layer.documents) outline.Add(there, text, path);
+    if (const std::string agent = LastValue(layer, "agent"); !agent.empty()) outline.agent = agent;
+    if (const std::string tier = LastValue(layer, "tier"); !tier.empty())
+      outline.tier = TierPreset(tier).tier;
+    if (const std::string path = LastValue(layer, "workspace"); !path.empty())
+      outline.workspace = there.HostPath(path);
   }
+  return outline;
+}
+
+Policy EffectivePolicy(const Environment& environment, const PolicyOptions& options) {
+  return StackedPolicy(environment, {PolicyLayer::Read(environment, options)});
+}
+
+Policy StackedPolicy(const Environment& environment, const std::vector<PolicyLayer>& layers) {
+  const std::string tier = OutlineOf(environment, layers).tier;
+  Policy policy = tier.empty() ? Policy() : TierPreset(tier);
+  for (const PolicyLayer& layer : layers)
+    AddLayer(InFolderOf(layer, environment), layer, &layer == &layers.back(), policy);
   for (auto& [name, llm] : policy.llm) FillUpstream(environment, name, llm);
   for (GitPolicy& git : policy.git) FillDefaults(environment, git);
   if (!policy.authorize.url().empty() && policy.authorize.subject.empty())

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "client/host/environment.h"
+#include "client/policy/file.h"
 #include "client/policy/values.h"
 #include "common/policy/policy.h"
 
@@ -22,12 +23,33 @@ struct PolicyFlag {
 
 const std::vector<PolicyFlag>& PolicyFlags();
 
+using FlagValues = std::map<std::string, std::vector<std::string>>;  // By the flag's name.
+
 struct PolicyOptions {
-  std::string file;
-  std::map<std::string, std::vector<std::string>> flags;  // The values given, by the flag's name.
+  std::vector<std::string> files;
+  FlagValues flags;
 };
 
-// The file and then the flags. The agent's preset and the providers' defaults fill in what those leave unset.
+struct PolicyDocument {
+  std::string path;
+  std::string text;
+};
+CORDON_FIELDS(PolicyDocument, path, text)
+
+// What one command line says of a policy: its files as they were then, and then its flags.
+struct PolicyLayer {
+  std::string folder;  // Where its relative paths start.
+  std::vector<PolicyDocument> documents;
+  FlagValues flags;
+
+  static PolicyLayer Read(const Environment& environment, const PolicyOptions& options);
+};
+CORDON_FIELDS(PolicyLayer, folder, documents, flags)
+
+PolicyOutline OutlineOf(const Environment& environment, const std::vector<PolicyLayer>& layers);
+
+// Each layer in turn. The agent's preset and the providers' defaults fill in what those leave unset.
+Policy StackedPolicy(const Environment& environment, const std::vector<PolicyLayer>& layers);
 Policy EffectivePolicy(const Environment& environment, const PolicyOptions& options);
 
 }  // namespace cordon::client

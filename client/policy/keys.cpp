@@ -142,8 +142,28 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
      [](Policy& to, In in) { to.tier = TierPreset(in.Text()).tier; },
      NotWritten},
     Member<&Policy::agent, [](std::string& to, In in) { to = FindAgent(*in.environment, in.Text()).name; }>(
-        {"agent", kText, "Set up for an agent, with your own install of it: claude or codex", "",
-         "agent NAME", false, AgentNames}),
+        {"agent", kText,
+         "Set up for an agent, with your own install of it: a preset such as claude, or any program on your "
+         "PATH",
+         "", "agent NAME"}),
+    Member<&Policy::bring, [](std::optional<bool>& to, In in) { to = in.flag; },
+           [](std::optional<bool> brings) { return brings ? json::value(*brings) : json::value(); }>(
+        {"bring", kBool, "Bring your agent's and git's settings, your locale and your toolchains",
+         "only for an agent", "bring"}),
+    Member<&Policy::keep_home, AsBool>(
+        {"keep_home", kBool, "Keep the home folder for `cordon resume`", "only for an agent", "keep-home"}),
+    Member<&Policy::workdir, AsText>({"workdir", kText, "The folder that the command starts in",
+                                      "the workspace, or else the image's", "workdir DIR"}),
+    {{"caches", kList, "Keep a folder between this project's runs: NAME:PATH, or a package manager's name",
+      "", "cache NAME[:PATH]"},
+     [](Policy& to, In in) {
+       for (const auto& cache : in.texts) AddCache(to, cache);
+     },
+     [](const Policy& from) {
+       Names texts;
+       for (const auto& [name, target] : from.caches) texts.push_back(fmt::format("{}:{}", name, target));
+       return Written(texts);
+     }},
     Member<&Policy::runtime, [](std::string& to, In in) { to = Lowercase(Trim(in.Text())); }>(
         {"runtime", kText, "A runtime that the administrator lists", "gvisor", "runtime NAME", false,
          Runtimes}),
@@ -233,8 +253,9 @@ constexpr auto kLlmKeys = std::to_array<KeyOf<LlmPolicy>>({
      [](LlmPolicy& to, In in) { SetUpstream(to, in.Text()); },
      [](const LlmPolicy& from) { return Written(from.upstream); }},
     Member<&LlmPolicy::region, AsText>({"region", kText, "For bedrock and vertex", "your tools' own"}),
-    Member<&LlmPolicy::project, AsText>(
-        {"project", kText, "For vertex: the only one that calls may name", "your tools' own"}),
+    Member<&LlmPolicy::project, AsText>({"project", kText,
+                                         "For vertex and code-assist: the only one that calls may name",
+                                         "your tools' own"}),
     Member<&LlmPolicy::profile, AsText>(
         {"profile", kText, "For bedrock: the AWS profile", "your tools' own"}),
     {{"secret", kSecretOrFalse, "The API key, or false to send none",
@@ -351,8 +372,11 @@ constexpr auto kOutputKeys = std::to_array<KeyOf<OutputPolicy>>({
            [](const std::string& mode) { return mode == "pass" ? json::value() : Written(mode); }>(
         {"live", kText, "What to do with a credential in live output: pass, mask or stop", "pass", "", false,
          LiveOutputModes}),
-    Member<&OutputPolicy::patterns, [](Names& to, In in) { const CredentialShapes checked(to = in.texts); }>(
-        {"patterns", kList, "More shapes of credentials, as RE2 patterns"}),
+    Member<&OutputPolicy::patterns,
+           [](Names& to, In in) {
+             AsList(to, in);
+             const CredentialShapes checked(to);
+           }>({"patterns", kList, "More shapes of credentials, as RE2 patterns"}),
 });
 
 void AsUrl(std::string& field, In in) { field = Url::Parse(in.Text()).ToString(); }
@@ -378,6 +402,10 @@ constexpr auto kAuthorizeKeys = std::to_array<KeyOf<AuthorizePolicy>>({
         {"timeout", kScalar, "How long the engine has to answer", "2s"}),
 });
 
+constexpr auto kTopFlags = std::to_array<EntryFlag>({
+    {"no-bring", "Bring none of your settings or toolchains to an agent",
+     [](Policy& to, In /*in*/) { to.bring = false; }},
+});
 constexpr auto kMountFlags = std::to_array<EntryFlag>({
     {"mount SRC:DST", "Show a host file or folder, read-only; with :rw, a folder copy-on-write",
      [](Policy& to, In in) { ApplyMount(*in.environment, to, in.Text()); }},
@@ -512,7 +540,7 @@ void AddAlarms(Policy& policy, AlarmTable table, const EntrySource& /*source*/) 
 }
 
 constexpr Sections kSections = {
-    Section<Policy>{{"", Shape::kTop}, kTopKeys, ListWhole, EditWhole},
+    Section<Policy>{{"", Shape::kTop, "", kTopFlags}, kTopKeys, ListWhole, EditWhole},
     TableSection<&Policy::workspace>("workspace", "The folder that the run works in", kWorkspaceKeys),
     TableSection<&Policy::limits>("limits", "The most that the run may use", kLimitKeys),
     Section<Mount>{{"mount", Shape::kArray, "A host file or folder to show", kMountFlags},

@@ -15,6 +15,7 @@
 #include "common/base/text.h"
 #include "common/base/toml_reader.h"
 #include "common/net/address.h"
+#include "common/policy/git_remote.h"
 #include "common/policy/rule_index.h"
 #include "common/sys/files.h"
 

@@ -12,22 +12,6 @@ namespace {
 // A longer list gets a line for each item. That reads better, and the reader limits the dots in a line.
 constexpr size_t kLongestInlineList = 100;
 
-std::string TomlValue(const json::value& value) {
-  if (value.is_string()) return TomlString(TextOf(value));
-  if (value.is_double()) return fmt::format("{}", value.get_double());
-  if (!value.is_structured()) return ToJson(value);
-  std::vector<std::string> items;
-  if (value.is_object()) {
-    for (const auto& field : value.get_object())
-      items.push_back(fmt::format("{} = {}", std::string_view(field.key()), TomlValue(field.value())));
-    return fmt::format("{{ {} }}", Join(items, ", "));
-  }
-  for (const json::value& item : value.get_array()) items.push_back(TomlValue(item));
-  const std::string line = Join(items, ", ");
-  return line.size() <= kLongestInlineList ? fmt::format("[{}]", line)
-                                           : fmt::format("[\n  {},\n]", Join(items, ",\n  "));
-}
-
 std::string TomlLine(std::string_view key, const json::value& value) {
   const bool is_empty = value.is_null() || (value.is_string() && value.get_string().empty()) ||
                         (value.is_array() && value.get_array().empty());
@@ -45,7 +29,7 @@ std::string TomlHeader(const SectionInfo& section, const std::string& label, boo
 std::string TomlVariables(std::string_view section, const std::map<std::string, std::string>& variables) {
   std::string text = variables.empty() ? "" : fmt::format("\n[{}]\n", section);
   for (const auto& [name, value] : variables)
-    text += fmt::format("{} = {}\n", IsMadeOf(name, "_") ? name : TomlString(name), TomlString(value));
+    text += fmt::format("{} = {}\n", TomlKey(name), TomlString(value));
   return text;
 }
 
@@ -73,6 +57,26 @@ std::string TomlDocument(const Policy& policy, bool with_origins) {
 // A JSON string is a TOML string too, except that TOML forbids a raw DEL.
 std::string TomlString(std::string_view text) {
   return Replaced(std::string(Trim(JsonLine(json::string(text)))), "\x7f", "\\u007f");
+}
+
+std::string TomlKey(std::string_view name) {
+  return !name.empty() && IsMadeOf(name, "_") ? std::string(name) : TomlString(name);
+}
+
+std::string TomlValue(const json::value& value) {
+  if (value.is_string()) return TomlString(TextOf(value));
+  if (value.is_double()) return fmt::format("{}", value.get_double());
+  if (!value.is_structured()) return ToJson(value);
+  std::vector<std::string> items;
+  if (value.is_object()) {
+    for (const auto& field : value.get_object())
+      items.push_back(fmt::format("{} = {}", TomlKey(field.key()), TomlValue(field.value())));
+    return fmt::format("{{ {} }}", Join(items, ", "));
+  }
+  for (const json::value& item : value.get_array()) items.push_back(TomlValue(item));
+  const std::string line = Join(items, ", ");
+  return line.size() <= kLongestInlineList ? fmt::format("[{}]", line)
+                                           : fmt::format("[\n  {},\n]", Join(items, ",\n  "));
 }
 
 std::string PolicyToml(const Policy& policy) {

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "client/policy/schema.h"
+#include "common/base/json.h"
 #include "common/policy/policy.h"
 
 namespace cordon::client {
@@ -13,5 +14,8 @@ std::string PolicyToml(const Policy& policy);
 
 // A quoted TOML string.
 std::string TomlString(std::string_view text);
+std::string TomlKey(std::string_view name);
+// A table is written inline.
+std::string TomlValue(const json::value& value);
 
 }  // namespace cordon::client

@@ -28,7 +28,8 @@ Policy TierPreset(std::string_view name) {
 void RefuseWhatTheTierForbids(const Policy& policy) {
   const bool has_network = !policy.llm.empty() || !policy.git.empty() || !policy.allow.empty() ||
                            !policy.direct.empty() || !policy.packages.empty() || !policy.publish.empty();
-  if (policy.tier == "untrusted" && (has_network || !policy.workspace.path.empty())) {
+  if (policy.tier == "untrusted" &&
+      (has_network || !policy.workspace.path.empty() || !policy.caches.empty())) {
     Fail(
         "the untrusted tier has no network and no workspace; show files with --mount, or use --tier "
         "standard");

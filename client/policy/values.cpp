@@ -1,6 +1,7 @@
 #include "client/policy/values.h"
 
 #include <algorithm>
+#include <array>
 
 #include "client/policy/host_rules.h"
 #include "client/policy/lookup.h"
@@ -19,6 +20,25 @@ std::pair<std::string, std::optional<std::string_view>> Cut(std::string_view tex
   if (at == std::string_view::npos) return {std::string(text), std::nullopt};
   return {std::string(text.substr(0, at)), text.substr(at + 1)};
 }
+
+std::string NormalTarget(const fs::path& target) { return (target / "").lexically_normal().parent_path(); }
+
+struct KnownCache {
+  std::string_view name;
+  std::string_view path;  // In the home.
+};
+constexpr auto kKnownCaches = std::to_array<KnownCache>({{"npm", ".npm"},
+                                                         {"yarn", ".cache/yarn"},
+                                                         {"pnpm", ".local/share/pnpm"},
+                                                         {"bun", ".bun/install/cache"},
+                                                         {"pip", ".cache/pip"},
+                                                         {"uv", ".cache/uv"},
+                                                         {"conda", ".conda/pkgs"},
+                                                         {"cargo", ".cargo/registry"},
+                                                         {"go", "go/pkg/mod"},
+                                                         {"maven", ".m2/repository"},
+                                                         {"gradle", ".gradle/caches"},
+                                                         {"gem", ".local/share/gem"}});
 
 }  // namespace
 
@@ -41,8 +61,23 @@ std::string AlarmPattern(std::string_view on, const std::string& pattern) {
   return pattern;
 }
 
+void AddCache(Policy& policy, std::string_view text) {
+  const auto [name, path] = Cut(Trim(text), Trim(text).find(':'));
+  Cache cache{
+      path ? name : Lowercase(name),
+      path ? std::string(*path) : fmt::format("~/{}", FindNamed(kKnownCaches, name, "known cache").path)};
+  if (cache.target.starts_with("~/")) cache.target.replace(0, 1, guest::kHome);
+  cache.target = NormalTarget(cache.target);
+  Validate(cache);
+  std::erase_if(policy.caches, [&](const Cache& earlier) { return earlier.name == cache.name; });
+  policy.caches.push_back(std::move(cache));
+}
+
 void AddMount(Policy& policy, Mount mount) {
-  mount.target = (fs::path(mount.target) / "").lexically_normal().parent_path();
+  mount.target = NormalTarget(mount.target);
+  std::erase_if(policy.mounts, [&](const Mount& earlier) {
+    return earlier.source == mount.source && earlier.target == mount.target;
+  });
   Validate(policy.mounts.emplace_back(std::move(mount)));
 }
 

@@ -16,6 +16,8 @@ std::string OneOf(std::string_view text, const std::vector<std::string>& choices
 // `on` is exec, open or call. A bare name matches in any folder, and ~ and . are the agent's.
 std::string AlarmPattern(std::string_view on, const std::string& pattern);
 
+// NAME:PATH, or the name of a package manager.
+void AddCache(Policy& policy, std::string_view text);
 void AddMount(Policy& policy, Mount mount);
 void SetVariable(Policy& policy, const std::string& name, std::string value);
 void AddModel(LlmPolicy& llm, std::string_view pattern);

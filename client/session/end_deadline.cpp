@@ -15,8 +15,13 @@ constexpr std::chrono::seconds kEndCheckInterval{10};
 EndDeadline::EndDeadline(Instance instance, std::string id)
     : instance_(std::move(instance)), id_(std::move(id)), next_(After(kEndCheckInterval)) {}
 
-void EndDeadline::ExpectEndBy(Clock::time_point time) {
-  if (expected_ && *expected_ <= time) return;
+void EndDeadline::ExpectEndNow() {
+  SetTimeLimit(std::min(Clock::now(), expected_.value_or(kNever)));
+  is_ending_ = true;
+}
+
+void EndDeadline::SetTimeLimit(Clock::time_point time) {
+  if (is_ending_ || expected_ == time) return;
   expected_ = time;
   next_ = time + kEndGrace;
 }
@@ -27,7 +32,7 @@ Task<bool> EndDeadline::AskLauncher() {
   try {
     const RunControl control = co_await ConnectToRun(instance_, id_);
     if (control.run.deadline_ms)
-      ExpectEndBy(Clock::time_point(std::chrono::milliseconds(*control.run.deadline_ms)));
+      SetTimeLimit(Clock::time_point(std::chrono::milliseconds(*control.run.deadline_ms)));
     if (control.channel) co_return !IsOverdue();
   } catch (const Error& error) {
     // Runs outlive a daemon that is down, as it is during an upgrade.

@@ -12,10 +12,11 @@ namespace cordon::client {
 // ended and its changes are being captured.
 class EndDeadline {
  public:
-  // The time limit is learnt from the launcher, unless ExpectEndBy is told it first.
+  // The time limit is learnt from the launcher, unless SetTimeLimit is told it first.
   EndDeadline(Instance instance, std::string id);
 
-  void ExpectEndBy(Clock::time_point time);
+  void SetTimeLimit(Clock::time_point time);
+  void ExpectEndNow();
   // When to call Check, if the run has still not ended.
   Clock::time_point next() const { return next_; }
   // Throws kNoAnswer once the wait should end.
@@ -31,6 +32,7 @@ class EndDeadline {
   std::optional<Clock::time_point> expected_;
   std::optional<Clock::time_point> capture_limit_;
   Clock::time_point next_;
+  bool is_ending_ = false;
   bool has_given_up_ = false;
 };
 

@@ -40,7 +40,7 @@ Task<> Exec::Open() {
   run_env_ = std::move(ready.env);
   end_deadline_.emplace(instance_, control.run.id);
   if (const auto limit = control.run.deadline_ms)
-    end_deadline_->ExpectEndBy(Clock::time_point(std::chrono::milliseconds(*limit)));
+    end_deadline_->SetTimeLimit(Clock::time_point(std::chrono::milliseconds(*limit)));
 }
 
 void Exec::Start(CommandIo io) {

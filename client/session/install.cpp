@@ -4,9 +4,12 @@
 
 #include <algorithm>
 
+#include "client/bring/toolchains.h"
 #include "client/host/tools.h"
 #include "client/host/users.h"
+#include "client/workspace/secret_files.h"
 #include "common/base/error.h"
+#include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"
 
@@ -41,17 +44,74 @@ fs::path PackageOf(const fs::path& program) {
   return program;
 }
 
-void Add(Install& install, const std::string& name, const fs::path& found, bool has_hosts_usr) {
+// Adds the package's dependencies that lie beside it, as they do in any install but npm's global one.
+void AddHoisted(const fs::path& modules, const fs::path& package, std::set<fs::path>& found) {
+  const json::value manifest = ParseJson(ReadSmallFile(AT_FDCWD, package / "package.json"));
+  const json::object* dependencies = Field(manifest, "dependencies").if_object();
+  for (const auto& dependency : dependencies ? *dependencies : json::object()) {
+    const std::string name = dependency.key();
+    if (IsPlainPath(name) && !fs::exists(package / "node_modules" / name) && fs::exists(modules / name) &&
+        found.insert(modules / name).second)
+      AddHoisted(modules, modules / name, found);
+  }
+}
+
+// As mounts are few, a package that needs many gets the whole node_modules.
+void ShowPackage(Install& install, const fs::path& program, const fs::path& scope) {
+  constexpr size_t kMostPackages = 16;
+  const fs::path modules = scope.parent_path();
+  const bool is_scoped = scope.filename().native().starts_with('@');
+  std::set<fs::path> needed;
+  AddHoisted(modules, is_scoped ? scope / *program.lexically_relative(scope).begin() : scope, needed);
+  std::erase_if(needed, [&](const fs::path& package) { return IsWithin(package, scope); });
+  needed.insert(scope);
+  if (needed.size() > kMostPackages) needed = {modules};
+  for (const fs::path& source : needed)
+    install.mounts.push_back({source, kInside / source.lexically_relative(modules.parent_path())});
+}
+
+// A version manager's shim needs all of the manager, so we ask which program it stands for.
+std::optional<fs::path> FindBehindShims(const Environment& environment, const std::string& name,
+                                        const std::string& search_path) {
+  const auto found = host::FindProgram(name, search_path);
+  for (const auto& [ending, manager] : {std::pair{"mise/shims", "mise"},
+                                        {"asdf/shims", "asdf"},
+                                        {"pyenv/shims", "pyenv"},
+                                        {"nodenv/shims", "nodenv"},
+                                        {"volta/bin", "volta"}}) {
+    if (found && found->parent_path().native().ends_with(ending))
+      return Trim(RunAsCaller(environment, manager, {"which", name}, {.purpose = "find " + name}));
+  }
+  return found;
+}
+
+// A program from pipx or `uv tool` works only in its virtual environment, at that one's own path.
+bool ShowVirtualEnvironment(Install& install, const fs::path& program, const Policy& policy) {
+  const fs::path folder = program.parent_path().parent_path();
+  if (!fs::exists(folder / "pyvenv.cfg") || !ShowAtOwnPath(folder, policy, install.mounts)) return false;
+  const fs::path prefix = fs::canonical(folder / "bin/python").parent_path().parent_path();
+  // Not a prefix such as ~/.local, which holds much besides Python.
+  if (!prefix.filename().native().starts_with('.')) ShowAtOwnPath(prefix, policy, install.mounts);
+  return true;
+}
+
+void Add(Install& install, const std::string& name, const fs::path& found, const Policy& policy) {
   const fs::path program = fs::canonical(found);
-  if (has_hosts_usr && IsWithin(program, "/usr")) {
+  const bool is_shown = std::ranges::any_of(policy.mounts, [&](const Mount& mount) {
+    return mount.source == mount.target && IsWithin(program, mount.target);
+  });
+  if (is_shown || (policy.image.empty() && IsWithin(program, "/usr")) ||
+      ShowVirtualEnvironment(install, program, policy)) {
     install.programs[name] = program;
     return;
   }
   const fs::path package = PackageOf(program);
-  const fs::path target = package == program ? fs::path(kInside) / "bin" / name
-                                             : fs::path(kInside) / "node_modules" / package.filename();
-  install.mounts.push_back({package, target});
-  install.programs[name] = package == program ? target : target / program.lexically_relative(package);
+  if (package == program) {
+    install.mounts.push_back({program, install.programs[name] = fs::path(kInside) / "bin" / name});
+    return;
+  }
+  ShowPackage(install, program, package);
+  install.programs[name] = kInside / program.lexically_relative(package.parent_path().parent_path());
 }
 
 std::string FirstLine(const fs::path& program) {
@@ -62,19 +122,23 @@ std::string FirstLine(const fs::path& program) {
 
 }  // namespace
 
-Install FindInstall(const Environment& environment, const Agent& agent, bool has_hosts_usr) {
+Install FindInstall(const Environment& environment, const Agent& agent, const Policy& policy) {
   const std::string search_path = SearchPath(environment);
-  const auto program = host::FindProgram(agent.name, search_path);
+  const auto program = FindBehindShims(environment, agent.name, search_path);
   if (!program)
-    Fail(Code::kNotFound, "{} is not on your PATH; install it: {}", agent.name, agent.install_command);
+    Fail(Code::kNotFound, "{} is not on your PATH; install it{}{}", agent.name,
+         agent.install_command.empty() ? "" : ": ", agent.install_command);
   Install install;
-  Add(install, agent.name, *program, has_hosts_usr);
+  Add(install, agent.name, *program, policy);
 
   if (const std::string line = FirstLine(*program); line.starts_with("#!") && line.contains("node")) {
     const auto node =
-        host::FindProgram("node", fmt::format("{}:{}", program->parent_path().native(), search_path));
+        FindBehindShims(environment, "node",
+                        host::FindProgram(agent.name, environment.Get("PATH"))
+                            ? search_path
+                            : fmt::format("{}:{}", program->parent_path().native(), search_path));
     if (!node) Fail(Code::kNotFound, "{} needs node, which is not on your PATH", program->native());
-    Add(install, "node", *node, has_hosts_usr);
+    Add(install, "node", *node, policy);
   }
   return install;
 }

@@ -11,8 +11,8 @@ struct Install {
   std::map<std::string, std::string> programs;  // A name for the PATH, and the path inside.
 };
 
-// With an image, the host's /usr is not there.
-Install FindInstall(const Environment& environment, const Agent& agent, bool has_hosts_usr);
+// The policy says what the sandbox has already.
+Install FindInstall(const Environment& environment, const Agent& agent, const Policy& policy);
 // The first number in what `PROGRAM --version` prints. Empty if there is none.
 std::string InstalledVersion(const Environment& environment, const std::string& program);
 

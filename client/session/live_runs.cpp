@@ -160,6 +160,16 @@ Task<> SendSignalToRun(Instance instance, std::string run, int signal) {
   if (answer) control.channel->Unwrap<Ok>(std::move(answer));
 }
 
+Task<> ExtendTimeLimit(Instance instance, std::string run, uint64_t by_ms) {
+  RunControl control = co_await ConnectToRun(instance, run);
+  control.Require();
+  Fd socket = Connect(Instance::KillSocket(instance.Registry() / std::to_string(control.run.launcher)));
+  if (!socket) Fail(Code::kNotFound, "the run has ended, or is of a release whose time limit cannot move");
+  LauncherChannel monitor(std::move(socket), "the run's monitor");
+  monitor.Post(ExtendRun{control.run.id, by_ms});
+  co_await Expect<Ok>(monitor);
+}
+
 Task<std::string> ChangeGrants(Instance instance, std::string run, Grant grant) {
   Validate(GitPolicy{.url = "https://any", .push = grant.push});
   RunControl control = co_await ConnectToRun(instance, run);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "client/bring/settings.h"
 #include "client/credentials/logins.h"
 #include "client/credentials/secrets.h"
 #include "client/host/users.h"
@@ -17,6 +18,7 @@
 #include "client/session/upstream_access.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/base/toml_reader.h"
 #include "common/policy/guest.h"
 #include "common/sys/files.h"
 
@@ -64,6 +66,22 @@ void WarnOfBareKeys(const Environment& environment, const Policy& policy) {
   }
 }
 
+// The preset's settings go on top of those that the home has, from the user or from an earlier run.
+void MergeHomeSettings(const Agent& agent, const Folder& home, StartCommand& start) {
+  for (auto& [path, text] : start.home_files) {
+    if (!agent.brought.keys.contains(path)) continue;
+    json::value settings =
+        agent.defaults.contains(path) ? ParseSettings(path, agent.defaults.at(path)) : json::value();
+    // An agent may have left a link or a pipe there.
+    const Fd file = home.TryOpen(path, O_RDONLY | O_NONBLOCK);
+    if (file && S_ISREG(StatusOf(*file).st_mode) && std::cmp_less(StatusOf(*file).st_size, kMaxTomlSize))
+      MergeSettings(settings, ParseSettings(path, ReadAll(*file, path)));
+    if (settings.is_null()) continue;
+    MergeSettings(settings, ParseSettings(path, text));
+    text = FormatSettings(path, settings);
+  }
+}
+
 }  // namespace
 
 RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
@@ -77,8 +95,6 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
     Fail("give the command after --, such as: cordon run -- sh -c 'id; env'");
   if (!policy_.agent.empty()) {
     agent_ = FindAgent(environment, policy_.agent);
-    install_ = FindInstall(environment, *agent_, policy_.image.empty());
-    policy_.mounts.insert(policy_.mounts.end(), install_.mounts.begin(), install_.mounts.end());
     if (command_.empty()) command_ = {policy_.agent};
   }
   if (!policy_.agent.empty() && command_.front().starts_with('-')) {
@@ -91,6 +107,11 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
   packages_ = AllowRegistries(environment, policy_, image_.root);
   for (AllowRule& rule : policy_.allow) BrokerApi(rule);
   BrokerAuthorizer(policy_.authorize);
+  if (policy_.Brings()) Bring();
+  if (agent_) {
+    install_ = FindInstall(environment, *agent_, policy_);
+    policy_.mounts.insert(policy_.mounts.end(), install_.mounts.begin(), install_.mounts.end());
+  }
   if (!policy_.llm.empty() && !policy_.prices.empty()) secrets_.prices = LoadPrices(policy_.prices);
   secrets_.route = CallersRoute(environment);
   TrustRegistries(secrets_.route, policy_, packages_.certificate_files);
@@ -121,6 +142,33 @@ void RunPlan::PlanFolders() {
     environment_.Notify(
         fmt::format("showing {}, read-only, as the repository borrows its objects", objects.native()));
   }
+}
+
+void RunPlan::Bring() {
+  std::map<std::string, std::string> placeholders;
+  for (const Credential& credential : secrets_.allow) placeholders[credential.secret] = credential.token;
+  for (const auto& [name, credential] : secrets_.llm) placeholders[credential.key.secret] = credential.token;
+  for (const std::string& secret : secrets_.git) placeholders.try_emplace(secret, "withheld-by-cordon");
+  std::erase_if(placeholders, [](const auto& entry) { return entry.first.size() < kShortestSecret; });
+  belongings_ = Belongings(environment_, policy_, agent_, Scrubber(std::move(placeholders)));
+
+  const std::vector<Mount>& shown = belongings_.shown();
+  policy_.mounts.insert(policy_.mounts.begin(), shown.begin(), shown.end());
+  users_mounts_ += shown.size();
+  std::ranges::copy(belongings_.toolchains().mounts, std::back_inserter(policy_.mounts));
+}
+
+std::string RunPlan::SearchPath() const {
+  const std::string own = fmt::format("{}/.local/bin", guest::kHome);
+  // The agent itself must still be found.
+  if (policy_.env.contains("PATH")) return policy_.env.at("PATH") + (agent_ ? ":" + own : "");
+  if (image_.env.contains("PATH")) return fmt::format("{}:{}", own, image_.env.at("PATH"));
+  std::vector<std::string> folders = belongings_.toolchains().path;
+  folders.insert(folders.begin(), own);
+  for (const char* usual : {"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}) {
+    if (std::ranges::count(folders, usual) == 0) folders.emplace_back(usual);
+  }
+  return Join(folders, ":");
 }
 
 void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
@@ -199,13 +247,13 @@ Fd RunPlan::OpenImageRoot() const {
   return policy_.image.empty() ? Fd() : Open(image_.root, O_RDONLY | O_DIRECTORY);
 }
 
-StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
+StartCommand RunPlan::CommandFor(const SandboxReady& sandbox, const Folder* home) const {
   StartCommand start{.argv = command_, .env = policy_.env, .folder = GuestWorkspace(policy_)};
+  if (policy_.workspace.path.empty() && image_.folder.starts_with('/')) start.folder = image_.folder;
+  if (!policy_.workdir.empty()) start.folder = fs::path(start.folder) / policy_.workdir;
+  start.env["PATH"] = SearchPath();
+  belongings_.AddTo(start);
   start.env.insert({
-      {"PATH", fmt::format("{}/.local/bin:{}", guest::kHome,
-                           image_.env.contains("PATH")
-                               ? image_.env.at("PATH")
-                               : "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin")},
       {"HOME", guest::kHome},
       {"USER", guest::kUser},
       {"CORDON_RUN", sandbox.id},
@@ -225,6 +273,8 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox) const {
     }
     start.home_files.merge(inside.home_files);
   }
+  if (agent_ && agent_->providers.empty()) agent_->SetUpHome("", {}, "", start);
+  if (agent_ && home) MergeHomeSettings(*agent_, *home, start);
   if (!policy_.git.empty()) {
     start.home_files[".config/git/config"] = GitConfig(policy_, sandbox.gateway_url);
     start.env.try_emplace("GIT_SSH_COMMAND",

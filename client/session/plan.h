@@ -1,9 +1,11 @@
 #pragma once
 
+#include "client/bring/belongings.h"
 #include "client/git/repository.h"
 #include "client/image/cache.h"
 #include "client/policy/packages.h"
 #include "client/session/install.h"
+#include "client/workspace/folder.h"
 #include "common/protocol/gateway.h"
 #include "common/protocol/run.h"
 #include "common/sys/fd.h"
@@ -31,14 +33,20 @@ class RunPlan {
 
   const std::optional<LinkedRepository>& linked() const { return linked_; }
 
-  // The policy's mounts after this many are Cordon's own.
+  const Belongings& belongings() const { return belongings_; }
+
+  // The policy's mounts after this many hold only programs and git's objects, and are not searched for
+  // secrets.
   size_t users_mounts() const { return users_mounts_; }
   // No descriptor if the run has no image.
   Fd OpenImageRoot() const;
-  StartCommand CommandFor(const SandboxReady& sandbox) const;
+  // `home` is null unless the run keeps one. Settings that it has are merged with the preset's.
+  StartCommand CommandFor(const SandboxReady& sandbox, const Folder* home) const;
 
  private:
   void PlanFolders();
+  void Bring();
+  std::string SearchPath() const;
   void BrokerLlm(const std::string& name, LlmPolicy& llm);
   void BrokerGit(GitPolicy& git);
   void BrokerApi(AllowRule& rule);
@@ -51,6 +59,7 @@ class RunPlan {
   Policy policy_;
   std::vector<std::string> command_;
   std::optional<Agent> agent_;
+  Belongings belongings_;
   Install install_;
   PackageSettings packages_;
   Image image_;

@@ -23,6 +23,7 @@ namespace {
 
 // For a cold boot among hundreds. A launcher that has stopped is noticed much sooner.
 constexpr std::chrono::minutes kBootLimit{5};
+constexpr uint64_t kLongestWarningMs = 300'000;
 constexpr std::chrono::seconds kFinalMessageLimit{2};
 
 // Sandboxes that boot all at once are up no sooner, and starve the daemons and the live runs. So this process
@@ -53,6 +54,11 @@ class BootSlot : Immovable {
 Task<> WriteToLog(LogWriter* log, int stream, std::string_view bytes) {
   log->Write(stream, bytes);
   co_return;
+}
+
+Task<> LogAndPass(LogWriter* log, const Sink* sink, std::string_view bytes) {
+  log->Write(STDOUT_FILENO, bytes);
+  if (*sink) co_await (*sink)(bytes);
 }
 
 }  // namespace
@@ -102,13 +108,16 @@ void Run::PostRequest() {
   fds.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
   std::ranges::move(shares_->TakeDescriptors(), std::back_inserter(fds));
   if (Fd image = plan_.OpenImageRoot()) fds.push_back(std::move(image));
+  const bool restores = !restored_.empty();
+  std::ranges::move(std::exchange(restored_, {}), std::back_inserter(fds));
   launcher_->Post(RunRequest{.name = options_.name,
                              .command = plan_.command(),
                              .policy = policy(),
-                             .terminal = options_.terminal && !options_.detached,
+                             .terminal = options_.terminal,
                              .detached = options_.detached,
                              .cold = options_.cold,
-                             .shares = shares_->list()},
+                             .shares = shares_->list(),
+                             .restores = restores},
                   Borrow(fds));
   supervisor_.emplace(std::move(to_supervisor), "the run's supervisor");
   gateway_ = std::make_shared<SecretsChannel>(std::move(to_gateway), "the gateway");
@@ -125,18 +134,29 @@ void Run::Handle(SupervisorChannel::Incoming message) {
   if (auto* ended = message.As<RunEnded>()) ended_ = std::move(*ended);
   if (message.As<CommandSuspended>()) ReportSuspended();
   if (const auto* asked = message.As<Access>(); asked && options_.on_request) options_.on_request(*asked);
+  if (const auto* moved = message.As<TimeLimitMoved>(); moved && end_deadline_) {
+    const Clock::time_point limit(std::chrono::milliseconds(moved->deadline_ms));
+    SetTimeLimit(limit, (limit - Clock::now()) / std::chrono::milliseconds(1));
+  }
   auto* ready = message.As<SandboxReady>();
   if (!ready) return;
-  if (end_deadline_ || (options_.detached && message.fds.empty())) supervisor_->FailAsUnexpected();
+  if (end_deadline_) supervisor_->FailAsUnexpected();
   sandbox_ = std::move(*ready);
   shares_->ReleaseLayers();
   end_deadline_.emplace(instance_, sandbox_.id);
-  end_deadline_->ExpectEndBy(After(std::chrono::milliseconds(policy().limits.timeout_ms)));
-  if (options_.detached) {
-    log_.emplace(std::move(message.fds.front()));
-  } else if (!message.fds.empty()) {
-    SetTerminal(std::move(message.fds.front()));
-  }
+  SetTimeLimit(After(std::chrono::milliseconds(policy().limits.timeout_ms)), policy().limits.timeout_ms);
+  FdQueue fds(std::move(message.fds));
+  if (options_.detached) log_.emplace(fds.Take());
+  if (options_.terminal) SetTerminal(fds.Take());
+  if (saved_ && options_.recipe) saved_->AssignTo(sandbox_.id, *options_.recipe);
+}
+
+void Run::SetTimeLimit(Clock::time_point limit, uint64_t span_ms) {
+  end_deadline_->SetTimeLimit(limit);
+  // In whole seconds, and only where a person may be watching.
+  warning_ms_ = std::min(span_ms / 10, kLongestWarningMs) / 1000 * 1000;
+  const bool warns = warning_ms_ > 0 && (options_.terminal || options_.detached);
+  warning_ = warns ? limit - std::chrono::milliseconds(warning_ms_) : kNever;
 }
 
 // Prefer the supervisor's message. Read the launcher first, so that an earlier one is not missed.
@@ -157,7 +177,7 @@ void Run::ReadMessages() {
                   {{"part", launcher_->peer()}});
     }
   }
-  if (supervisor_->closed() && end_deadline_) end_deadline_->ExpectEndBy(Clock::now());
+  if (supervisor_->closed() && end_deadline_) end_deadline_->ExpectEndNow();
 }
 
 Task<> Run::Step(Clock::time_point deadline) {
@@ -196,14 +216,40 @@ Task<> Run::HandleMessages() {
   while (!ended_) {
     // StopForOutput may bring the deadline forward at any time.
     const bool may_stop = policy().limits.output || policy().output.live == "stop";
-    co_await Step(std::min(end_deadline_->next(), may_stop ? After(kReplyLimit) : kNever));
+    const auto next = std::min({end_deadline_->next(), warning_, may_stop ? After(kReplyLimit) : kNever});
+    co_await Step(next);
+    if (!ended_ && Clock::now() >= warning_) {
+      warning_ = kNever;
+      Notify(fmt::format("the time limit comes in {}; for more: cordon grant {} --timeout 1h",
+                         FormatDuration(warning_ms_), id()));
+    }
     if (!ended_) co_await end_deadline_->Check();
   }
 }
 
+void Run::PrepareFolders() {
+  const Environment& environment = plan_.environment();
+  ShareOptions folders{options_.policy_files, options_.project};
+  if (folders.project.empty())
+    folders.project = policy().workspace.path.empty() ? environment.folder.native() : policy().workspace.path;
+  if (auto& resumes = options_.resumes) {
+    saved_.emplace(std::move(resumes->saved));
+    folders.carried = &carried_.emplace(instance_, environment, resumes->run, resumes->update);
+  } else if (options_.recipe || policy().KeepsHome()) {
+    saved_.emplace(SavedRun::Draft(instance_, folders.project));
+  }
+  if (policy().KeepsHome()) {
+    folders.home = saved_->Home();
+    if (!fs::exists(folders.home)) plan_.belongings().FillHome(folders.home);
+  }
+  shares_.emplace(instance_, plan_, std::move(folders));
+  if (carried_) restored_ = carried_->WriteFor(shares_->list());
+}
+
 Task<> Run::PrepareShares() {
-  const std::function<void()> prepare = [this] { shares_.emplace(instance_, plan_, options_.policy_file); };
-  if (policy().workspace.path.empty() && plan_.users_mounts() == 0) {
+  const std::function<void()> prepare = [this] { PrepareFolders(); };
+  if (policy().workspace.path.empty() && plan_.users_mounts() == 0 && policy().caches.empty() &&
+      !policy().KeepsHome() && !options_.recipe) {
     prepare();  // There is nothing to search.
   } else {
     co_await RunOffLoop(prepare);
@@ -227,13 +273,18 @@ Task<bool> Run::Boot() {
 
 bool Run::Start(CommandIo io) {
   try {
-    StartCommand start = plan_.CommandFor(sandbox_);
+    const auto home = policy().KeepsHome() ? std::optional<Folder>(saved_->Home()) : std::nullopt;
+    StartCommand start = plan_.CommandFor(sandbox_, home ? &*home : nullptr);
     // `git add .` would fail on a file that it cannot read.
     for (const Share& share : shares_->list()) {
       if (!share.covers.empty() && (!share.tree.layers.empty() || share.tree.path == policy().workspace.path))
         start.home_files[kGitIgnores] += HiddenFilesForGit(share.covers);
     }
-    if (log_) {
+    if (log_ && options_.terminal) {
+      io.terminal_output = [this, sink = std::move(io.terminal_output)](std::string_view bytes) {
+        return LogAndPass(&*log_, &sink, bytes);
+      };
+    } else if (log_) {
       io.output = std::bind_front(WriteToLog, &*log_, STDOUT_FILENO);
       io.errors = std::bind_front(WriteToLog, &*log_, STDERR_FILENO);
       io.merges_errors = false;
@@ -254,7 +305,7 @@ void Run::SendSignal(int signal, bool whole_group) {
 void Run::StopForOutput(const StopRun& reason) {
   if (ended_) return;
   supervisor_->Post(reason);
-  end_deadline_->ExpectEndBy(Clock::now());
+  end_deadline_->ExpectEndNow();
 }
 
 Task<bool> Run::AwaitEnd() {
@@ -293,6 +344,11 @@ Task<> Run::CleanUp() {
       co_await RunOffLoop([this] { shares_->CleanUp(has_started_, closing_notices_); });
   } catch (const Error& error) {
     SetFailure(Failure::Of(error));
+  }
+  try {
+    if (carried_ && ended_->ending != Ending::kFailed) co_await RunOffLoop([this] { carried_->Supersede(); });
+  } catch (const Error&) {
+    carried_.reset();  // The earlier run is then only kept for longer.
   }
   if (mint_) {
     std::vector<std::string> notices = co_await mint_->RevokeRest();

@@ -12,6 +12,7 @@
 #include "client/session/log.h"
 #include "client/session/plan.h"
 #include "client/session/publisher.h"
+#include "client/session/saved_run.h"
 #include "client/session/shares.h"
 #include "common/host/instance.h"
 #include "common/protocol/launcher.h"
@@ -21,11 +22,21 @@ namespace cordon::client {
 // The exit status of a run that failed, or that Cordon refused.
 inline constexpr int kCordonFailed = 125;
 
+// An ended run to go on from.
+struct Resumption {
+  StoredRun run;
+  SavedRun saved;
+  bool update = false;  // Take in what the user has changed meanwhile.
+};
+
 struct RunOptions {
   std::string name;
-  std::string policy_file;  // If it lies in the workspace, the agent may not change it.
+  std::vector<fs::path> policy_files;  // If one lies in the workspace, the agent may not change it.
+  fs::path project;              // Whose caches it has. Empty: the workspace, or else the caller's folder.
+  std::optional<Recipe> recipe;  // If set, the run can be resumed.
+  std::optional<Resumption> resumes;
   bool terminal = false;
-  bool detached = false;  // Its output goes to its log, whatever the CommandIo says.
+  bool detached = false;  // Its output goes to its log. Only its terminal's goes to the CommandIo too.
   bool cold = false;      // Boot a sandbox, even if a warm one is ready.
   // Told of each request that waits for a grant.
   std::function<void(const Access&)> on_request;
@@ -56,12 +67,16 @@ class Run final : public Command {
   const Policy& policy() const { return plan_.policy(); }
   // Empty until the sandbox is ready.
   const std::string& id() const { return sandbox_.id; }
+  // Null unless it has a recipe or keeps its home.
+  const SavedRun* saved() const { return saved_ ? &*saved_ : nullptr; }
   bool has_started() const { return has_started_; }
 
  private:
   void StopForOutput(const StopRun& reason) override;
 
   void PostRequest();
+  void PrepareFolders();
+  void SetTimeLimit(Clock::time_point limit, uint64_t span_ms);
   Task<> PrepareShares();
   Task<> RequestSandbox();
   Task<> HandleMessages();
@@ -79,6 +94,9 @@ class Run final : public Command {
   RunPlan plan_;
   RunOptions options_;
   std::optional<Publisher> publisher_;
+  std::optional<SavedRun> saved_;
+  std::optional<CarryOver> carried_;
+  std::vector<Fd> restored_;
   std::optional<Shares> shares_;
   std::optional<LogWriter> log_;
 
@@ -89,6 +107,8 @@ class Run final : public Command {
   std::optional<Failure> launcher_failure_;
   Clock::time_point final_message_deadline_ = kNever;  // For the supervisor, once the launcher has closed.
   std::optional<EndDeadline> end_deadline_;
+  Clock::time_point warning_ = kNever;  // Of the time limit.
+  uint64_t warning_ms_ = 0;             // How long before it.
 
   SandboxReady sandbox_;
   bool has_started_ = false;

@@ -59,10 +59,10 @@ void SkipHiddenInIndex(const Environment& environment, const Folder& top, Covers
 
 }  // namespace
 
-Shares::Shares(const Instance& instance, const RunPlan& plan, const std::string& policy_file)
-    : instance_(&instance), plan_(&plan) {
+Shares::Shares(const Instance& instance, const RunPlan& plan, ShareOptions options)
+    : instance_(&instance), plan_(&plan), options_(std::move(options)) {
   const Policy& policy = plan.policy();
-  if (!policy_file.empty()) policy_file_ = fs::weakly_canonical(plan.environment().Absolute(policy_file));
+  for (fs::path& file : options_.policy_files) file = fs::weakly_canonical(plan.environment().Absolute(file));
   const Mode mode = policy.workspace.in_place ? Mode::kInPlace : Mode::kCopyOnWrite;
   if (!policy.workspace.path.empty()) Add(policy.workspace.path, mode);
   if (plan.linked()) Add(plan.linked()->common, mode, true);
@@ -76,11 +76,29 @@ Shares::Shares(const Instance& instance, const RunPlan& plan, const std::string&
     if (is_folder && i < plan.users_mounts() && (mount.writable || fs::space(mount.source).capacity > 0)) {
       Add(fs::canonical(mount.source), mount.writable ? Mode::kCopyOnWrite : Mode::kReadOnly);
     } else {
-      shares_.push_back({{mount.source}});
+      shares_.push_back(
+          {{mount.source}, i < plan.users_mounts() ? std::vector<Cover>() : ToolchainCovers(mount.source)});
       descriptors_.push_back(std::move(opened));
     }
   }
+  AddKeptFolders();
   Announce();
+}
+
+void Shares::AddKeptFolders() {
+  const auto add = [&](const fs::path& folder) {
+    MakeFolder(folder, 0700);
+    shares_.push_back({{folder}});
+    descriptors_.push_back(Open(folder, O_RDONLY | O_DIRECTORY));
+  };
+  for (const Cache& cache : plan_->policy().caches) {
+    const Project project(*instance_, options_.project);
+    const Fd lock = project.Lock();
+    add(project.Caches() / cache.name);
+    Check(flock(*cache_locks_.emplace_back(Open(project.Caches() / cache.name, O_RDONLY)), LOCK_SH),
+          "lock a cache");
+  }
+  if (plan_->policy().KeepsHome()) add(options_.home);
 }
 
 void Shares::Add(const fs::path& path, Mode mode, bool is_repository) {
@@ -130,7 +148,9 @@ Shares::Scan Shares::Search(const Folder& top, Mode mode, bool is_repository) {
   }}.From(top.fd());
   search.ShowWhatGitHas();
 
-  if (guards) guards->Guard(policy_file_, search.covers);
+  for (const fs::path& file : options_.policy_files) {
+    if (guards) guards->Guard(file, search.covers);
+  }
   if (guards && !search.hidden_inodes().empty()) {
     const Project project(*instance_, top.path());
     const Fd lock = project.Lock();
@@ -160,13 +180,8 @@ void Shares::AddLinkCovers(bool is_repository, const Folder& top, Covers& covers
                       fmt::format("{}\n[core]\n\tworktree = {}\n", config, guest::kWork)};
 }
 
-void Shares::MakeBase(const Folder& top, Tree& tree, Scan& scan) {
+void Shares::TakeNewBase(const Project& project, const Folder& top, Tree& tree, Scan& scan) {
   const Environment& environment = plan_->environment();
-  RefuseMountsBelow(top.path(), tree.path);
-  const Project project(*instance_, top.path());
-  const Fd lock = project.Lock();
-  FinishInterrupted(environment, project, *lock);
-
   // A base that was taken while git switched branches would be a mix of both.
   constexpr int kTries = 4;
   for (int tries = 1; tries <= kTries; ++tries) {
@@ -186,11 +201,30 @@ void Shares::MakeBase(const Folder& top, Tree& tree, Scan& scan) {
     tree.live = survey.live;
     if (checkout == CheckoutStamp(top)) break;
   }
-  if (const auto policy = RelativeTo(top.path(), policy_file_))
-    scan.covers.try_emplace(*policy, *policy, Cover::Kind::kReadOnly);
+}
+
+void Shares::MakeBase(const Folder& top, Tree& tree, Scan& scan) {
+  const Environment& environment = plan_->environment();
+  RefuseMountsBelow(top.path(), tree.path);
+  const Project project(*instance_, top.path());
+  const Fd lock = project.Lock();
+  FinishInterrupted(environment, project, *lock);
+
+  if (const Tree* earlier = options_.carried ? options_.carried->BaseOf(tree.path) : nullptr) {
+    tree = *earlier;
+    scan = Search(top, Mode::kCopyOnWrite, tree.is_repository);  // The live folders may have new secrets.
+  } else {
+    TakeNewBase(project, top, tree, scan);
+  }
+  for (const fs::path& file : options_.policy_files) {
+    if (const auto policy = RelativeTo(top.path(), file))
+      scan.covers.try_emplace(*policy, *policy, Cover::Kind::kReadOnly);
+  }
 
   tree.protect = plan_->policy().workspace.protect;
-  for (const auto& [path, cover] : scan.covers) tree.masked.push_back(path);
+  std::set<std::string> masked(tree.masked.begin(), tree.masked.end());
+  for (const auto& [path, cover] : scan.covers) masked.insert(path);
+  tree.masked.assign(masked.begin(), masked.end());
   // The base has the replacements, except in a live folder.
   std::erase_if(scan.covers, [&](const auto& entry) {
     return entry.second.kind == Cover::Kind::kReplaced &&

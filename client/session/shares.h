@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "client/changes/carry_over.h"
 #include "client/session/plan.h"
 #include "client/workspace/guards.h"
 #include "client/workspace/host_watch.h"
@@ -14,11 +15,19 @@
 
 namespace cordon::client {
 
+struct ShareOptions {
+  std::vector<fs::path>
+      policy_files;  // Where one lies in a folder that the run can write to, it may not change it.
+  fs::path project;  // Whose caches the run has.
+  fs::path home;     // If it keeps one.
+  const CarryOver* carried = nullptr;
+};
+
 // The host's folders, made ready for a run: searched for secrets, and then copied into a base or guarded.
 class Shares : Immovable {
  public:
-  // It blocks. If `policy_file` lies in a folder that the run can write to, the run may not change it.
-  Shares(const Instance& instance, const RunPlan& plan, const std::string& policy_file);
+  // It blocks.
+  Shares(const Instance& instance, const RunPlan& plan, ShareOptions options);
 
   const std::vector<Share>& list() const { return shares_; }
   // As a RunRequest carries them.
@@ -43,14 +52,17 @@ class Shares : Immovable {
   Scan Search(const Folder& top, Mode mode, bool is_repository);
   void AddLinkCovers(bool is_repository, const Folder& top, Covers& covers) const;
   void MakeBase(const Folder& top, Tree& tree, Scan& scan);
+  void TakeNewBase(const Project& project, const Folder& top, Tree& tree, Scan& scan);
+  void AddKeptFolders();
   void Announce();
 
   const Instance* instance_;
   const RunPlan* plan_;
-  fs::path policy_file_;
+  ShareOptions options_;
   std::vector<Share> shares_;
   std::vector<Fd> descriptors_;
   std::vector<Fd> layer_locks_;
+  std::vector<Fd> cache_locks_;
   std::list<Guards> guards_;
   std::optional<HostWatch> watch_;
   std::vector<std::string> announced_;

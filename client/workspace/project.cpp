@@ -67,7 +67,7 @@ void SweepProjects(const Instance& instance) {
     if (!TryLock(*lock, LOCK_EX, Clock::now())) continue;
     // A run that is starting holds its layers locked until the launcher lists it. So the list is read again.
     std::vector<fs::path> unused;
-    for (const char* part : {"layers", "applied"}) {
+    for (const char* part : {"layers", "applied", Project::kSaved}) {
       for (const fs::path& entry : fs::directory_iterator(project / part, absent)) {
         if (!needed.contains(entry.stem()) && TryLock(*Open(entry, O_RDONLY), LOCK_EX, Clock::now()))
           unused.push_back(entry);
@@ -82,6 +82,20 @@ void SweepProjects(const Instance& instance) {
       RemoveTree(project / "layers/draft");
     }
   }
+}
+
+uint64_t RemoveCaches(const Instance& instance) {
+  uint64_t removed = 0;
+  std::error_code absent;
+  for (const fs::path& project : fs::directory_iterator(instance.Projects(geteuid()), absent)) {
+    const Fd lock = Lock(project);
+    for (const fs::path& cache : fs::directory_iterator(project / Project::kCaches, absent)) {
+      if (!TryLock(*Open(cache, O_RDONLY), LOCK_EX, Clock::now())) continue;
+      RemoveTree(cache);
+      ++removed;
+    }
+  }
+  return removed;
 }
 
 }  // namespace cordon::client

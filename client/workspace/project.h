@@ -10,7 +10,7 @@
 namespace cordon::client {
 
 // What Cordon keeps for one of the caller's folders: the layers of its bases, what has been applied of each
-// run, and the journal of the last apply. These calls block.
+// run, what its runs are resumed from, its caches, and the journal of the last apply. These calls block.
 class Project {
  public:
   // Makes its folder if need be.
@@ -20,6 +20,10 @@ class Project {
   const fs::path& path() const { return path_; }
   fs::path Layers() const { return path_ / "layers"; }
   fs::path Applied() const { return path_ / "applied"; }
+  static constexpr const char* kSaved = "saved";
+  static constexpr const char* kCaches = "caches";
+  fs::path Saved() const { return path_ / kSaved; }
+  fs::path Caches() const { return path_ / kCaches; }
   // The journal of an apply or an undo that is under way, or was interrupted.
   fs::path Pending() const { return path_ / "pending"; }
   fs::path Undo() const { return path_ / "undo"; }
@@ -37,5 +41,7 @@ std::vector<StoredRun> StoredRunsNow(const Instance& instance);
 // Removes what the caller's projects keep for runs that have gone. A base stays while a run that has it is
 // live or has changes, and the base of a project's latest run stays for the next to start from.
 void SweepProjects(const Instance& instance);
+// Removes the caches of all their projects, except those in use. Returns how many.
+uint64_t RemoveCaches(const Instance& instance);
 
 }  // namespace cordon::client

@@ -110,6 +110,12 @@ std::string Setting::Place() const {
   return fmt::format("{}:{}", node_->source, node_->value->source().begin.line);
 }
 
+std::string Setting::Json() const {
+  std::ostringstream text;
+  text << toml::json_formatter(*node_->value);
+  return text.str();
+}
+
 bool Setting::IsTable() const { return node_->value->is_table(); }
 
 void Setting::ForEachItem(const std::function<void(const Setting&)>& read) const {

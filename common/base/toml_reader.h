@@ -32,6 +32,7 @@ class Setting {
   std::vector<std::string> Texts() const;
   bool Flag() const;
   bool IsTable() const;
+  std::string Json() const;
   // "FILE:LINE".
   std::string Place() const;
 

@@ -17,6 +17,7 @@ namespace {
 constexpr size_t kMaxUpstreams = 64;
 constexpr size_t kMaxMounts = 64;
 constexpr ptrdiff_t kMaxWritableMounts = 8;
+constexpr size_t kMaxCaches = 16;
 constexpr size_t kMaxAlarms = 256;
 constexpr size_t kMaxDirect = 64;  // Rules, and ports in each.
 
@@ -72,6 +73,20 @@ void ValidateAuthorize(const Policy& policy) {
   }
 }
 
+void ValidateCaches(const Policy& policy) {
+  if (policy.caches.size() > kMaxCaches) Fail("a run can have at most {} caches", kMaxCaches);
+  for (const Cache& cache : policy.caches) {
+    Validate(cache);
+    const auto overlaps = [&](const std::string& other) {
+      return !other.empty() && (IsWithin(other, cache.target) || IsWithin(cache.target, other));
+    };
+    if (overlaps(policy.workspace.path) || std::ranges::any_of(policy.mounts, overlaps, &Mount::target) ||
+        std::ranges::count_if(policy.caches, overlaps, &Cache::target) > 1)
+      Fail("the cache at {} overlaps the workspace, a mount or another cache; give it a path of its own",
+           cache.target);
+  }
+}
+
 }  // namespace
 
 bool NeedsAuthority(const Policy& policy) {
@@ -86,7 +101,7 @@ void Validate(const Limits& limits) {
   RequireBetween("pids", limits.pids, 4, 1'000'000, plain);
   RequireBetween("descriptors", limits.descriptors, 32, 1'048'576, plain);
   RequireBetween("disk", limits.disk, 8 * kMiB, 8192 * kGiB, FormatSize);
-  RequireBetween("timeout", limits.timeout_ms, 1, uint64_t{365} * 86'400'000, FormatDuration);
+  RequireBetween("timeout", limits.timeout_ms, 1, Limits::kLongestTimeoutMs, FormatDuration);
   RequireBetween("connections", limits.connections, 2, 2048, plain);
   RequireBetween("connections_per_second", limits.connections_per_second, 2, 1'000'000, plain);
   RequireBetween("bandwidth", limits.bandwidth.value_or(kMiB), 8 * kKiB, 128 * kGiB,
@@ -130,6 +145,12 @@ void Validate(const Mount& mount) {
       Fail("a mount at {} would hide {}; use a path below that", mount.target, scratch.native());
     }
   }
+}
+
+void Validate(const Cache& cache) {
+  if (cache.name.empty() || cache.name.size() > 64 || !IsMadeOf(cache.name, "_-"))
+    Fail("\"{}\" cannot name a cache; use up to 64 letters, digits, dashes and underscores", cache.name);
+  Validate(Mount{.target = cache.target});
 }
 
 void Validate(const LlmPolicy& llm) {
@@ -199,6 +220,7 @@ std::string RepositoryName(const std::string& url) {
 void Validate(const Policy& policy) {
   Validate(policy.limits);
   ValidateAuthorize(policy);
+  ValidateCaches(policy);
   if (policy.workspace.in_place && policy.workspace.path.empty()) Fail("--in-place needs --workspace DIR");
   if (policy.alarm.size() > kMaxAlarms) Fail("a policy can have at most {} alarms", kMaxAlarms);
   if (!policy.alarm.empty() && (!policy.alarms || policy.runtime == "crun"))

@@ -13,6 +13,8 @@
 namespace cordon {
 
 struct Limits {
+  static constexpr int64_t kLongestTimeoutMs = int64_t{365} * 86'400'000;
+
   uint64_t memory = 4 * kGiB;
   std::optional<double> cpus;  // Unset: an equal share when the host is busy.
   uint64_t pids = 512;
@@ -46,6 +48,13 @@ struct Mount {
   bool writable = false;
 };
 CORDON_FIELDS(Mount, source, target, writable)
+
+// A folder that one project's runs share, and that outlives them.
+struct Cache {
+  std::string name;
+  std::string target;
+};
+CORDON_FIELDS(Cache, name, target)
 
 // A stand-in key such as "none", for a local server, is no secret, and masking it would garble replies.
 inline constexpr size_t kShortestSecret = 8;
@@ -193,9 +202,13 @@ struct Policy {
   std::string tier = "standard";
   std::string runtime = "gvisor";
   std::string image;
+  std::string workdir;
+  std::optional<bool> bring;  // The caller's settings and toolchains. Unset: only for an agent.
+  bool keep_home = false;     // An agent's is always kept.
   Limits limits;
   Workspace workspace;
   std::vector<Mount> mounts;
+  std::vector<Cache> caches;
   std::map<std::string, std::string> env;
   std::map<std::string, LlmPolicy> llm;  // By the name of the upstream.
   std::string prices;                    // A file of them.
@@ -210,9 +223,13 @@ struct Policy {
   bool alarms = true;
   std::vector<AlarmRule> alarm;
   OutputPolicy output;
+
+  bool Brings() const { return bring.value_or(!agent.empty()); }
+  bool KeepsHome() const { return keep_home || !agent.empty(); }
 };
-CORDON_FIELDS(Policy, agent, tier, runtime, image, limits, workspace, mounts, env, llm, prices, git, allow,
-              deny, direct, packages, publish, publish_to_all, authorize, alarms, alarm, output)
+CORDON_FIELDS(Policy, agent, tier, runtime, image, workdir, bring, keep_home, limits, workspace, mounts,
+              caches, env, llm, prices, git, allow, deny, direct, packages, publish, publish_to_all,
+              authorize, alarms, alarm, output)
 
 // Whether the gateway reads any host's TLS, for which the sandbox must trust the run's CA.
 bool NeedsAuthority(const Policy& policy);
@@ -224,6 +241,7 @@ std::string GuestWorkspace(const Policy& policy);
 // because it trusts no client.
 void Validate(const Limits& limits);
 void Validate(const Mount& mount);
+void Validate(const Cache& cache);
 void Validate(const LlmPolicy& llm);
 void Validate(const GitPolicy& git);
 void Validate(const AllowRule& rule);

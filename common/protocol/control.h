@@ -65,8 +65,10 @@ struct Grant {
   bool once = false;
   std::optional<int64_t> until_ms;
   bool revoked = false;
+  std::vector<std::string> features;
 };
-CORDON_FORMAT(Grant, ("control.grant", 2, true), number, allow, push, dollars, once, until_ms, revoked)
+CORDON_FORMAT(Grant, ("control.grant", 2, true), number, allow, push, dollars, once, until_ms, revoked,
+              features)
 
 using ControlRequest = std::variant<StatusQuery, SignalRun, ExecRequest, Grant, Splice>;
 using ControlReply = std::variant<Ok, Failure, RunStatus, ExecReady, TextReply>;

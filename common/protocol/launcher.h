@@ -34,7 +34,8 @@ struct Share {
 CORDON_FIELDS(Share, tree, covers)
 
 // Carries, in this order: the far ends of the client's socket pairs for the supervisor and for the gateway,
-// the client's mount namespace, each share followed by its layers, and the image if there is one.
+// the client's mount namespace, each share followed by its layers, the image if there is one, and the list
+// and the contents of the changes that it `restores`.
 //
 // The run lasts no longer than this connection. Its news comes from the supervisor, unless there is none or
 // it has died: then a Failure comes here. A client that finds both readable reads the supervisor first.
@@ -45,10 +46,12 @@ struct RunRequest {
   bool terminal = false;
   bool detached = false;
   bool cold = false;  // Boot a sandbox, even if a warm one is ready.
-  // The workspace and its git folder, if the run has them, and then each of the policy's mounts.
+  // The workspace and its git folder, if the run has them; the policy's mounts and caches; and a kept home.
   std::vector<Share> shares;
+  bool restores = false;  // Its copy-on-write folders start with an earlier run's changes.
 };
-CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares)
+CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares,
+              restores)
 
 // Answered with a LiveRun for each of the caller's runs, oldest first, and then Ok.
 struct ListRequest {
@@ -83,6 +86,13 @@ struct KillRequest {
   std::string run;
 };
 CORDON_FORMAT(KillRequest, ("launcher.kill", 1), run)
+
+// Moves a run's time limit. Only its monitor takes it, at Instance::KillSocket. Answered with Ok.
+struct ExtendRun {
+  std::string run;  // Its id.
+  uint64_t by_ms = 0;
+};
+CORDON_FORMAT(ExtendRun, ("launcher.extend", 1), run, by_ms)
 
 // What is noted of a run that has copy-on-write folders. It is also stored.
 struct WorkNote {
@@ -177,9 +187,9 @@ CORDON_FORMAT(MetricsQuery, ("launcher.metrics_query", 1))
 struct Shutdown {};
 CORDON_FORMAT(Shutdown, ("launcher.shutdown", 1))
 
-using ToLauncher =
-    std::variant<RunRequest, MarkApplied, MakeProjects, ListRequest, KillRequest, StopRun, StoredQuery,
-                 OpenStored, FoldersOpened, RemoveStored, NetworkQuery, KeyQuery, MetricsQuery, Shutdown>;
+using ToLauncher = std::variant<RunRequest, MarkApplied, MakeProjects, ListRequest, KillRequest, ExtendRun,
+                                StopRun, StoredQuery, OpenStored, FoldersOpened, RemoveStored, NetworkQuery,
+                                KeyQuery, MetricsQuery, Shutdown>;
 using FromLauncher =
     std::variant<Ok, Failure, LiveRun, StoredRuns, FoldersNeeded, Removed, NetworkStatus, TextReply>;
 using LauncherChannel = Channel<ToLauncher, FromLauncher>;

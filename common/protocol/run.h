@@ -13,8 +13,8 @@
 
 namespace cordon {
 
-// Carries the terminal's master side if one was asked for, or the log for a detached run. The client answers
-// with a StartCommand.
+// Carries the log if the run is detached, and then the terminal's master side if one was asked for. The
+// client answers with a StartCommand.
 struct SandboxReady {
   std::string id;
   std::string gateway_url;
@@ -29,6 +29,11 @@ struct StopRun {
   Facts facts;
 };
 CORDON_FORMAT(StopRun, ("run.stop", 2), code, cause, facts)
+
+struct TimeLimitMoved {
+  int64_t deadline_ms = 0;  // By the monotonic clock.
+};
+CORDON_FORMAT(TimeLimitMoved, ("run.time_limit_moved", 1), deadline_ms)
 
 enum class Ending : uint8_t { kExited, kTimedOut, kKilled, kFailed };
 constexpr auto NamesOf(Ending /*tag*/) { return std::array{"exited", "timed_out", "killed", "failed"}; }
@@ -62,7 +67,8 @@ CORDON_FORMAT(RunEnded, ("run.ended", 1), id, duration_ms, ending, status, code,
 
 using ToSupervisor = std::variant<StartCommand, SignalCommand, Splice, FilesChanged, StopRun>;
 // A Failure means that the sandbox did not boot. An Access is a request that waits for a grant.
-using FromSupervisor = std::variant<Failure, SandboxReady, CommandSuspended, Access, RunEnded>;
+using FromSupervisor =
+    std::variant<Failure, SandboxReady, CommandSuspended, Access, TimeLimitMoved, RunEnded>;
 using SupervisorChannel = Channel<ToSupervisor, FromSupervisor>;
 
 }  // namespace cordon

@@ -35,7 +35,7 @@ Fd Listen(const fs::path& path, std::optional<gid_t> group, int type) {
   Fd socket = UnixSocket(type);
   fs::remove(path);
   Check(AtAddress(bind, *socket, path), "bind {}", path.native());
-  Check(chown(path.c_str(), 0, group.value_or(0)), "set the group of {}", path.native());
+  Check(chown(path.c_str(), -1, group.value_or(-1)), "set the group of {}", path.native());
   Check(chmod(path.c_str(), group ? 0660 : 0600), "set the mode of {}", path.native());
   Check(listen(*socket, SOMAXCONN), "listen on {}", path.native());
   return socket;

@@ -13,7 +13,7 @@ namespace cordon {
 
 inline constexpr size_t kMaxFds = 192;  // With one message.
 
-// For root alone, or for a group's members as well.
+// For this user alone, or for a group's members as well.
 Fd Listen(const fs::path& path, std::optional<gid_t> group = std::nullopt, int type = SOCK_STREAM);
 // Both leave errno set and return no descriptor on failure.
 Fd Connect(const fs::path& path, int type = SOCK_STREAM);

@@ -31,6 +31,7 @@ struct Services : Immovable {
   Authorizer authorizer;
   Memory memory;
   PushGrants push_grants;
+  std::map<std::string, int> granted_features;  // How many grants allow each.
   SentSecrets sent_secrets;
 };
 

@@ -120,6 +120,12 @@ std::string LlmDoor::Key(std::string_view name) const { return fmt::format("llm.
 
 bool LlmDoor::Recognizes(const Request& request) const { return CarriesToken(request, *provider_, token_); }
 
+bool LlmDoor::HasFeature(std::string_view feature) const {
+  const auto grants = services_->granted_features.find(std::string(feature));
+  return std::ranges::count(policy_.features, feature) > 0 ||
+         (grants != services_->granted_features.end() && grants->second > 0);
+}
+
 void LlmDoor::Authorize(const llm::Call& call) const {
   for (const std::string& project : call.projects) {
     if (!policy_.project.empty() && project != policy_.project)
@@ -135,9 +141,8 @@ void LlmDoor::Authorize(const llm::Call& call) const {
                     {{"model", model}});
   }
   std::vector<std::string> missing;
-  std::ranges::copy_if(call.features, std::back_inserter(missing), [&](const std::string& feature) {
-    return std::ranges::count(policy_.features, feature) == 0;
-  });
+  std::ranges::copy_if(call.features, std::back_inserter(missing),
+                       [&](const std::string& feature) { return !HasFeature(feature); });
   if (missing.empty()) return;
   throw HttpError(
       RefusalCode::kFeatureNotAllowed,
@@ -241,7 +246,7 @@ Task<> LlmDoor::ForwardMetered(Exchange& exchange, Admitted& admitted) {
   CountRequest(true);
 
   llm::Edits edits = std::move(call.edits);
-  if (std::ranges::count(policy_.features, llm::kStorage) == 0) edits.merge(call.unless_storage);
+  if (!HasFeature(llm::kStorage)) edits.merge(call.unless_storage);
   if (reservation.max_output() < call_size.max_output && dialect.limit_output)
     dialect.limit_output(admitted.body->value(), reservation.max_output(), edits);
   admitted.outbound.SetBody(std::move(*admitted.body).Edited(edits), std::move(admitted.outbound.memory));

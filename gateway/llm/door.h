@@ -42,6 +42,7 @@ class LlmDoor final : public Door {
   Task<> Send(Exchange& exchange, Outbound& outbound, ProviderReply& reply);
   Task<> GiveToken(Exchange& exchange);
 
+  bool HasFeature(std::string_view feature) const;
   void Authorize(const llm::Call& call) const;
   Task<> AskAuthorizer(const Admitted& admitted);
   void RequirePrices(const llm::Call& call);

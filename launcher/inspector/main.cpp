@@ -9,17 +9,19 @@
 #include "common/sys/privileges.h"
 #include "launcher/inspector/capture.h"
 #include "launcher/inspector/measure.h"
+#include "launcher/inspector/restore.h"
 #include "launcher/shared/confinement.h"
 
 namespace cordon::launcher {
 namespace {
 
-// From now on it can open nothing but what is below the folders, and that only to read.
-void Confine(const std::vector<Fd>& fds, bool changes_modes) {
+// From now on it can open nothing but what is below the folders, and that only to read, unless it restores.
+void Confine(const std::vector<Fd>& fds, bool changes_modes, bool restores) {
+  const uint64_t access =
+      restores ? kEveryFileRight : LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR;
   std::vector<std::pair<fs::path, uint64_t>> rights;
   for (const Fd& fd : fds) {
-    if (S_ISDIR(StatusOf(*fd).st_mode))
-      rights.emplace_back(PathOf(*fd), LANDLOCK_ACCESS_FS_READ_FILE | LANDLOCK_ACCESS_FS_READ_DIR);
+    if (S_ISDIR(StatusOf(*fd).st_mode)) rights.emplace_back(PathOf(*fd), access);
   }
   RestrictFiles(rights);
   // The list of changes is held in memory, so this bounds its file too.
@@ -28,7 +30,7 @@ void Confine(const std::vector<Fd>& fds, bool changes_modes) {
   Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
   // For a job on the agent's files we are root of a user namespace that has only its ids. So this reaches
   // what the agent has closed with chmod, and nothing that it could not.
-  if (geteuid() == 0) SetCapabilities({CAP_DAC_READ_SEARCH});
+  if (geteuid() == 0) SetCapabilities({restores ? CAP_DAC_OVERRIDE : CAP_DAC_READ_SEARCH});
 
   SeccompFilter filter = BasicFilter();
   filter.Allow("openat readlinkat pread64 ftruncate")
@@ -37,6 +39,11 @@ void Confine(const std::vector<Fd>& fds, bool changes_modes) {
   if (changes_modes) {
     constexpr uint64_t kSetId = S_ISUID | S_ISGID;
     filter.Allow("chmod", {ArgumentBits(1, kSetId, 0)}).Allow("fchmodat", {ArgumentBits(2, kSetId, 0)});
+  }
+  if (restores) {
+    umask(0);
+    filter.Allow("unlinkat mkdirat symlinkat linkat utimensat syncfs")
+        .Allow("fchmod", {ArgumentBits(1, S_ISUID, 0)});
   }
   filter.Load();
 }
@@ -50,17 +57,25 @@ Captured CaptureTrees(const UncapturedChanges& run, std::vector<Fd> fds) {
   return Capture(run, trees, *list, *contents);
 }
 
+Restored RestoreTrees(const std::vector<Fd>& fds) {
+  const Changes changes = Changes::Parse(ReadAgain(*fds.at(0), "the changes"));
+  for (size_t i = 0; i < changes.trees.size(); ++i)
+    Restore(changes.trees[i].changes, *fds.at(1), *fds.at(2 + i));
+  return {};
+}
+
 void DoJob(Channel<FromInspector, ToInspector>& root) {
   auto job = root.Receive(kNever);
   if (!job) return;
   std::vector<Fd>& fds = job->fds;
   const auto* measure = job->As<MeasureChanges>();
-  Confine(fds, measure && measure->clears_setgid);
+  Confine(fds, measure && measure->clears_setgid, job->As<RestoreChanges>() != nullptr);
   std::visit(
       Overloaded{
           [&](CheckRecord /*request*/) { root.Send(FindRecordEnd(ReadAll(*fds.at(0), "the record"))); },
           [&](const UncapturedChanges& run) { root.Send(CaptureTrees(run, std::move(fds))); },
-          [&](const MeasureChanges& request) { root.Send(Measure(request, *fds.at(0))); },
+          [&](RestoreChanges /*request*/) { root.Send(RestoreTrees(fds)); },
+          [&](const MeasureChanges& request) { root.Send(Measure(request, fds)); },
       },
       job->message);
 }

@@ -4,7 +4,7 @@
 
 namespace cordon::launcher {
 
-Measured Measure(const MeasureChanges& request, int workspace) {
+Measured Measure(const MeasureChanges& request, const std::vector<Fd>& folders) {
   Measured measured;
   const auto visit = [&](int folder, const std::string& /*path*/, std::vector<FolderEntry>& entries) {
     if (measured.bytes > request.limit && !request.clears_setgid) entries.clear();
@@ -19,10 +19,12 @@ Measured Measure(const MeasureChanges& request, int workspace) {
       });
     }
   };
-  try {
-    TreeWalk{visit}.From(workspace);
-  } catch (const Error&) {
-    measured.is_whole = false;
+  for (const Fd& folder : folders) {
+    try {
+      TreeWalk{visit}.From(*folder);
+    } catch (const Error&) {
+      measured.is_whole = false;
+    }
   }
   return measured;
 }

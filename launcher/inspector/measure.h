@@ -4,6 +4,6 @@
 
 namespace cordon::launcher {
 
-Measured Measure(const MeasureChanges& request, int workspace);
+Measured Measure(const MeasureChanges& request, const std::vector<Fd>& folders);
 
 }  // namespace cordon::launcher

@@ -37,16 +37,21 @@ uint64_t Growth(uint64_t& last, uint64_t now) { return now - std::min(std::excha
 
 }  // namespace
 
-DiskWatch::DiskWatch(const Slot& slot, const fs::path& workspace, uint64_t limit)
+DiskWatch::DiskWatch(const Slot& slot, const std::vector<fs::path>& folders, uint64_t limit)
     : slot_(&slot),
-      workspace_(Open(workspace, O_PATH)),
-      limit_(LimitOn(*workspace_, limit)),
+      limit_(limit),
       started_ns_(FileTimeNow()),
-      used_(UsedSpace()),
       written_(WrittenBySandbox()),
-      allowance_(limit_),
       next_sample_(After(kSampleInterval)),
-      next_walk_(After(kWalkInterval)) {}
+      next_walk_(After(kWalkInterval)) {
+  for (const fs::path& path : folders) {
+    const int folder = *folders_.emplace_back(Open(path, O_PATH));
+    file_systems_.try_emplace(StatusOf(folder).st_dev, folder);
+    limit_ = LimitOn(folder, limit_);
+  }
+  used_ = UsedSpace();
+  allowance_ = limit_;
+}
 
 void DiskWatch::Watch(Poller& poller) {
   if (walk_) {
@@ -78,7 +83,7 @@ void DiskWatch::StartWalk() {
   suspected_ = 0;
   walk_began_ = Clock::now();
   walk_.emplace(Inspector::AsAgent(*slot_->inspector_program, slot_->identity.ids))
-      .Start(MeasureChanges{started_ns_, limit_, clears_setgid_}, {*workspace_});
+      .Start(MeasureChanges{started_ns_, limit_, clears_setgid_}, Borrow(folders_));
 }
 
 void DiskWatch::CheckWalk() {
@@ -101,9 +106,13 @@ void DiskWatch::CheckWalk() {
 }
 
 uint64_t DiskWatch::UsedSpace() const {
-  const struct statvfs space = SpaceOn(*workspace_);
-  // An inode counts as a block, as there are only so many of those too.
-  return (space.f_blocks - space.f_bfree + space.f_files - space.f_ffree) * space.f_frsize;
+  uint64_t bytes = 0;
+  for (const auto& [device, folder] : file_systems_) {
+    const struct statvfs space = SpaceOn(folder);
+    // An inode counts as a block, as there are only so many of those too.
+    bytes += (space.f_blocks - space.f_bfree + space.f_files - space.f_ffree) * space.f_frsize;
+  }
+  return bytes;
 }
 
 uint64_t DiskWatch::WrittenBySandbox() const {
@@ -120,15 +129,14 @@ uint64_t DiskWatch::WrittenBySandbox() const {
 }
 
 uint64_t DiskWatch::DeletedButOpen() const {
-  const dev_t device = StatusOf(*workspace_).st_dev;
   std::set<ino_t> seen;
   uint64_t bytes = 0;
   for (const pid_t pid : slot_->sandbox->cgroup().Processes()) {
     const Fd fds(open(fmt::format("/proc/{}/fd", pid).c_str(), O_PATH | O_CLOEXEC));
     for (const auto& [name, type, inode] : ListFolder(*fds)) {
       struct stat status{};
-      const bool deleted =
-          fstatat(*fds, name.c_str(), &status, 0) == 0 && status.st_dev == device && status.st_nlink == 0;
+      const bool deleted = fstatat(*fds, name.c_str(), &status, 0) == 0 &&
+                           file_systems_.contains(status.st_dev) && status.st_nlink == 0;
       if (deleted && seen.insert(status.st_ino).second) bytes += SpaceOf(status);
     }
   }

@@ -9,13 +9,14 @@
 
 namespace cordon::launcher {
 
-// Holds an in-place workspace to the disk limit. It is the caller's own file system, so no quota can.
+// Holds an in-place workspace, caches and a kept home to the disk limit together. They are on the caller's
+// own file systems, so no quota can.
 //
 // The kernel's counts of what the sandbox has written, and of how the file system has grown, are cheap but
-// take in too much. So they only raise the suspicion, and an inspector's walk of the workspace decides.
+// take in too much. So they only raise the suspicion, and an inspector's walk decides.
 class DiskWatch : Immovable {
  public:
-  DiskWatch(const Slot& slot, const fs::path& workspace, uint64_t limit);
+  DiskWatch(const Slot& slot, const std::vector<fs::path>& folders, uint64_t limit);
 
   bool IsOverLimit() const { return is_over_limit_; }
 
@@ -34,13 +35,14 @@ class DiskWatch : Immovable {
   uint64_t DeletedButOpen() const;
 
   const Slot* slot_;
-  Fd workspace_;
+  std::vector<Fd> folders_;
+  std::map<dev_t, int> file_systems_;  // With one of the folders on each.
   uint64_t limit_;
   int64_t started_ns_;
-  uint64_t used_;
+  uint64_t used_ = 0;
   uint64_t written_;
   uint64_t suspected_ = 0;  // Since the last walk began.
-  uint64_t allowance_;      // How much may be suspected before the next.
+  uint64_t allowance_ = 0;  // How much may be suspected before the next.
   Clock::time_point next_sample_;
   Clock::time_point walk_began_ = Clock::now();
   Clock::time_point next_walk_;  // However little is suspected.

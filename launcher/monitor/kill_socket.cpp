@@ -35,6 +35,13 @@ bool KillSocket::Read(Asker& asker, const std::function<void(const StopRun&)>& s
       reviewers_.push_back(std::move(connection));
       return false;
     }
+    if (const auto* more = request->As<ExtendRun>();
+        more && more->run == run_->id && caller.Means(more->run, run_->id, run_->name, run_->owner)) {
+      Validate(Limits{.timeout_ms = more->by_ms});
+      extension_ms_ += more->by_ms;
+      connection.Post(Ok{});
+      return false;
+    }
     if (const auto* reason = request->As<StopRun>(); reason && caller.IsRoot()) {
       stop(*reason);
     } else if (const auto* kill = request->As<KillRequest>();

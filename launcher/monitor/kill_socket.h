@@ -8,8 +8,8 @@
 
 namespace cordon::launcher {
 
-// Takes requests to end one run, from the daemon or straight from the run's owner. The daemon also asks
-// here for the changes of the live run.
+// Takes requests to end or extend one run, from the daemon or straight from the run's owner. The daemon also
+// asks here for the changes of the live run.
 class KillSocket : Immovable {
  public:
   KillSocket(int listener, const LiveRun& run) : listener_(listener), run_(&run) {}
@@ -19,6 +19,8 @@ class KillSocket : Immovable {
   // Those who have asked for the changes since the last call.
   std::vector<ClientConnection> TakeReviewers() { return std::exchange(reviewers_, {}); }
   bool HasReviewers() const { return !reviewers_.empty(); }
+  // The time that its owner has added since the last call.
+  uint64_t TakeExtension() { return std::exchange(extension_ms_, 0); }
   // Tells the askers that the run is over.
   void HangUp() {
     askers_.clear();
@@ -36,6 +38,7 @@ class KillSocket : Immovable {
 
   int listener_;
   const LiveRun* run_;
+  uint64_t extension_ms_ = 0;
   std::list<Asker> askers_;
   std::vector<ClientConnection> reviewers_;
 };

@@ -75,7 +75,19 @@ void Monitor::Turn() {
   poller.RunOne();
 }
 
+void Monitor::Extend(uint64_t by_ms) {
+  const int64_t now = Clock::now().time_since_epoch() / std::chrono::milliseconds(1);
+  const int64_t deadline =
+      std::min<int64_t>(*setup_.run.deadline_ms + by_ms, now + Limits::kLongestTimeoutMs);
+  setup_.run.deadline_ms = deadline;
+  slot_->registration.Publish(setup_.run, nullptr);
+  Tell(TimeLimitMoved{deadline});
+}
+
 void Monitor::WatchLiveRun(Poller& poller) {
+  if (const uint64_t more = kill_socket_.TakeExtension()) Extend(more);
+  if (setup_.restoration)
+    setup_.restoration->Watch(poller, [this] { setup_.CheckRestoration(*slot_, *submission_); });
   poller.At(Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)),
             [this] { Stop(StopRun{Code::kTimeLimit}); });
   poller.At(next_disk_check_, [this] {
@@ -89,7 +101,7 @@ void Monitor::WatchLiveRun(Poller& poller) {
     submission_->client.FailAsUnexpected();
   });
   if (setup_.host_space) setup_.host_space->Watch(poller);
-  WatchReviewers(poller);
+  if (setup_.is_complete) WatchReviewers(poller);
 }
 
 void Monitor::WatchReviewers(Poller& poller) {
@@ -211,7 +223,7 @@ void Monitor::Handle(const Frozen& /*answer*/, std::vector<Fd>& /*fds*/) {
 }
 
 void Monitor::Handle(const Conclude& request, std::vector<Fd>& /*fds*/) {
-  needs_capture_ = request.has_changes && setup_.shares && !setup_.shares->overlays().empty();
+  needs_capture_ = request.has_changes && setup_.is_complete && !setup_.shares->overlays().empty();
   if (setup_.disk_watch || needs_capture_) inspection_deadline_ = After(kCaptureLimit);
   if (setup_.host_space) setup_.host_space->Release();
   drops_deadline_ = After(kDropsLimit);
@@ -236,6 +248,7 @@ void Monitor::Stop(const Reason& reason) {
 void Monitor::KillSandbox() {
   if (phase_ != Phase::kRunning) return;
   phase_ = Phase::kSandboxKilled;
+  setup_.restoration.reset();
   live_capture_.reset();  // Its reviewers then get the final changes.
   supervisor_deadline_ = After(kSupervisorLimit);
   if (setup_.disk_watch) BestEffort([this] { setup_.disk_watch->Sample(); });

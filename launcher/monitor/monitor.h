@@ -22,6 +22,7 @@ class Monitor : Immovable {
 
  private:
   void Turn();
+  void Extend(uint64_t by_ms);
   void WatchLiveRun(Poller& poller);
   void WatchConclusion(Poller& poller);
   void WatchReviewers(Poller& poller);

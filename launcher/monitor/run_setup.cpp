@@ -90,9 +90,10 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
   const Fd for_appending = Open(folder / stored::kRecord, O_WRONLY | O_APPEND);
   std::vector<int> fds = {*for_appending};
   if (submission.supervisor_channel) fds.push_back(*submission.supervisor_channel);
-  slot.supervisor->channel.Post(Assign{run, request.policy, request.terminal,
-                                       slot.network.lease().GatewayUrl(), chain, disk_under_ceiling},
-                                fds);
+  slot.supervisor->channel.Post(
+      Assign{run, request.policy, request.terminal, slot.network.lease().GatewayUrl(), chain,
+             disk_under_ceiling, request.restores},
+      fds);
   submission.supervisor_channel = {};
 }
 
@@ -118,18 +119,36 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
   if (policy.limits.bandwidth) slot.network.Limit({*policy.limits.bandwidth}, slot.identity);
 
   const Sharer sharer{&submission.caller, *submission.mount_namespace, slot.identity.ids};
-  SetUpMounts mounts{.placements = slot.placements, .opens_trust_store = NeedsAuthority(policy)};
-  if (!policy.workspace.path.empty()) mounts.placements.pop_back();  // The empty /work.
+  mounts_ = {.placements = slot.placements, .opens_trust_store = NeedsAuthority(policy)};
+  if (!policy.workspace.path.empty()) mounts_.placements.pop_back();  // The empty /work.
   if (!submission.image) submission.MakeMountPoints(slot.stage / "root");
   shares.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, submission.shares);
-  std::ranges::copy(shares->placements(), std::back_inserter(mounts.placements));
-  slot.supervisor->channel.Post(mounts);
+  std::ranges::copy(shares->placements(), std::back_inserter(mounts_.placements));
+  // The rest is done while the init mounts. But gVisor caches what it sees, so it must not look too early.
+  if (!submission.request.restores) slot.supervisor->channel.Post(mounts_);
 
-  // The rest is done while the init mounts.
   slot.scratch->Keep(folder / stored::kDisk);
-  const bool keeps_changes = !shares->overlays().empty();
-  host_space.emplace(*slot.scratch, disk_under_ceiling, keeps_changes);
-  if (keeps_changes) {
+  host_space.emplace(*slot.scratch, disk_under_ceiling, !shares->overlays().empty());
+  if (!submission.request.restores) {
+    Complete(slot, submission);
+    return;
+  }
+  std::vector<Fd> fds = std::move(submission.restored);
+  for (const Overlay& overlay : shares->overlays()) overlay.OpenMerged(restored_views_, fds);
+  restoration.emplace(Inspector::AsAgent(*slot.inspector_program, slot.identity.ids))
+      .Start(RestoreChanges{}, Borrow(fds));
+}
+
+void RunSetup::CheckRestoration(Slot& slot, const Submission& submission) {
+  if (!restoration->TryResult<Restored>("restore the changes")) return;
+  restoration.reset();
+  restored_views_.clear();
+  slot.supervisor->channel.Post(mounts_);
+  Complete(slot, submission);
+}
+
+void RunSetup::Complete(Slot& slot, const Submission& submission) {
+  if (!shares->overlays().empty()) {
     ReplaceFile(folder / stored::kWorkNote, Serialized(NoteOf(submission)));
     // From now on, a crash leaves enough to capture the changes later.
     ReplaceFile(folder / stored::kUncaptured, Serialized(shares->state()));
@@ -141,7 +160,9 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
           "hand over the log");  // For their quota.
   }
   for (const Overlay& overlay : shares->overlays()) handed.push_back(overlay.OpenWrites(O_RDONLY));
-  if (shares->in_place()) disk_watch.emplace(slot, *shares->in_place(), policy.limits.disk);
+  if (!shares->in_place().empty())
+    disk_watch.emplace(slot, shares->in_place(), submission.request.policy.limits.disk);
+  is_complete = true;
   slot.supervisor->channel.Post(RunPrepared{submission.request.detached, shares->overlays().size()},
                                 Borrow(handed));
 }

@@ -18,6 +18,8 @@ struct RunSetup : Immovable {
 
   // Gives the gateway its policy, and the sandbox its folders.
   void Prepare(Slot& slot, Submission& submission);
+  // Goes on with that, if an earlier run's changes have now been restored.
+  void CheckRestoration(Slot& slot, const Submission& submission);
   // Nothing may write to the run's disk until the capture is done.
   void StartCapture(const Slot& slot, std::optional<ChangeCapture>& capture) const;
 
@@ -28,6 +30,14 @@ struct RunSetup : Immovable {
   std::optional<ShareMounts> shares;
   std::optional<HostSpace> host_space;
   std::optional<DiskWatch> disk_watch;
+  std::optional<Inspector> restoration;
+  bool is_complete = false;
+
+ private:
+  void Complete(Slot& slot, const Submission& submission);
+
+  SetUpMounts mounts_;
+  std::vector<Fd> restored_views_;
 };
 
 }  // namespace cordon::launcher

@@ -89,6 +89,11 @@ std::vector<pid_t> Slot::VitalProcesses() const {
 }
 
 void Slot::BuildRoot(const Submission* submission) const {
+  // Programs check that root owns the way to their sockets. The Sentry is root inside, and sees this
+  // read-only.
+  const fs::path top = stage / (submission ? "skeleton" : "root");
+  MakeFolder(top);
+  Check(chown(top.c_str(), identity.ids.sentry, identity.ids.sentry), "hand over the sandbox's root");
   if (!submission) {
     BuildSkeleton(stage / "root", network.lease().subnet.Gateway());
     BuildRootfs(stage / "root");
@@ -98,6 +103,7 @@ void Slot::BuildRoot(const Submission* submission) const {
   const Policy& policy = submission->request.policy;
   BuildSkeleton(stage / "skeleton", network.lease().subnet.Gateway());
   submission->MakeMountPoints(stage / "skeleton");
+  BindReadOnly(top, top);
   AttachMount(*MountForRun({&submission->caller, *submission->mount_namespace, identity.ids},
                            *submission->image, policy.image, Writes::kRefused),
               stage / "image");

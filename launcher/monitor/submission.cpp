@@ -15,6 +15,10 @@ Submission::Submission(ClientConnection& connection, RunRequest checked, std::ve
   mount_namespace = queue.Take();
   shares = OpenShares(request, queue);
   image = queue.Take(!request.policy.image.empty());
+  while (request.restores && restored.size() < 2) {
+    if (!S_ISREG(StatusOf(*restored.emplace_back(queue.Take())).st_mode))
+      Fail(Code::kProtocolError, "the changes to restore are not in files");
+  }
 }
 
 SandboxSpec Submission::Spec() const {
@@ -26,7 +30,7 @@ SandboxSpec Submission::Spec() const {
 
 void Submission::MakeMountPoints(const fs::path& root) const {
   const Policy& policy = request.policy;
-  for (const OpenedShare& share : std::span(shares).last(policy.mounts.size()))
+  for (const OpenedShare& share : std::span(shares).last(FoldersBesideWorkspace(policy)))
     MakeMountPoint(root, share.target, S_ISDIR(StatusOf(*share.opened.folder).st_mode));
   MakeWorkFolder(root, GuestWorkspace(policy));
 }
@@ -38,6 +42,7 @@ std::vector<int> Submission::Descriptors() const {
     std::ranges::copy(Borrow(share.opened.layers), std::back_inserter(fds));
   }
   fds.push_back(*image);
+  std::ranges::copy(Borrow(restored), std::back_inserter(fds));
   std::erase(fds, -1);
   return fds;
 }

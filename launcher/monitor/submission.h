@@ -28,6 +28,7 @@ struct Submission : Immovable {
   Fd mount_namespace;
   std::vector<OpenedShare> shares;
   Fd image;
+  std::vector<Fd> restored;  // The list and the contents.
 };
 
 }  // namespace cordon::launcher

@@ -94,15 +94,19 @@ void Overlay::MountAfterCrash() {
   AttachMount(*merged_, own_ / "merged");
 }
 
+Fd Overlay::OpenTop(int mount) const {
+  return Fd(Check(openat(mount, top_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
+                  "open the workspace"));
+}
+
+// Without the paths that the overlay has cached, as the user may have replaced live folders meanwhile.
+void Overlay::OpenMerged(std::vector<Fd>& mounts, std::vector<Fd>& tops) const {
+  tops.push_back(OpenTop(*mounts.emplace_back(CloneBareMount(*merged_))));
+}
+
 void Overlay::OpenViews(std::vector<Fd>& mounts, std::vector<Fd>& tops) const {
-  const auto add = [&](Fd mount) {
-    tops.emplace_back(Check(openat(*mount, top_.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC),
-                            "open the workspace"));
-    mounts.push_back(std::move(mount));
-  };
-  // Without the paths that the overlay has cached, as the user may have replaced live folders meanwhile.
-  add(CloneBareMount(*merged_));
-  add(MountOverlay(lowers_));
+  OpenMerged(mounts, tops);
+  tops.push_back(OpenTop(*mounts.emplace_back(MountOverlay(lowers_))));
 }
 
 ChangeCapture::ChangeCapture(int program, const RunIds& ids, const UncapturedChanges& run,

@@ -37,8 +37,11 @@ class Overlay {
   Fd OpenWrites(int flags) const { return Open(upper_ / top_, flags | O_NOFOLLOW); }
   // Adds the mounts of the merged view and of the base to `mounts`, and their tops to `tops`.
   void OpenViews(std::vector<Fd>& mounts, std::vector<Fd>& tops) const;
+  // The same, for the merged view alone.
+  void OpenMerged(std::vector<Fd>& mounts, std::vector<Fd>& tops) const;
 
  private:
+  Fd OpenTop(int mount) const;
   void MakeMask(const Tree& tree) const;
 
   fs::path own_;  // Its folder on the stage.

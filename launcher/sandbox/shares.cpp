@@ -16,6 +16,10 @@ constexpr size_t kMaxCovers = 10'000;
 
 }  // namespace
 
+size_t FoldersBesideWorkspace(const Policy& policy) {
+  return policy.mounts.size() + policy.caches.size() + (policy.KeepsHome() ? 1 : 0);
+}
+
 std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds) {
   using enum OpenedShare::Access;
   const Policy& policy = request.policy;
@@ -29,9 +33,11 @@ std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds) {
   if (!policy.workspace.path.empty()) {
     const auto access = policy.workspace.in_place ? kInPlace : kCopyOnWrite;
     add(GuestWorkspace(policy), access);
-    if (request.shares.size() > 1 + policy.mounts.size()) add(guest::kGitDir, access);
+    if (request.shares.size() > 1 + FoldersBesideWorkspace(policy)) add(guest::kGitDir, access);
   }
   for (const Mount& mount : policy.mounts) add(mount.target, mount.writable ? kCopyOnWrite : kReadOnly);
+  for (const Cache& cache : policy.caches) add(cache.target, kInPlace);
+  if (policy.KeepsHome()) add(guest::kHome, kInPlace);
   return shares;
 }
 
@@ -51,11 +57,11 @@ ShareMounts::ShareMounts(Sandbox& sandbox, const Stage& stage, const Scratch& sc
       mount = MountForRun(sharer, *opened.folder, share->tree.path,
                           access == kInPlace ? Writes::kAllowed : Writes::kRefused);
     }
-    const SharedFolder shared =
-        sandbox.Share(*mount, std::to_string(placements_.size()),
-                      access == kCopyOnWrite ? Sharing::kExclusive : Sharing::kShared);
+    const SharedFolder shared = sandbox.Share(
+        *mount, std::to_string(placements_.size()),
+        access == kCopyOnWrite || target == guest::kHome ? Sharing::kExclusive : Sharing::kShared);
     placements_.push_back({shared.in_guest, target});
-    if (access == kInPlace && !in_place_) in_place_ = shared.on_host;
+    if (access == kInPlace) in_place_.push_back(shared.on_host);
     for (const Cover& cover : share->covers) Apply(cover, *Open(shared.on_host, O_PATH));
   }
   std::ranges::sort(placements_, {}, &Placement::target);

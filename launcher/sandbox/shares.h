@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +19,8 @@ struct OpenedShare {
   Access access;
 };
 
+// How many of a request's last shares are mounts, caches and the home.
+size_t FoldersBesideWorkspace(const Policy& policy);
 // Throws unless the request's shares are those that its policy names.
 std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds);
 
@@ -31,8 +32,8 @@ class ShareMounts : Immovable {
 
   // A folder comes before those that lie in it.
   const std::vector<Placement>& placements() const { return placements_; }
-  // Where we see an in-place workspace as the run does.
-  const std::optional<fs::path>& in_place() const { return in_place_; }
+  // Where we see, as the run does, the caller's folders that it changes directly.
+  const std::vector<fs::path>& in_place() const { return in_place_; }
   const std::vector<Overlay>& overlays() const { return overlays_; }
   const UncapturedChanges& state() const { return state_; }
 
@@ -43,7 +44,7 @@ class ShareMounts : Immovable {
   uid_t agent_;
   UncapturedChanges state_;
   std::vector<Placement> placements_;
-  std::optional<fs::path> in_place_;
+  std::vector<fs::path> in_place_;
   std::vector<Overlay> overlays_;
   unsigned covers_ = 0;
 };

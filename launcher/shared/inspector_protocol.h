@@ -34,7 +34,14 @@ struct Captured {
 };
 CORDON_FORMAT(Captured, ("inspector.captured", 1), files, git, fingerprint)
 
-// Carries an in-place workspace. Counts the space of what has changed there, and stops once past `limit`.
+// Carries a list of changes, their contents, and the merged view of each of the list's trees.
+struct RestoreChanges {};
+CORDON_FORMAT(RestoreChanges, ("inspector.restore", 1))
+struct Restored {};
+CORDON_FORMAT(Restored, ("inspector.restored", 1))
+
+// Carries the folders that a run changes in place. Counts the space of what has changed there, and stops once
+// past `limit`.
 struct MeasureChanges {
   int64_t since_ns = 0;
   uint64_t limit = 0;
@@ -54,7 +61,7 @@ struct JobFailed {
 };
 CORDON_FORMAT(JobFailed, ("inspector.failed", 1), error)
 
-using ToInspector = std::variant<CheckRecord, UncapturedChanges, MeasureChanges>;
-using FromInspector = std::variant<RecordEnd, Captured, Measured, JobFailed>;
+using ToInspector = std::variant<CheckRecord, UncapturedChanges, RestoreChanges, MeasureChanges>;
+using FromInspector = std::variant<RecordEnd, Captured, Restored, Measured, JobFailed>;
 
 }  // namespace cordon::launcher

@@ -76,8 +76,10 @@ struct Assign {
   std::string gateway_url;
   Chain chain;  // After the record's first line, which the monitor wrote.
   std::optional<uint64_t> disk_under_ceiling;
+  bool restores = false;  // Then RunPrepared may take kCaptureLimit.
 };
-CORDON_FORMAT(Assign, ("supervisor.assign", 1), run, policy, terminal, gateway_url, chain, disk_under_ceiling)
+CORDON_FORMAT(Assign, ("supervisor.assign", 1), run, policy, terminal, gateway_url, chain, disk_under_ceiling,
+              restores)
 
 // SetUpMounts is passed on to the init. This follows the last, and carries the log if the run is detached,
 // then the upper layer of each copy-on-write folder.
@@ -143,9 +145,9 @@ struct WorkspaceInspected {
 CORDON_FORMAT(WorkspaceInspected, ("supervisor.workspace_inspected", 1), changed_files, changed_git)
 
 // StopRun and Failure say that the monitor has ended the run, and why. The netplane's news is passed on.
-using FromMonitor =
-    std::variant<Supervise, SetUpMounts, Assign, RunPrepared, Freeze, TapOpened, ConsoleOpened, PeerMissing,
-                 SandboxStopped, WorkspaceInspected, StopRun, Failure, Tripped, PacketDropped>;
+using FromMonitor = std::variant<Supervise, SetUpMounts, Assign, RunPrepared, Freeze, TapOpened,
+                                 ConsoleOpened, PeerMissing, SandboxStopped, WorkspaceInspected,
+                                 TimeLimitMoved, StopRun, Failure, Tripped, PacketDropped>;
 using ToMonitor = std::variant<Ok, OpenTap, OpenConsole, Splice, Frozen, Conclude>;
 inline constexpr size_t kMaxToMonitor = 512;
 

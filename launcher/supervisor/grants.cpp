@@ -20,15 +20,17 @@ std::string Describe(const Grant& grant) {
   for (const AllowRule& rule : grant.allow)
     parts.push_back(fmt::format("{}:{}", rule.host, fmt::join(rule.ports, ",")));
   for (const auto& pattern : grant.push) parts.push_back("push " + pattern);
+  for (const auto& feature : grant.features) parts.push_back("feature " + feature);
   if (grant.dollars > 0) parts.push_back(FormatDollars(grant.dollars) + " more");
   return Join(parts, ", ") + (grant.once ? " once" : "") +
          (grant.until_ms ? " until " + FormatTime(*grant.until_ms) : "");
 }
 
 Grant Grants::Add(Grant grant, const Policy& policy) {
-  if (made_ == kMaxGrants || grant.allow.size() + grant.push.size() > 64)
+  if (made_ == kMaxGrants || grant.allow.size() + grant.push.size() + grant.features.size() > 64)
     Fail("that is more grants than a run can have");
   if (!grant.push.empty() && policy.git.empty()) Fail("the run has no repository to push to");
+  if (!grant.features.empty() && policy.llm.empty()) Fail("the run has no provider to use a feature of");
   if (grant.dollars != 0 && !(policy.limits.budget && grant.dollars > 0))
     Fail("the run has no --budget to add to");
   grant.number = ++made_;
@@ -56,13 +58,15 @@ std::vector<Grant> Grants::TakeOut(const std::function<bool(const Grant&)>& is_m
 }
 
 std::vector<Grant> Grants::Revoke(const Grant& which) {
+  const bool is_all = which.allow.empty() && which.push.empty() && which.features.empty();
   auto taken = TakeOut([&](const Grant& grant) {
     const bool shares_host = std::ranges::find_first_of(grant.allow, which.allow, {}, &AllowRule::host,
                                                         &AllowRule::host) != grant.allow.end();
-    return (which.allow.empty() && which.push.empty()) || shares_host ||
+    return is_all || shares_host ||
+           std::ranges::find_first_of(grant.features, which.features) != grant.features.end() ||
            std::ranges::find_first_of(grant.push, which.push) != grant.push.end();
   });
-  if (taken.empty() && !(which.allow.empty() && which.push.empty())) {
+  if (taken.empty() && !is_all) {
     throw Error(Code::kNotFound, "the run has no such grant", {{"grant", launcher::Describe(which)}});
   }
   return taken;

@@ -28,7 +28,7 @@ std::vector<AlarmRule> WithWorkspacePath(const Policy& policy) {
 
 Supervisor::Supervisor(RunState& run)
     : run_(&run),
-      stage_deadline_(After(kSetupLimit)),
+      stage_deadline_(run.assignment.restores ? After(kCaptureLimit) : After(kSetupLimit)),
       gateway_(run),
       control_(std::in_place, run, gateway_),
       alarms_(WithWorkspacePath(run.policy()), run.recorder, run.outcome, run.counters) {
@@ -133,6 +133,7 @@ void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
                    summary.out_of_disk = summary.out_of_disk || reason.code == Code::kDiskLimit;
                    outcome.Stop(reason);
                  },
+                 [&](TimeLimitMoved moved) { MoveTimeLimit(moved); },
                  [&](const Failure& failure) { failure.Throw(); },
                  [&](Tripped /*news*/) { alarms_.TakeTripwire(); },
                  [&](const PacketDropped& drop) { run_->recorder.Write("drop", Encode(drop).as_object()); },
@@ -153,11 +154,19 @@ void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
              incoming.message);
 }
 
+void Supervisor::MoveTimeLimit(TimeLimitMoved moved) {
+  const int64_t more =
+      moved.deadline_ms - *std::exchange(run_->assignment.run.deadline_ms, moved.deadline_ms);
+  run_->recorder.Write("extension", {{"by", FormatDuration(more)}});
+  run_->client.Post(moved);
+}
+
 void Supervisor::AnnounceIfReady() {
   if (!is_prepared_ || !is_mounted_ || !gateway_.ready() || run_->outcome.IsDecided()) return;
   terminal_ = ReceiveTerminal(*run_->sandbox.handles().console_listener);
   std::vector<Fd> handed;
-  if (log_ || run_->assignment.terminal) handed.push_back(std::move(log_ ? log_ : terminal_));
+  if (log_) handed.push_back(std::move(log_));
+  if (run_->assignment.terminal) handed.push_back(std::move(terminal_));
   run_->client.Post(
       SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url, gateway_.ready()->authority},
       Borrow(handed));

@@ -34,6 +34,7 @@ class Supervisor : Immovable {
   void HandleClient(Envelope<ToSupervisor> incoming);
   void HandleInit(InitChannel::Incoming incoming);
   size_t ReadTrace();
+  void MoveTimeLimit(TimeLimitMoved moved);
   void AnnounceIfReady();
   void RunCommand(Envelope<ToSupervisor> command);
   void Conclude();

@@ -11,7 +11,9 @@ if "LAB" not in os.environ:
 pytest.register_assert_rewrite("harness", "model")
 
 from harness import LAB, Cordon, Ledger, call, eventually  # noqa: E402
+from home import Home  # noqa: E402
 from repository import sh  # noqa: E402
+from screen import Screen  # noqa: E402
 
 
 @pytest.fixture
@@ -60,6 +62,24 @@ def work(folder):
         folder,
     )
     return folder / "w"
+
+
+@pytest.fixture
+def screen(cordon, folder):
+    screen = Screen(folder / "tmux").open()
+    yield screen
+    screen.close()
+
+
+@pytest.fixture
+def home(cordon, folder):
+    """An ordinary user, with settings, logins, toolchains and a project."""
+    home = Home(cordon, folder)
+    yield home
+    home.screen.close()
+    for run in home.user.ps():
+        home("kill", run["id"])
+    home("prune", "--older-than", 0, "--force", "--caches", check=True)
 
 
 @pytest.fixture

@@ -37,7 +37,11 @@ def write_layout(folder, layer):
     config = {
         "os": "linux",
         "architecture": "amd64",
-        "config": {"Env": ["FROM_IMAGE=yes", "PATH=/usr/bin"], "Cmd": ["echo", "its own command"]},
+        "config": {
+            "Env": ["FROM_IMAGE=yes", "PATH=/usr/bin"],
+            "WorkingDir": "/usr/bin",
+            "Cmd": ["./echo", "its own command"],
+        },
         "rootfs": {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(layer).hexdigest()]},
     }
     layers = [blob(gzip.compress(layer, 1), "layer.v1.tar+gzip")]

@@ -1,41 +1,8 @@
 """An interactive terminal, driven through tmux."""
 
-import re
-
 import pytest
 
-from harness import CLIENTS, call, eventually
-
-
-class Screen:
-    def __init__(self, socket):
-        self.socket = socket
-
-    def tmux(self, *arguments):
-        return call("tmux", "-S", self.socket, *arguments).stdout
-
-    def press(self, *keys):
-        self.tmux("send-keys", *keys)
-
-    def enter(self, line):
-        self.press("-l", line)
-        self.press("Enter")
-
-    def shows(self, pattern):
-        try:
-            return eventually(lambda: re.search(pattern, self.tmux("capture-pane", "-pJ"), re.M | re.S), 40)
-        except AssertionError:
-            pytest.fail(f"no {pattern!r} in:\n{self.tmux('capture-pane', '-pJ')}")
-
-
-@pytest.fixture
-def screen(cordon, folder):
-    screen = Screen(folder / "tmux")
-    screen.tmux("-f", "/dev/null", "new-session", "-d", "-x", 100, "-y", 50, "PS1='outside$ ' bash --norc")
-    screen.tmux("set", "status", "off")
-    screen.shows("outside")
-    yield screen
-    screen.tmux("kill-server")
+from harness import CLIENTS
 
 
 @pytest.fixture

@@ -27,9 +27,15 @@ def _chat_events(body: Json, behaviour: Behaviour, usage: Json) -> Iterator[byte
         return f"data: {json.dumps(chunk)}\n\n".encode()
 
     yield event([{"index": 0, "delta": {"role": "assistant"}, "finish_reason": None}])
-    for _ in range(behaviour.repeat):
-        yield event([{"index": 0, "delta": {"content": behaviour.text}, "finish_reason": None}])
-    yield event([{"index": 0, "delta": {}, "finish_reason": "stop"}])
+    done = sum(message.get("role") == "tool" for message in body.get("messages", []))
+    if body.get("tools") and (call := next_tool_call(done)):
+        function = {"name": call["name"], "arguments": json.dumps(call["input"])}
+        calls = [{"index": 0, "id": f"call_{done}", "type": "function", "function": function}]
+        yield event([{"index": 0, "delta": {"tool_calls": calls}, "finish_reason": "tool_calls"}])
+    else:
+        for _ in range(behaviour.repeat):
+            yield event([{"index": 0, "delta": {"content": behaviour.text}, "finish_reason": None}])
+        yield event([{"index": 0, "delta": {}, "finish_reason": "stop"}])
     if body.get("stream_options", {}).get("include_usage"):
         yield event([], usage)
     yield b"data: [DONE]\n\n"

@@ -42,7 +42,7 @@ class HeldRun : Immovable {
 
  private:
   client::RunPlan Plan() const {
-    const client::PolicyOptions options{"policy.toml", {{"workspace", {"."}}, {"env", {"WHO"}}}};
+    const client::PolicyOptions options{{"policy.toml"}, {{"workspace", {"."}}, {"env", {"WHO"}}}};
     return {environment_, client::EffectivePolicy(environment_, options), {"sh", "-c", kScript}};
   }
 

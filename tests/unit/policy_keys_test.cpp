@@ -16,6 +16,10 @@ namespace {
 // Sets every key that the writer shows to a value that is not its default, in the form that the writer gives.
 constexpr std::string_view kEveryKey = R"(version = 1
 agent = "codex"
+bring = false
+keep_home = true
+workdir = "src"
+caches = ["npm:/home/agent/.npm"]
 runtime = "gvisor-kvm"
 image = "docker.io/library/debian:12"
 prices = "/p/prices.toml"
@@ -81,7 +85,7 @@ secret = { file = "/p/app.pem" }
 username = "me"
 github_app = "12"
 
-[[allow]]  # p.toml:68
+[[allow]]  # p.toml:72
 host = "*.a.test"
 ports = [8443]
 private = true
@@ -99,7 +103,7 @@ uses = 3
 from = "2027-01-31T17:00:00Z"
 until = "2027-02-01T17:00:00Z"
 
-[[deny]]  # p.toml:86
+[[deny]]  # p.toml:90
 host = "10.0.0.0/8"
 ports = [22]
 
@@ -148,7 +152,7 @@ TEST(PolicyKeys, EveryKeyIsWrittenAsItWasRead) {
 
 TEST(PolicyKeys, AFlagSetsWhatItsKeySets) {
   const Environment environment{.folder = "/p"};
-  const Policy by_flags = EffectivePolicy(environment, {"",
+  const Policy by_flags = EffectivePolicy(environment, {{},
                                                         {{"in-place", {""}},
                                                          {"workspace", {"w"}},
                                                          {"hide", {"a", "b"}},
@@ -162,7 +166,7 @@ TEST(PolicyKeys, AFlagSetsWhatItsKeySets) {
     workspace = { path = "w", in_place = true, hide = ["a", "b"] }
     limits.connections_per_second = 8
     git = [{ url = "git.test/a/b", push = "x", allow_force = true }, { url = "git.test/a/c", push = "x", allow_force = true }])")));
-  EXPECT_EQ(ErrorOf([&] { EffectivePolicy(environment, {"", {{"push", {"x"}}}}); }),
+  EXPECT_EQ(ErrorOf([&] { EffectivePolicy(environment, {{}, {{"push", {"x"}}}}); }),
             "--push: there is no repository for it to apply to; add --git URL");
 }
 

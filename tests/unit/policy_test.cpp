@@ -88,8 +88,8 @@ TEST(PolicyFile, AKeyPastedInByMistakeIsNotShown) {
 TEST(PolicyFlags, ReplaceValuesAndAddToLists) {
   const std::string file = testing::TempDir() + "flags.toml";
   WriteFile(file, kSample);
-  const Policy policy =
-      EffectivePolicy({}, {file, {{"memory", {"1G"}}, {"mount", {"/srv:/more:ro"}}, {"agent", {"Claude"}}}});
+  const Policy policy = EffectivePolicy(
+      {}, {{file}, {{"memory", {"1G"}}, {"mount", {"/srv:/more:ro"}}, {"agent", {"Claude"}}}});
   fs::remove(file);
   EXPECT_EQ(policy.limits.memory, kGiB);
   EXPECT_EQ(policy.limits.timeout_ms, 90'000);
@@ -118,7 +118,7 @@ TEST(PolicyFlags, EachForgesOwnCloneUrlsWork) {
            {"git@bitbucket.org:a/b.git", "https://bitbucket.org/a/b.git", "x-token-auth"},
            {"ssh://git@code.test:7999/a/b.git", "https://code.test/scm/a/b.git", "x-access-token"},
        })) {
-    const GitPolicy git = EffectivePolicy({}, {"", {{"git", {given}}}}).git.at(0);
+    const GitPolicy git = EffectivePolicy({}, {{}, {{"git", {given}}}}).git.at(0);
     EXPECT_EQ(std::pair(git.url, git.username), std::pair(url, username)) << given;
   }
   for (const char* url : {"https://ghp_token@github.com/a/b", "ssh://-oProxyCommand=x/a",

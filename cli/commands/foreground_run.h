@@ -1,0 +1,23 @@
+#pragma once
+
+#include "client/session/run.h"
+
+namespace cordon::cli {
+
+struct RunArguments {
+  std::vector<client::PolicyLayer> layers;
+  std::string name;
+  std::string report;
+  std::vector<std::string> command;
+  bool detach = false;
+  bool terminal = false;  // For a detached run. Any other has one if the caller does.
+  bool remove = false;
+  bool json = false;
+  std::optional<client::Resumption> resumes;
+};
+
+// Holds a run as this process's foreground job, or in the background if it is to detach. Returns the exit
+// status. `read` may throw, and the report then says why.
+int HoldRun(RunArguments given, const std::function<void(const client::Environment&, RunArguments&)>& read);
+
+}  // namespace cordon::cli

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+
+#include "client/policy/flags.h"
+#include "common/host/instance.h"
+#include "common/protocol/document.h"
+
+namespace cordon::client {
+
+// How a run was asked for. This is a stored format.
+struct Recipe {
+  std::vector<PolicyLayer> layers;  // One for the first run, and one for each resume that added something.
+  std::string program;              // Only if it had no arguments, as those may be a prompt or a secret.
+};
+CORDON_FORMAT(Recipe, ("recipe", 1), layers, program)
+
+// What is kept so that a run can be resumed: its recipe and its home. It is in the caller's own folder for
+// the project, under the run's id, and passes to each run that resumes it. One process holds it at a time.
+class SavedRun {
+ public:
+  // For a run that has no id yet.
+  static SavedRun Draft(const Instance& instance, const fs::path& project);
+  // The folders of all the caller's, by id.
+  static std::map<std::string, fs::path> All(const Instance& instance);
+  // Throws if the run has none, or has been resumed.
+  static fs::path Find(const Instance& instance, const std::string& id);
+  explicit SavedRun(fs::path folder);
+
+  Recipe ReadRecipe() const;
+  void AssignTo(const std::string& id, const Recipe& recipe);
+
+  const fs::path& folder() const { return folder_; }
+  fs::path Home() const { return folder_ / "home"; }
+  // Where a detached run's holder offers its terminal.
+  static fs::path TerminalSocket(const fs::path& folder) { return folder / "terminal"; }
+
+ private:
+  fs::path folder_;
+  Fd lock_;
+};
+
+}  // namespace cordon::client

@@ -1,0 +1,45 @@
+"""A terminal in tmux."""
+
+import re
+import time
+
+import pytest
+
+from harness import call, eventually
+
+
+class Screen:
+    def __init__(self, socket):
+        self.socket = socket
+
+    def tmux(self, *arguments):
+        return call("tmux", "-S", self.socket, *arguments).stdout
+
+    def press(self, *keys):
+        self.tmux("send-keys", *keys)
+
+    def enter(self, line):
+        self.press("-l", line)
+        self.press("Enter")
+
+    def shows(self, pattern):
+        try:
+            return eventually(lambda: re.search(pattern, self.tmux("capture-pane", "-pJ"), re.M | re.S), 40)
+        except AssertionError:
+            pytest.fail(f"no {pattern!r} in:\n{self.tmux('capture-pane', '-pJ')}")
+
+    def settles_on(self, text):
+        """Whether it shows the text in a moment. A program that is still starting drops keys."""
+        time.sleep(1)
+        return text in self.tmux("capture-pane", "-pJ")
+
+    def open(self, *prefix):
+        """Starts a shell, by way of the words in `prefix`."""
+        shell = [*prefix, "env", "PS1=outside$ ", "HISTFILE=/dev/null", "bash", "--norc"]
+        self.tmux("-f", "/dev/null", "new-session", "-d", "-x", 100, "-y", 50, *shell)
+        self.tmux("set", "status", "off")
+        self.shows("outside")
+        return self
+
+    def close(self):
+        call("tmux", "-S", self.socket, "kill-server", check=False)
