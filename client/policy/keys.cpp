@@ -153,7 +153,7 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
     Member<&Policy::keep_home, AsBool>(
         {"keep_home", kBool, "Keep the home folder for `cordon resume`", "only for an agent", "keep-home"}),
     Member<&Policy::workdir, AsText>({"workdir", kText, "The folder that the command starts in",
-                                      "the workspace, or else the image's", "workdir DIR"}),
+                                      "the workspace", "workdir DIR"}),
     {{"caches", kList, "Keep a folder between this project's runs: NAME:PATH, or a package manager's name",
       "", "cache NAME[:PATH]"},
      [](Policy& to, In in) {

@@ -249,7 +249,8 @@ Fd RunPlan::OpenImageRoot() const {
 
 StartCommand RunPlan::CommandFor(const SandboxReady& sandbox, const Folder* home) const {
   StartCommand start{.argv = command_, .env = policy_.env, .folder = GuestWorkspace(policy_)};
-  if (policy_.workspace.path.empty() && image_.folder.starts_with('/')) start.folder = image_.folder;
+  // The image's own command may be named from the image's own folder.
+  if (command_ == image_.command && image_.folder.starts_with('/')) start.folder = image_.folder;
   if (!policy_.workdir.empty()) start.folder = fs::path(start.folder) / policy_.workdir;
   start.env["PATH"] = SearchPath();
   belongings_.AddTo(start);

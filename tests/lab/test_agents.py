@@ -14,7 +14,9 @@ import os, sys
 key = "".join(sys.stdin.read().split()).encode()
 searched = 0
 for top in "/proc", "/etc", "/home", "/run", "/tmp", "/var", "/work", "/sys":
-    for folder, _, names in os.walk(top):
+    for folder, below, names in os.walk(top):
+        if "conda-meta" in below or folder.endswith("/node_modules"):  # Gigabytes of programs, read-only.
+            below.clear()
         for path in (os.path.join(folder, name) for name in names):
             try:
                 if not os.path.islink(path) and key in open(path, "rb").read(1 << 24):
@@ -181,11 +183,11 @@ def test_an_install_under_nvm_is_found_and_nothing_else_of_the_home(cordon, fold
         path.chmod(0o700)
     (version / "bin/claude").symlink_to(package / "cli.js")
     call("chown", "-R", "2001:2001", folder)
-    path = f"{LAB}/bin:/usr/bin" + (f":{version}/bin" if on_path else "")
+    path = (f"{version}/bin:" if on_path else "") + f"{LAB}/bin:/usr/bin"
 
     script = "claude; touch $(realpath ~/.local/bin/claude) 2>&1; find /opt /home -name diary"
     result = cordon.as_user(2001).sh(script, "--agent", "claude", env={"HOME": folder, "PATH": path})
-    assert result.stdout.startswith("nvm\n")
+    assert result.stdout.startswith("nvm\n"), result.stdout
     assert result.stdout.endswith("Read-only file system\n")
 
 

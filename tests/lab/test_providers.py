@@ -248,7 +248,9 @@ def test_a_provider_is_one_file(cordon, folder, ledger):
 
 
 def test_each_preset_is_tested_at_the_version_that_it_names():
-    pinned = json.loads((TOP / "tests/clients/package.json").read_text())["dependencies"]
+    pinned = {}
+    for package in "clients", "agents":
+        pinned |= json.loads((TOP / "tests" / package / "package.json").read_text())["dependencies"]
     for preset in (tomllib.loads(path.read_text()) for path in (TOP / "client/policy/agents").iterdir()):
         if "tested" in preset:
             assert pinned[preset["install"].split()[-1]] == preset["tested"]
