@@ -31,10 +31,9 @@ class Gateway : Immovable {
     for (const auto& [name, llm] : policy.llm)
       router_.Add(name, std::make_unique<LlmDoor>(executor, name, llm, secrets_.llm.at(name), accounting_,
                                                   services_));
-    if (!policy.git.empty()) {
-      router_.Add(std::string(kGitDoor),
-                  std::make_unique<GitDoor>(setup_, secrets_, tokens_, services_, egress_.access().engine()));
-    }
+    AddRepositories(policy.git, secrets_.git);
+    services_.caller.OnWidening(
+        [this](WidenPolicy more) { Widen(widenings_.emplace_back(std::move(more))); });
   }
 
   Task<> Run() {
@@ -50,6 +49,26 @@ class Gateway : Immovable {
   }
 
  private:
+  void AddRepositories(const std::vector<GitPolicy>& repositories, const std::vector<std::string>& secrets) {
+    if (repositories.empty()) return;
+    if (!git_) {
+      auto door = std::make_unique<GitDoor>(tokens_, services_, egress_.access().engine());
+      git_ = door.get();
+      router_.Add(std::string(kGitDoor), std::move(door));
+    }
+    git_->Add(repositories, secrets);
+  }
+
+  void Widen(const WidenPolicy& more) {
+    PolicyWidened news{more.description};
+    for (const AllowRule& rule : more.allow) news.hosts.push_back(rule.host);
+    for (const GitPolicy& git : more.git) news.repositories.push_back(git.url);
+    Report(news);
+    if (!more.route.registries.empty()) services_.dialer.TrustRegistries(more.route);
+    AddRepositories(more.git, more.git_secrets);
+    client_.Post(GatewayReady{egress_.Widen(more)});
+  }
+
   Task<> AcceptHttp() {
     return acceptor_.Run(std::move(fds_.at(0)), [this](Stream stream) {
       return ServeHttp(std::move(stream), [this](Exchange& exchange) { return Dispatch(exchange); });
@@ -100,12 +119,14 @@ class Gateway : Immovable {
   GatewaySetup setup_;
   ClientLink client_;
   GatewaySecrets secrets_;
+  std::list<WidenPolicy> widenings_;
   Services services_;
   Accounting accounting_;
   git::MintedTokens tokens_;
   Router router_;
   Acceptor acceptor_;
   EgressDoor egress_;
+  GitDoor* git_ = nullptr;
 };
 
 }  // namespace

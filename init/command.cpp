@@ -10,24 +10,24 @@
 #include "common/policy/guest.h"
 #include "common/sys/files.h"
 #include "common/sys/process.h"
+#include "init/account.h"
 
 namespace cordon::init {
 namespace {
 
-// Here and not in the monitor, so that root never writes to a path that a caller chose.
-void WriteHomeFiles(const StartCommand& command) {
-  // A kept home has last time's, or whatever the agent put in their place. A mount of the user's stays.
-  const auto place = [](const std::string& name, const std::function<void(const fs::path&)>& make) {
-    const fs::path path = fs::path(guest::kHome) / name;
-    std::error_code error;
-    fs::create_directories(path.parent_path(), error);
-    if (!error) fs::remove(path, error);
-    if (!error && access(path.parent_path().c_str(), W_OK) == 0) make(path);
-  };
-  for (const auto& file : command.home_files)
-    place(file.first, [&](const fs::path& path) { WriteFile(path, file.second, 0600); });
-  for (const auto& link : command.home_links)
-    place(link.first, [&](const fs::path& path) { fs::create_symlink(link.second, path); });
+// Cordon's own files are for every user inside. An agent's may be a login, which it wants to be private.
+mode_t ModeFor(std::string_view name, std::string_view content) {
+  if (content.starts_with("#!")) return 0755;
+  return name.starts_with(".cordon/") ? 0644 : 0600;
+}
+
+// A kept home has last time's, or whatever the agent put in their place. A mount of the user's stays.
+void PlaceInHome(const std::string& name, const std::function<void(const fs::path&)>& make) {
+  const fs::path path = fs::path(guest::kHome) / name;
+  std::error_code error;
+  fs::create_directories(path.parent_path(), error);
+  if (!error) fs::remove(path, error);
+  if (!error && access(path.parent_path().c_str(), W_OK) == 0) make(path);
 }
 
 // Looks as a shell does. Where nothing is found, it gives a path that says why.
@@ -46,9 +46,14 @@ std::string FindCommand(const StartCommand& command) {
 // With vfork, as copying an address space is most of what gVisor takes to start a program.
 pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
   const std::string path = FindCommand(command);
+  const auto account = command.user.empty() ? std::nullopt : std::optional(Account::Find(command.user));
+  if (account && getuid() != 0 && account->uid != getuid())
+    Fail("--user needs a run that was started with --root");
+  auto env = command.env;
+  if (account) env.merge(account->Variables());
   std::vector<std::string> variables;
-  variables.reserve(command.env.size());
-  for (const auto& [name, value] : command.env) variables.push_back(fmt::format("{}={}", name, value));
+  variables.reserve(env.size());
+  for (const auto& [name, value] : env) variables.push_back(fmt::format("{}={}", name, value));
   std::vector<std::string> as_script = command.argv;
   as_script.front() = path;
   as_script.insert(as_script.begin(), "/bin/sh");
@@ -82,6 +87,10 @@ pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
     complain(lost);
     _exit(126);
   }
+  if (account && !account->Become()) {
+    complain("cordon: cannot become that user\n");
+    _exit(126);
+  }
   sigprocmask(SIG_SETMASK, &none, nullptr);
   execve(path.c_str(), argv.data(), envp.data());
   if (errno == ENOEXEC) execve(script[0], script.data(), envp.data());
@@ -97,12 +106,22 @@ pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
 
 }  // namespace
 
-Command::Command(const StartCommand& start, std::vector<Fd> pipes) {
+void WriteHomeFiles(const std::map<std::string, std::string>& files) {
+  for (const auto& file : files) {
+    PlaceInHome(file.first, [&](const fs::path& path) {
+      WriteFile(path, file.second, ModeFor(file.first, file.second));
+    });
+  }
+}
+
+Command::Command(const StartCommand& start, std::vector<Fd> pipes, bool lead_outside) {
   if (start.argv.empty()) Fail("there is no command");
-  WriteHomeFiles(start);
+  WriteHomeFiles(start.home_files);
+  for (const auto& link : start.home_links)
+    PlaceInHome(link.first, [&](const fs::path& path) { fs::create_symlink(link.second, path); });
 
   for (int index = 0; std::cmp_less(index, pipes.size()); ++index) {
-    if (index == start.streams[STDIN_FILENO]) continue;
+    if (!lead_outside || index == start.streams[STDIN_FILENO]) continue;
     Pipe own = MakePipe();
     relays_.emplace_back(std::move(own.read), std::exchange(pipes[index], std::move(own.write)));
   }

@@ -5,11 +5,15 @@
 
 namespace cordon::init {
 
+// Here and not in the monitor, so that root never writes to a path that a caller chose.
+void WriteHomeFiles(const std::map<std::string, std::string>& files);
+
 // The command, started as a shell starts a job: in a process group of its own, and in the terminal's
 // foreground if there is one. If it cannot be run, it says why and exits with 126 or 127.
 class Command {
  public:
-  Command(const StartCommand& start, std::vector<Fd> pipes);
+  // The output is relayed only if the pipes `lead_outside`.
+  Command(const StartCommand& start, std::vector<Fd> pipes, bool lead_outside = true);
 
   pid_t pid() const { return pid_; }
   std::vector<OutputRelay>& relays() { return relays_; }

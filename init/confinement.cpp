@@ -17,6 +17,19 @@
 namespace cordon::init {
 namespace {
 
+bool HasOwnKernel(GuestConfinement confinement) {
+  return confinement == GuestConfinement::kNamespaces || confinement == GuestConfinement::kRoot;
+}
+
+// The init alone keeps CAP_SYS_ADMIN, with which it reads the overlay's marks.
+void LimitRoot() {
+  Capabilities kept;
+  for (const auto& [number, name] : guest::kRootsCapabilities) kept.push_back(number);
+  LimitBoundingSet(kept);
+  kept.push_back(CAP_SYS_ADMIN);
+  SetCapabilities(kept);
+}
+
 void FilterForGvisor() {
   SeccompFilter(SCMP_ACT_ALLOW)
       // In a user namespace of its own, the agent would have every capability, and more of the Sentry to
@@ -91,6 +104,11 @@ void FilterForSharedKernel(bool allows_setgid) {
 }  // namespace
 
 void BecomeAgent(GuestConfinement confinement) {
+  if (confinement == GuestConfinement::kRoot) {
+    LimitRoot();
+    FilterForGvisor();
+    return;
+  }
   std::ignore = fchown(STDIN_FILENO, guest::kId, guest::kId);  // The terminal.
   Check(prctl(PR_SET_KEEPCAPS, 1), "keep the capabilities");
   Check(setresgid(guest::kId, guest::kId, guest::kId), "take the agent's gid");
@@ -102,7 +120,7 @@ void BecomeAgent(GuestConfinement confinement) {
 
 void BindFolders(const std::vector<Placement>& placements, GuestConfinement confinement) {
   // With a kernel of its own, the guest sees each folder as one mount, whatever covers the host puts in it.
-  const int flags = MS_BIND | (confinement == GuestConfinement::kNamespaces ? 0 : MS_REC);
+  const int flags = MS_BIND | (HasOwnKernel(confinement) ? 0 : MS_REC);
   for (const auto& [source, target] : placements) {
     if (mount(source.c_str(), target.c_str(), nullptr, flags, nullptr) == 0) continue;
     // The target is below a scratch folder, so its mount point is ours to make.
@@ -114,22 +132,30 @@ void BindFolders(const std::vector<Placement>& placements, GuestConfinement conf
 }
 
 void DropPrivileges(GuestConfinement confinement) {
-  Check(umount2(guest::kSharedMounts, MNT_DETACH), "unmount {}", guest::kSharedMounts);
-  Check(mount("none", guest::kOwnMounts, "tmpfs", MS_RDONLY, "mode=755"), "cover {}", guest::kOwnMounts);
+  const bool is_root = confinement == GuestConfinement::kRoot;
+  const auto cover = [](const char* path) {
+    Check(mount("none", path, "tmpfs", MS_RDONLY, "mode=755"), "cover {}", path);
+  };
+  if (is_root) {
+    // They have gone with the old root, but the overlay's lower layer still shows what they held.
+    for (const char* path : {guest::kSharedMounts, guest::kSystemLayer}) cover(path);
+  } else {
+    Check(umount2(guest::kSharedMounts, MNT_DETACH), "unmount {}", guest::kSharedMounts);
+  }
+  cover(guest::kOwnMounts);
   // Newer gVisor has a file here whose read waits for a checkpoint, so a search of /proc would hang.
-  if (fs::exists("/proc/gvisor"))
-    Check(mount("none", "/proc/gvisor", "tmpfs", MS_RDONLY, "mode=555"), "cover /proc/gvisor");
+  if (fs::exists("/proc/gvisor")) cover("/proc/gvisor");
   if (confinement == GuestConfinement::kNamespaces)
     Check(mount(nullptr, "/", nullptr, MS_REMOUNT | MS_RDONLY, nullptr), "make the root read-only");
-  SetCapabilities({});
-  if (confinement != GuestConfinement::kNamespaces) Confine(confinement);
+  if (!is_root) SetCapabilities({});
+  if (!HasOwnKernel(confinement)) Confine(confinement);
   // The agent has our uid, and must not reach our channel.
   Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
 }
 
 void Confine(GuestConfinement confinement) {
   Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
-  if (confinement == GuestConfinement::kNamespaces) {
+  if (HasOwnKernel(confinement)) {
     FilterForGvisor();
     return;
   }

@@ -6,7 +6,8 @@
 
 namespace cordon::init {
 
-// Takes the agent's ids, and keeps only the right to mount. It needs no knowledge of the folders.
+// Takes the agent's ids, and keeps only its capabilities and the right to mount. It needs no knowledge of the
+// folders.
 void BecomeAgent(GuestConfinement confinement);
 void BindFolders(const std::vector<Placement>& placements, GuestConfinement confinement);
 // After the last folder: hides where they came from, gives up every capability, and confines all that is

@@ -13,10 +13,13 @@
 #include "common/policy/guest.h"
 #include "common/sys/files.h"
 #include "common/sys/process.h"
+#include "common/sys/unix_socket.h"
 #include "init/command.h"
 #include "init/confinement.h"
 #include "init/splice.h"
+#include "init/sudo.h"
 #include "init/trust_store.h"
+#include "init/writable_root.h"
 
 namespace cordon::init {
 namespace {
@@ -62,6 +65,7 @@ void WakeWatchers(const std::string& path) {
 // A channel, and the one command that it may start.
 struct Job {
   Channel<FromInit, ToInit> channel;
+  bool is_from_inside = false;
   std::optional<Command> command;
 };
 
@@ -78,12 +82,14 @@ class Server {
       if (!Advance(jobs_.front())) return;
       for (auto job = std::next(jobs_.begin()); job != jobs_.end();)
         job = Advance(*job) ? std::next(job) : jobs_.erase(job);
+      if (Fd caller = IsReady(*sudo_) ? Accept(*sudo_) : Fd())
+        jobs_.push_back({{std::move(caller), "sudo"}, true});
     }
   }
 
  private:
   void Await() {
-    fds_ = {{*children_, POLLIN, 0}};
+    fds_ = {{*children_, POLLIN, 0}, {*sudo_, POLLIN, 0}};
     for (Job& job : jobs_) {
       fds_.push_back(
           {job.channel.fd(), static_cast<short>(POLLIN | (job.channel.unsent() > 0 ? POLLOUT : 0)), 0});
@@ -114,6 +120,7 @@ class Server {
       }
       if (const auto status = job.command ? job.command->FinalStatus() : std::nullopt) {
         job.command.reset();
+        if (root_ && !job.is_from_inside) root_->Save();
         job.channel.Post(CommandExited{*status});
       }
       return true;
@@ -145,16 +152,26 @@ class Server {
   }
 
   void Handle(Job& job, const SetUpMounts& mounts, std::vector<Fd>& /*fds*/) {
-    BindFolders(mounts.placements, confinement_);
-    if (!trust_store_ && (mounts.opens_trust_store || !mounts.is_last)) trust_store_.emplace();
+    if (confinement_ == GuestConfinement::kRoot) {
+      root_.emplace(mounts.placements);
+      sudo_ = OfferSudo();
+    } else {
+      BindFolders(mounts.placements, confinement_);
+    }
+    if (!trust_store_) trust_store_.emplace(root_.has_value());
     mounts.is_last ? DropPrivileges(confinement_) : WarmCaches();
     confined_ = mounts.is_last;
     job.channel.Post(Ok{});
   }
 
   void Handle(Job& job, const StartCommand& start, std::vector<Fd>& fds) {
-    if (auto store = std::exchange(trust_store_, std::nullopt)) store->Add(start.trusted);
-    job.command.emplace(start, std::move(fds));
+    if (trust_store_) trust_store_->Add(start.trusted);
+    job.command.emplace(start, std::move(fds), !job.is_from_inside);
+  }
+
+  void Handle(Job& /*job*/, const AddSettings& settings, std::vector<Fd>& /*fds*/) {
+    if (trust_store_) trust_store_->Add(settings.trusted);
+    BestEffort([&] { WriteHomeFiles(settings.home_files); });  // A full disk must not end the run.
   }
 
   static void Handle(Job& job, const SignalCommand& signal, std::vector<Fd>& /*fds*/) {
@@ -197,7 +214,9 @@ class Server {
   std::vector<pollfd> fds_;
   std::list<Job> jobs_;  // The supervisor's is first.
   std::list<Splicer> splicers_;
-  std::optional<TrustStore> trust_store_;  // Until the first command.
+  std::optional<TrustStore> trust_store_;
+  std::optional<WritableRoot> root_;
+  Fd sudo_;
   GuestConfinement confinement_ = GuestConfinement::kFull;
   bool confined_ = false;
 };
@@ -210,7 +229,9 @@ void Serve(Fd supervisor) {
   sigfillset(&all);
   Check(sigprocmask(SIG_BLOCK, &all, nullptr), "block signals");
   umask(022);
-  Server(std::move(supervisor)).Run();
+  Server server(std::move(supervisor));
+  server.Run();
+  _exit(0);  // A thread may still use the server.
 }
 
 }  // namespace cordon::init

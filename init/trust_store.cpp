@@ -13,6 +13,8 @@
 namespace cordon::init {
 namespace {
 
+constexpr const char* kLocalCertificate = "/usr/local/share/ca-certificates/cordon.crt";
+
 Fd Create(const fs::path& path) { return Open(path, O_WRONLY | O_CREAT, 0444); }
 
 void WriteAt(int file, off_t offset, std::string_view bytes) {
@@ -22,7 +24,7 @@ void WriteAt(int file, off_t offset, std::string_view bytes) {
 
 }  // namespace
 
-TrustStore::TrustStore() {
+TrustStore::TrustStore(bool is_writable) {
   Check(mount("none", guest::kTrustFolder, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755,size=32m"), "mount {}",
         guest::kTrustFolder);
   java_file_ = Create(guest::kTrustedJks);
@@ -36,9 +38,17 @@ TrustStore::TrustStore() {
     const std::string certificates = ReadFile(bundle, 4 * kMiB) + "\n";
     if (copies_.empty()) AddForJava(certificates);
     WriteAll(*copies_.emplace_back(Create(copy)), certificates, copy.native());
-    Check(mount(copy.c_str(), bundle.c_str(), nullptr, MS_BIND, nullptr), "cover {}", bundle.native());
+    if (is_writable) {
+      copies_.push_back(Open(bundle, O_WRONLY | O_APPEND));
+    } else {
+      Check(mount(copy.c_str(), bundle.c_str(), nullptr, MS_BIND, nullptr), "cover {}", bundle.native());
+    }
   }
   if (copies_.empty()) copies_.push_back(Create(guest::kTrustedPem));
+  if (!is_writable) return;
+  // Debian's tools make the bundle anew from these.
+  fs::create_directories(fs::path(kLocalCertificate).parent_path());
+  copies_.push_back(Open(kLocalCertificate, O_WRONLY | O_CREAT | O_TRUNC, 0644));
 }
 
 void TrustStore::AddForJava(std::string_view certificates) {

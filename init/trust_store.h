@@ -12,8 +12,8 @@ namespace cordon::init {
 // with a copy. That is slow, and a warm sandbox does it ahead; adding the run's CA later is quick.
 class TrustStore {
  public:
-  // Needs the capability to mount.
-  TrustStore();
+  // Needs the capability to mount. On a root that `is_writable`, the bundles themselves are changed.
+  explicit TrustStore(bool is_writable);
 
   void Add(std::string_view certificates);
 

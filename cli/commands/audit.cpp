@@ -30,6 +30,7 @@ constexpr auto kWordings = std::to_array<std::pair<std::string_view, std::string
     {"refusal", "{door}: {subject}: {reason}"},
     {"drop", "{reason}[: {protocol} to {address}:{port}]"},
     {"grant", "{number}: {of}"},
+    {"widening", "{of}"},
     {"extension", "of the time limit, by {by}"},
     {"revocation", "{number}: {of}"},
     {"expiry", "{number}: {of}"},

@@ -4,6 +4,7 @@
 #include <csignal>
 
 #include "cli/commands/commands.h"
+#include "cli/commands/widening.h"
 #include "cli/tty/escape_filter.h"
 #include "cli/tty/output.h"
 #include "client/policy/host_rules.h"
@@ -39,6 +40,15 @@ Task<> PrintLog(std::string run, bool follow) {
     if (piece && filters.contains(piece->stream)) piece->bytes = filters[piece->stream].Feed(piece->bytes);
     piece ? WriteAll(piece->stream, piece->bytes, "the log") : Say("earlier output is no longer kept");
   });
+}
+
+void GrantForGood(const std::string& run, const client::FlagValues& flags) {
+  const auto variables = client::ResultOf(RequestWidening(run, flags));
+  for (const auto& [name, values] : flags) Say(fmt::format("granted --{} {}", name, Join(values, ", ")));
+  if (!variables.empty()) {
+    Say(fmt::format("programs that are running lack {}; those that `cordon exec` starts have them",
+                    FirstFew(variables, 3)));
+  }
 }
 
 // The options that `grant` and `revoke` share.
@@ -120,7 +130,14 @@ int GrantCommand(Arguments& arguments) {
   arguments.Option("--timeout", timeout, "TIME", "Time to add to its limit");
   arguments.Option("--for", duration, "TIME", "How long it lasts (as long as the run)");
   arguments.Flag("--once", once, "For one connection, request or push");
+  client::FlagValues lasting;
+  arguments.Option("--git", lasting["git"], "URL", "A repository, for the rest of the run");
+  arguments.Option("--packages", lasting["packages"], "LIST",
+                   "Package managers' registries, for the rest of the run");
+  arguments.Option("--publish", lasting["publish"], "[OUTSIDE:]PORT",
+                   "A port to publish, for the rest of the run");
   arguments.Parse();
+  std::erase_if(lasting, [](const auto& flag) { return flag.second.empty(); });
 
   Grant grant = target.ToGrant();
   grant.once = once;
@@ -130,11 +147,15 @@ int GrantCommand(Arguments& arguments) {
   if (!duration.empty()) grant.until_ms = NowMs() + static_cast<int64_t>(ParseDuration(duration));
   const bool is_empty =
       grant.allow.empty() && grant.push.empty() && grant.features.empty() && grant.dollars == 0;
-  if (is_empty && timeout.empty())
-    Fail("say what to grant: --allow HOST, --push GLOB, --feature NAME, --budget USD or --timeout TIME");
+  if (is_empty && timeout.empty() && lasting.empty())
+    Fail(
+        "say what to grant: --allow, --push, --feature, --budget, --timeout, --git, --packages or --publish");
+  if (!lasting.empty() && (once || !duration.empty()))
+    Fail("a repository, packages or a port last as long as the run; grant them without --once or --for");
   if (once && grant.dollars > 0) Fail("--once is for a host or a push; a budget is used up by itself");
   if (once && !grant.features.empty())
     Fail("--once is for a host or a push; bound a feature with --for TIME");
+  if (!lasting.empty()) GrantForGood(target.run, lasting);
   if (!timeout.empty()) {
     RunToEnd(client::ExtendTimeLimit(OwnInstance(), target.run, ParseDuration(timeout)));
     Say(fmt::format("granted {} more", FormatDuration(ParseDuration(timeout))));

@@ -38,6 +38,7 @@ int ExecCommand(Arguments& arguments) {
   arguments.Required("RUN", options.run);
   arguments.Option("-e,--env", settings, "K=V", "Set a variable; K alone copies yours");
   arguments.Option("-w,--cwd", options.folder, "DIR", "The folder to start in (/work)");
+  arguments.Option("-u,--user", options.user, "USER[:GROUP]", "Whom to run as, in a run that has --root");
   bool is_implied = false;
   arguments.Flag("-i,-t", is_implied, "Do nothing, as stdin and your terminal are always passed on");
   options.command = arguments.ParseWithCommand();

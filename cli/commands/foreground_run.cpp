@@ -9,6 +9,7 @@
 #include "cli/commands/allow.h"
 #include "cli/commands/report.h"
 #include "cli/commands/summary.h"
+#include "cli/commands/widening.h"
 #include "cli/tty/foreground.h"
 #include "cli/tty/output.h"
 #include "cli/tty/terminal_offer.h"
@@ -143,7 +144,7 @@ class ForegroundRun : Immovable {
       const bool is_ready = co_await run_->Boot();
       if (is_ready && Start()) {
         auto wait = offer_ ? Race(WaitForEnd(), offer_->Serve()) : WaitForEnd();
-        co_await std::move(wait);
+        co_await Race(std::move(wait), OfferWidening(*run_));
       } else {
         ended_ = co_await run_->Wait();
       }

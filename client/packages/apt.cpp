@@ -11,6 +11,15 @@ namespace {
 
 constexpr const char* kAptFolder = ".cordon/apt";
 
+// A new sandbox has no lists of packages.
+constexpr const char* kUpdateFirst = R"sh(#!/bin/sh
+case " $* " in
+  *" update "*) ;;
+  *) ls /var/lib/apt/lists/*Packages* >/dev/null 2>&1 || /usr/bin/apt-get -qq update >&2 ;;
+esac
+exec "/usr/bin/${0##*/}" "$@"
+)sh";
+
 // The file, and then those of the folder in order, as apt reads them.
 std::vector<fs::path> FileAndParts(const fs::path& file, const fs::path& folder) {
   std::error_code absent;
@@ -128,20 +137,30 @@ class AptSources {
 }  // namespace
 
 void SetUpApt(Registries& registries) {
-  // The root is read-only, so apt keeps its lists and downloads in the home folder.
   const std::string folder = fmt::format("{}/{}", guest::kHome, kAptFolder);
-  std::string config = fmt::format(
-      "Dir::State \"{0}\";\nDir::Cache \"{0}\";\nDir::Log \"{0}\";\nDebug::NoLocking true;\n", folder);
   auto& files = registries.settings.home_files;
+  std::string config;
   if (registries.image().empty()) {
     AptSources(registries).Copy();
-    config += fmt::format("Dir::Etc \"{0}\";\nDir::State::status \"{0}/status\";\n", folder);
-    for (const char* name : {"status", "apt.conf.d/.keep", "preferences.d/.keep"})
+    config = fmt::format("Dir::Etc \"{}\";\n", folder);
+    for (const char* name : {"apt.conf.d/.keep", "preferences.d/.keep"})
       files[fmt::format("{}/{}", kAptFolder, name)];
   } else {
     AllowSourcesOfImage(registries);
   }
-  for (const char* name : {"lists", "archives"}) files[fmt::format("{}/{}/partial/.keep", kAptFolder, name)];
+  if (registries.has_root()) {
+    // Its caches would only make the saved system larger.
+    config += "Dir::Cache::pkgcache \"\";\nDir::Cache::srcpkgcache \"\";\n";
+    for (const char* name : {".local/bin/apt", ".local/bin/apt-get"}) files[name] = kUpdateFirst;
+    registries.settings.env["DEBIAN_FRONTEND"] = "noninteractive";
+  } else {
+    // The root is read-only, so apt keeps its lists and downloads in the home folder.
+    config += fmt::format(
+        "Dir::State \"{0}\";\nDir::Cache \"{0}\";\nDir::Log \"{0}\";\nDebug::NoLocking true;\n", folder);
+    if (registries.image().empty()) config += fmt::format("Dir::State::status \"{}/status\";\n", folder);
+    for (const char* name : {"status", "lists/partial/.keep", "archives/partial/.keep"})
+      files[fmt::format("{}/{}", kAptFolder, name)];
+  }
   files[fmt::format("{}/apt.conf", kAptFolder)] = config;
   registries.settings.env["APT_CONFIG"] = folder + "/apt.conf";
 }

@@ -152,8 +152,10 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
          "only for an agent", "bring"}),
     Member<&Policy::keep_home, AsBool>(
         {"keep_home", kBool, "Keep the home folder for `cordon resume`", "only for an agent", "keep-home"}),
-    Member<&Policy::workdir, AsText>({"workdir", kText, "The folder that the command starts in",
-                                      "the workspace", "workdir DIR"}),
+    Member<&Policy::root, AsBool>(
+        {"root", kBool, "Be root inside, with sudo and a root file system that can be changed", "", "root"}),
+    Member<&Policy::workdir, AsText>(
+        {"workdir", kText, "The folder that the command starts in", "the workspace", "workdir DIR"}),
     {{"caches", kList, "Keep a folder between this project's runs: NAME:PATH, or a package manager's name",
       "", "cache NAME[:PATH]"},
      [](Policy& to, In in) {

@@ -26,6 +26,8 @@ Policy TierPreset(std::string_view name) {
 }
 
 void RefuseWhatTheTierForbids(const Policy& policy) {
+  if (policy.tier == "untrusted" && policy.root)
+    Fail("the untrusted tier has no --root; use --tier standard");
   const bool has_network = !policy.llm.empty() || !policy.git.empty() || !policy.allow.empty() ||
                            !policy.direct.empty() || !policy.packages.empty() || !policy.publish.empty();
   if (policy.tier == "untrusted" &&

@@ -44,7 +44,10 @@ Task<> Exec::Open() {
 }
 
 void Exec::Start(CommandIo io) {
-  StartCommand start{.argv = options_.command, .env = options_.env};
+  StartCommand start{.argv = options_.command, .env = options_.env, .user = options_.user};
+  if (!start.user.empty()) {
+    for (const char* name : {"HOME", "USER"}) run_env_.erase(name);  // The init knows that user's.
+  }
   start.env.merge(run_env_);
   start.folder = fs::path(guest::kWork) / options_.folder;
   const std::vector<Fd> pipes = Connect(std::move(io), environment_, start);

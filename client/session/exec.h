@@ -17,6 +17,7 @@ struct ExecOptions {
   std::vector<std::string> command;
   std::map<std::string, std::string> env;  // On top of the first command's.
   std::string folder;                      // From /work.
+  std::string user;                        // Empty: the first command's.
   bool terminal = false;
   std::string recorded_as;  // For the run's record. Empty: the program's name.
 };

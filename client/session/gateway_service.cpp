@@ -128,17 +128,19 @@ class Dispatcher {
 
 }  // namespace
 
-Task<> ServeGateway(const RunPlan& plan, std::shared_ptr<SecretsChannel> gateway, TokenMint* mint) {
+Task<> ServeGateway(const RunPlan& plan, std::shared_ptr<SecretsChannel> gateway, TokenMint* mint,
+                    std::function<void(const GatewayReady&)> on_widened) {
   const Executor executor = co_await asio::this_coro::executor;
   const auto service = std::make_shared<Service>(gateway, Signal(executor));
   const OnExit close([&] {
     service->is_closed = true;
     service->closing.Notify();
   });
-  Dispatcher dispatcher(executor, plan, service, mint);
+  Overloaded handlers{Dispatcher(executor, plan, service, mint),
+                      [&](const GatewayReady& ready) { on_widened(ready); }};
   while (!gateway->closed()) {
     co_await WhenReadableOrClosed(*gateway, kNever);
-    if (const auto request = gateway->TryReceive()) std::visit(dispatcher, request->message);
+    if (const auto request = gateway->TryReceive()) std::visit(handlers, request->message);
   }
   while (true) co_await WhenReadable(-1);
 }

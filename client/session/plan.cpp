@@ -256,10 +256,15 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox, const Folder* home
   belongings_.AddTo(start);
   start.env.insert({
       {"HOME", guest::kHome},
-      {"USER", guest::kUser},
+      {"USER", policy_.root ? "root" : guest::kUser},
       {"CORDON_RUN", sandbox.id},
       {"CORDON_GATEWAY", sandbox.gateway_url},
   });
+  if (policy_.root) {
+    // Root's tar would give files to their old owners, which a workspace cannot hold. Claude Code skips its
+    // prompts as root only in a sandbox.
+    start.env.insert({{"TAR_OPTIONS", "--no-same-owner"}, {"IS_SANDBOX", "1"}});
+  }
   start.env.insert(image_.env.begin(), image_.env.end());
   start.env.insert({{"SHELL", policy_.image.empty() ? "/bin/bash" : "/bin/sh"}, {"LANG", "C.UTF-8"}});
   for (const auto& [name, credential] : secrets_.llm) {

@@ -3,6 +3,7 @@
 #include "client/bring/belongings.h"
 #include "client/git/repository.h"
 #include "client/image/cache.h"
+#include "client/policy/flags.h"
 #include "client/policy/packages.h"
 #include "client/session/install.h"
 #include "client/workspace/folder.h"
@@ -42,6 +43,13 @@ class RunPlan {
   Fd OpenImageRoot() const;
   // `home` is null unless the run keeps one. Settings that it has are merged with the preset's.
   StartCommand CommandFor(const SandboxReady& sandbox, const Folder* home) const;
+
+  // Plans what the flags --git, --packages and --publish would add to the live run. The work blocks, and owns
+  // all that it uses.
+  std::function<RunPlan()> PlanAddition(const FlagValues& flags) const;
+  // Throws if the run cannot have the addition as well.
+  void RefuseIfAtOdds(const RunPlan& addition) const;
+  void Add(const RunPlan& addition);
 
  private:
   void PlanFolders();

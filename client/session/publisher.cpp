@@ -26,6 +26,8 @@ Task<> Carry(Fd outside, Fd inside, std::shared_ptr<Signal> closing) {
   co_await Race(std::move(tunnel), closing->Wait());
 }
 
+Task<> AwaitAny(std::vector<pollfd>& fds) { co_await WhenReady(fds); }
+
 // The owner of the socket at the other end of a loopback connection. Unset if that has been closed: the
 // kernel then reports root.
 std::optional<uid_t> PeerUser(int connection) {
@@ -92,7 +94,12 @@ Publisher::Publisher(const Environment& environment, const Policy& policy) : env
   if (const std::string sudoer = environment.Get("SUDO_UID");
       !users_.empty() && geteuid() == 0 && !sudoer.empty())
     users_.insert(static_cast<uid_t>(ParseCount(sudoer)));
-  for (const auto& [outside, inside] : policy.publish) {
+  Add(policy.publish);
+}
+
+void Publisher::Add(const std::vector<PublishedPort>& ports) {
+  std::list<Listener> opened;
+  for (const auto& [outside, inside] : ports) {
     Fd listener(Check(socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
     const int on = 1;
     setsockopt(*listener, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
@@ -102,18 +109,26 @@ Publisher::Publisher(const Environment& environment, const Policy& policy) : env
       Fail(Code::kPortInUse, "cannot publish on port {} ({}); choose another, as in --publish {}:{}", outside,
            std::strerror(errno), 10'000 + (outside % 10'000) + 1, inside);
     }
-    listeners_.push_back({std::move(listener), inside});
+    opened.push_back({std::move(listener), inside});
   }
+  listeners_.splice(listeners_.end(), opened);
+  if (added_) added_->Notify();
 }
 
 Task<> Publisher::Serve(SupervisorChannel& supervisor) {
   const Executor executor = co_await asio::this_coro::executor;
   const auto closing = std::make_shared<Signal>(executor);
-  const OnExit close([&] { closing->Notify(); });
+  Signal added(executor);
+  added_ = &added;
+  const OnExit close([&] {
+    added_ = nullptr;
+    closing->Notify();
+  });
+  while (listeners_.empty()) co_await added.Wait();
   while (true) {
     std::vector<pollfd> fds(1, {supervisor.unsent() > 0 ? supervisor.fd() : -1, POLLOUT, 0});
     for (const Listener& listener : listeners_) fds.push_back({*listener.socket, POLLIN, 0});
-    co_await WhenReady(fds);
+    co_await Race(AwaitAny(fds), added.Wait());
     supervisor.Flush();
     for (const Listener& listener : listeners_) {
       if (!Accept(executor, listener, supervisor, closing)) co_await Sleep(std::chrono::milliseconds(50));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <list>
 #include <set>
 #include <vector>
 
@@ -17,6 +18,8 @@ class Publisher {
   // Throws if a port is taken.
   Publisher(const Environment& environment, const Policy& policy);
 
+  // Throws if one is taken, and then adds none.
+  void Add(const std::vector<PublishedPort>& ports);
   // Goes on until it is cancelled, which also cuts the connections.
   Task<> Serve(SupervisorChannel& supervisor);
 
@@ -33,8 +36,9 @@ class Publisher {
               const std::shared_ptr<Signal>& closing);
 
   const Environment* environment_;
-  std::vector<Listener> listeners_;
-  std::set<uid_t> users_;  // Empty: all.
+  std::list<Listener> listeners_;
+  Signal* added_ = nullptr;  // While it serves.
+  std::set<uid_t> users_;    // Empty: all.
   bool has_warned_ = false;
 };
 

@@ -205,7 +205,8 @@ Task<> Run::RequestSandbox() {
   co_await turn.Take();
   launcher_.emplace(co_await ConnectToLauncher(instance_, StartDaemons::kIfRoot));
   PostRequest();
-  for (LauncherDeadline deadline(*launcher_, kBootLimit);;) {
+  for (LauncherDeadline deadline(*launcher_, options_.resumes ? Clock::duration(kCaptureLimit) : kBootLimit);
+       ;) {
     co_await Step(deadline.next());
     if (end_deadline_ || ended_) co_return;
     if (deadline.HasPassed()) launcher_->FailAsLate();
@@ -240,6 +241,7 @@ void Run::PrepareFolders() {
   }
   if (policy().KeepsHome()) {
     folders.home = saved_->Home();
+    folders.system = saved_->System();
     if (!fs::exists(folders.home)) plan_.belongings().FillHome(folders.home);
   }
   shares_.emplace(instance_, plan_, std::move(folders));
@@ -271,15 +273,20 @@ Task<bool> Run::Boot() {
   co_return !ended_;
 }
 
+StartCommand Run::CommandToStart() const {
+  const auto home = policy().KeepsHome() ? std::optional<Folder>(saved_->Home()) : std::nullopt;
+  StartCommand start = plan_.CommandFor(sandbox_, home ? &*home : nullptr);
+  // `git add .` would fail on a file that it cannot read.
+  for (const Share& share : shares_->list()) {
+    if (!share.covers.empty() && (!share.tree.layers.empty() || share.tree.path == policy().workspace.path))
+      start.home_files[kGitIgnores] += HiddenFilesForGit(share.covers);
+  }
+  return start;
+}
+
 bool Run::Start(CommandIo io) {
   try {
-    const auto home = policy().KeepsHome() ? std::optional<Folder>(saved_->Home()) : std::nullopt;
-    StartCommand start = plan_.CommandFor(sandbox_, home ? &*home : nullptr);
-    // `git add .` would fail on a file that it cannot read.
-    for (const Share& share : shares_->list()) {
-      if (!share.covers.empty() && (!share.tree.layers.empty() || share.tree.path == policy().workspace.path))
-        start.home_files[kGitIgnores] += HiddenFilesForGit(share.covers);
-    }
+    StartCommand start = CommandToStart();
     if (log_ && options_.terminal) {
       io.terminal_output = [this, sink = std::move(io.terminal_output)](std::string_view bytes) {
         return LogAndPass(&*log_, &sink, bytes);
@@ -310,10 +317,14 @@ void Run::StopForOutput(const StopRun& reason) {
 
 Task<bool> Run::AwaitEnd() {
   try {
+    const auto on_widened = [this](const GatewayReady& ready) {
+      if (!on_widened_) gateway_->FailAsUnexpected();
+      std::exchange(on_widened_, {})(ready);
+    };
     std::optional<Task<>> all(
-        Race(HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr)));
+        Race(HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr, on_widened)));
     if (mint_) all.emplace(Race(std::move(*all), mint_->Serve()));
-    if (!policy().publish.empty()) all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
+    all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
     co_await std::move(*all);
   } catch (const std::exception& error) {
     SetFailure(Failure::Of(error));

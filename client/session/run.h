@@ -59,6 +59,10 @@ class Run final : public Command {
   bool Start(CommandIo io);
   Task<RunEnded> Wait();
 
+  // Adds repositories, registries or published ports to the live run, by their flags. One at a time, and only
+  // while Wait is under way. Returns the variables that the programs which are running lack.
+  Task<std::vector<std::string>> Widen(FlagValues flags);
+
   void SendSignal(int signal, bool whole_group) override;
   // A line for the run's user: to the log of a detached run that has started, and else to the environment.
   void Notify(const std::string& line);
@@ -74,6 +78,7 @@ class Run final : public Command {
  private:
   void StopForOutput(const StopRun& reason) override;
 
+  StartCommand CommandToStart() const;
   void PostRequest();
   void PrepareFolders();
   void SetTimeLimit(Clock::time_point limit, uint64_t span_ms);
@@ -109,6 +114,8 @@ class Run final : public Command {
   std::optional<EndDeadline> end_deadline_;
   Clock::time_point warning_ = kNever;  // Of the time limit.
   uint64_t warning_ms_ = 0;             // How long before it.
+
+  std::function<void(const GatewayReady&)> on_widened_;
 
   SandboxReady sandbox_;
   bool has_started_ = false;

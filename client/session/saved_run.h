@@ -15,8 +15,9 @@ struct Recipe {
 };
 CORDON_FORMAT(Recipe, ("recipe", 1), layers, program)
 
-// What is kept so that a run can be resumed: its recipe and its home. It is in the caller's own folder for
-// the project, under the run's id, and passes to each run that resumes it. One process holds it at a time.
+// What is kept so that a run can be resumed: its recipe, its home and its system. It is in the caller's own
+// folder for the project, under the run's id, and passes to each run that resumes it. One process holds it at
+// a time.
 class SavedRun {
  public:
   // For a run that has no id yet.
@@ -32,6 +33,7 @@ class SavedRun {
 
   const fs::path& folder() const { return folder_; }
   fs::path Home() const { return folder_ / "home"; }
+  fs::path System() const { return folder_ / "system"; }
   // Where a detached run's holder offers its terminal.
   static fs::path TerminalSocket(const fs::path& folder) { return folder / "terminal"; }
 

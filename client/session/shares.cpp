@@ -99,6 +99,7 @@ void Shares::AddKeptFolders() {
           "lock a cache");
   }
   if (plan_->policy().KeepsHome()) add(options_.home);
+  if (plan_->policy().root) add(options_.system);
 }
 
 void Shares::Add(const fs::path& path, Mode mode, bool is_repository) {

@@ -20,6 +20,7 @@ struct ShareOptions {
       policy_files;  // Where one lies in a folder that the run can write to, it may not change it.
   fs::path project;  // Whose caches the run has.
   fs::path home;     // If it keeps one.
+  fs::path system;   // If it has root.
   const CarryOver* carried = nullptr;
 };
 

@@ -70,6 +70,12 @@ class Dialer {
         tls_(route_.trusted_certificates),
         registry_tls_(route_.registry_certificates) {}
 
+  // In place of the route's own.
+  void TrustRegistries(const Route& route) {
+    route_.registries = route.registries;
+    registry_tls_ = TlsClient(route.registry_certificates);
+  }
+
   // For a request of our own, with a small reply. Throws UpstreamError.
   Task<Reply> Fetch(const Origin& origin, Request request, std::string body);
 

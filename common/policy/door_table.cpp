@@ -49,10 +49,12 @@ DoorTable::DoorTable(const Policy& policy) {
     };
     if (std::ranges::none_of(policy.allow, has_key)) Add(name, usual);
   }
-  for (const GitPolicy& git : policy.git) {
-    Add(kGitDoor, {Url::Parse(git.url).origin});
-    repositories_.insert(RepositoryName(git.url));
-  }
+  for (const GitPolicy& git : policy.git) AddRepository(git);
+}
+
+void DoorTable::AddRepository(const GitPolicy& git) {
+  Add(kGitDoor, {Url::Parse(git.url).origin});
+  repositories_.insert(RepositoryName(git.url));
 }
 
 void DoorTable::Add(std::string_view door, const Url& upstream) {

@@ -25,6 +25,8 @@ class DoorTable {
 
   explicit DoorTable(const Policy& policy);
 
+  void AddRepository(const GitPolicy& git);
+
   bool Has(const Destination& destination) const;
   // More than one if providers share a server.
   std::vector<Claim> ClaimsOn(const Destination& destination, const RequestLine& request) const;

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <linux/capability.h>
 #include <sys/types.h>
 
 #include <array>
+#include <utility>
 
 // What the world looks like from inside a sandbox.
 namespace cordon::guest {
@@ -31,5 +33,24 @@ inline constexpr const char* kTrustedJks = "/run/cordon/trust/java.jks";
 // them into place. Nothing but the sandbox changes what is below the first, so gVisor may cache it.
 inline constexpr const char* kOwnMounts = "/run/cordon/own";
 inline constexpr const char* kSharedMounts = "/run/cordon/shared";
+
+// With --root: where the init keeps what changes in the root file system, and where it saves that.
+inline constexpr const char* kSystemLayer = "/run/cordon/layer";
+inline constexpr const char* kSavedSystem = "/run/cordon/system";
+
+// Docker's usual capabilities, less those for raw packets and devices.
+inline constexpr std::array<std::pair<int, const char*>, 11> kRootsCapabilities = {{
+    {CAP_AUDIT_WRITE, "CAP_AUDIT_WRITE"},
+    {CAP_CHOWN, "CAP_CHOWN"},
+    {CAP_DAC_OVERRIDE, "CAP_DAC_OVERRIDE"},
+    {CAP_FOWNER, "CAP_FOWNER"},
+    {CAP_FSETID, "CAP_FSETID"},
+    {CAP_KILL, "CAP_KILL"},
+    {CAP_NET_BIND_SERVICE, "CAP_NET_BIND_SERVICE"},
+    {CAP_SETGID, "CAP_SETGID"},
+    {CAP_SETPCAP, "CAP_SETPCAP"},
+    {CAP_SETUID, "CAP_SETUID"},
+    {CAP_SYS_CHROOT, "CAP_SYS_CHROOT"},
+}};
 
 }  // namespace cordon::guest

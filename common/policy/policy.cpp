@@ -89,11 +89,6 @@ void ValidateCaches(const Policy& policy) {
 
 }  // namespace
 
-bool NeedsAuthority(const Policy& policy) {
-  return !policy.llm.empty() || !policy.git.empty() ||
-         std::ranges::any_of(policy.allow, &AllowRule::Intercepts);
-}
-
 void Validate(const Limits& limits) {
   const auto plain = [](auto number) { return fmt::format("{}", number); };
   RequireBetween("memory", limits.memory, 64 * kMiB, 16384 * kGiB, FormatSize);
@@ -222,6 +217,8 @@ void Validate(const Policy& policy) {
   ValidateAuthorize(policy);
   ValidateCaches(policy);
   if (policy.workspace.in_place && policy.workspace.path.empty()) Fail("--in-place needs --workspace DIR");
+  if (policy.root && policy.runtime == "crun")
+    Fail("--root needs gVisor, as under crun that root would face the host's own kernel");
   if (policy.alarm.size() > kMaxAlarms) Fail("a policy can have at most {} alarms", kMaxAlarms);
   if (!policy.alarm.empty() && (!policy.alarms || policy.runtime == "crun"))
     Fail("[[alarm]] needs gVisor, and `alarms` left on");

@@ -205,6 +205,7 @@ struct Policy {
   std::string workdir;
   std::optional<bool> bring;  // The caller's settings and toolchains. Unset: only for an agent.
   bool keep_home = false;     // An agent's is always kept.
+  bool root = false;          // The command is root, on a root file system that it can change.
   Limits limits;
   Workspace workspace;
   std::vector<Mount> mounts;
@@ -225,14 +226,11 @@ struct Policy {
   OutputPolicy output;
 
   bool Brings() const { return bring.value_or(!agent.empty()); }
-  bool KeepsHome() const { return keep_home || !agent.empty(); }
+  bool KeepsHome() const { return keep_home || root || !agent.empty(); }
 };
-CORDON_FIELDS(Policy, agent, tier, runtime, image, workdir, bring, keep_home, limits, workspace, mounts,
+CORDON_FIELDS(Policy, agent, tier, runtime, image, workdir, bring, keep_home, root, limits, workspace, mounts,
               caches, env, llm, prices, git, allow, deny, direct, packages, publish, publish_to_all,
               authorize, alarms, alarm, output)
-
-// Whether the gateway reads any host's TLS, for which the sandbox must trust the run's CA.
-bool NeedsAuthority(const Policy& policy);
 
 // The workspace's path inside: its own, unless the sandbox or a mount needs that. Then it is only at /work.
 std::string GuestWorkspace(const Policy& policy);

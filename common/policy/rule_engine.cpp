@@ -59,9 +59,10 @@ RuleEngine::RuleEngine(const Policy& policy) : deny_(policy.deny), doors_(policy
   for (const AllowRule& rule : policy.allow) AddGrant(0, rule);
 }
 
-void RuleEngine::AddGrant(uint64_t grant, AllowRule rule) {
+size_t RuleEngine::AddGrant(uint64_t grant, AllowRule rule) {
   index_.Add(rules_.size(), rule.host, rule.ports);
   rules_.push_back({std::move(rule), rules_.size(), grant});
+  return rules_.size() - 1;
 }
 
 void RuleEngine::RevokeGrant(uint64_t grant) {

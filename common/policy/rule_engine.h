@@ -19,7 +19,7 @@ namespace cordon {
 // An allow rule or a grant, with its state in a run.
 struct LiveRule {
   AllowRule rule;
-  size_t position = 0;  // The policy's rules come first, in their order.
+  size_t position = 0;  // In the order that they were added.
   uint64_t grant = 0;   // The grant's number, or 0 for a rule of the policy.
   uint64_t used = 0;
   bool revoked = false;
@@ -64,7 +64,9 @@ class RuleEngine {
   std::vector<const LiveRule*> RulesFor(const std::string& host) const;
 
   void CountUse(const Decision& decision);
-  void AddGrant(uint64_t grant, AllowRule rule);
+  // With the number 0, it is a rule of the policy. Returns its position.
+  size_t AddGrant(uint64_t grant, AllowRule rule);
+  void AddRepository(const GitPolicy& git) { doors_.AddRepository(git); }
   void RevokeGrant(uint64_t grant);
 
  private:

@@ -22,8 +22,18 @@ struct StartCommand {
   std::array<int, 3> streams{kTerminal, kTerminal, kTerminal};  // Which pipe is stdin, stdout and stderr.
   std::string folder = "/work";
   std::string trusted;  // Certificates in PEM, for the system's store.
+  std::string user;     // NAME, UID or UID:GID. Empty: the init's own.
 };
-CORDON_FORMAT(StartCommand, ("command.start", 2), argv, env, home_files, home_links, streams, folder, trusted)
+CORDON_FORMAT(StartCommand, ("command.start", 2), argv, env, home_files, home_links, streams, folder, trusted,
+              user)
+
+// What a live run needs in order to use a grant. The variables are for the commands that start later.
+struct AddSettings {
+  std::map<std::string, std::string> env;
+  std::map<std::string, std::string> home_files;
+  std::string trusted;
+};
+CORDON_FORMAT(AddSettings, ("run.add_settings", 1), env, home_files, trusted)
 
 struct SignalCommand {
   int signal = 0;

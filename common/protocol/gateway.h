@@ -147,13 +147,35 @@ struct GitToken {
 };
 CORDON_FORMAT(GitToken, ("gateway.git_token", 1), repository, secret, lifetime_ms, api, failure, addresses)
 
+// From the client: rules and repositories for the rest of the run. They come with secrets, so they do not
+// pass through the supervisor as a Grant does. Answered with GatewayReady, which has a CA for their hosts.
+struct WidenPolicy {
+  std::string description;
+  std::vector<AllowRule> allow;
+  std::vector<Credential> credentials;  // For each rule.
+  std::vector<GitPolicy> git;
+  std::vector<std::string> git_secrets;
+  Route route;  // For its registries, if it has any.
+};
+CORDON_FORMAT(WidenPolicy, ("gateway.widen_policy", 1, true), description, allow, credentials, git,
+              git_secrets, route)
+
+// To the supervisor, before that takes effect.
+struct PolicyWidened {
+  std::string description;
+  std::vector<std::string> hosts;
+  std::vector<std::string> repositories;
+};
+CORDON_FORMAT(PolicyWidened, ("gateway.policy_widened", 1), description, hosts, repositories)
+
 using ToGateway = std::variant<GatewaySetup, Grant>;
-using FromGateway = std::variant<Ok, Failure, GatewayReady, Refusal, Access, LlmCall, GitPush, Splice>;
+using FromGateway =
+    std::variant<Ok, Failure, GatewayReady, Refusal, Access, LlmCall, GitPush, Splice, PolicyWidened>;
 using GatewayChannel = Channel<ToGateway, FromGateway>;
 
-using SecretsToGateway = std::variant<GatewaySecrets, CallerAnswer, GitToken>;
-using SecretsFromGateway =
-    std::variant<LookUpHost, LookUpRecords, OpenSockets, StartSsh, RenewKey, GitTokenRequest, GitToken>;
+using SecretsToGateway = std::variant<GatewaySecrets, CallerAnswer, GitToken, WidenPolicy>;
+using SecretsFromGateway = std::variant<LookUpHost, LookUpRecords, OpenSockets, StartSsh, RenewKey,
+                                        GitTokenRequest, GitToken, GatewayReady>;
 using SecretsChannel = Channel<SecretsToGateway, SecretsFromGateway>;
 
 }  // namespace cordon

@@ -14,9 +14,10 @@ enum class GuestConfinement : uint8_t {
   kNamespaces,      // The guest has a kernel of its own, and is only kept from making user namespaces.
   kFull,            // The guest shares the host's kernel, so it gets Landlock and a seccomp allowlist.
   kFullWithSetgid,  // The same, but it may set the setgid bit, as work in a setgid folder needs.
+  kRoot,            // As the first, but the guest is root in its own kernel.
 };
 constexpr auto NamesOf(GuestConfinement /*tag*/) {
-  return std::array{"namespaces", "full", "full_with_setgid"};
+  return std::array{"namespaces", "full", "full_with_setgid", "root"};
 }
 
 // The first message to any init. Answered with Ok if the gateway can be reached.
@@ -38,16 +39,15 @@ struct SetUpMounts {
   std::vector<Placement> placements;
   // The init then gives up its capabilities. Until the last, it uses its time to warm the runtime's caches.
   bool is_last = true;
-  bool opens_trust_store = false;  // So that the command's `trusted` can be added to it.
 };
-CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last, opens_trust_store)
+CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last)
 
 // Carries the init's end of a CommandChannel.
 struct AddJob {};
 CORDON_FORMAT(AddJob, ("init.add_job", 1))
 
-using ToInit =
-    std::variant<Handshake, SetUpMounts, StartCommand, SignalCommand, AddJob, Splice, FilesChanged>;
+using ToInit = std::variant<Handshake, SetUpMounts, StartCommand, SignalCommand, AddJob, Splice, FilesChanged,
+                            AddSettings>;
 using FromInit = std::variant<Ok, Failure, CommandSuspended, CommandExited>;
 using InitChannel = Channel<ToInit, FromInit>;
 

@@ -46,7 +46,8 @@ struct RunRequest {
   bool terminal = false;
   bool detached = false;
   bool cold = false;  // Boot a sandbox, even if a warm one is ready.
-  // The workspace and its git folder, if the run has them; the policy's mounts and caches; and a kept home.
+  // The workspace and its git folder, if the run has them; the policy's mounts and caches; a kept home; and
+  // root's saved system.
   std::vector<Share> shares;
   bool restores = false;  // Its copy-on-write folders start with an earlier run's changes.
 };

@@ -16,7 +16,7 @@ namespace {
 
 using CapabilitySets = std::array<__user_cap_data_struct, 2>;
 
-CapabilitySets SetsOf(Capabilities capabilities) {
+CapabilitySets SetsOf(const Capabilities& capabilities) {
   CapabilitySets sets{};
   for (const int capability : capabilities)
     sets.at(CAP_TO_INDEX(capability)).permitted |= CAP_TO_MASK(capability);
@@ -31,16 +31,16 @@ void Apply(CapabilitySets sets) {
 
 }  // namespace
 
-void SetCapabilities(Capabilities kept) { Apply(SetsOf(kept)); }
+void SetCapabilities(const Capabilities& kept) { Apply(SetsOf(kept)); }
 
-void LimitBoundingSet(Capabilities kept) {
+void LimitBoundingSet(const Capabilities& kept) {
   for (int capability = 0, held = 0; (held = prctl(PR_CAPBSET_READ, capability)) >= 0; ++capability) {
     if (held == 1 && std::ranges::count(kept, capability) == 0)
       Check(prctl(PR_CAPBSET_DROP, capability), "drop capability {}", capability);
   }
 }
 
-void KeepOnlyCapabilities(Capabilities kept) {
+void KeepOnlyCapabilities(const Capabilities& kept) {
   LimitBoundingSet(kept);
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
   CapabilitySets held{};

@@ -3,18 +3,18 @@
 #include <linux/capability.h>
 #include <sys/types.h>
 
-#include <initializer_list>
+#include <vector>
 
 namespace cordon {
 
-using Capabilities = std::initializer_list<int>;
+using Capabilities = std::vector<int>;
 
 // Makes these the thread's only permitted and effective capabilities.
-void SetCapabilities(Capabilities kept);
+void SetCapabilities(const Capabilities& kept);
 // No program that the thread executes can gain any other. It needs CAP_SETPCAP.
-void LimitBoundingSet(Capabilities kept);
+void LimitBoundingSet(const Capabilities& kept);
 // For a daemon: both of those, with whichever of `kept` it has.
-void KeepOnlyCapabilities(Capabilities kept);
+void KeepOnlyCapabilities(const Capabilities& kept);
 
 // Takes `id` as every uid and gid, with no other group.
 void SwitchIds(uid_t id);

@@ -29,7 +29,24 @@ Fd UnixSocket(int type) {
   return Fd(Check(socket(AF_UNIX, type | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), "make a socket"));
 }
 
+Fd AtAbstractAddress(int (*call)(int, const sockaddr*, socklen_t), std::string_view name) {
+  Fd socket = UnixSocket(SOCK_STREAM);
+  sockaddr_un address{.sun_family = AF_UNIX};
+  const size_t size =
+      offsetof(sockaddr_un, sun_path) + 1 + name.copy(&address.sun_path[1], sizeof address.sun_path - 1);
+  return call(*socket, reinterpret_cast<const sockaddr*>(&address), static_cast<socklen_t>(size)) == 0
+             ? std::move(socket)
+             : Fd();
+}
+
 }  // namespace
+
+Fd ListenAbstract(std::string_view name) {
+  Fd socket = AtAbstractAddress(bind, name);
+  return socket && listen(*socket, SOMAXCONN) == 0 ? std::move(socket) : Fd();
+}
+
+Fd ConnectAbstract(std::string_view name) { return AtAbstractAddress(connect, name); }
 
 Fd Listen(const fs::path& path, std::optional<gid_t> group, int type) {
   Fd socket = UnixSocket(type);

@@ -17,6 +17,9 @@ inline constexpr size_t kMaxFds = 192;  // With one message.
 Fd Listen(const fs::path& path, std::optional<gid_t> group = std::nullopt, int type = SOCK_STREAM);
 // Both leave errno set and return no descriptor on failure.
 Fd Connect(const fs::path& path, int type = SOCK_STREAM);
+// The same for a name in the abstract namespace. It has no mode, so each end must check the other.
+Fd ListenAbstract(std::string_view name);
+Fd ConnectAbstract(std::string_view name);
 Fd Accept(int listener);
 ucred PeerCredentials(int socket);
 

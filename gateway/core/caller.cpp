@@ -16,6 +16,7 @@ void Caller::ReadAll() {
   link_->Flush();
   while (auto incoming = link_->TryReceive()) {
     if (auto* token = incoming->As<GitToken>()) on_token_(std::move(*token), std::move(incoming->fds));
+    if (auto* widening = incoming->As<WidenPolicy>()) on_widening_(std::move(*widening));
     auto* answer = incoming->As<CallerAnswer>();
     if (!answer) continue;
     unanswered_ -= std::min<size_t>(unanswered_, 1);

@@ -14,6 +14,19 @@ std::optional<RequestLine> RequestLineOf(const Request* request) {
   return RequestLine{request->method, request->Path(), request->Query()};
 }
 
+AccessControl::AccessControl(const Executor& executor, const Policy& policy,
+                             const std::vector<Credential>& credentials, Services& services)
+    : engine_(policy), services_(&services), changed_(executor) {
+  for (const Credential& credential : credentials) credentials_.emplace(credentials_.size(), credential);
+}
+
+void AccessControl::Widen(const WidenPolicy& more) {
+  for (size_t index = 0; index < more.allow.size(); ++index)
+    credentials_.emplace(engine_.AddGrant(0, more.allow[index]), more.credentials.at(index));
+  for (const GitPolicy& git : more.git) engine_.AddRepository(git);
+  changed_.Notify();
+}
+
 void AccessControl::Add(uint64_t grant, AllowRule rule) {
   engine_.AddGrant(grant, std::move(rule));
   changed_.Notify();

@@ -18,15 +18,14 @@ class AccessControl : Immovable {
  public:
   // `credentials` has one entry for each allow rule of the policy.
   AccessControl(const Executor& executor, const Policy& policy, const std::vector<Credential>& credentials,
-                Services& services)
-      : engine_(policy), credentials_(&credentials), services_(&services), changed_(executor) {}
+                Services& services);
 
   // Returns a rule that could allow a request to the destination.
   const AllowRule& CheckDestination(const Destination& destination) const;
   bool Intercepts(const Destination& destination) const;
   const RuleEngine& engine() const { return engine_; }
   // For a rule that has a secret.
-  const Credential& CredentialOf(const LiveRule& live) const { return credentials_->at(live.position); }
+  const Credential& CredentialOf(const LiveRule& live) const { return credentials_.at(live.position); }
   // Every secret that a rule may have sent to this host, also as it was sent.
   std::vector<std::string> SecretsOf(const std::string& host) const;
 
@@ -37,6 +36,7 @@ class AccessControl : Immovable {
   Task<> WhileInForce(const Decision& decision, Task<> work);
 
   void Add(uint64_t grant, AllowRule rule);
+  void Widen(const WidenPolicy& more);
   void Revoke(uint64_t grant);
 
  private:
@@ -44,7 +44,7 @@ class AccessControl : Immovable {
   Task<> AwaitExpiry(const LiveRule& live);
 
   RuleEngine engine_;
-  const std::vector<Credential>* credentials_;
+  std::map<size_t, Credential> credentials_;  // By the position of their rule.
   Services* services_;
   Signal changed_;
 };

@@ -85,20 +85,45 @@ EgressDoor::EgressDoor(const Executor& executor, const GatewaySetup& setup, cons
       access_(executor, setup.policy, secrets.allow, services),
       resolver_(setup.policy, access_, services),
       forwarder_(access_, services, doors) {
-  std::vector<std::string> intercepted = access_.engine().doors().Hosts();
-  for (const std::string& host : intercepted) {  // So that the doors mask them too.
-    for (const std::string& secret : access_.SecretsOf(host))
-      services.sent_secrets.Add({.host = host}, secret);
-  }
-  for (const AllowRule& rule : setup.policy.allow) {
-    if (rule.Intercepts()) intercepted.push_back(rule.host);
-  }
+  const std::vector<std::string> intercepted = PrepareToIntercept(setup.policy.allow);
   if (intercepted.empty()) return;
   const auto is_usual = [usual = UsualProviderHosts()](const std::string& host) {
     return std::ranges::count(usual, host) > 0;
   };
-  authority_ = std::ranges::all_of(intercepted, is_usual) ? std::move(for_providers)
-                                                          : CertificateAuthority(intercepted);
+  authorities_.push_back({intercepted, std::ranges::all_of(intercepted, is_usual)
+                                           ? std::move(for_providers)
+                                           : CertificateAuthority(intercepted)});
+}
+
+std::vector<std::string> EgressDoor::PrepareToIntercept(const std::vector<AllowRule>& rules) {
+  std::vector<std::string> hosts = access_.engine().doors().Hosts();
+  for (const std::string& host : hosts) {  // So that the doors mask them too.
+    for (const std::string& secret : access_.SecretsOf(host))
+      services_->sent_secrets.Add({.host = host}, secret);
+  }
+  for (const AllowRule& rule : rules) {
+    if (rule.Intercepts()) hosts.push_back(rule.host);
+  }
+  std::erase_if(hosts, [this](const std::string& host) { return AuthorityFor(host) != nullptr; });
+  return hosts;
+}
+
+CertificateAuthority* EgressDoor::AuthorityFor(const std::string& host) {
+  for (auto& [patterns, authority] : authorities_) {
+    if (std::ranges::any_of(patterns, [&](const std::string& pattern) {
+          return pattern == host || MatchesHost(pattern, host);
+        }))
+      return &authority;
+  }
+  return nullptr;
+}
+
+std::string EgressDoor::Widen(const WidenPolicy& more) {
+  access_.Widen(more);
+  const std::vector<std::string> hosts = PrepareToIntercept(more.allow);
+  if (hosts.empty()) return "";
+  authorities_.push_back({hosts, CertificateAuthority(hosts)});
+  return authorities_.back().authority.certificate_pem();
 }
 
 void EgressDoor::CheckDestination(const Destination& destination) const {
@@ -204,7 +229,9 @@ Task<> EgressDoor::Intercept(Stream client, const Destination& destination, cons
                     "it has a door, or its rule has methods, paths or a secret, so only HTTP and HTTPS pass");
   }
   try {
-    co_await client.StartTls(authority_->NewServerSession(destination.host));
+    CertificateAuthority* const authority = AuthorityFor(destination.host);
+    if (!authority) Fail(Code::kInternal, "the run has no CA for it");
+    co_await client.StartTls(authority->NewServerSession(destination.host));
   } catch (const Error& error) {
     throw HttpError(
         RefusalCode::kInterceptionFailed,

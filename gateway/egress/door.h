@@ -22,7 +22,12 @@ class EgressDoor : Immovable {
   AccessControl& access() { return access_; }
   Resolver& resolver() { return resolver_; }
   // The run's CA certificate. Empty if no host is intercepted.
-  std::string AuthorityPem() const { return authority_ ? authority_->certificate_pem() : ""; }
+  std::string AuthorityPem() const {
+    return authorities_.empty() ? "" : authorities_.front().authority.certificate_pem();
+  }
+  // A CA is constrained to its hosts, so new ones need another. Returns that one's certificate, if there is
+  // one.
+  std::string Widen(const WidenPolicy& more);
 
   Task<> ServeSteered(Stream client);
   // For CONNECT, and for a request with an absolute URL.
@@ -35,6 +40,15 @@ class EgressDoor : Immovable {
     Decision decision;
     Stream server;
   };
+
+  struct HostsAuthority {
+    std::vector<std::string> hosts;  // Patterns.
+    CertificateAuthority authority;
+  };
+
+  // Returns the hosts of the doors, and of those rules that intercept, which no CA is for yet.
+  std::vector<std::string> PrepareToIntercept(const std::vector<AllowRule>& rules);
+  CertificateAuthority* AuthorityFor(const std::string& host);
 
   // Throws an HttpError, unless a door or a rule has the destination.
   void CheckDestination(const Destination& destination) const;
@@ -57,7 +71,7 @@ class EgressDoor : Immovable {
   AccessControl access_;
   Resolver resolver_;
   Forwarder forwarder_;
-  std::optional<CertificateAuthority> authority_;
+  std::vector<HostsAuthority> authorities_;
 };
 
 }  // namespace cordon::gateway

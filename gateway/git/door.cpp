@@ -27,11 +27,10 @@ GitDoor::Repository::Repository(size_t index, const GitPolicy& policy, const std
                                 git::MintedTokens& tokens, Services& services)
     : remote(index, policy, secret, tokens, services), gate(remote, services), lfs(remote, services) {}
 
-GitDoor::GitDoor(const GatewaySetup& setup, const GatewaySecrets& secrets, git::MintedTokens& tokens,
-                 Services& services, const RuleEngine& rules)
-    : rules_(&rules), tokens_(&tokens), services_(&services) {
-  for (size_t index = 0; index < setup.policy.git.size(); ++index)
-    repositories_.emplace_back(index, setup.policy.git[index], secrets.git.at(index), tokens, services);
+void GitDoor::Add(const std::vector<GitPolicy>& repositories, const std::vector<std::string>& secrets) {
+  for (size_t index = 0; index < repositories.size(); ++index)
+    repositories_.emplace_back(repositories_.size(), repositories[index], secrets.at(index), *tokens_,
+                               *services_);
 }
 
 GitDoor::Repository* GitDoor::Find(std::string_view name) {

@@ -12,8 +12,11 @@ namespace cordon::gateway {
 // and /ssh from the shim that replaces git's ssh.
 class GitDoor final : public Door {
  public:
-  GitDoor(const GatewaySetup& setup, const GatewaySecrets& secrets, git::MintedTokens& tokens,
-          Services& services, const RuleEngine& rules);
+  GitDoor(git::MintedTokens& tokens, Services& services, const RuleEngine& rules)
+      : rules_(&rules), tokens_(&tokens), services_(&services) {}
+
+  // In the order that the client has them. Both lists must outlive the door.
+  void Add(const std::vector<GitPolicy>& repositories, const std::vector<std::string>& secrets);
 
   Task<> Serve(Exchange& exchange, std::string_view path) override;
   Task<> Close() override { return tokens_->RevokeAll(); }

@@ -26,7 +26,9 @@ Inspector Inspector::WithNoRights(int program, const RunIds& ids) {
 }
 
 Inspector Inspector::AsAgent(int program, const RunIds& ids) {
-  const std::string map = IdMapping(0, ids.agent) + IdMapping(1, ids.sentry) + IdMapping(2, ids.shared_group);
+  // It takes the agent's ids only after its exec, which under those could set off the tripwire.
+  const std::string map = IdMapping(0, ids.inspector) + IdMapping(kAgentInInspector, ids.agent) +
+                          IdMapping(2, ids.sentry) + IdMapping(3, ids.shared_group);
   const Fd user_namespace = MakeUserNamespace(map, map);
   return {program, [&] {
             Check(setgroups(0, nullptr), "drop root's groups");

@@ -4,6 +4,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include "common/base/text.h"
 #include "common/sys/landlock.h"
 #include "common/sys/privileges.h"
@@ -27,10 +29,15 @@ void Confine(const std::vector<Fd>& fds, bool changes_modes, bool restores) {
   // The list of changes is held in memory, so this bounds its file too.
   const rlimit memory{4 * kGiB, 4 * kGiB};
   setrlimit(RLIMIT_AS, &memory);  // It may be lower.
-  Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
   // For a job on the agent's files we are root of a user namespace that has only its ids. So this reaches
   // what the agent has closed with chmod, and nothing that it could not.
-  if (geteuid() == 0) SetCapabilities({restores ? CAP_DAC_OVERRIDE : CAP_DAC_READ_SEARCH});
+  if (geteuid() == 0) {
+    Check(prctl(PR_SET_KEEPCAPS, 1), "keep the capabilities");
+    SwitchIds(kAgentInInspector);
+    Check(prctl(PR_SET_PDEATHSIG, SIGKILL), "stay tied to the launcher");  // New ids undo that.
+    SetCapabilities({restores ? CAP_DAC_OVERRIDE : CAP_DAC_READ_SEARCH});
+  }
+  Check(prctl(PR_SET_DUMPABLE, 0), "forbid tracing");
 
   SeccompFilter filter = BasicFilter();
   filter.Allow("openat readlinkat pread64 ftruncate")

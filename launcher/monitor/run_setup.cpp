@@ -119,7 +119,7 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
   if (policy.limits.bandwidth) slot.network.Limit({*policy.limits.bandwidth}, slot.identity);
 
   const Sharer sharer{&submission.caller, *submission.mount_namespace, slot.identity.ids};
-  mounts_ = {.placements = slot.placements, .opens_trust_store = NeedsAuthority(policy)};
+  mounts_ = {.placements = slot.placements};
   if (!policy.workspace.path.empty()) mounts_.placements.pop_back();  // The empty /work.
   if (!submission.image) submission.MakeMountPoints(slot.stage / "root");
   shares.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, submission.shares);

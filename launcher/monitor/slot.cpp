@@ -21,17 +21,23 @@ Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submissi
       network(context.instance, registration.id(), identity),
       stage(context.instance),
       inspector_program(Inspector::OpenProgram(context.programs)) {
-  BuildRoot(spec.has_image ? submission : nullptr);
+  const auto make_scratch = [&] {
+    scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
+  };
+  BuildRoot(context.instance, spec, submission);
+  if (spec.has_root) make_scratch();  // The runtime keeps root's files there.
   sandbox = Sandbox::Boot(context, stage, registration.id(), spec, identity);
   // The rest is made while it boots.
   gateway.emplace(context, registration.id(), identity.ids.gateway);
   StartSupervising(context, submission);
-  scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
+  if (!scratch) make_scratch();
 
   // A mount that is made while the runtime copies its own could miss them.
   supervisor->channel.Expect<Ok>(nullptr, After(kBootLimit));
   for (const auto& [name, target] :
        {std::pair{"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}, {"home", guest::kHome}, {"work", guest::kWork}}) {
+    // Only the writable root can hold the files of every user.
+    if (spec.has_root && std::string_view(name).ends_with("tmp")) continue;
     const Fd mount = CloneMount(*Open(scratch->path() / name, O_PATH), name);
     placements.push_back({sandbox->Share(*mount, name, Sharing::kExclusive).in_guest, target});
   }
@@ -88,21 +94,17 @@ std::vector<pid_t> Slot::VitalProcesses() const {
   return pids;
 }
 
-void Slot::BuildRoot(const Submission* submission) const {
-  // Programs check that root owns the way to their sockets. The Sentry is root inside, and sees this
-  // read-only.
-  const fs::path top = stage / (submission ? "skeleton" : "root");
-  MakeFolder(top);
-  Check(chown(top.c_str(), identity.ids.sentry, identity.ids.sentry), "hand over the sandbox's root");
-  if (!submission) {
-    BuildSkeleton(stage / "root", network.lease().subnet.Gateway());
-    BuildRootfs(stage / "root");
+void Slot::BuildRoot(const Instance& instance, const SandboxSpec& spec, const Submission* submission) {
+  const fs::path top = stage / (spec.has_image ? "skeleton" : "root");
+  const Skeleton skeleton{network.lease().subnet.Gateway(), spec.GuestRoot(identity.ids), spec.has_root};
+  if (!spec.has_image) {
+    BuildRootfs(top, skeleton, packaged_files.emplace(instance));
     return;
   }
   // Nothing is written into the image, where a link could lead anywhere. Our own files are a layer above it.
   const Policy& policy = submission->request.policy;
-  BuildSkeleton(stage / "skeleton", network.lease().subnet.Gateway());
-  submission->MakeMountPoints(stage / "skeleton");
+  BuildImageLayer(top, skeleton);
+  submission->MakeMountPoints(top);
   BindReadOnly(top, top);
   AttachMount(*MountForRun({&submission->caller, *submission->mount_namespace, identity.ids},
                            *submission->image, policy.image, Writes::kRefused),

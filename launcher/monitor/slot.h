@@ -8,6 +8,7 @@
 #include "launcher/monitor/children.h"
 #include "launcher/monitor/network.h"
 #include "launcher/monitor/submission.h"
+#include "launcher/sandbox/packaged_files.h"
 #include "launcher/sandbox/sandbox.h"
 #include "launcher/sandbox/scratch.h"
 
@@ -33,6 +34,7 @@ struct Slot : Immovable {
   Network network;
   Stage stage;
   Fd inspector_program;
+  std::optional<PackagedFiles> packaged_files;
   std::unique_ptr<Sandbox> sandbox;
   std::optional<GatewayProcess> gateway;
   std::optional<SupervisorProcess> supervisor;
@@ -41,7 +43,7 @@ struct Slot : Immovable {
   std::vector<Placement> placements;
 
  private:
-  void BuildRoot(const Submission* submission) const;
+  void BuildRoot(const Instance& instance, const SandboxSpec& spec, const Submission* submission);
   void StartSupervising(const Context& context, Submission* submission);
 };
 

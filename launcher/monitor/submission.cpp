@@ -25,7 +25,7 @@ SandboxSpec Submission::Spec() const {
   const Policy& policy = request.policy;
   const bool is_setgid =
       !policy.workspace.path.empty() && (StatusOf(*shares.front().opened.folder).st_mode & S_ISGID) != 0;
-  return {policy.limits, policy.runtime, policy.alarms, is_setgid, !policy.image.empty()};
+  return {policy.limits, policy.runtime, policy.alarms, is_setgid, !policy.image.empty(), policy.root};
 }
 
 void Submission::MakeMountPoints(const fs::path& root) const {

@@ -104,7 +104,7 @@ class OciSandbox final : public Sandbox {
         runtime_(Runtime::Named(context, spec_.runtime)),
         cgroup_(context.cgroups, "cordon-" + id_, SandboxLimits(spec_.limits)) {
     BindReadOnly(context.programs / "cordon-init", stage / "init");
-    WriteFile(stage / "config.json", OciSpec(spec_.limits, identity.ids, runtime_->SharesKernel()));
+    WriteFile(stage / "config.json", OciSpec(spec_, identity.ids, runtime_->SharesKernel()));
     MakeFolder(stage / "state", 0700);
     streams_.log = Open(stage / "runtime.log", O_RDONLY | O_CREAT, 0600);
     for (const char* name : {"state", "runtime.log"}) HandToRuntime(name);
@@ -131,6 +131,7 @@ class OciSandbox final : public Sandbox {
   BootStreams TakeBootStreams() override { return std::move(streams_); }
 
   GuestConfinement confinement() const override {
+    if (spec_.has_root) return GuestConfinement::kRoot;
     if (!runtime_->SharesKernel()) return GuestConfinement::kNamespaces;
     return spec_.allows_setgid ? GuestConfinement::kFullWithSetgid : GuestConfinement::kFull;
   }
@@ -156,7 +157,7 @@ class OciSandbox final : public Sandbox {
     if (sentry == vital_.end()) Fail(Code::kSandboxFailed, "the sandbox has no Sentry");
     ShowMountsTo(*sentry);
     if (spec_.wants_trace) EnlargeTraceBuffer(*sentry);
-    return ArmTripwire{identity_->ids.sentry, cgroup_.id()};
+    return ArmTripwire{spec_.GuestRoot(identity_->ids), cgroup_.id()};
   }
 
   SharedFolder Share(int mount, const std::string& name, Sharing sharing) override {
@@ -172,7 +173,7 @@ class OciSandbox final : public Sandbox {
   Console OpenConsole() override {
     if (HasExited()) Fail(Code::kSandboxFailed, "the sandbox has died");
     if (processes_.size() > kMaxConsoles) Fail("{} commands already have a terminal in it", kMaxConsoles);
-    WriteFile(*stage_ / "process.json", OciProcess(spec_.limits));
+    WriteFile(*stage_ / "process.json", OciProcess(spec_));
     // A PID namespace is entered only by a process's children.
     const Fd runtime = Duplicate(processes_.front().fd());
     const Fd own = Open("/proc/self/ns/pid", O_RDONLY);
@@ -285,7 +286,7 @@ bool SandboxSpec::IsDefault() const {
   const auto key = [](const SandboxSpec& spec) {
     const Limits& of = spec.limits;
     return std::tie(of.memory, of.cpus, of.pids, of.descriptors, of.disk, spec.runtime, spec.wants_trace,
-                    spec.allows_setgid, spec.has_image);
+                    spec.allows_setgid, spec.has_image, spec.has_root);
   };
   return key(*this) == key(SandboxSpec());
 }

@@ -25,7 +25,7 @@ object MountEntry(std::string_view type, std::string_view source, std::string_vi
   return {{"type", type}, {"source", source}, {"destination", target}, {"options", std::move(options)}};
 }
 
-object ProcessSection(const Limits& limits, const array& capabilities, uid_t user = guest::kId) {
+object ProcessSection(const Limits& limits, const array& capabilities, uid_t user) {
   const array none;
   return {
       {"args", array{guest::kInit}},
@@ -44,9 +44,31 @@ object ProcessSection(const Limits& limits, const array& capabilities, uid_t use
   };
 }
 
+array CommandsCapabilities(const SandboxSpec& spec) {
+  array names;
+  if (!spec.has_root) return names;
+  for (const auto& [number, name] : guest::kRootsCapabilities) names.emplace_back(name);
+  return names;
+}
+
 std::string Staged(std::string_view name) { return fmt::format("{}/{}", Stage::kInRuntime, name); }
 
-array MountsSection(const Limits& limits, bool shares_kernel) {
+// These make the layer a tmpfs of gVisor's own, whose contents lie in one file on the scratch disk. So it
+// holds any owner and any mode, and the host sees neither.
+object LayerHints(const Limits& limits) {
+  const auto key = [](std::string_view field) {
+    return fmt::format("dev.gvisor.spec.mount.layer.{}", field);
+  };
+  object hints;
+  hints[key("source")] = Staged("scratch/layer");
+  hints[key("type")] = "tmpfs";
+  hints[key("share")] = "container";
+  hints[key("options")] = fmt::format("rw,size={}", limits.disk / 8 * 7);
+  return hints;
+}
+
+array MountsSection(const SandboxSpec& spec, bool shares_kernel) {
+  const Limits& limits = spec.limits;
   array mounts;
   mounts.push_back(MountEntry("proc", "proc", "/proc", {"noexec"}));
   if (shares_kernel) {  // gVisor makes these itself.
@@ -67,6 +89,8 @@ array MountsSection(const Limits& limits, bool shares_kernel) {
   if (shares_kernel)
     mounts.push_back(MountEntry("bind", Staged("own"), guest::kOwnMounts, {"rbind", "rw", "rslave"}));
   mounts.push_back(MountEntry("bind", Staged("shared"), guest::kSharedMounts, {"rbind", "rw", "rslave"}));
+  if (spec.has_root)
+    mounts.push_back(MountEntry("bind", Staged("scratch/layer"), guest::kSystemLayer, {"rbind", "rw"}));
   return mounts;
 }
 
@@ -76,7 +100,14 @@ array ProcPaths(std::string_view names) {
   return paths;
 }
 
-object LinuxSection(const RunIds& ids, bool shares_kernel) {
+object LinuxSection(const SandboxSpec& spec, const RunIds& ids, bool shares_kernel) {
+  // Without a user namespace, the Sentry and the gofer would be root on the host.
+  array uids;
+  uids.push_back(IdMapping(0, spec.GuestRoot(ids)));
+  if (!spec.has_root) uids.push_back(IdMapping(guest::kId, ids.agent));
+  array gids = uids;
+  gids.push_back(IdMapping(guest::kId + 1, ids.shared_group));
+
   array namespaces;
   for (const char* type : {"pid", "mount", "ipc", "uts", "user"})
     namespaces.push_back(object{{"type", type}});
@@ -90,31 +121,35 @@ object LinuxSection(const RunIds& ids, bool shares_kernel) {
        ProcPaths("acpi asound bus cmdline config.gz diskstats interrupts iomem ioports irq kallsyms kcore "
                  "key-users keys modules partitions sched_debug scsi sysrq-trigger timer_list")},
       {"readonlyPaths", ProcPaths("fs sys")},
-      // Without a user namespace, the Sentry and the gofer would be root on the host.
-      {"uidMappings", array{IdMapping(0, ids.sentry), IdMapping(guest::kId, ids.agent)}},
-      {"gidMappings", array{IdMapping(0, ids.sentry), IdMapping(guest::kId, ids.agent),
-                            IdMapping(guest::kId + 1, ids.shared_group)}},
+      {"uidMappings", std::move(uids)},
+      {"gidMappings", std::move(gids)},
   };
 }
 
 }  // namespace
 
-std::string OciSpec(const Limits& limits, const RunIds& ids, bool shares_kernel) {
+std::string OciSpec(const SandboxSpec& spec, const RunIds& ids, bool shares_kernel) {
   // The init gives these up, once it has moved the folders into place, before there is a command.
   // gVisor gives them only to root.
-  const array capabilities = {"CAP_SYS_ADMIN", "CAP_SETPCAP", "CAP_SETUID", "CAP_SETGID", "CAP_CHOWN"};
+  array capabilities = CommandsCapabilities(spec);
+  capabilities.insert(capabilities.end(),
+                      {"CAP_SYS_ADMIN", "CAP_SETPCAP", "CAP_SETUID", "CAP_SETGID", "CAP_CHOWN"});
   return boost::json::serialize(object{
       {"ociVersion", "1.0.2"},
       {"hostname", guest::kHostname},
       // gVisor caches only the root's file system, so the sandbox's own folders are reached through that.
       // The init then makes the root read-only, as it is on the host all along.
       {"root", {{"path", Staged("root")}, {"readonly", shares_kernel}}},
-      {"process", ProcessSection(limits, capabilities, shares_kernel ? guest::kId : 0)},
-      {"mounts", MountsSection(limits, shares_kernel)},
-      {"linux", LinuxSection(ids, shares_kernel)},
+      {"process", ProcessSection(spec.limits, capabilities, shares_kernel ? guest::kId : 0)},
+      {"mounts", MountsSection(spec, shares_kernel)},
+      {"linux", LinuxSection(spec, ids, shares_kernel)},
+      {"annotations", spec.has_root ? LayerHints(spec.limits) : object()},
   });
 }
 
-std::string OciProcess(const Limits& limits) { return boost::json::serialize(ProcessSection(limits, {})); }
+std::string OciProcess(const SandboxSpec& spec) {
+  return boost::json::serialize(
+      ProcessSection(spec.limits, CommandsCapabilities(spec), spec.has_root ? 0 : guest::kId));
+}
 
 }  // namespace cordon::launcher

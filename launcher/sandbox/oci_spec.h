@@ -1,15 +1,14 @@
 #pragma once
 
-#include "common/policy/policy.h"
 #include "common/sys/files.h"
-#include "launcher/shared/ids.h"
+#include "launcher/sandbox/sandbox.h"
 
 namespace cordon::launcher {
 
 // The sandbox's config.json. Nothing in it is the caller's but numbers.
-std::string OciSpec(const Limits& limits, const RunIds& ids, bool shares_kernel);
+std::string OciSpec(const SandboxSpec& spec, const RunIds& ids, bool shares_kernel);
 
-// For a second init in a live sandbox, which needs no capability.
-std::string OciProcess(const Limits& limits);
+// For a second init in a live sandbox, which has only the capabilities of its commands.
+std::string OciProcess(const SandboxSpec& spec);
 
 }  // namespace cordon::launcher

@@ -2,16 +2,22 @@
 
 #include "common/net/ipv4.h"
 #include "common/sys/files.h"
+#include "launcher/sandbox/packaged_files.h"
 
 namespace cordon::launcher {
 
-// Fills the empty folder `root` with the host's /usr, read-only, and an /etc that holds what programs need
-// and nothing about the host. It mounts, so it needs a mount namespace of its own.
-void BuildRootfs(const fs::path& root);
+// What Cordon puts into any root: the mount points, and the files of /etc that describe the sandbox itself.
+struct Skeleton {
+  Ipv4 resolver = 0;
+  uid_t owner = 0;  // Root inside. Programs check that root owns the way to their sockets.
+  bool has_root = false;
+};
 
-// What Cordon puts into any root, an image's too: the mount points, and the files of /etc that describe the
-// sandbox itself.
-void BuildSkeleton(const fs::path& root, Ipv4 resolver);
+// Makes `root`, with the host's /usr, read-only, and an /etc that holds what programs need and nothing about
+// the host. It mounts, so it needs a mount namespace of its own.
+void BuildRootfs(const fs::path& root, const Skeleton& skeleton, const PackagedFiles& packaged);
+// Makes `layer`, which goes above an image.
+void BuildImageLayer(const fs::path& layer, const Skeleton& skeleton);
 
 // Leaves those below a scratch folder to the init.
 void MakeMountPoint(const fs::path& root, const fs::path& target, bool is_folder);

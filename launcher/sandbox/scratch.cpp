@@ -95,7 +95,7 @@ Scratch::Scratch(const Context& context, uint64_t size, const RunIds& ids, fs::p
   Format(context.mkfs, *image_);
   Mount(0);
   for (const auto& [name, mode] :
-       {std::pair{"work", 0755}, {"home", 0700}, {"tmp", 01777}, {"var-tmp", 01777}}) {
+       {std::pair{"work", 0755}, {"home", 0700}, {"layer", 0755}, {"tmp", 01777}, {"var-tmp", 01777}}) {
     const fs::path folder = path_ / name;
     MakeFolder(folder, mode);
     const uid_t owner = (mode & S_ISVTX) != 0 ? ids.sentry : ids.agent;

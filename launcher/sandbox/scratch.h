@@ -14,7 +14,7 @@ class Scratch {
   // The one that a crash left in `image`, repaired under the uid `checker` and then read-only.
   Scratch(const fs::path& image, uid_t checker, fs::path mount_point);
 
-  // It holds the folders work, home, tmp and var-tmp.
+  // It holds the folders work, home, layer, tmp and var-tmp.
   const fs::path& path() const { return path_; }
   void Keep(const fs::path& image) const;
   // Leaves only this much room, if the disk has more.

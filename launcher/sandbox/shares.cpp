@@ -17,7 +17,7 @@ constexpr size_t kMaxCovers = 10'000;
 }  // namespace
 
 size_t FoldersBesideWorkspace(const Policy& policy) {
-  return policy.mounts.size() + policy.caches.size() + (policy.KeepsHome() ? 1 : 0);
+  return policy.mounts.size() + policy.caches.size() + (policy.KeepsHome() ? 1 : 0) + (policy.root ? 1 : 0);
 }
 
 std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds) {
@@ -38,6 +38,7 @@ std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds) {
   for (const Mount& mount : policy.mounts) add(mount.target, mount.writable ? kCopyOnWrite : kReadOnly);
   for (const Cache& cache : policy.caches) add(cache.target, kInPlace);
   if (policy.KeepsHome()) add(guest::kHome, kInPlace);
+  if (policy.root) add(guest::kSavedSystem, kInPlace);
   return shares;
 }
 
@@ -57,9 +58,10 @@ ShareMounts::ShareMounts(Sandbox& sandbox, const Stage& stage, const Scratch& sc
       mount = MountForRun(sharer, *opened.folder, share->tree.path,
                           access == kInPlace ? Writes::kAllowed : Writes::kRefused);
     }
-    const SharedFolder shared = sandbox.Share(
-        *mount, std::to_string(placements_.size()),
-        access == kCopyOnWrite || target == guest::kHome ? Sharing::kExclusive : Sharing::kShared);
+    const bool is_runs_own =
+        access == kCopyOnWrite || target == guest::kHome || target == guest::kSavedSystem;
+    const SharedFolder shared = sandbox.Share(*mount, std::to_string(placements_.size()),
+                                              is_runs_own ? Sharing::kExclusive : Sharing::kShared);
     placements_.push_back({shared.in_guest, target});
     if (access == kInPlace) in_place_.push_back(shared.on_host);
     for (const Cover& cover : share->covers) Apply(cover, *Open(shared.on_host, O_PATH));

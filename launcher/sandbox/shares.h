@@ -19,7 +19,7 @@ struct OpenedShare {
   Access access;
 };
 
-// How many of a request's last shares are mounts, caches and the home.
+// How many of a request's last shares are mounts, caches, the home and the system.
 size_t FoldersBesideWorkspace(const Policy& policy);
 // Throws unless the request's shares are those that its policy names.
 std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds);

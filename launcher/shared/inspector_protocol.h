@@ -11,6 +11,9 @@
 
 namespace cordon::launcher {
 
+// The agent's uid and gid in the user namespace of an inspector that works on its files.
+inline constexpr uid_t kAgentInInspector = 1;
+
 // Carries the record. Answered with RecordEnd.
 struct CheckRecord {};
 CORDON_FORMAT(CheckRecord, ("inspector.check_record", 1))

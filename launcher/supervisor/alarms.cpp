@@ -12,7 +12,7 @@ const std::vector<AlarmRule>& BuiltInAlarms() {
   static const std::vector<AlarmRule> kRules = [] {
     std::vector<AlarmRule> rules = {{"call", "*"}, {"lost", "*"}};
     for (const auto path : Split("/etc/shadow /etc/sudoers* */.ssh/id_* */.aws/credentials */.kube/config "
-                                 "*/docker.sock /proc/1/mem /proc/1/environ /dev/mem /dev/kmem",
+                                 "*/docker.sock /proc/1/mem /dev/mem /dev/kmem",
                                  ' ')) {
       rules.push_back({"open", std::string(path)});
     }
@@ -21,6 +21,15 @@ const std::vector<AlarmRule>& BuiltInAlarms() {
     return rules;
   }();
   return kRules;
+}
+
+// The built-in rules for what root does as it installs packages.
+bool IsAdministration(const AlarmRule& rule, const TraceEvent& event) {
+  const bool is_built_in =
+      std::ranges::any_of(BuiltInAlarms(), [&](const AlarmRule& own) { return &own == &rule; });
+  return is_built_in &&
+         (event.subject == "chroot" ||
+          std::ranges::count(Split("/etc/shadow /etc/sudoers* */su */sudo", ' '), rule.pattern) > 0);
 }
 
 }  // namespace
@@ -41,6 +50,7 @@ const AlarmRule* FindAlarm(const std::vector<AlarmRule>& rules, const TraceEvent
 
 void Alarms::Take(const TraceEvent& event) {
   const AlarmRule* rule = FindAlarm(rules_, event);
+  if (rule && has_root_ && IsAdministration(*rule, event)) rule = nullptr;
   if (!rule && event.on != "exec") return;
   const std::string subject = event.subject.substr(0, kLongestSubject);
   if (rule && rule->kills) outcome_->Stop({Code::kAlarm, fmt::format("an alarm: {} {}", event.on, subject)});

@@ -24,6 +24,8 @@ class Alarms {
   Alarms(std::vector<AlarmRule> rules, Recorder& recorder, Outcome& outcome, Counters& counters)
       : rules_(std::move(rules)), recorder_(&recorder), outcome_(&outcome), counters_(&counters) {}
 
+  void ExpectRoot() { has_root_ = true; }
+
   void Take(const TraceEvent& event);
   void TakeTripwire();
   // At the run's end.
@@ -33,6 +35,7 @@ class Alarms {
   void Raise(const json::object& fields);
 
   std::vector<AlarmRule> rules_;
+  bool has_root_ = false;
   Recorder* recorder_;
   Outcome* outcome_;
   Counters* counters_;

@@ -11,6 +11,10 @@ constexpr std::chrono::seconds kCallLimit{30};
 
 }  // namespace
 
+void ControlServer::AddVariables(const std::map<std::string, std::string>& more) {
+  for (const auto& [name, value] : more) env_.value()[name] = value;
+}
+
 void ControlServer::Watch(Poller& poller) {
   if (!IsOpen()) return;
   for (auto caller = callers_.begin(); caller != callers_.end(); ++caller) {

@@ -25,6 +25,7 @@ class ControlServer : Immovable {
 
   // Requests wait until the command has started, with these variables.
   void Open(std::map<std::string, std::string> env) { env_ = std::move(env); }
+  void AddVariables(const std::map<std::string, std::string>& more);
   bool IsOpen() const { return env_.has_value(); }
   void Watch(Poller& poller);
 

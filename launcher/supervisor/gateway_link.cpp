@@ -108,6 +108,15 @@ void GatewayLink::Handle(const Access& access, std::vector<Fd>& /*fds*/) {
   if (run_->client.unsent() == 0) run_->client.Post(access);
 }
 
+void GatewayLink::Handle(const PolicyWidened& news, std::vector<Fd>& /*fds*/) {
+  run_->recorder.Write(
+      "widening",
+      {{"of", news.description}, {"hosts", Encode(news.hosts)}, {"repositories", Encode(news.repositories)}});
+  // So that a grant can let it push.
+  if (run_->policy().git.empty() && !news.repositories.empty())
+    run_->assignment.policy.git.push_back({.url = news.repositories.front()});
+}
+
 void GatewayLink::Handle(const LlmCall& call, std::vector<Fd>& /*fds*/) {
   Tally(call, run_->outcome.summary());
   ++run_->counters.llm_calls;

@@ -48,6 +48,7 @@ class GatewayLink : Immovable {
   void Handle(const GatewayReady& ready, std::vector<Fd>& fds);
   void Handle(const Refusal& refusal, std::vector<Fd>& fds);
   void Handle(const Access& access, std::vector<Fd>& fds);
+  void Handle(const PolicyWidened& news, std::vector<Fd>& fds);
   void Handle(const LlmCall& call, std::vector<Fd>& fds);
   void Handle(const GitPush& push, std::vector<Fd>& fds);
   void Handle(const Splice& request, std::vector<Fd>& fds);

@@ -28,10 +28,12 @@ std::vector<AlarmRule> WithWorkspacePath(const Policy& policy) {
 
 Supervisor::Supervisor(RunState& run)
     : run_(&run),
-      stage_deadline_(run.assignment.restores ? After(kCaptureLimit) : After(kSetupLimit)),
+      stage_deadline_(run.assignment.restores || run.policy().root ? After(kCaptureLimit)
+                                                                   : After(kSetupLimit)),
       gateway_(run),
       control_(std::in_place, run, gateway_),
       alarms_(WithWorkspacePath(run.policy()), run.recorder, run.outcome, run.counters) {
+  if (run.policy().root) alarms_.ExpectRoot();
   run.outcome.summary().id = run.assignment.run.id;
 }
 
@@ -71,7 +73,7 @@ void Supervisor::Turn() {
   // The agent can keep either of these busy, so they come last and take turns.
   is_gateways_turn_ = !is_gateways_turn_;
   if (is_gateways_turn_) gateway_.Watch(poller);
-  if (stage_ < Stage::kStopping && is_mounted_) {
+  if (stage_ < Stage::kStopping && (is_mounted_ || run_->policy().root)) {
     trace_batching_.Watch(poller, run_->sandbox.trace().fd(),
                           [this] { trace_batching_.NoteBatch(ReadTrace()); });
   }
@@ -188,6 +190,9 @@ void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
     init.Post(*splice, Borrow(incoming.fds));
   } else if (const auto* changed = incoming.As<FilesChanged>()) {
     if (init.unsent() == 0) init.Post(*changed);
+  } else if (const auto* settings = incoming.As<AddSettings>()) {
+    control_->AddVariables(settings->env);
+    init.Post(*settings);
   } else {
     RunCommand(std::move(incoming));
   }
@@ -208,11 +213,13 @@ void Supervisor::HandleInit(InitChannel::Incoming incoming) {
     }
     run_->outcome.Exit(exited->status);
   } else if (const auto* failure = incoming.As<Failure>()) {
-    Fail(Code::kSandboxFailed, "cannot start the command: {}", failure->message);
+    Fail(Code::kSandboxFailed, "the sandbox failed: {}", failure->message);
   } else if (incoming.As<CommandSuspended>()) {
     if (run_->client.unsent() == 0) run_->client.Post(CommandSuspended{});
   } else if (!std::exchange(is_mounted_, true)) {
-    run_->sandbox.trace().Take();  // So far they are the init's own.
+    // So far they are the init's own.
+    while (!run_->sandbox.trace().Take().empty()) {
+    }
   } else {
     run_->sandbox.init().FailAsUnexpected();
   }
@@ -220,6 +227,7 @@ void Supervisor::HandleInit(InitChannel::Incoming incoming) {
 
 size_t Supervisor::ReadTrace() {
   const std::vector<TraceEvent> events = run_->sandbox.trace().Take();
+  if (!is_mounted_) return events.size();  // The init opens a file for each that it restores.
   for (const TraceEvent& event : events) {
     alarms_.Take(event);
     if (run_->outcome.IsDecided()) run_->sandbox.Kill();

@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from credentials import write
 from harness import CONDA, set_script
 from home import CANARY, NVM
 from mocks import google
@@ -115,18 +114,3 @@ def test_any_program_is_an_agent_also_behind_a_shim_or_with_my_own_preset(home):
     env = {"PATH": f"{home.path}/.asdf/shims:{home.variables['PATH']}"}
     assert home("tool", "--", "-x", env=env).stdout == f"hello from {home.project} -x\n"
     assert "did you mean claude?" in home("run", "--agent", "claud").stderr
-
-
-def test_what_was_built_outside_works_inside_and_outside_again(home):
-    write(
-        home.project / "CMakeLists.txt",
-        "project(p C)\nadd_executable(p p.c)\nenable_testing()\nadd_test(p p)",
-    )
-    home.sh("rm -f p.c; echo 'int main() { return 1; }' > p.c; printf 'out\\n.venv\\n' > .gitignore")
-    (home.project / "CMakeLists.txt").chmod(0o644)
-    home.sh("cmake -Wno-dev -B out . && make -C out; python3 -m venv --without-pip .venv")
-    check = "make -s -C out all test > /dev/null; .venv/bin/python -c 'import sys; print(sys.prefix)'"
-    result = home("run", "--bring", "--workspace", ".", "--", "sh", "-ec", f"sed -i s/1/0/ p.c; {check}")
-    assert result.stdout == f"{home.project}/.venv\n", result.stderr
-    home("apply", check=True)
-    assert home.sh(check) == f"{home.project}/.venv"

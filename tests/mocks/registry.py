@@ -46,8 +46,8 @@ def serve(request: Request) -> None:
     is_open = request.route.startswith("/open/") or request.host != HOST
     if not is_open and request.headers.get("Authorization") not in logins:
         return request.reply(401, b"", {"WWW-Authenticate": 'Basic realm="lab"'})
-    if request.route.startswith("/static/"):
-        file = STATIC / request.route.removeprefix("/static/")
+    if request.route.startswith(("/static/", "/open/static/")):
+        file = STATIC / request.route.partition("/static/")[2]
         return request.reply(200, file.read_bytes()) if file.is_file() else request.reply(404, b"")
     if request.route.endswith(".zip"):
         return request.reply(302, b"", {"Location": f"https://{BUCKET}/module?signature=1"})

@@ -1,0 +1,64 @@
+#include "init/writable_root.h"
+
+#include <sys/mount.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "common/base/error.h"
+#include "common/policy/guest.h"
+#include "init/confinement.h"
+
+namespace cordon::init {
+namespace {
+
+constexpr std::chrono::seconds kSaveInterval{3};
+// It rests this many times as long as a save took, so saving never costs much of a processor.
+constexpr int kRestFactor = 10;
+
+}  // namespace
+
+WritableRoot::WritableRoot(std::vector<Placement> placements) {
+  const fs::path layer = guest::kSystemLayer;
+  const fs::path root = layer / "root";
+  for (const char* name : {"upper", "spare", "root"}) MakeFolder(layer / name);
+  const std::string options = fmt::format("lowerdir=/,upperdir={0}/upper,workdir={0}/spare", layer.native());
+  Check(mount("overlay", root.c_str(), "overlay", 0, options.c_str()), "make the root writable");
+  // The host's locks are closed to us, so they could not be copied up.
+  for (const char* lock : {"lock", "lock-frontend", "triggers/Lock"})
+    unlink((root / "var/lib/dpkg" / lock).c_str());
+
+  const auto system = std::ranges::find(placements, guest::kSavedSystem, &Placement::target);
+  if (system == placements.end()) Fail(Code::kProtocolError, "the run has no folder for its system");
+  saved_.emplace(Open(system->source, O_RDONLY), Open(layer / "upper", O_RDONLY)).Restore(root);
+  placements.erase(system);
+
+  for (const char* path : {"/proc", "/dev", "/sys", guest::kInit})
+    Check(mount(path, (root.native() + path).c_str(), nullptr, MS_BIND | MS_REC, nullptr), "mount {}", path);
+  Check(syscall(SYS_pivot_root, root.c_str(), (root.native() + layer.native()).c_str()),
+        "enter the new root");
+  Check(chdir("/"), "enter the new root");
+  for (Placement& placement : placements) placement.source.insert(0, layer);
+  BindFolders(placements, GuestConfinement::kRoot);
+  Check(umount2(layer.c_str(), MNT_DETACH), "leave the old root");
+  Check(chmod(guest::kHome, 0755), "open the home to every user");  // It has the certificates to trust.
+  std::thread([this] { KeepSaving(); }).detach();
+}
+
+void WritableRoot::Save() {
+  const std::scoped_lock lock(saving_);
+  saved_->Save();
+}
+
+void WritableRoot::KeepSaving() {
+  for (Clock::duration took{};;) {
+    std::this_thread::sleep_for(kSaveInterval + (kRestFactor * took));
+    const auto began = Clock::now();
+    BestEffort([this] { Save(); });  // The save at the command's end reports a failure that lasts.
+    took = Clock::now() - began;
+  }
+}
+
+}  // namespace cordon::init
