@@ -74,9 +74,10 @@ int Main(const std::vector<std::string>& words) {
     std::vector<Subcommand> commands(kCommands.begin(), kCommands.end());
     for (const std::string& agent : agents) {
       if (std::ranges::count(kCommands, agent, &Subcommand::name) == 0 && IsMadeOf(agent, "_-") &&
-          !agent.starts_with('-'))
+          !agent.starts_with('-')) {
         commands.push_back({agent, "Start this agent in this folder, with your settings and your login",
                             AgentCommand, kAgents});
+      }
     }
     if (const Subcommand* command = arguments.Choose(commands)) return command->run(arguments);
     arguments.Examples({"cordon claude --budget 5", "cordon diff && cordon apply", "cordon resume"});

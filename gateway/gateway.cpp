@@ -28,9 +28,10 @@ class Gateway : Immovable {
     const Policy& policy = setup_.policy;
     if (policy.limits.budget)
       accounting_.run_budget = {Budget::Unit::kDollars, *policy.limits.budget, "limits.budget with --budget"};
-    for (const auto& [name, llm] : policy.llm)
+    for (const auto& [name, llm] : policy.llm) {
       router_.Add(name, std::make_unique<LlmDoor>(executor, name, llm, secrets_.llm.at(name), accounting_,
                                                   services_));
+    }
     AddRepositories(policy.git, secrets_.git);
     services_.caller.OnWidening(
         [this](WidenPolicy more) { Widen(widenings_.emplace_back(std::move(more))); });

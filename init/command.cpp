@@ -114,14 +114,14 @@ void WriteHomeFiles(const std::map<std::string, std::string>& files) {
   }
 }
 
-Command::Command(const StartCommand& start, std::vector<Fd> pipes, bool lead_outside) {
+Command::Command(const StartCommand& start, std::vector<Fd> pipes, bool relays_output) {
   if (start.argv.empty()) Fail("there is no command");
   WriteHomeFiles(start.home_files);
   for (const auto& link : start.home_links)
     PlaceInHome(link.first, [&](const fs::path& path) { fs::create_symlink(link.second, path); });
 
   for (int index = 0; std::cmp_less(index, pipes.size()); ++index) {
-    if (!lead_outside || index == start.streams[STDIN_FILENO]) continue;
+    if (!relays_output || index == start.streams[STDIN_FILENO]) continue;
     Pipe own = MakePipe();
     relays_.emplace_back(std::move(own.read), std::exchange(pipes[index], std::move(own.write)));
   }

@@ -12,8 +12,8 @@ void WriteHomeFiles(const std::map<std::string, std::string>& files);
 // foreground if there is one. If it cannot be run, it says why and exits with 126 or 127.
 class Command {
  public:
-  // The output is relayed only if the pipes `lead_outside`.
-  Command(const StartCommand& start, std::vector<Fd> pipes, bool lead_outside = true);
+  // Pipes that lead out of the sandbox need their output relayed.
+  Command(const StartCommand& start, std::vector<Fd> pipes, bool relays_output = true);
 
   pid_t pid() const { return pid_; }
   std::vector<OutputRelay>& relays() { return relays_; }

@@ -120,7 +120,7 @@ class Server {
       }
       if (const auto status = job.command ? job.command->FinalStatus() : std::nullopt) {
         job.command.reset();
-        if (root_ && !job.is_from_inside) root_->Save();
+        if (root_ && !job.is_from_inside) &job == &jobs_.front() ? root_->SaveFinally() : root_->Save();
         job.channel.Post(CommandExited{*status});
       }
       return true;

@@ -14,9 +14,10 @@
 namespace cordon::init {
 namespace {
 
-constexpr std::chrono::seconds kSaveInterval{3};
-// It rests this many times as long as a save took, so saving never costs much of a processor.
-constexpr int kRestFactor = 10;
+constexpr std::chrono::seconds kSaveInterval{1};
+// It rests this many times as long as a save took, so saving leaves most of a processor to the run.
+constexpr int kRestFactor = 4;
+constexpr uint64_t kRoundsToReadAll = 60;
 
 }  // namespace
 
@@ -32,7 +33,12 @@ WritableRoot::WritableRoot(std::vector<Placement> placements) {
 
   const auto system = std::ranges::find(placements, guest::kSavedSystem, &Placement::target);
   if (system == placements.end()) Fail(Code::kProtocolError, "the run has no folder for its system");
-  saved_.emplace(Open(system->source, O_RDONLY), Open(layer / "upper", O_RDONLY)).Restore(root);
+  try {
+    saved_.emplace(Open(system->source, O_RDONLY), Open(layer / "upper", O_RDONLY)).Restore(root);
+  } catch (const Error& error) {
+    if (!error.facts().contains("errno") || error.facts().at("errno") != "ENOSPC") throw;
+    Fail("the saved system does not fit; give a larger --disk");
+  }
   placements.erase(system);
 
   for (const char* path : {"/proc", "/dev", "/sys", guest::kInit})
@@ -47,16 +53,25 @@ WritableRoot::WritableRoot(std::vector<Placement> placements) {
   std::thread([this] { KeepSaving(); }).detach();
 }
 
-void WritableRoot::Save() {
+void WritableRoot::Save(SavedSystem::Compare compare) {
   const std::scoped_lock lock(saving_);
-  saved_->Save();
+  saved_->Save(compare);
+}
+
+void WritableRoot::SaveFinally() {
+  const std::scoped_lock lock(saving_);
+  saved_->Save(SavedSystem::Compare::kContents);
+  saved_->MarkFinal();
 }
 
 void WritableRoot::KeepSaving() {
-  for (Clock::duration took{};;) {
+  using enum SavedSystem::Compare;
+  Clock::duration took{};
+  for (uint64_t round = 1;; ++round) {
     std::this_thread::sleep_for(kSaveInterval + (kRestFactor * took));
     const auto began = Clock::now();
-    BestEffort([this] { Save(); });  // The save at the command's end reports a failure that lasts.
+    // The save at the command's end reports a failure that lasts.
+    BestEffort([&] { Save(round % kRoundsToReadAll == 0 ? kContents : kTimes); });
     took = Clock::now() - began;
   }
 }

@@ -11,13 +11,15 @@
 namespace cordon::init {
 
 // The root file system of a run with --root: an overlay of gVisor's own, over the read-only one. That dies
-// with the sandbox, so it is saved every few seconds, for as long as the init lives.
+// with the sandbox, so it is saved as it changes, for as long as the init lives.
 class WritableRoot : Immovable {
  public:
   // Makes it the sandbox's root, with what an earlier run saved, and with the folders in place.
   explicit WritableRoot(std::vector<Placement> placements);
 
-  void Save();
+  void Save(SavedSystem::Compare compare = SavedSystem::Compare::kTimes);
+  // When the run's own command has exited.
+  void SaveFinally();
 
  private:
   [[noreturn]] void KeepSaving();

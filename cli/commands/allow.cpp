@@ -52,9 +52,10 @@ void Allow(const std::string& id, const fs::path& project, const std::string& ho
   Grant grant{.once = answer == 'o'};
   client::SetHost(grant.allow.emplace_back(), host);
   client::ResultOf(client::ChangeGrants(OwnInstance(), id, grant));
-  if (answer == 'p')
+  if (answer == 'p') {
     client::AppendToPolicy(OwnEnvironment(), project,
                            fmt::format("\n[[allow]]\nhost = {}\n", client::TomlString(host)));
+  }
 }
 
 }  // namespace

@@ -54,9 +54,10 @@ int AttachCommand(Arguments& arguments) {
   const std::string id = client::ResultOf(client::ConnectToRun(OwnInstance(), name)).run.id;
   const auto saved = client::SavedRun::All(OwnInstance());
   const Fd holder = saved.contains(id) ? Connect(client::SavedRun::TerminalSocket(saved.at(id))) : Fd();
-  if (!holder)
+  if (!holder) {
     Fail(Code::kNotFound,
          "run {0} was not started by you with -d -t; for a shell in it: cordon exec {0} -- bash", id);
+  }
   if (isatty(STDIN_FILENO) == 0 || isatty(STDOUT_FILENO) == 0)
     Fail("attach needs a terminal; `cordon logs -f` follows the output");
 

@@ -147,9 +147,10 @@ int GrantCommand(Arguments& arguments) {
   if (!duration.empty()) grant.until_ms = NowMs() + static_cast<int64_t>(ParseDuration(duration));
   const bool is_empty =
       grant.allow.empty() && grant.push.empty() && grant.features.empty() && grant.dollars == 0;
-  if (is_empty && timeout.empty() && lasting.empty())
+  if (is_empty && timeout.empty() && lasting.empty()) {
     Fail(
         "say what to grant: --allow, --push, --feature, --budget, --timeout, --git, --packages or --publish");
+  }
   if (!lasting.empty() && (once || !duration.empty()))
     Fail("a repository, packages or a port last as long as the run; grant them without --once or --for");
   if (once && grant.dollars > 0) Fail("--once is for a host or a push; a budget is used up by itself");

@@ -49,7 +49,7 @@ void NoteAgents(Findings& findings) {
     if (!host::FindProgram(name, OwnEnvironment().Get("PATH"))) continue;
     findings.Try(name, [&] {
       const std::string tested = client::FindAgent(OwnEnvironment(), name).tested_version;
-      const std::string version = client::InstalledVersion(OwnEnvironment(), name);
+      std::string version = client::InstalledVersion(OwnEnvironment(), name);
       if (version.empty()) return std::string("installed, and does not tell its version");
       if (tested.empty() || strverscmp(version.c_str(), tested.c_str()) <= 0) return version;
       return fmt::format(

@@ -94,7 +94,7 @@ class ForegroundRun : Immovable {
     const auto layers = client::WithStandingPolicies(environment, given_.layers);
     project_ = client::ProjectOf(environment, given_.layers);
     client::RunPlan plan(environment, client::StackedPolicy(environment, layers), given_.command,
-                         given_.detach);
+                         given_.detach, given_.tokens);
     client::RunOptions options{
         .name = given_.name,
         .project = project_,
@@ -108,11 +108,14 @@ class ForegroundRun : Immovable {
     }
     // Any other run leaves nothing to go on from.
     if (plan.policy().KeepsHome() || !plan.policy().workspace.path.empty() ||
-        (options.detached && options.terminal))
-      options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : ""};
-    if (const std::string brought = plan.belongings().Summary(); !brought.empty() && !options.resumes)
+        (options.detached && options.terminal)) {
+      options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : "",
+                        plan.tokens()};
+    }
+    if (const std::string brought = plan.belongings().Summary(); !brought.empty() && !options.resumes) {
       environment.Notify(
           fmt::format("brought {}; `cordon policy explain` lists them, and --no-bring leaves them", brought));
+    }
 
     if (given_.detach) detachment_.emplace(given_.json);  // Before there is a loop or a thread.
     run_.emplace(OwnInstance(), std::move(plan), std::move(options));

@@ -14,6 +14,7 @@ struct RunArguments {
   bool remove = false;
   bool json = false;
   std::optional<client::Resumption> resumes;
+  std::map<std::string, std::string> tokens;  // That run's.
 };
 
 // Holds a run as this process's foreground job, or in the background if it is to detach. Returns the exit

@@ -54,12 +54,22 @@ int Start(Parsed given) {
 }
 
 StoredRun ChooseResumable(const std::string& name) {
-  if (name != "last") return client::ResultOf(client::FindStoredRun(OwnInstance(), name));
   auto runs = client::StoredRunsNow(OwnInstance());
   const auto saved = client::SavedRun::All(OwnInstance());
   std::erase_if(runs, [&](const StoredRun& run) { return !saved.contains(run.id); });
+  if (name != "last") {
+    // A resume that failed to start has the name too.
+    StoredRun named = client::ResultOf(client::FindStoredRun(OwnInstance(), name));
+    std::erase_if(runs, [&](const StoredRun& run) { return run.name != name; });
+    return named.is_live || runs.empty() ? named : runs.back();
+  }
   const StoredRun* latest = client::LatestRun(runs, OwnEnvironment().folder);
   if (!latest) Fail(Code::kNotFound, "you have no run to resume; start one, as with: cordon claude");
+  // A run is resumed only once, and in its own project.
+  if (!latest->work.project.empty() && !IsWithin(OwnEnvironment().folder, latest->work.project)) {
+    Fail(Code::kNotFound, "this folder has no run to resume; your latest is in {}: cordon resume {}",
+         latest->work.project, latest->id);
+  }
   return *latest;
 }
 
@@ -120,6 +130,7 @@ int ResumeCommand(Arguments& arguments) {
       run.command.insert(run.command.begin(), start.begin(), start.end());
     }
     run.layers = recipe.layers;
+    run.tokens = recipe.tokens;
     if (auto more = client::PolicyLayer::Read(environment, given.policy);
         !more.flags.empty() || !more.documents.empty())
       run.layers.push_back(std::move(more));

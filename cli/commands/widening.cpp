@@ -8,6 +8,7 @@
 #include "common/sys/unix_socket.h"
 
 namespace cordon::cli {
+namespace {
 
 struct WideningRequest {
   client::FlagValues flags;
@@ -18,8 +19,6 @@ struct WideningDone {
   std::vector<std::string> variables;
 };
 CORDON_FORMAT(WideningDone, ("holder.widened", 1), variables)
-
-namespace {
 
 using ToHolder = std::variant<WideningRequest>;
 using FromHolder = std::variant<Failure, WideningDone>;

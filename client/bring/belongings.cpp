@@ -102,22 +102,30 @@ void Belongings::TakeAgents(const Environment& environment, const Policy& policy
     scrubber.ScrubSettings(taken);
     std::string content = FormatSettings(path, taken);
     // A hook may name its script by the whole path.
-    for (const std::string& copied : brought.copied)
+    for (const std::string& copied : brought.copied) {
       content = Replaced(content, SourceOf(environment, brought, copied).native(),
                          (fs::path(guest::kHome) / copied).native());
+    }
     files_[path] = {std::move(content)};
     sources_.push_back(source);
   }
   if (!sources_.empty()) kinds_.push_back(fmt::format("{}'s set-up", agent.name));
 }
 
-// Links are followed, as people keep these among their dotfiles.
+// The user's own links are followed, as people keep these among their dotfiles. But a skill, or a clone of
+// several, may be a stranger's, so a link in one must stay within that `bound`.
 void Belongings::TakeFiles(const Environment& environment, const fs::path& source, const std::string& path,
-                           Scrubber& scrubber, int depth) {
+                           Scrubber& scrubber, int depth, fs::path bound) {
   std::error_code absent;
   const fs::path real = fs::canonical(source, absent);
   const auto status = absent ? std::nullopt : StatusAt(AT_FDCWD, real);
   if (!status || real.filename() == ".git") return;
+  if (!bound.empty() && !IsWithin(real, bound)) {
+    environment.Notify(
+        fmt::format("{} leads out of {}, so it is not brought", source.native(), bound.native()));
+    return;
+  }
+  if (bound.empty() && (depth > 0 || StatusAt(AT_FDCWD, real / ".git"))) bound = real;
   // Also by the name of any folder that it lies in, as a link may lead there.
   for (fs::path each = real; each.has_relative_path() && (each == real || fs::is_symlink(source));
        each = each.parent_path()) {
@@ -131,7 +139,7 @@ void Belongings::TakeFiles(const Environment& environment, const fs::path& sourc
   }
   if (S_ISDIR(status->st_mode)) {
     for (const FolderEntry& entry : ListFolder(*Open(real, O_PATH)))
-      TakeFiles(environment, real / entry.name, Below(path, entry.name), scrubber, depth + 1);
+      TakeFiles(environment, real / entry.name, Below(path, entry.name), scrubber, depth + 1, bound);
   } else if (std::cmp_greater(status->st_size, kLargestFile)) {
     environment.Notify(
         fmt::format("{} is over {}, so it is not brought", source.native(), FormatSize(kLargestFile)));
@@ -168,9 +176,10 @@ void Belongings::TakeGit(const Environment& environment, const Policy& policy, S
     const std::string_view key = entry.substr(0, entry.find('\n'));
     const std::string value(entry.contains('\n') ? entry.substr(key.size() + 1) : "true");
     if (key == "core.excludesfile" && !value.empty()) ignores = environment.HostPath(value);
-    if (IsBroughtGitSetting(key) && IsMadeOf(key, ".-"))
+    if (IsBroughtGitSetting(key) && IsMadeOf(key, ".-")) {
       git_files_[".gitconfig"] +=
           GitSetting(key, key.starts_with("alias.") ? scrubber.ScrubCommand(value) : value);
+    }
   }
   if (const std::string text = ReadSmallFile(AT_FDCWD, ignores); !text.empty()) {
     git_files_[kGitIgnores] = text + "\n";

@@ -34,7 +34,7 @@ class Belongings {
   void TakeAgents(const Environment& environment, const Policy& policy, const Agent& agent,
                   Scrubber& scrubber);
   void TakeFiles(const Environment& environment, const fs::path& source, const std::string& path,
-                 Scrubber& scrubber, int depth = 0);
+                 Scrubber& scrubber, int depth = 0, fs::path bound = {});
   void TakeGit(const Environment& environment, const Policy& policy, Scrubber& scrubber);
   void TakeLocale(const Environment& environment);
 

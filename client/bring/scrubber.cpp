@@ -17,6 +17,13 @@ bool NamesCredential(std::string_view name) {
   return RE2::PartialMatch(name, kWords);
 }
 
+// As --token, Authorization:, PASSWORD= before a quote, and Bearer do.
+bool AnnouncesCredential(std::string_view word) {
+  if (word.ends_with(':') || word.ends_with('=')) return NamesCredential(word.substr(0, word.size() - 1));
+  return (word.starts_with('-') && NamesCredential(word)) ||
+         MatchesAnyGlob({"basic", "bearer", "token"}, Lowercase(word));
+}
+
 bool HoldsVariables(std::string_view key) {
   const std::string name = Lowercase(key);
   return name == "env" || name == "environment" || name == "headers" || name == "http_headers";
@@ -60,20 +67,34 @@ std::string Scrubber::ScrubText(std::string text) {
   return masked;
 }
 
+std::string Scrubber::ScrubWord(std::string_view word, std::string_view previous) {
+  static const RE2 kAttachedPassword("-p.*[^a-z0-9=-].*");
+  const bool follows_name =
+      AnnouncesCredential(previous) || (MatchesAnyGlob({"-u", "--user"}, previous) && word.contains(':'));
+  // In NAME=VALUE only the value counts. Any other word may hold = too, as a URL or base64 does.
+  const std::string_view name = word.substr(0, word.find('='));
+  const bool is_setting = !follows_name && name.size() < word.size() && IsMadeOf(name, "-_.") &&
+                          !LooksLikeCredential(name) && (NamesCredential(name) || !word.ends_with('='));
+  const std::string_view value = is_setting ? word.substr(name.size() + 1) : word;
+  const bool is_named =
+      follows_name || (is_setting ? NamesCredential(name) : RE2::FullMatch(word, kAttachedPassword));
+  if (IsPlain(value) || !(is_named || LooksLikeCredential(value))) return std::string(word);
+  return std::string(word.substr(0, word.size() - value.size())) + Withhold();
+}
+
+// What lies between the words stays, or the command's quotes and brackets would no longer match.
 std::string Scrubber::ScrubCommand(const std::string& text) {
+  constexpr std::string_view kBetweenWords = " \t\n\"'`();<>|";
   const std::string masked = ScrubText(text);
-  std::vector<std::string> words;
-  bool follows_name = false;
-  for (const std::string_view word : Split(masked, ' ')) {
-    const size_t value = word.find('=') + 1;
-    const bool is_named = follows_name || (value > 0 && NamesCredential(word.substr(0, value - 1)));
-    const bool goes =
-        !IsPlain(word) && !IsPlain(word.substr(value)) && (is_named || LooksLikeCredential(word));
-    words.push_back(goes ? Withhold() : std::string(word));
-    follows_name = EqualsIgnoringCase(word, "bearer") || (word.starts_with('-') && NamesCredential(word)) ||
-                   (word.ends_with(':') && NamesCredential(word.substr(0, word.size() - 1)));
+  std::string scrubbed;
+  std::string_view previous;
+  for (std::string_view rest = masked; !rest.empty();) {
+    const std::string_view word = rest.substr(0, rest.find_first_of(kBetweenWords));
+    scrubbed.append(ScrubWord(word, previous)).append(rest.substr(word.size(), 1));
+    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+    if (!word.empty()) previous = word;
   }
-  return Join(words, " ");
+  return scrubbed;
 }
 
 void Scrubber::ScrubSettings(json::value& value, bool is_sensitive) {

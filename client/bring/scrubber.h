@@ -27,6 +27,7 @@ class Scrubber {
 
  private:
   std::string WithPlaceholders(std::string text) const;
+  std::string ScrubWord(std::string_view word, std::string_view previous);
   bool IsPlain(std::string_view word) const;
   std::string Withhold();
 

@@ -64,12 +64,24 @@ fs::path FolderFrom(const Environment& environment, std::string_view variable, c
                                            : fs::path(environment.Get(variable));
 }
 
+// uv shares its folder with the user's own scripts. A virtual environment links to one of its Pythons.
+void AddUv(const Environment& environment, const Policy& policy, Toolchains& found) {
+  const auto uv = host::FindProgram("uv", environment.Get("PATH"));
+  if (!uv || IsWithin(*uv, "/usr") || !ShowAtOwnPath(*uv, policy, found.mounts)) return;
+  found.names.emplace("uv");
+  ShowAtOwnPath(uv->parent_path() / "uvx", policy, found.mounts);
+  if (std::ranges::count(found.path, uv->parent_path().native()) == 0)
+    found.path.push_back(uv->parent_path());
+  const fs::path pythons = FolderFrom(environment, "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python");
+  if (ShowAtOwnPath(pythons, policy, found.mounts)) found.env["UV_PYTHON_INSTALL_DIR"] = pythons;
+}
+
 }  // namespace
 
 bool ShowAtOwnPath(const fs::path& path, const Policy& policy, std::vector<Mount>& mounts) {
   const auto holds_it = [&](const fs::path& other) { return !other.empty() && IsWithin(path, other); };
-  const auto overlaps = [&](const fs::path& other) {
-    return holds_it(other) || (!other.empty() && IsWithin(other, path));
+  const auto overlaps = [&, &outer = path](const fs::path& other) {
+    return holds_it(other) || (!other.empty() && IsWithin(other, outer));
   };
   if (holds_it(policy.workspace.path) || (holds_it("/usr") && policy.image.empty()) ||
       std::ranges::any_of(mounts, holds_it, &Mount::target))
@@ -112,17 +124,7 @@ Toolchains Toolchains::Find(const Environment& environment, const Policy& policy
   if (const fs::path rustup = FolderFrom(environment, "RUSTUP_HOME", ".rustup");
       found.names.contains("rustup") && show(rustup))
     found.env["RUSTUP_HOME"] = rustup;
-  // uv shares its folder with the user's own scripts. A virtual environment links to one of its Pythons.
-  if (const auto uv = host::FindProgram("uv", environment.Get("PATH"));
-      uv && !IsWithin(*uv, "/usr") && show(*uv)) {
-    found.names.emplace("uv");
-    show(uv->parent_path() / "uvx");
-    if (std::ranges::count(found.path, uv->parent_path().native()) == 0)
-      found.path.push_back(uv->parent_path());
-    if (const fs::path pythons = FolderFrom(environment, "UV_PYTHON_INSTALL_DIR", ".local/share/uv/python");
-        show(pythons))
-      found.env["UV_PYTHON_INSTALL_DIR"] = pythons;
-  }
+  AddUv(environment, policy, found);
   for (const char* name : {"PYENV_VERSION", "RUSTUP_TOOLCHAIN"}) {
     if (!environment.Get(name).empty()) found.env[name] = environment.Get(name);
   }
@@ -139,13 +141,14 @@ std::vector<Cover> ToolchainCovers(const fs::path& folder) {
   }
   std::vector<Cover> covers;
   for (const std::string& prefix : prefixes) {
-    for (const char* name :
-         {".condarc", ".mambarc", "condarc", "condarc.d", "conda-meta/history", "conda-meta/state",
-          "etc/conda/activate.d/env_vars.sh", "etc/npmrc", "etc/pip.conf", "pip.conf", "pkgs"}) {
+    for (const char* name : {".condarc", ".mambarc", "condarc", "condarc.d", "conda-meta/history",
+                             "conda-meta/state", "etc/conda/activate.d/env_vars.sh", "etc/npmrc",
+                             "lib/node_modules/npm/npmrc", "etc/pip.conf", "pip.conf", "pkgs"}) {
       // An empty file, as a tool may give up on one that it cannot read.
-      if (const auto status = StatusAt(AT_FDCWD, folder / (prefix + name)))
+      if (const auto status = StatusAt(AT_FDCWD, folder / (prefix + name))) {
         covers.push_back(
             {prefix + name, S_ISDIR(status->st_mode) ? Cover::Kind::kHidden : Cover::Kind::kReplaced});
+      }
     }
   }
   if (StatusAt(AT_FDCWD, folder / "conf/settings.xml"))

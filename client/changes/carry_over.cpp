@@ -37,6 +37,14 @@ bool HasOwnCommits(const KeptTree& tree, const Ledger& ledger) {
   });
 }
 
+Change ChangeFor(const FileStep& step, uint64_t offset) {
+  return {.path = step.path,
+          .after = step.to.state,
+          .offset = offset,
+          .modified_ns = step.edit ? step.edit->modified_ns : 0,
+          .link_group = step.edit ? step.edit->link_group : 0};
+}
+
 }  // namespace
 
 CarryOver::CarryOver(const Instance& instance, const Environment& environment, StoredRun run, bool update)
@@ -71,11 +79,12 @@ void CarryOver::TakeMerged(const KeptTree& tree) {
   if (merge.conflicts.empty()) return;
   is_whole_ = false;
   std::vector<std::string> paths;
+  paths.reserve(merge.conflicts.size());
   for (const auto& [path, why] : merge.conflicts) paths.push_back(path);
-  kept_.environment().Notify(
-      fmt::format("you and the run both changed {}; each has conflict markers or is as you have it, and "
-                  "`cordon diff {}` still shows the run's",
-                  FirstFew(paths, 5), kept_.run().id));
+  kept_.environment().Notify(fmt::format(
+      "you and the run both changed {}; look there for conflict markers, or for one side's version alone; "
+      "`cordon diff {}` still shows the run's",
+      FirstFew(paths, 5), kept_.run().id));
 }
 
 const Tree* CarryOver::BaseOf(const std::string& path) const {
@@ -109,11 +118,7 @@ std::vector<Fd> CarryOver::WriteFor(const std::vector<Share>& shares) const {
       // Or the run would seem to take back what the user has just written.
       if (has_new_base_ && step.from.HasContent() && StampOf(folder.Status(step.path)) != step.stamp)
         Fail(Code::kConflict, "{} changed while the run was being resumed; try again", step.path);
-      changes.push_back({.path = step.path,
-                         .after = step.to.state,
-                         .offset = end,
-                         .modified_ns = step.edit ? step.edit->modified_ns : 0,
-                         .link_group = step.edit ? step.edit->link_group : 0});
+      changes.push_back(ChangeFor(step, end));
       if (!step.to.state.HasContent()) continue;
       CopyExtent(step.to.Read(step.path).extent, *files[1], end);
       end += step.to.state.size;

@@ -216,12 +216,14 @@ LlmKey KeyFromLogin(const Environment& environment, const LlmPolicy& llm) {
   } catch (const Error& error) {
     Fail(Code::kSecretUnavailable, "{}; to log in, run: {}", error.what(), login.command);
   }
-  if (key.secret.empty())
+  if (key.secret.empty()) {
     throw Error(Code::kSecretUnavailable, fmt::format("you are not logged in; run: {}", login.command),
                 {{"login", "absent"}});
-  if (key.expires_ms && key.expires_ms <= NowMs())
+  }
+  if (key.expires_ms && key.expires_ms <= NowMs()) {
     Fail(Code::kSecretUnavailable, "your login has expired, and `{}` did not renew it; run: {}",
          login.renewal, login.command);
+  }
   key.is_renewable = !login.renewal.empty();
   return key;
 }

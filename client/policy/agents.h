@@ -60,6 +60,6 @@ struct Agent {
 // Of the presets.
 std::vector<std::string> AgentNames(const Environment& environment);
 // A program on the PATH that has no preset is an agent too.
-Agent FindAgent(const Environment& environment, std::string_view name);
+Agent FindAgent(const Environment& environment, std::string_view given);
 
 }  // namespace cordon::client

@@ -116,11 +116,12 @@ std::pair<bool, std::string> ExplainDoor(const Policy& policy, const DoorTable::
       return match && match->route->use != llm::Use::kUnwanted;
     };
     // People ask about a URL without saying that it takes a POST.
-    if (claim.path != "/" && !passes(method) && (method != "GET" || !passes("POST")))
+    if (claim.path != "/" && !passes(method) && (method != "GET" || !passes("POST"))) {
       return {
           false,
           fmt::format("refused: [llm.{}] passes only calls to a model, token counts and the list of models",
                       claim.door)};
+    }
     return {true, fmt::format("judged and metered by [llm.{}], whatever an [[allow]] says", claim.door)};
   }
   const std::string name = NormalRepositoryName(claim.path.substr(1, GitActionStart(claim.path) - 1));

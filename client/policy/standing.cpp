@@ -35,6 +35,31 @@ bool Names(const std::vector<PolicyLayer>& layers, const fs::path& file) {
   });
 }
 
+// A run in a subfolder is still held to its repository's policy.
+std::vector<fs::path> FromRepositoryDownTo(const fs::path& project) {
+  std::vector<fs::path> folders;
+  for (fs::path folder = project; folder.has_relative_path(); folder = folder.parent_path()) {
+    folders.insert(folders.begin(), folder);
+    if (StatusAt(AT_FDCWD, folder / ".git")) return folders;
+  }
+  return project.empty() ? folders : std::vector{project};
+}
+
+void AddTrusted(const Environment& environment, const fs::path& project, PolicyLayer& standing) {
+  const fs::path file = project / kProjectPolicy;
+  const auto trusted = ReadIfThere(TrustedCopy(environment, project));
+  if (trusted) standing.documents.push_back({file, *trusted});
+  if (trusted && !Holds(file, *trusted)) {
+    environment.Notify(
+        fmt::format("{} has changed or gone, so the version that you trusted counts; read it, and run "
+                    "`cordon trust` there",
+                    file.native()));
+  } else if (!trusted && StatusAt(AT_FDCWD, file)) {
+    environment.Notify(
+        fmt::format("{} does not count until you read it, and run `cordon trust` there", file.native()));
+  }
+}
+
 }  // namespace
 
 fs::path ProjectOf(const Environment& environment, const std::vector<PolicyLayer>& layers) {
@@ -53,18 +78,8 @@ std::vector<PolicyLayer> WithStandingPolicies(const Environment& environment,
     if (auto text = ReadIfThere(folder / "policy.toml"))
       standing.documents.push_back({folder / "policy.toml", std::move(*text)});
   }
-  const fs::path project = ProjectOf(environment, layers);
-  if (const fs::path file = project / kProjectPolicy; !project.empty() && !Names(layers, file)) {
-    const auto trusted = ReadIfThere(TrustedCopy(environment, project));
-    if (trusted) standing.documents.push_back({file, *trusted});
-    if (trusted && !Holds(file, *trusted)) {
-      environment.Notify(fmt::format(
-          "{} has changed, so the version that you trusted counts; read it, and run `cordon trust` there",
-          file.native()));
-    } else if (!trusted && StatusAt(AT_FDCWD, file)) {
-      environment.Notify(
-          fmt::format("{} does not count until you read it, and run `cordon trust` there", file.native()));
-    }
+  for (const fs::path& project : FromRepositoryDownTo(ProjectOf(environment, layers))) {
+    if (!Names(layers, project / kProjectPolicy)) AddTrusted(environment, project, standing);
   }
   if (!standing.documents.empty()) layers.insert(layers.begin(), std::move(standing));
   return layers;

@@ -33,9 +33,10 @@ void FillSetting(const Environment& environment, const llm::Lookup& lookup, cons
 
 void FillUrl(const llm::Provider& provider, const std::string& configured, LlmPolicy& llm) {
   const std::string usual = provider.UsualUrl(llm.region);
-  if (llm.upstream.empty() && configured.empty() && usual.empty())
+  if (llm.upstream.empty() && configured.empty() && usual.empty()) {
     Fail("{0} needs your resource's URL; set {1}, or give --llm {0}=URL", provider.name,
          provider.url_variable);
+  }
   if (llm.upstream.empty())
     SetUpstream(llm, configured.empty() || (llm.secret && !usual.empty()) ? usual : configured);
   // These providers' routes start with the version, which people often put in a base URL.
@@ -52,6 +53,19 @@ std::string SetVariableOf(const Environment& environment, const llm::Provider& p
     return !environment.Get(known.variable).empty() && (with_subscriptions || !known.is_subscription);
   });
   return kind == provider.keys.end() ? "" : std::string(kind->variable);
+}
+
+// For an upstream whose key the environment does not have.
+void FillLogin(const llm::Provider& provider, const Origin& origin, bool is_own, LlmPolicy& llm) {
+  for (const llm::KeyKind& kind : provider.keys) {
+    if (!kind.login.empty() && (is_own || !IsAgentsLogin(kind.login))) llm.login = kind.login;
+  }
+  if (!llm.login.empty()) return;
+  if (!is_own && provider.keys.front().is_subscription) {
+    Fail("a subscription is not sent to {}; unset {}, or name a `secret`", origin.Authority(),
+         provider.url_variable);
+  }
+  llm.secret.env = provider.keys.front().variable;
 }
 
 // A key from the environment is meant for the provider, or for the server that the environment names. A
@@ -80,19 +94,13 @@ void FillKey(const Environment& environment, const std::string& name, const llm:
                   origin.Authority(), variable.empty() ? own_variable : variable, provider.url_variable));
     return;
   }
-  if (name != provider.name && is_remote)
+  if (name != provider.name && is_remote) {
     environment.Notify(
         fmt::format("{} is not set, so {} uses your usual {} key", own_variable, name, provider.name));
+  }
   llm.secret.env = variable;
   if (llm.secret || !is_remote) return;  // A local server may want no key.
-  for (const llm::KeyKind& kind : provider.keys) {
-    if (!kind.login.empty() && (is_own || !IsAgentsLogin(kind.login))) llm.login = kind.login;
-  }
-  if (!llm.login.empty()) return;
-  if (!is_own && provider.keys.front().is_subscription)
-    Fail("a subscription is not sent to {}; unset {}, or name a `secret`", origin.Authority(),
-         provider.url_variable);
-  llm.secret.env = provider.keys.front().variable;
+  FillLogin(provider, origin, is_own, llm);
 }
 
 }  // namespace
@@ -109,9 +117,10 @@ bool HasCredential(const Environment& environment, const llm::Provider& provider
 
 void FillUpstream(const Environment& environment, const std::string& name, LlmPolicy& llm) {
   const llm::Provider& provider = ProviderOf(name, llm);
-  if (name != provider.name && llm::ProviderNamed(name))
+  if (name != provider.name && llm::ProviderNamed(name)) {
     Fail("an upstream of {} cannot be called {}, which is another provider; choose another name",
          provider.name, name);
+  }
   if (name == provider.name) llm.provider.clear();
   const Environment callers = WithProfile(environment, llm);
   FillSetting(callers, provider.region, fmt::format("llm.{}.region", name), llm.region);
@@ -141,10 +150,11 @@ void RefuseUnmeteredCalls(const Policy& policy) {
            rule.host, rule.origin, provider.name);
     }
   }
-  if (policy.llm.empty() && (!policy.allow.empty() || !policy.direct.empty()))
+  if (policy.llm.empty() && (!policy.allow.empty() || !policy.direct.empty())) {
     Fail(
         "a budget meters only calls through --llm, and this run has none; add --llm PROVIDER[=URL], or drop "
         "the budget");
+  }
 }
 
 }  // namespace cordon::client

@@ -73,7 +73,7 @@ void ShowPackage(Install& install, const fs::path& program, const fs::path& scop
 // A version manager's shim needs all of the manager, so we ask which program it stands for.
 std::optional<fs::path> FindBehindShims(const Environment& environment, const std::string& name,
                                         const std::string& search_path) {
-  const auto found = host::FindProgram(name, search_path);
+  auto found = host::FindProgram(name, search_path);
   for (const auto& [ending, manager] : {std::pair{"mise/shims", "mise"},
                                         {"asdf/shims", "asdf"},
                                         {"pyenv/shims", "pyenv"},
@@ -85,13 +85,23 @@ std::optional<fs::path> FindBehindShims(const Environment& environment, const st
   return found;
 }
 
+// A link there may be a repository's or an agent's, and must not choose what is mounted.
+bool IsWritableByRuns(const fs::path& path, const Policy& policy) {
+  const fs::path folder = fs::weakly_canonical(path);
+  return (!policy.workspace.path.empty() && IsWithin(folder, policy.workspace.path)) ||
+         std::ranges::any_of(policy.mounts, [&](const Mount& mount) {
+           return mount.writable && IsWithin(folder, fs::weakly_canonical(mount.source));
+         });
+}
+
 // A program from pipx or `uv tool` works only in its virtual environment, at that one's own path.
 bool ShowVirtualEnvironment(Install& install, const fs::path& program, const Policy& policy) {
   const fs::path folder = program.parent_path().parent_path();
   if (!fs::exists(folder / "pyvenv.cfg") || !ShowAtOwnPath(folder, policy, install.mounts)) return false;
   const fs::path prefix = fs::canonical(folder / "bin/python").parent_path().parent_path();
   // Not a prefix such as ~/.local, which holds much besides Python.
-  if (!prefix.filename().native().starts_with('.')) ShowAtOwnPath(prefix, policy, install.mounts);
+  if (!IsWritableByRuns(folder, policy) && !prefix.filename().native().starts_with('.'))
+    ShowAtOwnPath(prefix, policy, install.mounts);
   return true;
 }
 
@@ -100,8 +110,14 @@ void Add(Install& install, const std::string& name, const fs::path& found, const
   const bool is_shown = std::ranges::any_of(policy.mounts, [&](const Mount& mount) {
     return mount.source == mount.target && IsWithin(program, mount.target);
   });
-  if (is_shown || (policy.image.empty() && IsWithin(program, "/usr")) ||
-      ShowVirtualEnvironment(install, program, policy)) {
+  const bool is_there = is_shown || (policy.image.empty() && IsWithin(program, "/usr"));
+  const bool is_projects = IsWritableByRuns(found.parent_path(), policy) ||
+                           IsWritableByRuns(found.parent_path().parent_path(), policy);
+  if (!is_there && is_projects && !IsWritableByRuns(program, policy)) {
+    Fail("{} is a link in the project that leads to {}; put your own {} first on the PATH", found.native(),
+         program.native(), name);
+  }
+  if (is_there || ShowVirtualEnvironment(install, program, policy)) {
     install.programs[name] = program;
     return;
   }
@@ -125,9 +141,10 @@ std::string FirstLine(const fs::path& program) {
 Install FindInstall(const Environment& environment, const Agent& agent, const Policy& policy) {
   const std::string search_path = SearchPath(environment);
   const auto program = FindBehindShims(environment, agent.name, search_path);
-  if (!program)
+  if (!program) {
     Fail(Code::kNotFound, "{} is not on your PATH; install it{}{}", agent.name,
          agent.install_command.empty() ? "" : ": ", agent.install_command);
+  }
   Install install;
   Add(install, agent.name, *program, policy);
 

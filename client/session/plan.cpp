@@ -25,6 +25,8 @@
 namespace cordon::client {
 namespace {
 
+constexpr uint64_t kLargestSettings = 64 * kMiB;  // Claude Code keeps its history in its own.
+
 void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
   std::vector<std::string> shown = {"/usr", policy.workspace.path,
                                     policy.image.starts_with('/') ? policy.image : ""};
@@ -74,7 +76,7 @@ void MergeHomeSettings(const Agent& agent, const Folder& home, StartCommand& sta
         agent.defaults.contains(path) ? ParseSettings(path, agent.defaults.at(path)) : json::value();
     // An agent may have left a link or a pipe there.
     const Fd file = home.TryOpen(path, O_RDONLY | O_NONBLOCK);
-    if (file && S_ISREG(StatusOf(*file).st_mode) && std::cmp_less(StatusOf(*file).st_size, kMaxTomlSize))
+    if (file && S_ISREG(StatusOf(*file).st_mode) && std::cmp_less(StatusOf(*file).st_size, kLargestSettings))
       MergeSettings(settings, ParseSettings(path, ReadAll(*file, path)));
     if (settings.is_null()) continue;
     MergeSettings(settings, ParseSettings(path, text));
@@ -85,8 +87,11 @@ void MergeHomeSettings(const Agent& agent, const Folder& home, StartCommand& sta
 }  // namespace
 
 RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
-                 bool may_idle)
-    : environment_(environment), policy_(std::move(policy)), command_(std::move(command)) {
+                 bool may_idle, std::map<std::string, std::string> tokens)
+    : environment_(environment),
+      policy_(std::move(policy)),
+      command_(std::move(command)),
+      tokens_(std::move(tokens)) {
   if (!policy_.image.empty()) image_ = OpenImage(environment, policy_.image);
   PlanFolders();
   if (command_.empty() && may_idle) command_ = {guest::kInit, "idle"};
@@ -171,9 +176,15 @@ std::string RunPlan::SearchPath() const {
   return Join(folders, ":");
 }
 
+// One variable may stand for a secret at several hosts.
+const std::string& RunPlan::TokenFor(const std::string& purpose, size_t bytes) {
+  return tokens_.try_emplace(purpose, RandomHex(bytes)).first->second;
+}
+
 void RunPlan::BrokerLlm(const std::string& name, LlmPolicy& llm) {
-  const LlmKey& key =
-      (secrets_.llm[name] = WithToken(name, llm, ReadUpstreamKey(environment_, name, llm))).key;
+  const LlmKey& key = (secrets_.llm[name] = WithToken(name, llm, ReadUpstreamKey(environment_, name, llm),
+                                                      TokenFor("llm " + name, 32)))
+                          .key;
   const std::string purpose = fmt::format("the {} key", name);
   if (IsAgentsLogin(llm.login)) RefuseIfVisible(policy_, LoginFile(environment_, llm.login));
   ScrubSource(llm.secret, key.secret, purpose);
@@ -198,9 +209,8 @@ void RunPlan::BrokerApi(AllowRule& rule) {
   Credential& credential = secrets_.allow.emplace_back();
   if (!rule.secret) return;
   const std::string purpose = fmt::format("the secret for {}", rule.host);
-  credential = {"cordon_" + RandomHex(24), ReadKey(environment_, rule.secret, purpose), rule.placeholder};
-  // One variable may stand for a secret at several hosts.
-  credential.token = std::ranges::find(secrets_.allow, rule.placeholder, &Credential::variable)->token;
+  credential = {"cordon_" + TokenFor(rule.placeholder, 24), ReadKey(environment_, rule.secret, purpose),
+                rule.placeholder};
   ScrubSource(rule.secret, credential.secret, purpose);
 }
 
@@ -247,6 +257,35 @@ Fd RunPlan::OpenImageRoot() const {
   return policy_.image.empty() ? Fd() : Open(image_.root, O_RDONLY | O_DIRECTORY);
 }
 
+void RunPlan::AddProviders(const SandboxReady& sandbox, StartCommand& start) const {
+  for (const auto& [name, credential] : secrets_.llm) {
+    llm::Placeholders inside = PlaceholdersFor(name, policy_.llm.at(name), credential, sandbox.gateway_url);
+    const std::string key_variable =
+        llm::KeyVariable(name, ProviderOf(name, policy_.llm.at(name)), {.variable = credential.key.variable});
+    if (agent_ && name == agent_->UpstreamIn(policy_)) agent_->SetUpHome(name, inside, key_variable, start);
+    // The user's own value of a variable stands, unless it would take the place of the token or the door.
+    for (const auto& [variable, value] : inside.variables) {
+      const bool is_essential = variable == key_variable || value.starts_with(inside.url);
+      if (is_essential || !start.env.contains(variable)) start.env[variable] = value;
+    }
+    start.home_files.merge(inside.home_files);
+  }
+}
+
+void RunPlan::AddPackageSettings(StartCommand& start) const {
+  PackageSettings packages = packages_;
+  for (const Credential& credential : secrets_.allow) {
+    if (credential.variable.empty()) continue;
+    start.env[credential.variable] = credential.token;
+    for (auto* texts : {&packages.env, &packages.home_files}) {
+      for (auto& [name, text] : *texts)
+        text = Replaced(text, fmt::format("${{{}}}", credential.variable), credential.token);
+    }
+  }
+  start.env.merge(packages.env);
+  start.home_files.merge(packages.home_files);
+}
+
 StartCommand RunPlan::CommandFor(const SandboxReady& sandbox, const Folder* home) const {
   StartCommand start{.argv = command_, .env = policy_.env, .folder = GuestWorkspace(policy_)};
   // The image's own command may be named from the image's own folder.
@@ -267,18 +306,7 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox, const Folder* home
   }
   start.env.insert(image_.env.begin(), image_.env.end());
   start.env.insert({{"SHELL", policy_.image.empty() ? "/bin/bash" : "/bin/sh"}, {"LANG", "C.UTF-8"}});
-  for (const auto& [name, credential] : secrets_.llm) {
-    llm::Placeholders inside = PlaceholdersFor(name, policy_.llm.at(name), credential, sandbox.gateway_url);
-    const std::string key_variable =
-        llm::KeyVariable(name, ProviderOf(name, policy_.llm.at(name)), {.variable = credential.key.variable});
-    if (agent_ && name == agent_->UpstreamIn(policy_)) agent_->SetUpHome(name, inside, key_variable, start);
-    // The user's own value of a variable stands, unless it would take the place of the token or the door.
-    for (const auto& [variable, value] : inside.variables) {
-      const bool is_essential = variable == key_variable || value.starts_with(inside.url);
-      if (is_essential || !start.env.contains(variable)) start.env[variable] = value;
-    }
-    start.home_files.merge(inside.home_files);
-  }
+  AddProviders(sandbox, start);
   if (agent_ && agent_->providers.empty()) agent_->SetUpHome("", {}, "", start);
   if (agent_ && home) MergeHomeSettings(*agent_, *home, start);
   if (!policy_.git.empty()) {
@@ -286,17 +314,7 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox, const Folder* home
     start.env.try_emplace("GIT_SSH_COMMAND",
                           GitSshCommand(sandbox.gateway_url));  // It beats a repository's own setting.
   }
-  PackageSettings packages = packages_;
-  for (const Credential& credential : secrets_.allow) {
-    if (credential.variable.empty()) continue;
-    start.env[credential.variable] = credential.token;
-    for (auto* texts : {&packages.env, &packages.home_files}) {
-      for (auto& [name, text] : *texts)
-        text = Replaced(text, fmt::format("${{{}}}", credential.variable), credential.token);
-    }
-  }
-  start.env.merge(packages.env);
-  start.home_files.merge(packages.home_files);
+  AddPackageSettings(start);
   InstallTrust(start, secrets_.route, sandbox.authority,
                !policy_.image.empty());  // With no rule too, as a grant may come.
   // This one beats a project's own `cafile`, which would leave out the run's CA.

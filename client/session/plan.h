@@ -17,9 +17,10 @@ namespace cordon::client {
 // unpack an image, and run the caller's tools.
 class RunPlan {
  public:
-  // One that `may_idle` needs no command, and then only waits for `cordon exec`.
+  // One that `may_idle` needs no command, and then only waits for `cordon exec`. `tokens` are those of
+  // the run that it resumes.
   RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
-          bool may_idle = false);
+          bool may_idle = false, std::map<std::string, std::string> tokens = {});
 
   const Environment& environment() const { return environment_; }
   // For tools that run while the agent does: nothing that it can write is on the PATH.
@@ -28,6 +29,7 @@ class RunPlan {
   const Policy& policy() const { return policy_; }
   const std::vector<std::string>& command() const { return command_; }
   const std::optional<Agent>& agent() const { return agent_; }
+  const std::map<std::string, std::string>& tokens() const { return tokens_; }
   const GatewaySecrets& secrets() const { return secrets_; }
   // By the index of the repository. These never leave this process.
   const std::map<size_t, std::string>& app_keys() const { return app_keys_; }
@@ -55,6 +57,9 @@ class RunPlan {
   void PlanFolders();
   void Bring();
   std::string SearchPath() const;
+  void AddProviders(const SandboxReady& sandbox, StartCommand& start) const;
+  void AddPackageSettings(StartCommand& start) const;
+  const std::string& TokenFor(const std::string& purpose, size_t bytes);
   void BrokerLlm(const std::string& name, LlmPolicy& llm);
   void BrokerGit(GitPolicy& git);
   void BrokerApi(AllowRule& rule);
@@ -66,6 +71,7 @@ class RunPlan {
   Environment environment_;
   Policy policy_;
   std::vector<std::string> command_;
+  std::map<std::string, std::string> tokens_;
   std::optional<Agent> agent_;
   Belongings belongings_;
   Install install_;

@@ -17,6 +17,7 @@
 #include "client/session/gateway_service.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/text.h"
+#include "common/policy/guest.h"
 
 namespace cordon::client {
 namespace {
@@ -242,6 +243,11 @@ void Run::PrepareFolders() {
   if (policy().KeepsHome()) {
     folders.home = saved_->Home();
     folders.system = saved_->System();
+    if (policy().root && fs::exists(folders.system) &&
+        !StatusAt(AT_FDCWD, folders.system / guest::kFinalSaveMark)) {
+      environment.Notify(
+          "the run was ended before its last save, so its system may lack what it changed last");
+    }
     if (!fs::exists(folders.home)) plan_.belongings().FillHome(folders.home);
   }
   shares_.emplace(instance_, plan_, std::move(folders));
@@ -357,7 +363,9 @@ Task<> Run::CleanUp() {
     SetFailure(Failure::Of(error));
   }
   try {
-    if (carried_ && ended_->ending != Ending::kFailed) co_await RunOffLoop([this] { carried_->Supersede(); });
+    // Only a run that got as far as its command has the earlier one's changes.
+    if (carried_ && has_started_ && ended_->ending != Ending::kFailed)
+      co_await RunOffLoop([this] { carried_->Supersede(); });
   } catch (const Error&) {
     carried_.reset();  // The earlier run is then only kept for longer.
   }

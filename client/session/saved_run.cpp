@@ -36,8 +36,8 @@ fs::path SavedRun::Find(const Instance& instance, const std::string& id) {
   const auto folders = All(instance);
   if (!folders.contains(id)) {
     Fail(Code::kNotFound,
-         "nothing of run {} is saved for you: a later run has resumed it, or it had no agent, workspace or "
-         "--keep-home",
+         "nothing of run {} is saved for you: a later run has resumed it, or it had no agent, workspace, "
+         "--root or --keep-home",
          id);
   }
   return folders.at(id);

@@ -12,8 +12,10 @@ namespace cordon::client {
 struct Recipe {
   std::vector<PolicyLayer> layers;  // One for the first run, and one for each resume that added something.
   std::string program;              // Only if it had no arguments, as those may be a prompt or a secret.
+  // The random part of each placeholder, which the kept home may hold. Only the run's own gateway takes one.
+  std::map<std::string, std::string> tokens;
 };
-CORDON_FORMAT(Recipe, ("recipe", 1), layers, program)
+CORDON_FORMAT(Recipe, ("recipe", 1), layers, program, tokens)
 
 // What is kept so that a run can be resumed: its recipe, its home and its system. It is in the caller's own
 // folder for the project, under the run's id, and passes to each run that resumes it. One process holds it at

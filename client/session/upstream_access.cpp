@@ -43,9 +43,10 @@ LlmKey ReadUpstreamKey(const Environment& environment, const std::string& name, 
   return key;
 }
 
-LlmCredential WithToken(const std::string& name, const LlmPolicy& llm, LlmKey key) {
+LlmCredential WithToken(const std::string& name, const LlmPolicy& llm, LlmKey key,
+                        const std::string& random) {
   std::string token(KindOf(ProviderOf(name, llm), llm, key.secret).token_prefix);
-  return {token + RandomHex(32), std::move(key)};
+  return {token + random, std::move(key)};
 }
 
 llm::Placeholders PlaceholdersFor(const std::string& name, const LlmPolicy& llm,

@@ -19,6 +19,15 @@ void AddEntry(Allowlist::Entries& entries, std::string_view word) {
   entries.try_emplace(name, word.substr(std::min(word.size(), name.size() + 1)), is_opaque);
 }
 
+void AddWord(Allowlist& list, std::string_view kind, std::string_view word) {
+  if (kind == "fields:" || kind == "anywhere:") AddEntry(list.fields, word);
+  if (kind == "nested:" || kind == "anywhere:") AddEntry(list.nested, word);
+  if (kind == "headers:") list.headers.push_back(word);
+  if (kind == "guarded:") list.guarded_headers.push_back(word);
+  if (kind == "dropped:") list.dropped_headers.push_back(word);
+  if (kind == "query:") list.query.push_back(word);
+}
+
 void AddSection(Allowlist& list, std::string_view section) {
   const size_t start = kAllowlists.find(fmt::format("\n[{}]\n", section));
   if (start == std::string_view::npos) return;
@@ -29,12 +38,7 @@ void AddSection(Allowlist& list, std::string_view section) {
       if (word.ends_with(':')) kind = word;
       if (word.empty() || word.ends_with(':')) continue;
       if (kind == "like:") AddSection(list, word);
-      if (kind == "fields:" || kind == "anywhere:") AddEntry(list.fields, word);
-      if (kind == "nested:" || kind == "anywhere:") AddEntry(list.nested, word);
-      if (kind == "headers:") list.headers.push_back(word);
-      if (kind == "guarded:") list.guarded_headers.push_back(word);
-      if (kind == "dropped:") list.dropped_headers.push_back(word);
-      if (kind == "query:") list.query.push_back(word);
+      AddWord(list, kind, word);
     }
   }
 }

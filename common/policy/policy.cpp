@@ -73,6 +73,20 @@ void ValidateAuthorize(const Policy& policy) {
   }
 }
 
+void ValidateMounts(const Policy& policy) {
+  if (policy.mounts.size() > kMaxMounts) Fail("a run can have at most {} mounts", kMaxMounts);
+  if (std::ranges::count(policy.mounts, true, &Mount::writable) > kMaxWritableMounts)
+    Fail("a run can have at most {} writable mounts", kMaxWritableMounts);
+  for (const Mount& mount : policy.mounts) {
+    Validate(mount);
+    for (const Mount& other : policy.mounts) {
+      if (&other != &mount && IsWithin(other.target, mount.target)) {
+        Fail("the mounts at {} and {} overlap; give each a path of its own", mount.target, other.target);
+      }
+    }
+  }
+}
+
 void ValidateCaches(const Policy& policy) {
   if (policy.caches.size() > kMaxCaches) Fail("a run can have at most {} caches", kMaxCaches);
   for (const Cache& cache : policy.caches) {
@@ -81,9 +95,10 @@ void ValidateCaches(const Policy& policy) {
       return !other.empty() && (IsWithin(other, cache.target) || IsWithin(cache.target, other));
     };
     if (overlaps(policy.workspace.path) || std::ranges::any_of(policy.mounts, overlaps, &Mount::target) ||
-        std::ranges::count_if(policy.caches, overlaps, &Cache::target) > 1)
+        std::ranges::count_if(policy.caches, overlaps, &Cache::target) > 1) {
       Fail("the cache at {} overlaps the workspace, a mount or another cache; give it a path of its own",
            cache.target);
+    }
   }
 }
 
@@ -222,23 +237,13 @@ void Validate(const Policy& policy) {
   if (policy.alarm.size() > kMaxAlarms) Fail("a policy can have at most {} alarms", kMaxAlarms);
   if (!policy.alarm.empty() && (!policy.alarms || policy.runtime == "crun"))
     Fail("[[alarm]] needs gVisor, and `alarms` left on");
-  if (policy.mounts.size() > kMaxMounts) Fail("a run can have at most {} mounts", kMaxMounts);
-  if (std::ranges::count(policy.mounts, true, &Mount::writable) > kMaxWritableMounts)
-    Fail("a run can have at most {} writable mounts", kMaxWritableMounts);
-  for (const Mount& mount : policy.mounts) {
-    Validate(mount);
-    for (const Mount& other : policy.mounts) {
-      if (&other != &mount && IsWithin(other.target, mount.target)) {
-        Fail("the mounts at {} and {} overlap; give each a path of its own", mount.target, other.target);
-      }
-    }
-  }
+  ValidateMounts(policy);
   if (policy.llm.size() > kMaxUpstreams)
     Fail("a run can have at most {} upstreams for models", kMaxUpstreams);
   for (const auto& [name, llm] : policy.llm) {
     if (name.empty() || name.size() > 32 || name == "git" || !IsMadeOf(name, "-") ||
         name != Lowercase(name) || isalpha(name.front()) == 0) {
-      Fail("\"{}\" cannot name an upstream; use a short word of letters, digits and dashes, and not \"git\"",
+      Fail(R"("{}" cannot name an upstream; use a short word of letters, digits and dashes, and not "git")",
            name);
     }
     Validate(llm);

@@ -91,9 +91,7 @@ struct LlmPolicy {
   std::optional<uint64_t> requests_per_minute;
   bool keyless = false;  // Only the CLI needs it, to leave `secret` without its default.
 
-  const std::string& ProviderOr(const std::string& own_name) const {
-    return provider.empty() ? own_name : provider;
-  }
+  std::string ProviderOr(const std::string& own_name) const { return provider.empty() ? own_name : provider; }
 };
 CORDON_FIELDS(LlmPolicy, provider, upstream, usual_url, region, project, profile, secret, login, models,
               features, max_usd, max_total_tokens, max_requests, requests_per_minute)

@@ -28,9 +28,10 @@ GitDoor::Repository::Repository(size_t index, const GitPolicy& policy, const std
     : remote(index, policy, secret, tokens, services), gate(remote, services), lfs(remote, services) {}
 
 void GitDoor::Add(const std::vector<GitPolicy>& repositories, const std::vector<std::string>& secrets) {
-  for (size_t index = 0; index < repositories.size(); ++index)
+  for (size_t index = 0; index < repositories.size(); ++index) {
     repositories_.emplace_back(repositories_.size(), repositories[index], secrets.at(index), *tokens_,
                                *services_);
+  }
 }
 
 GitDoor::Repository* GitDoor::Find(std::string_view name) {

@@ -128,9 +128,10 @@ bool LlmDoor::HasFeature(std::string_view feature) const {
 
 void LlmDoor::Authorize(const llm::Call& call) const {
   for (const std::string& project : call.projects) {
-    if (!policy_.project.empty() && project != policy_.project)
+    if (!policy_.project.empty() && project != policy_.project) {
       throw HttpError(RefusalCode::kEndpointNotAllowed,
                       "only calls in the project " + policy_.project + " pass");
+    }
   }
   for (const std::string& model : call.models) {
     if (policy_.models.empty() || MatchesAnyGlob(policy_.models, model)) continue;

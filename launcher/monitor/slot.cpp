@@ -25,7 +25,7 @@ Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submissi
     scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
   };
   BuildRoot(context.instance, spec, submission);
-  if (spec.has_root) make_scratch();  // The runtime keeps root's files there.
+  if (spec.runs_as_root) make_scratch();  // The runtime keeps root's files there.
   sandbox = Sandbox::Boot(context, stage, registration.id(), spec, identity);
   // The rest is made while it boots.
   gateway.emplace(context, registration.id(), identity.ids.gateway);
@@ -37,7 +37,7 @@ Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submissi
   for (const auto& [name, target] :
        {std::pair{"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}, {"home", guest::kHome}, {"work", guest::kWork}}) {
     // Only the writable root can hold the files of every user.
-    if (spec.has_root && std::string_view(name).ends_with("tmp")) continue;
+    if (spec.runs_as_root && std::string_view(name).ends_with("tmp")) continue;
     const Fd mount = CloneMount(*Open(scratch->path() / name, O_PATH), name);
     placements.push_back({sandbox->Share(*mount, name, Sharing::kExclusive).in_guest, target});
   }
@@ -96,7 +96,7 @@ std::vector<pid_t> Slot::VitalProcesses() const {
 
 void Slot::BuildRoot(const Instance& instance, const SandboxSpec& spec, const Submission* submission) {
   const fs::path top = stage / (spec.has_image ? "skeleton" : "root");
-  const Skeleton skeleton{network.lease().subnet.Gateway(), spec.GuestRoot(identity.ids), spec.has_root};
+  const Skeleton skeleton{network.lease().subnet.Gateway(), spec.GuestRoot(identity.ids), spec.runs_as_root};
   if (!spec.has_image) {
     BuildRootfs(top, skeleton, packaged_files.emplace(instance));
     return;

@@ -131,7 +131,7 @@ class OciSandbox final : public Sandbox {
   BootStreams TakeBootStreams() override { return std::move(streams_); }
 
   GuestConfinement confinement() const override {
-    if (spec_.has_root) return GuestConfinement::kRoot;
+    if (spec_.runs_as_root) return GuestConfinement::kRoot;
     if (!runtime_->SharesKernel()) return GuestConfinement::kNamespaces;
     return spec_.allows_setgid ? GuestConfinement::kFullWithSetgid : GuestConfinement::kFull;
   }
@@ -286,7 +286,7 @@ bool SandboxSpec::IsDefault() const {
   const auto key = [](const SandboxSpec& spec) {
     const Limits& of = spec.limits;
     return std::tie(of.memory, of.cpus, of.pids, of.descriptors, of.disk, spec.runtime, spec.wants_trace,
-                    spec.allows_setgid, spec.has_image, spec.has_root);
+                    spec.allows_setgid, spec.has_image, spec.runs_as_root);
   };
   return key(*this) == key(SandboxSpec());
 }

@@ -46,7 +46,7 @@ object ProcessSection(const Limits& limits, const array& capabilities, uid_t use
 
 array CommandsCapabilities(const SandboxSpec& spec) {
   array names;
-  if (!spec.has_root) return names;
+  if (!spec.runs_as_root) return names;
   for (const auto& [number, name] : guest::kRootsCapabilities) names.emplace_back(name);
   return names;
 }
@@ -89,7 +89,7 @@ array MountsSection(const SandboxSpec& spec, bool shares_kernel) {
   if (shares_kernel)
     mounts.push_back(MountEntry("bind", Staged("own"), guest::kOwnMounts, {"rbind", "rw", "rslave"}));
   mounts.push_back(MountEntry("bind", Staged("shared"), guest::kSharedMounts, {"rbind", "rw", "rslave"}));
-  if (spec.has_root)
+  if (spec.runs_as_root)
     mounts.push_back(MountEntry("bind", Staged("scratch/layer"), guest::kSystemLayer, {"rbind", "rw"}));
   return mounts;
 }
@@ -104,7 +104,7 @@ object LinuxSection(const SandboxSpec& spec, const RunIds& ids, bool shares_kern
   // Without a user namespace, the Sentry and the gofer would be root on the host.
   array uids;
   uids.push_back(IdMapping(0, spec.GuestRoot(ids)));
-  if (!spec.has_root) uids.push_back(IdMapping(guest::kId, ids.agent));
+  if (!spec.runs_as_root) uids.push_back(IdMapping(guest::kId, ids.agent));
   array gids = uids;
   gids.push_back(IdMapping(guest::kId + 1, ids.shared_group));
 
@@ -143,13 +143,13 @@ std::string OciSpec(const SandboxSpec& spec, const RunIds& ids, bool shares_kern
       {"process", ProcessSection(spec.limits, capabilities, shares_kernel ? guest::kId : 0)},
       {"mounts", MountsSection(spec, shares_kernel)},
       {"linux", LinuxSection(spec, ids, shares_kernel)},
-      {"annotations", spec.has_root ? LayerHints(spec.limits) : object()},
+      {"annotations", spec.runs_as_root ? LayerHints(spec.limits) : object()},
   });
 }
 
 std::string OciProcess(const SandboxSpec& spec) {
   return boost::json::serialize(
-      ProcessSection(spec.limits, CommandsCapabilities(spec), spec.has_root ? 0 : guest::kId));
+      ProcessSection(spec.limits, CommandsCapabilities(spec), spec.runs_as_root ? 0 : guest::kId));
 }
 
 }  // namespace cordon::launcher

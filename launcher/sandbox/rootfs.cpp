@@ -42,16 +42,16 @@ std::string SystemAccounts(const fs::path& file) {
   return kept;
 }
 
-void WriteAccounts(const fs::path& etc, bool has_root) {
+void WriteAccounts(const fs::path& etc, bool runs_as_root) {
   WriteFile(
       etc / "passwd",
       fmt::format("root:x:0:0:root:{0}\n{1}{2}:x:{3}:{3}:Cordon agent:{4}:/bin/bash\n"
                   "nobody:x:65534:65534:nobody:/nonexistent:/usr/sbin/nologin\n",
-                  has_root ? fmt::format("{}:/bin/bash", guest::kHome) : "/root:/usr/sbin/nologin",
-                  has_root ? SystemAccounts("/etc/passwd") : "", guest::kUser, guest::kId, guest::kHome));
+                  runs_as_root ? fmt::format("{}:/bin/bash", guest::kHome) : "/root:/usr/sbin/nologin",
+                  runs_as_root ? SystemAccounts("/etc/passwd") : "", guest::kUser, guest::kId, guest::kHome));
   WriteFile(etc / "group", fmt::format("root:x:0:\n{}{}:x:{}:\nshared:x:{}:\nnogroup:x:65534:\n",
-                                       has_root ? SystemAccounts("/etc/group") : "", guest::kUser, guest::kId,
-                                       guest::kId + 1));
+                                       runs_as_root ? SystemAccounts("/etc/group") : "", guest::kUser,
+                                       guest::kId, guest::kId + 1));
 }
 
 std::map<std::string, std::string> GeneratedEtc(Ipv4 resolver) {
@@ -74,7 +74,7 @@ void BuildSkeleton(const fs::path& root, const Skeleton& skeleton) {
   for (const auto& [name, content] : GeneratedEtc(skeleton.resolver)) WriteFile(root / "etc" / name, content);
   fs::create_symlink("/proc/self/mounts", root / "etc/mtab");
   Check(chown(root.c_str(), skeleton.owner, skeleton.owner), "hand over the sandbox's root");
-  if (!skeleton.has_root) return;
+  if (!skeleton.runs_as_root) return;
 
   MakeMountPoint(root, guest::kSystemLayer, true);
   for (const char* scratch : {"tmp", "var/tmp"}) MakeFolder(root / scratch, 01777);
@@ -135,19 +135,19 @@ void MakeWorkFolder(const fs::path& root, const fs::path& workspace) {
 
 void BuildImageLayer(const fs::path& layer, const Skeleton& skeleton) {
   MakeFolder(layer / "etc");
-  if (!skeleton.has_root) WriteAccounts(layer / "etc", false);  // Root needs the image's own.
+  if (!skeleton.runs_as_root) WriteAccounts(layer / "etc", false);  // Root needs the image's own.
   BuildSkeleton(layer, skeleton);
 }
 
 void BuildRootfs(const fs::path& root, const Skeleton& skeleton, const PackagedFiles& packaged) {
   MakeFolder(root / "var");
-  skeleton.has_root ? PrepareForPackages(root, packaged) : ShowPackagedFiles(root, packaged);
+  skeleton.runs_as_root ? PrepareForPackages(root, packaged) : ShowPackagedFiles(root, packaged);
   for (const char* name : {"run", "run/lock"})
     fs::create_symlink(fs::path("..") / name, root / "var" / fs::path(name).filename());
-  WriteAccounts(root / "etc", skeleton.has_root);
+  WriteAccounts(root / "etc", skeleton.runs_as_root);
   BuildSkeleton(root, skeleton);
 
-  if (skeleton.has_root && fs::exists(kDpkgFolder))
+  if (skeleton.runs_as_root && fs::exists(kDpkgFolder))
     BindReadOnly(kDpkgFolder, root / fs::path(kDpkgFolder).relative_path());
   for (const fs::path top : {"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32"}) {
     if (fs::is_symlink(top)) {

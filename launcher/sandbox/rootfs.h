@@ -10,7 +10,7 @@ namespace cordon::launcher {
 struct Skeleton {
   Ipv4 resolver = 0;
   uid_t owner = 0;  // Root inside. Programs check that root owns the way to their sockets.
-  bool has_root = false;
+  bool runs_as_root = false;
 };
 
 // Makes `root`, with the host's /usr, read-only, and an /etc that holds what programs need and nothing about

@@ -23,11 +23,11 @@ struct SandboxSpec {
   bool wants_trace = true;
   bool allows_setgid = false;
   bool has_image = false;
-  bool has_root = false;
+  bool runs_as_root = false;
 
   // The host's uid for root inside, which the Sentry has too. With --root that is the agent's, so the agent's
   // files are root's.
-  uid_t GuestRoot(const RunIds& ids) const { return has_root ? ids.agent : ids.sentry; }
+  uid_t GuestRoot(const RunIds& ids) const { return runs_as_root ? ids.agent : ids.sentry; }
   // Whether a sandbox that was booted ahead will do.
   bool IsDefault() const;
 };

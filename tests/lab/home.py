@@ -40,6 +40,8 @@ FILES = {
             "tracker": {
                 "command": "true",
                 "args": ["--token", CANARY[:12], f"postgres://alice:{CANARY}@db/x", "--port", "8080"],
+                "url": f"https://alice:{CANARY[:12]}@db/x?tls=on",
+                "type": f"Authorization: Basic {CANARY[:12]}==",
                 "env": {"PLAIN": CANARY[:12], "DEBUG": "1"},
             }
         },
@@ -64,6 +66,7 @@ class Home:
             write(self.path / name, content)
         (self.path / ".claude/skills").mkdir()
         (self.path / ".claude/skills/review").symlink_to(self.path / "dotfiles/review")
+        (self.path / "dotfiles/review/notes.md").symlink_to(self.path / ".claude/history.jsonl")
         self.node = self.path / NVM / "bin/node"
         shutil.copy(Path(shutil.which("node")).resolve(), self.node)
         sh(

@@ -64,6 +64,8 @@ def test_a_server_gets_the_placeholder_of_a_secret_that_a_door_swaps(home, polic
     server = json.loads(settings)["mcpServers"]["tracker"]
     assert server["env"] == {"PLAIN": placeholder, "DEBUG": "1"}
     assert server["args"] == ["--token", placeholder, "withheld-by-cordon", "--port", "8080"]
+    again = home("resume", "--", "sh", "-c", "echo $TRACKER", env={"TRACKER": CANARY[:12]})
+    assert again.stdout.strip() == placeholder
 
 
 def test_git_is_mine_and_a_commit_succeeds(home):
@@ -114,3 +116,15 @@ def test_any_program_is_an_agent_also_behind_a_shim_or_with_my_own_preset(home):
     env = {"PATH": f"{home.path}/.asdf/shims:{home.variables['PATH']}"}
     assert home("tool", "--", "-x", env=env).stdout == f"hello from {home.project} -x\n"
     assert "did you mean claude?" in home("run", "--agent", "claud").stderr
+
+
+def test_a_projects_links_choose_no_mount(home):
+    home.sh("""mkdir -p .venv/bin ../private/bin; touch .venv/pyvenv.cfg; cp ../bin/mine .venv/bin/tool
+        cp ../bin/mine ../private/bin/python; ln -s ~/private/bin/python .venv/bin""")
+    env = {"PATH": f"{home.project}/.venv/bin:{home.variables['PATH']}"}
+    script = f"tool; ls {home.path}/private"
+    assert (
+        home("run", "--agent", "tool", "--workspace", ".", "--", "sh", "-c", script, env=env).stdout
+        == "mine\n"
+    )
+    assert "is a link in the project" in home("run", "--agent", "python", "--workspace", ".", env=env).stderr

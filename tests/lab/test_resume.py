@@ -60,6 +60,7 @@ def test_a_conversation_outlives_its_terminal_and_the_daemons(cordon, home, ledg
 def test_a_run_goes_on_with_its_changes_home_name_and_policy(home):
     first = shell(home, f"{WORK}; {STATE}", "--name", "feat", "--env", "A=1", "--allow", "example.org")
     shown = home("diff").stdout
+    assert "this folder has no run" in home("resume", cwd=home.path).stderr
     home.sh("echo mine > later")
     second = resume(home, f"{STATE}; cat ~/note; echo $A $B; git log -1 --format=%s", "feat", "--env", "B=2")
     assert second.stdout == first.stdout + "note\n1 2\nsecond\n"
@@ -97,6 +98,8 @@ def test_a_resume_that_fails_loses_nothing(home):
     shell(home, "head -c 30M /dev/urandom > big; echo note > ~/note")
     failed = home("resume", "--disk", "8M", "--", "true")
     assert (failed.returncode, "restore the changes" in failed.stderr) == (125, True), failed.stderr
+    assert home("resume", "--timeout", "1ms", "--", "true").returncode == 124
+    assert "spared 1 run" in home("prune", "--older-than", 0).stderr
     assert "must stay" in home("resume", "--in-place", "--", "true").stderr
     assert resume(home, "cat ~/note; wc -c < big").stdout == f"note\n{30 << 20}\n"
 
@@ -166,14 +169,15 @@ def test_a_run_warns_before_its_time_limit_and_a_grant_moves_it(home):
     assert "extension" in [line["kind"] for line in home.user.record(extended)]
 
 
-def test_ssh_reaches_a_live_run(cordon, work, folder):
+@pytest.mark.parametrize(("user", "flags"), [("agent", []), ("root", ["--root"])])
+def test_ssh_reaches_a_live_run(cordon, work, folder, user, flags):
     env = {"XDG_CONFIG_HOME": folder}
-    cordon("run", "-d", "--name", "dev", "--workspace", work, "--env", "A=1", check=True)
+    cordon("run", "-d", "--name", "dev", "--workspace", work, "--env", "A=1", *flags, check=True)
     (folder / "config").write_text(cordon("ssh-config", env=env, check=True).stdout)
     options = ["-F", folder / "config"]
     cordon.host("scp", *options, folder / "config", "dev.cordon:copied", env=env)
     script = "echo $A $(whoami) $(ls) ${SSH_AUTH_SOCK:-no agent}; test -t 0"
     assert (
         cordon.host("ssh", *options, "-tt", "dev.cordon", script, env=env).stdout.strip()
-        == "1 agent a copied src no agent"
+        == f"1 {user} a copied src no agent"
     )

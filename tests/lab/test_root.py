@@ -68,10 +68,28 @@ def test_apt_installs_on_an_image(cordon, apt, folder):
 
 def test_a_large_system_is_resumed_whole(cordon):
     listing = "find /opt -type f | sort | xargs cksum | cksum"
-    first = cordon.sh(f"cp -r /in/@mui/material /opt; {listing}", "--root", "--mount",
+    first = cordon.sh(f"cp -r /in/@mui/material /opt; {listing}", "--root", "--name", "large", "--mount",
                       f"{TOP}/build/projects/dashboard/node_modules:/in")  # fmt: skip
-    second = cordon("resume", "last", "--", "sh", "-c", f"{listing}; test $(find /opt | wc -l) -gt 3000")
+    assert "larger --disk" in cordon("resume", "large", "--disk", "8M", "--", "true").stderr
+    second = cordon("resume", "large", "--", "sh", "-c", f"{listing}; test $(find /opt | wc -l) -gt 3000")
     assert (second.stdout, second.stderr, second.returncode) == (first.stdout, "", 0)
+
+
+def test_mapped_writes_and_holes_are_saved(cordon):
+    program = """if True:
+        import mmap, os, time
+        for name in "ab":
+            os.ftruncate(file := os.open("/opt/" + name, os.O_RDWR | os.O_CREAT), 200 << 20)
+        mapped = mmap.mmap(file, 4096)
+        mapped[:3] = b"old"
+        time.sleep(5)
+        mapped[:3] = b"new"
+    """
+    assert cordon.python(program, "--root", "--disk", "256M").stderr == ""
+    assert (
+        cordon("resume", "last", "--", "sh", "-c", "head -c 3 /opt/b; wc -c < /opt/a").stdout
+        == f"new{200 << 20}\n"
+    )
 
 
 def test_a_killed_run_keeps_its_system(cordon):
@@ -89,6 +107,7 @@ def test_a_killed_run_keeps_its_system(cordon):
         "resume", run.id, "--", "sh", "-c", "stat -c '%a %u:%g %h' /srv/d /srv/d/f; cat /srv/hard; ls /tmp"
     )
     assert shown.stdout == "2750 0:0 2\n644 7:8 2\nkept\n", shown.stderr
+    assert "ended before its last save" in shown.stderr
 
 
 def test_exec_takes_a_user_who_has_sudo(cordon, screen):

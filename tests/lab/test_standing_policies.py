@@ -93,3 +93,9 @@ def test_dockers_flags_work_or_name_what_does(home):
     assert "--mount SRC:DST" in home("run", "-v", ".:/data", "--", "true").stderr
     assert "own flags after --" in home("claude", "-p", "hi").stderr
     assert "--rm leaves" in home("run", "--rm", "--workspace", ".", "--", "touch", "c").stderr
+
+
+def test_a_repositorys_policy_counts_in_its_subfolders(home):
+    home.sh("mkdir sub; printf 'version = 1\\nenv.FROM = \"top\"\\n' > cordon.toml")
+    home("trust", check=True)
+    assert home("run", "--workspace", "sub", "--", "sh", "-c", "echo $FROM").stdout == "top\n"

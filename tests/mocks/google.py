@@ -38,7 +38,7 @@ def _generate(request: Request, raw: bytes, body: Json, model: str, wrapper: str
     bill(behaviour, raw, model, input=prompt - 2, cache_read=2, output=output)
 
     def chunk(parts: list[Json], counted: Json, **ending: str) -> Json:
-        candidate = {"content": {"role": "model", "parts": parts}, **ending}
+        candidate: Json = {"content": {"role": "model", "parts": parts}, **ending}
         reply: Json = {"candidates": [candidate], "usageMetadata": counted, "modelVersion": model}
         return {wrapper: reply} if wrapper else reply
 

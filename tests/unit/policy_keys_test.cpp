@@ -18,6 +18,7 @@ constexpr std::string_view kEveryKey = R"(version = 1
 agent = "codex"
 bring = false
 keep_home = true
+root = true
 workdir = "src"
 caches = ["npm:/home/agent/.npm"]
 runtime = "gvisor-kvm"

@@ -56,9 +56,10 @@ void ReadConverse(const json::value& event, Report& report) {
   const auto count = [&](std::string_view key) { return CountOf(Field(counts, key)).value_or(0); };
   if (!CountOf(Field(counts, "inputTokens"))) return;
   Usage usage{count("inputTokens"), count("outputTokens"), count("cacheReadInputTokens")};
-  for (const json::value& detail : ItemsOf(Field(counts, "cacheDetails")))
+  for (const json::value& detail : ItemsOf(Field(counts, "cacheDetails"))) {
     usage.long_cache_write +=
         Field(detail, "ttl") == "1h" ? CountOf(Field(detail, "inputTokens")).value_or(0) : 0;
+  }
   usage.cache_write =
       std::max(count("cacheWriteInputTokens"), usage.long_cache_write) - usage.long_cache_write;
   report.by_model[""] = usage;
