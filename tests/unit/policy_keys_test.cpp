@@ -86,7 +86,7 @@ secret = { file = "/p/app.pem" }
 username = "me"
 github_app = "12"
 
-[[allow]]  # p.toml:72
+[[allow]]  # p.toml:73
 host = "*.a.test"
 ports = [8443]
 private = true
@@ -104,7 +104,7 @@ uses = 3
 from = "2027-01-31T17:00:00Z"
 until = "2027-02-01T17:00:00Z"
 
-[[deny]]  # p.toml:90
+[[deny]]  # p.toml:91
 host = "10.0.0.0/8"
 ports = [22]
 
