@@ -38,6 +38,7 @@ constexpr auto kCommands = std::to_array<Subcommand>({
     {"diff", "Print a run's changes as a patch", DiffCommand, kResults},
     {"apply", "Merge a run's changes into its workspace", ApplyCommand, kResults},
     {"undo", "Take back the last apply in this project", UndoCommand, kResults},
+    {"snapshot", "Save a run's files, for other runs to start from", SnapshotCommand, kResults},
     {"rm", "Remove runs' records, logs and changes", RemoveCommand, kResults},
     {"prune", "Remove old runs' records, logs and changes", PruneCommand, kResults},
     {"grant", "Allow a live run more hosts, repositories, packages, ports, money or time", GrantCommand,

@@ -1,8 +1,10 @@
 // PID 1 of a sandbox. It starts commands, passes signals to them, reaps orphans and reports their exits.
-// With arguments, it is the inner half of `cordon cp`, git's ssh, sudo, or a command that only waits.
+// With arguments, it is the inner half of `cordon cp` or of a snapshot, git's ssh, sudo, or a command that
+// only waits.
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 #include "common/protocol/replies.h"
+#include "common/stored/folder_archive.h"
 #include "common/sys/tree_stream.h"
 #include "init/git_ssh.h"
 #include "init/server.h"
@@ -18,6 +20,9 @@ int main(int argc, char** argv) {
       cordon::SendTree(words.at(1), STDOUT_FILENO);
     } else if (words[0] == "receive") {
       cordon::ReceiveTree(STDIN_FILENO, words.at(1), words.at(2));
+    } else if (words[0] == "archive") {
+      cordon::WriteArchive(
+          words.at(1), [](std::string_view bytes) { cordon::WriteAll(STDOUT_FILENO, bytes, "the archive"); });
     } else if (words[0] == "sudo") {
       return cordon::init::RunAsSudo({words.begin() + 1, words.end()});
     } else if (words[0] == "ssh") {

@@ -3,17 +3,19 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include <array>
 #include <set>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/base/units.h"
 #include "common/policy/guest.h"
 #include "common/sys/tree_walk.h"
 
 namespace cordon::init {
 namespace {
 
-constexpr const char* kList = "system.json";
+constexpr const char* kList = SavedFiles::kOfSystem;
+constexpr uint64_t kPackSize = 4 * kMiB;  // A larger file has a pack to itself.
 
 Fd OpenIn(int folder, const std::string& name, int flags) {
   return Fd(openat(folder, name.c_str(), flags | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0600));
@@ -33,44 +35,35 @@ bool IsDisposable(const std::string& path, mode_t type) {
 
 }  // namespace
 
-void SavedSystem::Make(const SystemEntry& entry, const std::string& path,
-                       std::map<Packed, std::string>& made) {
-  const auto there = StatusAt(AT_FDCWD, path);
-  if (there && !(S_ISDIR(entry.mode) && S_ISDIR(there->st_mode))) fs::remove_all(path);
-  if (entry.mode == 0) return;
-  if (S_ISDIR(entry.mode)) {
-    fs::create_directory(path);
-  } else if (S_ISLNK(entry.mode)) {
-    fs::create_symlink(entry.target, path);
-  } else if (S_ISFIFO(entry.mode)) {
-    Check(mkfifo(path.c_str(), 0600), "restore {}", entry.path);
-  } else if (const auto [first, is_new] = made.try_emplace(entry.contents.value(), path); !is_new) {
-    fs::create_hard_link(first->second, path);
-  } else if (!packs_.Extract(*entry.contents, *Open(path, O_WRONLY | O_CREAT, 0600))) {
-    Fail("its saved copy of {} is damaged; --no-root resumes without the system", entry.path);
-  }
-  Check(lchown(path.c_str(), entry.uid, entry.gid), "restore {}", entry.path);
-  if (!S_ISLNK(entry.mode)) Check(chmod(path.c_str(), entry.mode & ALLPERMS), "restore {}", entry.path);
-}
-
 void SavedSystem::Restore(const fs::path& root) {
   const Fd file = OpenIn(*folder_, kList, O_RDONLY);
   if (!file) return;
-  saved_ = Deserialized<SystemList>(ReadAll(*file, kList));
-  std::map<Packed, std::string> made;
-  for (const SystemEntry& entry : saved_.entries) Make(entry, root.native() + entry.path, made);
-  packs_.Close();
-  // Afterwards, as making an entry changes its folder's time.
-  for (const SystemEntry& entry : saved_.entries) {
-    if (entry.mode == 0) continue;
-    constexpr int64_t kSecond = 1'000'000'000;
-    const std::array<timespec, 2> times = {
-        {{0, UTIME_OMIT}, {entry.mtime_ns / kSecond, entry.mtime_ns % kSecond}}};
-    utimensat(AT_FDCWD, (root.native() + entry.path).c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
-    if (const auto status = entry.contents ? StatusAt(*upper_, "." + entry.path) : std::nullopt)
-      copies_[status->st_ino] = {Nanoseconds(status->st_ctim), *entry.contents};
+  saved_ = Deserialized<SavedFiles>(ReadAll(*file, kList));
+  std::pair<std::string, Fd> open;
+  RestoreFiles(saved_, root, Owners::kRestored, [&](const std::string& pack) {
+    if (open.first != pack) open = {pack, OpenBeneath(*folder_, pack, O_RDONLY)};
+    return *open.second;
+  });
+  for (const SavedFile& saved : saved_.files) {
+    if (const auto status = saved.contents ? StatusAt(*upper_, "." + saved.path) : std::nullopt)
+      copies_[status->st_ino] = {Nanoseconds(status->st_ctim), *saved.contents};
   }
   unlinkat(*folder_, guest::kFinalSaveMark, 0);
+}
+
+Packed SavedSystem::Pack(int file, uint64_t size) {
+  uint64_t offset = pack_ ? Check(lseek(*pack_, 0, SEEK_CUR), "save the system") : 0;
+  if (!pack_ || offset + size > kPackSize) {
+    pack_ = OpenIn(*folder_, pack_name_ = RandomHex(8), O_WRONLY | O_CREAT | O_EXCL);
+    Check(*pack_, "save the system");
+    offset = 0;
+  }
+  Packed packed =
+      ReadBlocks({file, 0, size}, [this](std::string_view block) { WriteSparsely(*pack_, block); });
+  if (packed.size == 0) WriteSparsely(*pack_, "\n");  // Files that start at one offset are hard links.
+  packed.pack = pack_name_;
+  packed.offset = offset;
+  return packed;
 }
 
 std::optional<Packed> SavedSystem::CopyOf(int folder, const std::string& name, const struct stat& status,
@@ -80,40 +73,35 @@ std::optional<Packed> SavedSystem::CopyOf(int folder, const std::string& name, c
   if (seems_same && compare == Compare::kTimes) return known->second.contents;
   const Fd file = OpenIn(folder, name, O_RDONLY);
   if (!file) return std::nullopt;
-  if (seems_same && Packs::HasSameContents(*file, known->second.contents)) return known->second.contents;
-  Packed contents = packs_.Add(*file, status.st_size);
+  if (seems_same &&
+      ReadBlocks({*file, 0, known->second.contents.size}).checksum == known->second.contents.checksum)
+    return known->second.contents;
+  Packed contents = Pack(*file, status.st_size);
   copies_[status.st_ino] = {Nanoseconds(status.st_ctim), contents};
   return contents;
 }
 
 // Programs go on meanwhile, so any entry may have gone.
 void SavedSystem::List(int folder, const std::string& path, const std::string& name, Compare compare,
-                       SystemList& list) {
+                       SavedFiles& list) {
   const auto status = StatusAt(folder, name);
   if (!status) return;
-  SystemEntry entry{path, status->st_mode, status->st_uid, status->st_gid, Nanoseconds(status->st_mtim)};
-  if (S_ISDIR(entry.mode)) {
-    if (IsOpaque(*OpenIn(folder, name, O_RDONLY))) list.entries.push_back({path});
-  } else if (S_ISLNK(entry.mode)) {
-    entry.target = ReadLinkAt(folder, name);
-  } else if (S_ISREG(entry.mode)) {
-    entry.contents = CopyOf(folder, name, *status, compare);
-    if (!entry.contents) return;
-  } else if (!S_ISFIFO(entry.mode)) {
-    entry = {path};  // The overlay marks a removal with a device. A socket is not kept either.
-  }
-  list.entries.push_back(std::move(entry));
+  SavedFile saved =
+      SavedFile::Describe(folder, name, path, *status);  // The overlay marks a removal with a device.
+  if (S_ISDIR(saved.mode) && IsOpaque(*OpenIn(folder, name, O_RDONLY))) list.files.push_back({path});
+  if (S_ISREG(saved.mode)) saved.contents = CopyOf(folder, name, *status, compare);
+  if (saved.contents || !S_ISREG(saved.mode)) list.files.push_back(std::move(saved));
 }
 
 void SavedSystem::Save(Compare compare) {
-  SystemList list;
+  SavedFiles list;
   TreeWalk{[&](int folder, const std::string& path, std::vector<FolderEntry>& entries) {
     std::erase_if(
         entries, [&](const FolderEntry& entry) { return IsDisposable(path + "/" + entry.name, entry.type); });
     for (const FolderEntry& entry : entries) List(folder, path + "/" + entry.name, entry.name, compare, list);
   }}.From(*upper_);
-  packs_.Close();
-  if (list.entries == saved_.entries) return;
+  pack_ = {};
+  if (list.files == saved_.files) return;
 
   const Fd next = OpenIn(*folder_, "next", O_WRONLY | O_CREAT | O_TRUNC);
   WriteAll(Check(*next, "save the system"), Serialized(list), "the system's list");
@@ -127,7 +115,7 @@ void SavedSystem::MarkFinal() const { OpenIn(*folder_, guest::kFinalSaveMark, O_
 // A pack goes with its last file. If most of one is waste, the next save moves the rest out.
 void SavedSystem::RemoveWaste() {
   std::map<std::string, uint64_t> used;
-  for (const SystemEntry& entry : saved_.entries) {
+  for (const SavedFile& entry : saved_.files) {
     if (entry.contents) used[entry.contents->pack] += std::max<uint64_t>(entry.contents->size, 1);
   }
   std::set<std::string> worth_keeping;

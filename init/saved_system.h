@@ -6,36 +6,17 @@
 #include <vector>
 
 #include "common/base/owned.h"
-#include "common/protocol/document.h"
-#include "init/packs.h"
+#include "common/stored/saved_files.h"
 
 namespace cordon::init {
 
-struct SystemEntry {
-  std::string path;
-  uint32_t mode = 0;  // With its type. 0: it was removed.
-  uint32_t uid = 0;
-  uint32_t gid = 0;
-  int64_t mtime_ns = 0;
-  std::string target;              // Of a link.
-  std::optional<Packed> contents;  // Hard links have the same.
-
-  bool operator==(const SystemEntry&) const = default;
-};
-CORDON_FIELDS(SystemEntry, path, mode, uid, gid, mtime_ns, target, contents)
-
-// This is a stored format. A folder comes before what it holds.
-struct SystemList {
-  std::vector<SystemEntry> entries;
-};
-CORDON_FORMAT(SystemList, ("system", 1, true), entries)
-
-// What a run has changed in its root file system, saved in a folder of the host's as a list and packs. Only a
-// sandbox ever reads it, so owners and modes mean nothing outside.
+// What a run has changed in its root file system, saved in a folder of the host's as a list and a few packs:
+// making a file on the host costs a sandbox far more than writing to one. A listed pack never changes, so
+// snapshots share it.
 class SavedSystem : Immovable {
  public:
   // `upper` is the overlay's top layer.
-  SavedSystem(Fd folder, Fd upper) : folder_(std::move(folder)), upper_(std::move(upper)), packs_(*folder_) {}
+  SavedSystem(Fd folder, Fd upper) : folder_(std::move(folder)), upper_(std::move(upper)) {}
 
   // Makes the saved changes again below `root`, which is the overlay.
   void Restore(const fs::path& root);
@@ -52,17 +33,18 @@ class SavedSystem : Immovable {
     Packed contents;
   };
 
-  void Make(const SystemEntry& entry, const std::string& path, std::map<Packed, std::string>& made);
-  void List(int folder, const std::string& path, const std::string& name, Compare compare, SystemList& list);
+  void List(int folder, const std::string& path, const std::string& name, Compare compare, SavedFiles& list);
   // Unset if the file has gone.
   std::optional<Packed> CopyOf(int folder, const std::string& name, const struct stat& status,
                                Compare compare);
+  Packed Pack(int file, uint64_t size);
   void RemoveWaste();
 
   Fd folder_;
   Fd upper_;
-  Packs packs_;
-  SystemList saved_;
+  std::string pack_name_;  // Of the one that is being written.
+  Fd pack_;
+  SavedFiles saved_;
   std::map<ino_t, Copy> copies_;  // By the inode in the top layer.
 };
 

@@ -11,6 +11,7 @@
 #include <list>
 
 #include "common/policy/guest.h"
+#include "common/stored/folder_archive.h"
 #include "common/sys/files.h"
 #include "common/sys/process.h"
 #include "common/sys/unix_socket.h"
@@ -172,6 +173,13 @@ class Server {
   void Handle(Job& /*job*/, const AddSettings& settings, std::vector<Fd>& /*fds*/) {
     if (trust_store_) trust_store_->Add(settings.trusted);
     BestEffort([&] { WriteHomeFiles(settings.home_files); });  // A full disk must not end the run.
+  }
+
+  void Handle(Job& job, const UnpackFolder& request, std::vector<Fd>& fds) {
+    // Only the writable root can hold the files of every user.
+    const bool has_owners = root_ && request.folder.ends_with("/tmp");
+    UnpackArchive(*fds.at(0), request.folder, has_owners ? Owners::kRestored : Owners::kOurs);
+    job.channel.Post(Ok{});
   }
 
   static void Handle(Job& job, const SignalCommand& signal, std::vector<Fd>& /*fds*/) {

@@ -36,6 +36,7 @@ WritableRoot::WritableRoot(std::vector<Placement> placements) {
   try {
     saved_.emplace(Open(system->source, O_RDONLY), Open(layer / "upper", O_RDONLY)).Restore(root);
   } catch (const Error& error) {
+    if (error.code() == Code::kDamaged) Fail("{}; --no-root resumes without the system", error.what());
     if (!error.facts().contains("errno") || error.facts().at("errno") != "ENOSPC") throw;
     Fail("the saved system does not fit; give a larger --disk");
   }

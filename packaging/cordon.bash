@@ -6,7 +6,7 @@ _cordon() {
     [[ $given != -- ]] || return 0
     [[ $given == -* || ${#words[@]} -ge 2 ]] || words+=("$given")
   done
-  [[ ${words[0]:-} =~ ^(audit|image|policy)$ ]] || words=("${words[@]:0:1}")
+  [[ ${words[0]:-} =~ ^(audit|image|policy|snapshot)$ ]] || words=("${words[@]:0:1}")
   help=$(cordon "${words[@]}" --help 2>/dev/null)
   if [[ $word == -* ]]; then
     choices=$(grep -oE '^  (-.,)?--[a-z-]+' <<<"$help" | grep -oE -- '--[a-z-]+')

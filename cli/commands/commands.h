@@ -47,6 +47,7 @@ int AttachCommand(Arguments& arguments);
 int SshConfigCommand(Arguments& arguments);
 int AuditCommand(Arguments& arguments);
 int PolicyCommand(Arguments& arguments);
+int SnapshotCommand(Arguments& arguments);
 int ImageCommand(Arguments& arguments);
 int DoctorCommand(Arguments& arguments);
 int VerifyCommand(Arguments& arguments);

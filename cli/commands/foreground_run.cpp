@@ -99,6 +99,7 @@ class ForegroundRun : Immovable {
         .name = given_.name,
         .project = project_,
         .resumes = std::move(given_.resumes),
+        .from = std::move(given_.from),
         .terminal = given_.detach ? given_.terminal : HasTerminal(),
         .detached = given_.detach,
         .on_request = [this](const Access& asked) { run_->Notify(GrantHint(asked, run_->id())); }};

@@ -14,6 +14,7 @@ struct RunArguments {
   bool remove = false;
   bool json = false;
   std::optional<client::Resumption> resumes;
+  std::optional<client::StoredSnapshot> from;
   std::map<std::string, std::string> tokens;  // That run's.
 };
 

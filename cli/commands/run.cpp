@@ -15,6 +15,7 @@ namespace {
 struct Parsed {
   RunArguments run;
   client::PolicyOptions policy;
+  std::string snapshot;
 };
 
 // Docker's short flags are left out for an agent, whose own -p would be taken for a port.
@@ -28,6 +29,7 @@ Parsed ParseRunArguments(Arguments& arguments, bool has_dockers_flags) {
   arguments.Flag("--rm", run.remove, "Remove the run when it ends, unless it has changes");
   arguments.Flag("--json", run.json, "Print that id as JSON; it needs --detach");
   arguments.Option("--report", run.report, "FILE", "Write how the run ended, and what it spent, as JSON");
+  arguments.Option("--from", given.snapshot, "SNAPSHOT", "Start with a snapshot's files");
   AddPolicyOptions(arguments, given.policy, has_dockers_flags);
   bool is_interactive = false;
   std::vector<std::string> volumes;
@@ -50,6 +52,9 @@ Parsed ParseRunArguments(Arguments& arguments, bool has_dockers_flags) {
 int Start(Parsed given) {
   return HoldRun(std::move(given.run), [&](const client::Environment& environment, RunArguments& run) {
     run.layers = {client::PolicyLayer::Read(environment, given.policy)};
+    if (given.snapshot.empty()) return;
+    run.layers.insert(run.layers.begin(),
+                      run.from.emplace(OwnInstance(), given.snapshot).NeededPolicy(environment.folder));
   });
 }
 
@@ -117,6 +122,8 @@ int ResumeCommand(Arguments& arguments) {
                       "cordon resume -- -p 'now add tests'", "cordon resume feat -- bash"});
   Parsed given = ParseRunArguments(arguments, false);
   return HoldRun(std::move(given.run), [&](const client::Environment& environment, RunArguments& run) {
+    if (!given.snapshot.empty())
+      Fail("a resumed run has its own files; for a snapshot's, use: cordon run --from");
     StoredRun earlier = ChooseResumable(name);
     if (earlier.is_live)
       Fail("run {0} is live; `cordon attach {0}` shows its terminal, and `cordon kill {0}` ends it",

@@ -17,7 +17,7 @@ namespace {
 
 // A viewer that has stopped must not hold up the run.
 constexpr std::chrono::seconds kViewerLimit{10};
-constexpr size_t kLongestSequence = 64;
+constexpr size_t kLongestModeSequence = 64;
 
 }  // namespace
 
@@ -53,7 +53,7 @@ void TerminalOffer::NoteModes(std::string_view output) {
         modes_[mode] = fmt::format("\033[?{}{}", mode, action);
     }
   }
-  tail_ = text.substr(text.size() - std::min(rest.size(), kLongestSequence));
+  tail_ = text.substr(text.size() - std::min(rest.size(), kLongestModeSequence));
 }
 
 Task<> TerminalOffer::Pass(std::string_view output) {

@@ -50,11 +50,20 @@ Change ChangeFor(const FileStep& step, uint64_t offset) {
 CarryOver::CarryOver(const Instance& instance, const Environment& environment, StoredRun run, bool update)
     : kept_(instance, environment, std::move(run), false),
       has_new_base_(update || HasTouchedFolder(kept_.ledger())) {
+  TakeAll();
+}
+
+CarryOver::CarryOver(const Instance& instance, const Environment& environment, std::vector<Fd> files)
+    : kept_(instance, environment, std::move(files)), has_new_base_(false) {
+  TakeAll();
+}
+
+void CarryOver::TakeAll() {
   for (const KeptTree& tree : kept_.trees()) {
     has_new_base_ ? TakeMerged(tree) : TakeAsItIs(tree);
     if (tree.damaged().empty()) continue;
     is_whole_ = false;
-    environment.Notify(
+    kept_.environment().Notify(
         fmt::format("the run's changes to {} were lost with its disk", FirstFew(tree.damaged(), 5)));
   }
 }

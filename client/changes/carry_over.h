@@ -11,6 +11,8 @@ namespace cordon::client {
 class CarryOver : Immovable {
  public:
   CarryOver(const Instance& instance, const Environment& environment, StoredRun run, bool update);
+  // A snapshot's changes, on their own base.
+  CarryOver(const Instance& instance, const Environment& environment, std::vector<Fd> files);
 
   // Null if the folder is to get a new base.
   const Tree* BaseOf(const std::string& path) const;
@@ -20,6 +22,7 @@ class CarryOver : Immovable {
   void Supersede() const;
 
  private:
+  void TakeAll();
   void TakeAsItIs(const KeptTree& tree);
   void TakeMerged(const KeptTree& tree);
 

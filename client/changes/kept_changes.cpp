@@ -2,6 +2,8 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "client/changes/first_format.h"
 #include "client/changes/journal.h"
 #include "client/host/launcher.h"
@@ -109,6 +111,15 @@ KeptChanges::KeptChanges(const Instance& instance, const Environment& environmen
   std::vector<Fd> files = moment == Moment::kShown && run_.is_live ? OpenShown() : std::vector<Fd>();
   is_as_shown_ = !files.empty();
   if (!is_as_shown_) files = ResultOf(FetchFiles(instance, run_.id));
+  Read(std::move(files), again);
+}
+
+KeptChanges::KeptChanges(const Instance& instance, const Environment& environment, std::vector<Fd> files)
+    : instance_(instance), environment_(environment), run_{.id = "snapshot"} {
+  Read(std::move(files), true);
+}
+
+void KeptChanges::Read(std::vector<Fd> files, bool again) {
   if (files.empty()) return;
   list_ = std::move(files.at(0));
   contents_ = std::move(files.at(1));
@@ -116,8 +127,8 @@ KeptChanges::KeptChanges(const Instance& instance, const Environment& environmen
                                 [](const std::string& path) { return TryOpenTreeFolder({path}); });
   if (changes.trees.empty()) return;
   fingerprint_ = changes.Fingerprint();
-  project_.emplace(instance, changes.trees.front().tree.path);
-  if (fs::exists(project_->Pending())) FinishInterrupted(environment, *project_, *project_->Lock());
+  project_.emplace(instance_, changes.trees.front().tree.path);
+  if (fs::exists(project_->Pending())) FinishInterrupted(environment_, *project_, *project_->Lock());
 
   ledger_text_ = ReadIfThere(LedgerFile());
   ledger_ = StoredLedger();
@@ -158,6 +169,15 @@ void KeptChanges::NoteShown() const {
 
 void KeptChanges::ForgetShown() const {
   for (const char* part : {"list", "contents"}) fs::remove(ShownFile(part));
+}
+
+bool KeptChanges::IsEmpty() const {
+  // Git rewrites its index whenever it looks.
+  return std::ranges::all_of(trees_, [](const KeptTree& tree) {
+    return tree.damaged().empty() && std::ranges::all_of(tree.after().versions(), [&](const auto& entry) {
+             return tree.IsGitPath(entry.first) && LastName(entry.first) == "index";
+           });
+  });
 }
 
 Ledger KeptChanges::StoredLedger() const {

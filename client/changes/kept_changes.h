@@ -72,6 +72,8 @@ class KeptChanges : Immovable {
   // With `again`, nothing counts as applied.
   KeptChanges(const Instance& instance, const Environment& environment, StoredRun run, bool again,
               Moment moment = Moment::kNow);
+  // A snapshot's, from its list and its contents, or from no files. Nothing of them counts as applied.
+  KeptChanges(const Instance& instance, const Environment& environment, std::vector<Fd> files);
 
   // Keeps this moment of a live run, so that the next apply brings what the user saw and nothing newer.
   void NoteShown() const;
@@ -83,7 +85,11 @@ class KeptChanges : Immovable {
   const StoredRun& run() const { return run_; }
   // None if the run changed nothing, or ran in place.
   const std::list<KeptTree>& trees() const { return trees_; }
+  bool IsEmpty() const;
   const std::string& fingerprint() const { return fingerprint_; }
+
+  int list_file() const { return *list_; }
+  int contents_file() const { return *contents_; }
 
   // These need a tree.
   const Project& project() const { return project_.value(); }
@@ -96,6 +102,7 @@ class KeptChanges : Immovable {
   bool IsLedgerStale() const;
 
  private:
+  void Read(std::vector<Fd> files, bool again);
   fs::path ShownFile(const char* part) const;
   std::vector<Fd> OpenShown() const;
 

@@ -86,8 +86,9 @@ class CopyScreen {
 class Transfer : Immovable {
  public:
   Transfer(const Instance& instance, const Environment& environment, const std::string& run,
-           std::vector<std::string> command)
-      : exec_(instance, environment, {.run = run, .command = std::move(command), .recorded_as = "cp"}) {}
+           std::vector<std::string> command, std::string recorded_as = "cp")
+      : exec_(instance, environment,
+              {.run = run, .command = std::move(command), .recorded_as = std::move(recorded_as)}) {}
 
   Task<> Run(bool inward, const std::function<void(int)>& our_half) {
     co_await exec_.Open();
@@ -155,6 +156,20 @@ Task<> CopyOutOfRun(Instance instance, Environment environment, std::string run,
   };
   co_await transfer.Run(false, receive);
   screen.Announce();
+}
+
+Task<> ArchiveFromRun(Instance instance, Environment environment, std::string run, std::string folder,
+                      std::function<void(std::string_view)> take) {
+  Transfer transfer(instance, environment, run, {guest::kInit, "archive", folder}, "snapshot");
+  const std::function<void(int)> receive = [&](int stream) {
+    std::string block(64 * kKiB, '\0');
+    while (AwaitReadable(stream)) {
+      const ssize_t size = Check(read(stream, block.data(), block.size()), "read the run's files");
+      if (size == 0) return;
+      take({block.data(), static_cast<size_t>(size)});
+    }
+  };
+  co_await transfer.Run(false, receive);
 }
 
 }  // namespace cordon::client

@@ -15,4 +15,8 @@ Task<> CopyIntoRun(Instance instance, Environment environment, std::string sourc
 Task<> CopyOutOfRun(Instance instance, Environment environment, std::string run, std::string source,
                     std::string target);
 
+// Gives `take` an archive of the folder, on a thread of its own.
+Task<> ArchiveFromRun(Instance instance, Environment environment, std::string run, std::string folder,
+                      std::function<void(std::string_view)> take);
+
 }  // namespace cordon::client

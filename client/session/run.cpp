@@ -17,7 +17,6 @@
 #include "client/session/gateway_service.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/text.h"
-#include "common/policy/guest.h"
 
 namespace cordon::client {
 namespace {
@@ -133,6 +132,7 @@ void Run::PostRequest() {
 void Run::Handle(SupervisorChannel::Incoming message) {
   if (const auto* failure = message.As<Failure>()) failure->Throw();
   if (auto* ended = message.As<RunEnded>()) ended_ = std::move(*ended);
+  if (message.As<Ok>()) is_unpacking_ = false;
   if (message.As<CommandSuspended>()) ReportSuspended();
   if (const auto* asked = message.As<Access>(); asked && options_.on_request) options_.on_request(*asked);
   if (const auto* moved = message.As<TimeLimitMoved>(); moved && end_deadline_) {
@@ -206,12 +206,32 @@ Task<> Run::RequestSandbox() {
   co_await turn.Take();
   launcher_.emplace(co_await ConnectToLauncher(instance_, StartDaemons::kIfRoot));
   PostRequest();
-  for (LauncherDeadline deadline(*launcher_, options_.resumes ? Clock::duration(kCaptureLimit) : kBootLimit);
+  for (LauncherDeadline deadline(
+           *launcher_, options_.resumes || options_.from ? Clock::duration(kCaptureLimit) : kBootLimit);
        ;) {
     co_await Step(deadline.next());
     if (end_deadline_ || ended_) co_return;
     if (deadline.HasPassed()) launcher_->FailAsLate();
   }
+}
+
+Task<> Run::UnpackSnapshot() {
+  for (const auto& [name, inside] : snapshot_file::kArchives) {
+    const fs::path file = options_.from->folder() / name;
+    if (ended_ || !fs::exists(file) || fs::is_empty(file)) continue;
+    if (inside == std::string_view(guest::kWork) && !policy().workspace.path.empty()) {
+      Notify("the workspace takes the place of the snapshot's /work");
+      continue;
+    }
+    UnpackFolder request;
+    request.folder = inside;
+    supervisor_->Post(request, {*Open(file, O_RDONLY)});
+    for (is_unpacking_ = true; is_unpacking_ && !ended_;) {
+      co_await Step(end_deadline_->next());
+      if (!ended_) co_await end_deadline_->Check();
+    }
+  }
+  options_.from.reset();  // It may now be removed.
 }
 
 Task<> Run::HandleMessages() {
@@ -240,14 +260,16 @@ void Run::PrepareFolders() {
   } else if (options_.recipe || policy().KeepsHome()) {
     saved_.emplace(SavedRun::Draft(instance_, folders.project));
   }
+  if (options_.from) {
+    options_.from->RequireFit(policy());
+    folders.carried = &carried_.emplace(instance_, environment, options_.from->OpenChanges());
+  }
   if (policy().KeepsHome()) {
     folders.home = saved_->Home();
-    folders.system = saved_->System();
-    if (policy().root && fs::exists(folders.system) &&
-        !StatusAt(AT_FDCWD, folders.system / guest::kFinalSaveMark)) {
-      environment.Notify(
-          "the run was ended before its last save, so its system may lack what it changed last");
-    }
+    folders.system = SavedRun::SystemIn(saved_->folder());
+    if (policy().root) NoteIfCutShort(environment, folders.system);
+    if (policy().root && options_.from)
+      ShareSystem(options_.from->folder() / snapshot_file::kSystem, folders.system);
     if (!fs::exists(folders.home)) plan_.belongings().FillHome(folders.home);
   }
   shares_.emplace(instance_, plan_, std::move(folders));
@@ -270,6 +292,7 @@ Task<bool> Run::Boot() {
     publisher_.emplace(plan_.environment(), policy());
     co_await PrepareShares();
     co_await RequestSandbox();
+    if (options_.from) co_await UnpackSnapshot();
     // Only now, when there is a gateway to revoke the tokens if this process is killed.
     const Executor executor = co_await asio::this_coro::executor;
     if (!ended_ && !plan_.app_keys().empty()) co_await mint_.emplace(executor, plan_, *gateway_).MintAll();
@@ -364,7 +387,7 @@ Task<> Run::CleanUp() {
   }
   try {
     // Only a run that got as far as its command has the earlier one's changes.
-    if (carried_ && has_started_ && ended_->ending != Ending::kFailed)
+    if (options_.resumes && has_started_ && ended_->ending != Ending::kFailed)
       co_await RunOffLoop([this] { carried_->Supersede(); });
   } catch (const Error&) {
     carried_.reset();  // The earlier run is then only kept for longer.

@@ -14,6 +14,7 @@
 #include "client/session/publisher.h"
 #include "client/session/saved_run.h"
 #include "client/session/shares.h"
+#include "client/session/snapshot_store.h"
 #include "common/host/instance.h"
 #include "common/protocol/launcher.h"
 
@@ -35,6 +36,7 @@ struct RunOptions {
   fs::path project;              // Whose caches it has. Empty: the workspace, or else the caller's folder.
   std::optional<Recipe> recipe;  // If set, the run can be resumed.
   std::optional<Resumption> resumes;
+  std::optional<StoredSnapshot> from;  // The policy must have what that needs.
   bool terminal = false;
   bool detached = false;  // Its output goes to its log. Only its terminal's goes to the CommandIo too.
   bool cold = false;      // Boot a sandbox, even if a warm one is ready.
@@ -84,6 +86,7 @@ class Run final : public Command {
   void SetTimeLimit(Clock::time_point limit, uint64_t span_ms);
   Task<> PrepareShares();
   Task<> RequestSandbox();
+  Task<> UnpackSnapshot();
   Task<> HandleMessages();
   Task<bool> AwaitEnd();
   Task<> CleanUp();
@@ -118,6 +121,7 @@ class Run final : public Command {
   std::function<void(const GatewayReady&)> on_widened_;
 
   SandboxReady sandbox_;
+  bool is_unpacking_ = false;
   bool has_started_ = false;
   std::optional<RunEnded> ended_;
   std::vector<std::string> closing_notices_;

@@ -5,6 +5,7 @@
 
 #include "client/workspace/project.h"
 #include "common/base/text.h"
+#include "common/policy/guest.h"
 
 namespace cordon::client {
 namespace {
@@ -58,6 +59,11 @@ void SavedRun::AssignTo(const std::string& id, const Recipe& recipe) {
   const fs::path assigned = folder_.parent_path() / id;
   fs::rename(folder_, assigned);
   folder_ = assigned;
+}
+
+void NoteIfCutShort(const Environment& environment, const fs::path& system) {
+  if (fs::exists(system) && !StatusAt(AT_FDCWD, system / guest::kFinalSaveMark))
+    environment.Notify("the run was ended before its last save, so its system may lack what it changed last");
 }
 
 }  // namespace cordon::client

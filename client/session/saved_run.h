@@ -35,7 +35,7 @@ class SavedRun {
 
   const fs::path& folder() const { return folder_; }
   fs::path Home() const { return folder_ / "home"; }
-  fs::path System() const { return folder_ / "system"; }
+  static fs::path SystemIn(const fs::path& folder) { return folder / "system"; }
   // Where a detached run's holder offers its terminal.
   static fs::path TerminalSocket(const fs::path& folder) { return folder / "terminal"; }
 
@@ -43,5 +43,8 @@ class SavedRun {
   fs::path folder_;
   Fd lock_;
 };
+
+// Tells the user if an ended run did not save its system at its end.
+void NoteIfCutShort(const Environment& environment, const fs::path& system);
 
 }  // namespace cordon::client

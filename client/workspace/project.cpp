@@ -8,6 +8,7 @@
 
 #include "client/git/scratch_repository.h"
 #include "client/host/launcher.h"
+#include "common/base/text.h"
 #include "common/sys/checksum.h"
 
 namespace cordon::client {
@@ -29,6 +30,12 @@ std::set<std::string> Needed(const Instance& instance) {
     if (run.is_live || run.has_changes) add(run.work.layers);
   }
   for (const auto& [project, layers] : latest) add(layers);
+  std::error_code absent;
+  for (const fs::path& snapshot : fs::directory_iterator(SnapshotsFolder(instance), absent)) {
+    if (!fs::exists(snapshot / kSnapshotsLayers)) continue;
+    const std::string names = ReadFile(snapshot / kSnapshotsLayers);
+    for (const std::string_view name : Split(names, '\n')) needed.emplace(name);
+  }
   return needed;
 }
 
@@ -39,9 +46,13 @@ fs::path Project::FolderOf(const Instance& instance, const fs::path& workspace) 
          instance.Projects(geteuid()).lexically_relative(instance.State()) / Checksum(workspace.native());
 }
 
-Project::Project(const Instance& instance, const fs::path& workspace) {
+void MakeProjectsFolder(const Instance& instance) {
   if (access(instance.Projects(geteuid()).c_str(), W_OK) < 0)
     ResultOf(AskLauncher<Ok>(instance, StartDaemons::kIfRoot, MakeProjects{}));
+}
+
+Project::Project(const Instance& instance, const fs::path& workspace) {
+  MakeProjectsFolder(instance);
   path_ = FolderOf(instance, workspace);
   fs::create_directories(Layers());
   fs::create_directory(Applied());
@@ -52,6 +63,10 @@ Fd Project::Lock() const {
   if (!TryLock(*lock, LOCK_EX, After(kLockLimit)))
     Fail(Code::kNoAnswer, "another cordon command is still working on this folder");
   return lock;
+}
+
+fs::path SnapshotsFolder(const Instance& instance) {
+  return instance.Projects(geteuid()) / "snapshots/named";
 }
 
 std::vector<StoredRun> StoredRunsNow(const Instance& instance) {

@@ -35,11 +35,18 @@ class Project {
   fs::path path_;
 };
 
+// Has the launcher make the caller's folder for all of this, if need be.
+void MakeProjectsFolder(const Instance& instance);
+// The caller's snapshots, each in a folder of its name. A file there lists the layers that it needs, one a
+// line.
+fs::path SnapshotsFolder(const Instance& instance);
+inline constexpr const char* kSnapshotsLayers = "layers";
+
 // The caller's runs, oldest first; for root, everyone's.
 std::vector<StoredRun> StoredRunsNow(const Instance& instance);
 
-// Removes what the caller's projects keep for runs that have gone. A base stays while a run that has it is
-// live or has changes, and the base of a project's latest run stays for the next to start from.
+// Removes what the caller's projects keep for runs that have gone. A base stays while a snapshot has it, or a
+// run that is live or has changes, and the base of a project's latest run stays for the next to start from.
 void SweepProjects(const Instance& instance);
 // Removes the caches of all their projects, except those in use. Returns how many.
 uint64_t RemoveCaches(const Instance& instance);

@@ -35,6 +35,12 @@ struct AddSettings {
 };
 CORDON_FORMAT(AddSettings, ("run.add_settings", 1), env, home_files, trusted)
 
+// Fills a folder from a snapshot, before the first command. Carries the archive. Answered with Ok.
+struct UnpackFolder {
+  std::string folder;
+};
+CORDON_FORMAT(UnpackFolder, ("run.unpack_folder", 1), folder)
+
 struct SignalCommand {
   int signal = 0;
   bool whole_group = false;  // As a terminal sends it.

@@ -65,10 +65,11 @@ CORDON_FORMAT(RunEnded, ("run.ended", 1), id, duration_ms, ending, status, code,
               out_of_disk, host_out_of_disk, disk_under_ceiling, refusals, drops, spend, pushes, alarms,
               alarm_repeats, changed_files, changed_git)
 
-using ToSupervisor = std::variant<StartCommand, SignalCommand, Splice, FilesChanged, AddSettings, StopRun>;
+using ToSupervisor =
+    std::variant<StartCommand, SignalCommand, Splice, FilesChanged, AddSettings, UnpackFolder, StopRun>;
 // A Failure means that the sandbox did not boot. An Access is a request that waits for a grant.
 using FromSupervisor =
-    std::variant<Failure, SandboxReady, CommandSuspended, Access, TimeLimitMoved, RunEnded>;
+    std::variant<Ok, Failure, SandboxReady, CommandSuspended, Access, TimeLimitMoved, RunEnded>;
 using SupervisorChannel = Channel<ToSupervisor, FromSupervisor>;
 
 }  // namespace cordon

@@ -190,6 +190,9 @@ void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
     init.Post(*splice, Borrow(incoming.fds));
   } else if (const auto* changed = incoming.As<FilesChanged>()) {
     if (init.unsent() == 0) init.Post(*changed);
+  } else if (const auto* unpack = incoming.As<UnpackFolder>()) {
+    if (control_->IsOpen() || std::exchange(is_unpacking_, true)) run_->client.FailAsUnexpected();
+    init.Post(*unpack, Borrow(incoming.fds));
   } else if (const auto* settings = incoming.As<AddSettings>()) {
     control_->AddVariables(settings->env);
     init.Post(*settings);
@@ -216,10 +219,12 @@ void Supervisor::HandleInit(InitChannel::Incoming incoming) {
     Fail(Code::kSandboxFailed, "the sandbox failed: {}", failure->message);
   } else if (incoming.As<CommandSuspended>()) {
     if (run_->client.unsent() == 0) run_->client.Post(CommandSuspended{});
-  } else if (!std::exchange(is_mounted_, true)) {
+  } else if (!is_mounted_ || is_unpacking_) {
     // So far they are the init's own.
     while (!run_->sandbox.trace().Take().empty()) {
     }
+    is_mounted_ = true;
+    if (std::exchange(is_unpacking_, false)) run_->client.Post(Ok{});
   } else {
     run_->sandbox.init().FailAsUnexpected();
   }
@@ -227,7 +232,8 @@ void Supervisor::HandleInit(InitChannel::Incoming incoming) {
 
 size_t Supervisor::ReadTrace() {
   const std::vector<TraceEvent> events = run_->sandbox.trace().Take();
-  if (!is_mounted_) return events.size();  // The init opens a file for each that it restores.
+  if (!is_mounted_ || is_unpacking_)
+    return events.size();  // The init opens a file for each that it restores.
   for (const TraceEvent& event : events) {
     alarms_.Take(event);
     if (run_->outcome.IsDecided()) run_->sandbox.Kill();

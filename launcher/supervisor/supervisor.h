@@ -52,6 +52,7 @@ class Supervisor : Immovable {
 
   bool is_prepared_ = false;
   bool is_mounted_ = false;
+  bool is_unpacking_ = false;
   Fd log_;
   Fd terminal_;  // Held if the client has no use for it, or the init would be hung up on.
   std::vector<Fd> upper_layers_;

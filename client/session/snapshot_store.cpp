@@ -1,0 +1,164 @@
+#include "client/session/snapshot_store.h"
+
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <set>
+
+#include "client/git/scratch_repository.h"
+#include "client/workspace/project.h"
+#include "common/base/text.h"
+#include "common/stored/saved_files.h"
+#include "common/sys/checksum.h"
+
+namespace cordon::client {
+namespace {
+
+fs::path NamedFolder(const Instance& instance, const std::string& name) {
+  if (name.empty() || name.size() > 64 || !IsMadeOf(name, "._-") || std::isalnum(name.front()) == 0)
+    Fail("\"{}\" cannot name a snapshot; use up to 64 letters, digits, dots, dashes and underscores", name);
+  return SnapshotsFolder(instance) / name;
+}
+
+fs::path DraftsFolder(const Instance& instance) { return SnapshotsFolder(instance).parent_path() / "drafts"; }
+
+Fd OpenNamed(const fs::path& folder) {
+  if (!fs::exists(folder))
+    Fail(Code::kNotFound, "you have no snapshot named {}; `cordon snapshot ls` lists them",
+         folder.filename().native());
+  return Open(folder, O_RDONLY | O_DIRECTORY);
+}
+
+[[noreturn]] void FailAsTaken(const fs::path& folder) {
+  Fail(Code::kConflict, "you have a snapshot named {0}; choose another name, or: cordon snapshot rm {0}",
+       folder.filename().native());
+}
+
+// Returns false if a pack has gone, as a later list has taken this one's place.
+bool TryToShareSystem(const fs::path& from, const fs::path& to) {
+  const std::string list = ReadFile(from / SavedFiles::kOfSystem);
+  std::set<std::string> packs;
+  for (const SavedFile& saved : Deserialized<SavedFiles>(list).files) {
+    if (saved.contents) packs.insert(saved.contents->pack);
+  }
+  for (const std::string& pack : packs) {
+    if (!IsMadeOf(pack, "")) Fail(Code::kDamaged, "the list of the saved system is damaged");
+    const int linked = link((from / pack).c_str(), (to / pack).c_str());
+    if (linked < 0 && errno == ENOENT) return false;
+    Check(linked, "share the saved system");
+  }
+  WriteFile(to / SavedFiles::kOfSystem, list, 0600);
+  return true;
+}
+
+}  // namespace
+
+std::string ChecksumOfFile(const fs::path& file) {
+  const Fd opened = Open(file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  return Checksum(Extent{*opened, 0, static_cast<uint64_t>(StatusOf(*opened).st_size)});
+}
+
+void ShareSystem(const fs::path& from, const fs::path& to) {
+  constexpr int kTries = 10;
+  for (int tries = 0; tries < kTries; ++tries) {
+    RemoveTree(to);
+    MakeFolder(to, 0700);
+    if (!fs::exists(from / SavedFiles::kOfSystem) || TryToShareSystem(from, to)) return;
+  }
+  Fail(Code::kDamaged, "a part of the saved system is missing");
+}
+
+SnapshotDraft::SnapshotDraft(const Instance& instance, const std::string& name)
+    : named_(NamedFolder(instance, name)), folder_(DraftsFolder(instance) / RandomHex(8)) {
+  MakeProjectsFolder(instance);
+  if (fs::exists(named_)) FailAsTaken(named_);
+  fs::create_directories(named_.parent_path());
+  MakeFolder(folder_.parent_path(), 0700);
+  const Fd turn = Lock(folder_.parent_path());
+  for (const FolderEntry& draft : ListFolder(*turn)) {
+    const Fd left = OpenBeneath(*turn, draft.name, O_RDONLY);
+    if (left && !IsLocked(*left)) RemoveTree(folder_.parent_path() / draft.name);
+  }
+  MakeFolder(folder_, 0700);
+  lock_ = Lock(folder_);
+}
+
+SnapshotDraft::~SnapshotDraft() {
+  BestEffort([this] { RemoveTree(folder_); });
+}
+
+void SnapshotDraft::Publish(SnapshotNote note) {
+  std::map<std::string, std::string> checksums;
+  note.bytes = 0;
+  fs::remove(folder_ / snapshot_file::kNote);
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder_)) {
+    if (file.is_directory()) continue;
+    checksums[file.path().lexically_relative(folder_)] = ChecksumOfFile(file);
+    note.bytes += SpaceOf(StatusAt(AT_FDCWD, file.path()).value());
+  }
+  if (note.is_imported && note.checksums != checksums)
+    Fail(Code::kDamaged, "the snapshot is damaged, as its files do not match their checksums");
+  note.checksums = std::move(checksums);
+  WriteFile(folder_ / snapshot_file::kNote, Serialized(note), 0600);
+  Check(syncfs(*lock_), "store the snapshot");
+  const int renamed = renameat2(AT_FDCWD, folder_.c_str(), AT_FDCWD, named_.c_str(), RENAME_NOREPLACE);
+  if (renamed < 0 && errno == EEXIST) FailAsTaken(named_);
+  Check(renamed, "store the snapshot");
+}
+
+StoredSnapshot::StoredSnapshot(const Instance& instance, const std::string& name)
+    : name_(name), folder_(NamedFolder(instance, name)), lock_(OpenNamed(folder_)) {
+  if (!TryLock(*lock_, LOCK_SH, After(kReplyLimit)))
+    Fail(Code::kConflict, "the snapshot {} is being removed", name);
+  note_ = Deserialized<SnapshotNote>(ReadFile(folder_ / snapshot_file::kNote));
+}
+
+std::vector<std::string> StoredSnapshot::Names(const Instance& instance) {
+  std::vector<std::string> names;
+  std::error_code absent;
+  for (const fs::path& folder : fs::directory_iterator(SnapshotsFolder(instance), absent))
+    names.push_back(folder.filename());
+  std::ranges::sort(names);
+  return names;
+}
+
+void StoredSnapshot::Remove(const Instance& instance, const std::string& name) {
+  const fs::path folder = NamedFolder(instance, name);
+  const Fd lock = OpenNamed(folder);
+  if (!TryLock(*lock, LOCK_EX, After(kReplyLimit)))
+    Fail(Code::kConflict, "a run is starting from {}, or it is being exported; try again after that", name);
+  // Under another name, so that one which is half removed is never taken for a whole one.
+  const fs::path doomed = DraftsFolder(instance) / RandomHex(8);
+  fs::rename(folder, doomed);
+  RemoveTree(doomed);
+  SweepProjects(instance);
+}
+
+PolicyLayer StoredSnapshot::NeededPolicy(const fs::path& callers_folder) const {
+  PolicyLayer layer{callers_folder};
+  if (note_.root) layer.flags["root"] = {""};
+  // A stranger's snapshot could name any folder of the caller's as its image.
+  if (!note_.image.empty() && !note_.is_imported) layer.flags["image"] = {note_.image};
+  if (!note_.workspace.empty()) layer.flags["workspace"] = {note_.workspace};
+  return layer;
+}
+
+void StoredSnapshot::RequireFit(const Policy& policy) const {
+  if (note_.root && !policy.root) Fail("the snapshot {} has a system, so the run needs --root", name_);
+  if (!note_.image.empty() && policy.image.empty())
+    Fail("the snapshot {} was made on the image {}; if you trust that, give it with --image", name_,
+         note_.image);
+  if (note_.root && note_.image.empty() && !policy.image.empty())
+    Fail("the snapshot {} has changes to the host's own /usr, so it cannot go on an image", name_);
+}
+
+std::vector<Fd> StoredSnapshot::OpenChanges() const {
+  std::vector<Fd> files;
+  if (note_.workspace.empty()) return files;
+  for (const char* name : snapshot_file::kChanges) files.push_back(Open(folder_ / name, O_RDONLY));
+  return files;
+}
+
+}  // namespace cordon::client

@@ -1,0 +1,85 @@
+// The caller's snapshots. All these calls block.
+#pragma once
+
+#include <array>
+#include <map>
+
+#include "client/policy/flags.h"
+#include "common/base/owned.h"
+#include "common/host/instance.h"
+#include "common/policy/guest.h"
+#include "common/protocol/document.h"
+
+namespace cordon::client {
+
+// This is a stored format.
+struct SnapshotNote {
+  std::string run;
+  int64_t created_ms = 0;
+  bool root = false;
+  std::string image;
+  std::string workspace;  // If it has changes to one.
+  bool is_imported = false;
+  uint64_t bytes = 0;
+  std::map<std::string, std::string> checksums;  // Of its other files, by their paths.
+};
+CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, is_imported,
+              bytes, checksums)
+
+// The files that a snapshot may have.
+namespace snapshot_file {
+inline constexpr const char* kNote = "snapshot.json";
+inline constexpr const char* kSystem = "system";  // A folder.
+inline constexpr std::array kChanges = {"changes.json", "changes.bin"};
+// An archive, and the folder that it is of.
+inline constexpr std::array<std::pair<const char*, const char*>, 4> kArchives = {
+    {{"home", guest::kHome}, {"work", guest::kWork}, {"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}}};
+}  // namespace snapshot_file
+
+// One that is being made. It has its name only once it is whole, and what a crash leaves is cleared by the
+// next.
+class SnapshotDraft : Immovable {
+ public:
+  // Throws if the name is not valid, or is taken.
+  SnapshotDraft(const Instance& instance, const std::string& name);
+  ~SnapshotDraft();
+
+  const fs::path& folder() const { return folder_; }
+  // Fills in the size. An imported one's checksums must match, and any other gets them.
+  void Publish(SnapshotNote note);
+
+ private:
+  fs::path named_;
+  fs::path folder_;
+  Fd lock_;
+};
+
+// It cannot be removed while this exists.
+class StoredSnapshot {
+ public:
+  StoredSnapshot(const Instance& instance, const std::string& name);
+  static std::vector<std::string> Names(const Instance& instance);
+  static void Remove(const Instance& instance, const std::string& name);
+
+  const fs::path& folder() const { return folder_; }
+  const SnapshotNote& note() const { return note_; }
+
+  // What its files need of a run's policy, to go below the caller's own. It holds no reach and no secret.
+  PolicyLayer NeededPolicy(const fs::path& callers_folder) const;
+  // Throws unless a run with this policy can start from it.
+  void RequireFit(const Policy& policy) const;
+  // The list and the contents, or none.
+  std::vector<Fd> OpenChanges() const;
+
+ private:
+  std::string name_;
+  fs::path folder_;
+  Fd lock_;
+  SnapshotNote note_;
+};
+
+// Makes `to` a saved system like `from`, with which it shares its packs. `from` may be a live run's.
+void ShareSystem(const fs::path& from, const fs::path& to);
+std::string ChecksumOfFile(const fs::path& file);
+
+}  // namespace cordon::client

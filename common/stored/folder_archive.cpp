@@ -1,0 +1,97 @@
+#include "common/stored/folder_archive.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "common/base/error.h"
+#include "common/base/units.h"
+#include "common/sys/tree_walk.h"
+
+namespace cordon {
+namespace {
+
+constexpr uint64_t kSizeDigits = 16;
+
+// As paths from `folder`, with a slash first.
+std::set<std::string> MountPointsBelow(const fs::path& folder) {
+  std::set<std::string> paths;
+  for (const MountEntry& mount : ListMounts()) {
+    if (mount.path != folder && IsWithin(mount.path, folder))
+      paths.insert(mount.path.native().substr(folder.native().size()));
+  }
+  return paths;
+}
+
+class ArchiveWriter {
+ public:
+  explicit ArchiveWriter(const std::function<void(std::string_view)>& write) : write_(&write) {}
+
+  void Add(int folder, const std::string& name, const std::string& path) {
+    const auto status = StatusAt(folder, name);
+    if (!status && errno == ENOENT) return;
+    if (!status) Check(-1, "save {}", path);
+    SavedFile saved = SavedFile::Describe(folder, name, path, *status);
+    if (S_ISREG(saved.mode) || S_ISDIR(saved.mode)) {
+      const Fd file = OpenBeneath(folder, name, O_RDONLY | O_NONBLOCK);
+      if (!file && errno == ENOENT) return;
+      Check(*file, "save {}", path);
+      if (S_ISREG(saved.mode)) saved.contents = ContentsOf(*file, *status);
+    }
+    if (saved.mode != 0) list_.files.push_back(std::move(saved));
+  }
+
+  void Finish() const {
+    if (list_.files.empty()) return;
+    const std::string text = Serialized(list_);
+    (*write_)(fmt::format("{}{:0{}}", text, text.size(), kSizeDigits));
+  }
+
+ private:
+  Packed ContentsOf(int file, const struct stat& status) {
+    if (const auto linked = linked_.find(status.st_ino); linked != linked_.end()) return linked->second;
+    Packed packed = ReadBlocks({file, 0, static_cast<uint64_t>(status.st_size)}, *write_);
+    if (packed.size == 0) (*write_)("\n");  // Files that start at one offset are hard links.
+    packed.offset = std::exchange(end_, end_ + std::max<uint64_t>(packed.size, 1));
+    if (status.st_nlink > 1) linked_[status.st_ino] = packed;
+    return packed;
+  }
+
+  const std::function<void(std::string_view)>* write_;
+  SavedFiles list_;
+  std::map<ino_t, Packed> linked_;
+  uint64_t end_ = 0;
+};
+
+}  // namespace
+
+void WriteArchive(const fs::path& folder, const std::function<void(std::string_view)>& write) {
+  const std::set<std::string> mounted = MountPointsBelow(folder);
+  ArchiveWriter writer(write);
+  TreeWalk{[&](int below, const std::string& path, std::vector<FolderEntry>& entries) {
+    std::erase_if(entries,
+                  [&](const FolderEntry& entry) { return mounted.contains(path + "/" + entry.name); });
+    for (const FolderEntry& entry : entries) writer.Add(below, entry.name, path + "/" + entry.name);
+  }}.From(*Open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW));
+  writer.Finish();
+}
+
+void UnpackArchive(int archive, const fs::path& folder, Owners owners) {
+  const uint64_t size = StatusOf(archive).st_size;
+  if (size == 0) return;
+  const uint64_t list_end = size - std::min(size, kSizeDigits);
+  const uint64_t list_size =
+      std::strtoull(TextOf(Extent{archive, list_end, size - list_end}).c_str(), nullptr, 10);
+  if (list_size > list_end) Fail(Code::kDamaged, "the saved list of {} is damaged", folder.native());
+  auto list = Deserialized<SavedFiles>(TextOf(Extent{archive, list_end - list_size, list_size}));
+  // A cache or a project that is mounted there is not the snapshot's, and nor is the way to it.
+  const std::set<std::string> mounted = MountPointsBelow(folder);
+  std::erase_if(list.files, [&](const SavedFile& saved) {
+    return std::ranges::any_of(mounted, [&](const std::string& mount) {
+      return IsWithin(saved.path, mount) || IsWithin(mount, saved.path);
+    });
+  });
+  RestoreFiles(list, folder, owners, [&](const std::string& /*pack*/) { return archive; });
+}
+
+}  // namespace cordon

@@ -1,0 +1,14 @@
+// One folder in one file: its files' contents, their list, and the list's size in 16 decimal digits.
+// An empty folder is an empty file. Both functions leave out whatever is mounted below the folder.
+#pragma once
+
+#include "common/stored/saved_files.h"
+
+namespace cordon {
+
+// It follows no link. The folder may be changing.
+void WriteArchive(const fs::path& folder, const std::function<void(std::string_view)>& write);
+// Only for use inside a sandbox, as it believes the list.
+void UnpackArchive(int archive, const fs::path& folder, Owners owners);
+
+}  // namespace cordon
