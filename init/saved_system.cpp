@@ -14,7 +14,7 @@
 namespace cordon::init {
 namespace {
 
-constexpr const char* kList = SavedFiles::kOfSystem;
+constexpr const char* kList = SavedFiles::kSystemListName;
 constexpr uint64_t kPackSize = 4 * kMiB;  // A larger file has a pack to itself.
 
 Fd OpenIn(int folder, const std::string& name, int flags) {

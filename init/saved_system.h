@@ -11,8 +11,7 @@
 namespace cordon::init {
 
 // What a run has changed in its root file system, saved in a folder of the host's as a list and a few packs:
-// making a file on the host costs a sandbox far more than writing to one. A listed pack never changes, so
-// snapshots share it.
+// making a file on the host costs a sandbox far more than writing to one. A listed pack never changes.
 class SavedSystem : Immovable {
  public:
   // `upper` is the overlay's top layer.

@@ -139,6 +139,7 @@ class Server {
     // Nothing is set up once the init is confined, and no command starts before.
     const bool is_setup = incoming->As<Handshake>() || incoming->As<SetUpMounts>();
     if (is_setup ? confined_ : !confined_) job.channel.FailAsUnexpected();
+    if (job.is_from_inside && !incoming->As<StartCommand>()) job.channel.FailAsUnexpected();
     std::visit([&](const auto& message) { this->Handle(job, message, incoming->fds); }, incoming->message);
     return true;
   }

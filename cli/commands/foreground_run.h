@@ -15,7 +15,7 @@ struct RunArguments {
   bool json = false;
   std::optional<client::Resumption> resumes;
   std::optional<client::StoredSnapshot> from;
-  std::map<std::string, std::string> tokens;  // That run's.
+  std::map<std::string, std::string> tokens;  // Of the run that it resumes.
 };
 
 // Holds a run as this process's foreground job, or in the background if it is to detach. Returns the exit

@@ -24,6 +24,17 @@ bool AnnouncesCredential(std::string_view word) {
          MatchesAnyGlob({"basic", "bearer", "token"}, Lowercase(word));
 }
 
+// A password in a URL or after NAME= may hold what would end any other word.
+std::string_view FirstWord(std::string_view text) {
+  static const RE2 kWithPassword(R"(([\w+.-]+://[^/\s]*@[^\s"'`;)]*))");
+  re2::StringPiece rest(text);
+  if (re2::StringPiece url; RE2::Consume(&rest, kWithPassword, &url)) return text.substr(0, url.size());
+  const std::string_view word = text.substr(0, text.find_first_of(" \t\n\"'`();<>|"));
+  if (!word.contains('=') || !NamesCredential(word.substr(0, word.find('=')))) return word;
+  const std::string_view setting = text.substr(0, text.find_first_of(" \t\n\"'`;"));
+  return setting.contains("$(") ? word : setting.substr(0, setting.find_last_not_of(')') + 1);
+}
+
 bool HoldsVariables(std::string_view key) {
   const std::string name = Lowercase(key);
   return name == "env" || name == "environment" || name == "headers" || name == "http_headers";
@@ -84,14 +95,21 @@ std::string Scrubber::ScrubWord(std::string_view word, std::string_view previous
 
 // What lies between the words stays, or the command's quotes and brackets would no longer match.
 std::string Scrubber::ScrubCommand(const std::string& text) {
-  constexpr std::string_view kBetweenWords = " \t\n\"'`();<>|";
   const std::string masked = ScrubText(text);
   std::string scrubbed;
   std::string_view previous;
+  char quote = 0;  // The one that is open.
   for (std::string_view rest = masked; !rest.empty();) {
-    const std::string_view word = rest.substr(0, rest.find_first_of(kBetweenWords));
-    scrubbed.append(ScrubWord(word, previous)).append(rest.substr(word.size(), 1));
-    rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+    const bool is_quoted_value = quote != 0 && scrubbed.back() == quote && AnnouncesCredential(previous);
+    const std::string_view word = is_quoted_value ? rest.substr(0, rest.find(quote)) : FirstWord(rest);
+    const std::string_view after = rest.substr(word.size(), 1);
+    scrubbed.append(ScrubWord(word, previous)).append(after);
+    if (after == std::string_view(&quote, 1)) {
+      quote = 0;
+    } else if (quote == 0 && (after == "\"" || after == "'")) {
+      quote = after[0];
+    }
+    rest.remove_prefix(word.size() + after.size());
     if (!word.empty()) previous = word;
   }
   return scrubbed;

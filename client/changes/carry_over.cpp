@@ -109,7 +109,7 @@ std::vector<Fd> CarryOver::WriteFor(const std::vector<Share>& shares) const {
     const auto has_it = [&](const Share& share) {
       return share.tree.path == path && !share.tree.layers.empty();
     };
-    if (std::ranges::none_of(shares, has_it))
+    if (!steps.empty() && std::ranges::none_of(shares, has_it))
       Fail("the run has changes to {}, so that must stay a copy-on-write folder of it", path);
   }
   std::vector<Fd> files;

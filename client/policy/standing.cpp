@@ -35,14 +35,13 @@ bool Names(const std::vector<PolicyLayer>& layers, const fs::path& file) {
   });
 }
 
-// A run in a subfolder is still held to its repository's policy.
-std::vector<fs::path> FromRepositoryDownTo(const fs::path& project) {
+// A run in a subfolder or a submodule is still held to what was trusted above it. The outermost is first.
+std::vector<fs::path> FoldersWithPolicies(const Environment& environment, const fs::path& project) {
   std::vector<fs::path> folders;
   for (fs::path folder = project; folder.has_relative_path(); folder = folder.parent_path()) {
-    folders.insert(folders.begin(), folder);
-    if (StatusAt(AT_FDCWD, folder / ".git")) return folders;
+    if (folder == project || StatusAt(AT_FDCWD, TrustedCopy(environment, folder))) folders.insert(folders.begin(), folder);
   }
-  return project.empty() ? folders : std::vector{project};
+  return folders;
 }
 
 void AddTrusted(const Environment& environment, const fs::path& project, PolicyLayer& standing) {
@@ -78,7 +77,7 @@ std::vector<PolicyLayer> WithStandingPolicies(const Environment& environment,
     if (auto text = ReadIfThere(folder / "policy.toml"))
       standing.documents.push_back({folder / "policy.toml", std::move(*text)});
   }
-  for (const fs::path& project : FromRepositoryDownTo(ProjectOf(environment, layers))) {
+  for (const fs::path& project : FoldersWithPolicies(environment, ProjectOf(environment, layers))) {
     if (!Names(layers, project / kProjectPolicy)) AddTrusted(environment, project, standing);
   }
   if (!standing.documents.empty()) layers.insert(layers.begin(), std::move(standing));

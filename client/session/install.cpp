@@ -111,10 +111,10 @@ void Add(Install& install, const std::string& name, const fs::path& found, const
     return mount.source == mount.target && IsWithin(program, mount.target);
   });
   const bool is_there = is_shown || (policy.image.empty() && IsWithin(program, "/usr"));
-  const bool is_projects = IsWritableByRuns(found.parent_path(), policy) ||
+  const bool is_in_writable_folder = IsWritableByRuns(found.parent_path(), policy) ||
                            IsWritableByRuns(found.parent_path().parent_path(), policy);
-  if (!is_there && is_projects && !IsWritableByRuns(program, policy)) {
-    Fail("{} is a link in the project that leads to {}; put your own {} first on the PATH", found.native(),
+  if (!is_there && is_in_writable_folder && !IsWritableByRuns(program, policy)) {
+    Fail("{} is a link in a folder that runs can write to, and leads to {}; put your own {} first on the PATH", found.native(),
          program.native(), name);
   }
   if (is_there || ShowVirtualEnvironment(install, program, policy)) {

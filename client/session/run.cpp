@@ -269,7 +269,7 @@ void Run::PrepareFolders() {
     folders.system = SavedRun::SystemIn(saved_->folder());
     if (policy().root) NoteIfCutShort(environment, folders.system);
     if (policy().root && options_.from)
-      ShareSystem(options_.from->folder() / snapshot_file::kSystem, folders.system);
+      CopySystem(options_.from->folder() / snapshot_file::kSystem, folders.system);
     if (!fs::exists(folders.home)) plan_.belongings().FillHome(folders.home);
   }
   shares_.emplace(instance_, plan_, std::move(folders));
@@ -291,6 +291,7 @@ Task<bool> Run::Boot() {
     ValidateRunName(options_.name);
     publisher_.emplace(plan_.environment(), policy());
     co_await PrepareShares();
+    has_snapshot_ = options_.from.has_value();
     co_await RequestSandbox();
     if (options_.from) co_await UnpackSnapshot();
     // Only now, when there is a gateway to revoke the tokens if this process is killed.
@@ -374,14 +375,15 @@ Task<> Run::AddFirewallFix() {
 // All that follows the run's end, however it came.
 Task<> Run::CleanUp() {
   publisher_.reset();
-  const bool sweeps = has_started_ && policy().workspace.in_place;
+  const bool has_run = has_started_ || has_snapshot_;
+  const bool sweeps = has_run && policy().workspace.in_place;
   if (launcher_ && ended_->ending == Ending::kFailed) {
     shutdown(launcher_->fd(), SHUT_WR);  // The sandbox may still be alive, and this ends it.
     if (sweeps) co_await WhenReadableOrClosed(*launcher_, After(kReplyLimit));
   }
   try {
     if (shares_ && shares_->NeedsCleanUp())
-      co_await RunOffLoop([this] { shares_->CleanUp(has_started_, closing_notices_); });
+      co_await RunOffLoop([this, has_run] { shares_->CleanUp(has_run, closing_notices_); });
   } catch (const Error& error) {
     SetFailure(Failure::Of(error));
   }

@@ -121,6 +121,7 @@ class Run final : public Command {
   std::function<void(const GatewayReady&)> on_widened_;
 
   SandboxReady sandbox_;
+  bool has_snapshot_ = false;  // Its sandbox may then write before there is a command.
   bool is_unpacking_ = false;
   bool has_started_ = false;
   std::optional<RunEnded> ended_;

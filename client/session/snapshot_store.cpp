@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <set>
 
 #include "client/git/scratch_repository.h"
 #include "client/workspace/project.h"
@@ -36,21 +35,23 @@ Fd OpenNamed(const fs::path& folder) {
        folder.filename().native());
 }
 
-// Returns false if a pack has gone, as a later list has taken this one's place.
-bool TryToShareSystem(const fs::path& from, const fs::path& to) {
-  const std::string list = ReadFile(from / SavedFiles::kOfSystem);
-  std::set<std::string> packs;
-  for (const SavedFile& saved : Deserialized<SavedFiles>(list).files) {
-    if (saved.contents) packs.insert(saved.contents->pack);
+ino_t ListInode(const fs::path& system) {
+  const auto status = StatusAt(AT_FDCWD, system / SavedFiles::kSystemListName);
+  return status ? status->st_ino : 0;
+}
+
+// Links are quick, so they catch a live run between two saves. Returns false if they did not.
+bool TryToLinkSystem(const fs::path& from, const fs::path& to) {
+  RemoveTree(to);
+  MakeFolder(to, 0700);
+  const ino_t list = ListInode(from);
+  if (list == 0) return true;
+  for (const FolderEntry& file : ListFolder(*Open(from, O_PATH | O_DIRECTORY))) {
+    if (file.type != S_IFREG || !IsMadeOf(file.name, ".") || file.name == guest::kFinalSaveMark) continue;
+    if (link((from / file.name).c_str(), (to / file.name).c_str()) < 0 && errno != ENOENT)
+      Check(-1, "copy the saved system");
   }
-  for (const std::string& pack : packs) {
-    if (!IsMadeOf(pack, "")) Fail(Code::kDamaged, "the list of the saved system is damaged");
-    const int linked = link((from / pack).c_str(), (to / pack).c_str());
-    if (linked < 0 && errno == ENOENT) return false;
-    Check(linked, "share the saved system");
-  }
-  WriteFile(to / SavedFiles::kOfSystem, list, 0600);
-  return true;
+  return ListInode(to) == list && ListInode(from) == list;
 }
 
 }  // namespace
@@ -60,14 +61,24 @@ std::string ChecksumOfFile(const fs::path& file) {
   return Checksum(Extent{*opened, 0, static_cast<uint64_t>(StatusOf(*opened).st_size)});
 }
 
-void ShareSystem(const fs::path& from, const fs::path& to) {
+void CopyWhole(int from, const fs::path& to) {
+  const Fd copy = Open(to, O_WRONLY | O_CREAT | O_EXCL, 0600);
+  const off_t size = StatusOf(from).st_size;
+  CopyExtent({from, 0, static_cast<uint64_t>(size)}, *copy, 0);
+  Check(ftruncate(*copy, size), "write {}", to.native());
+}
+
+void CopySystem(const fs::path& from, const fs::path& to) {
   constexpr int kTries = 10;
-  for (int tries = 0; tries < kTries; ++tries) {
-    RemoveTree(to);
-    MakeFolder(to, 0700);
-    if (!fs::exists(from / SavedFiles::kOfSystem) || TryToShareSystem(from, to)) return;
+  for (int tries = 1; !TryToLinkSystem(from, to); ++tries) {
+    if (tries == kTries) Fail(Code::kConflict, "the run's system changes too quickly to be saved; try again");
   }
-  Fail(Code::kDamaged, "a part of the saved system is missing");
+  // A sandbox can write to its own, so none may stay shared.
+  for (const FolderEntry& file : ListFolder(*Open(to, O_PATH))) {
+    const Fd shared = Open(to / file.name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+    fs::remove(to / file.name);
+    if (S_ISREG(StatusOf(*shared).st_mode)) CopyWhole(*shared, to / file.name);
+  }
 }
 
 SnapshotDraft::SnapshotDraft(const Instance& instance, const std::string& name)
@@ -150,6 +161,12 @@ void StoredSnapshot::RequireFit(const Policy& policy) const {
   if (!note_.image.empty() && policy.image.empty())
     Fail("the snapshot {} was made on the image {}; if you trust that, give it with --image", name_,
          note_.image);
+  if (!note_.is_imported && !note_.image.empty() && policy.image != note_.image)
+    Fail("the snapshot {} was made on the image {}, and cannot go on another", name_, note_.image);
+  for (const std::string& glob : note_.shown) {
+    if (std::ranges::count(policy.workspace.show, glob) == 0)
+      Fail("the base of the snapshot {} has secret files; to show them to this run too, give --show {}", name_, ShellWords({glob}));
+  }
   if (note_.root && note_.image.empty() && !policy.image.empty())
     Fail("the snapshot {} has changes to the host's own /usr, so it cannot go on an image", name_);
 }

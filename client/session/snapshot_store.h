@@ -19,11 +19,12 @@ struct SnapshotNote {
   bool root = false;
   std::string image;
   std::string workspace;  // If it has changes to one.
+  std::vector<std::string> shown;  // The globs of --show, whose files are in that workspace's base.
   bool is_imported = false;
   uint64_t bytes = 0;
   std::map<std::string, std::string> checksums;  // Of its other files, by their paths.
 };
-CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, is_imported,
+CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, shown, is_imported,
               bytes, checksums)
 
 // The files that a snapshot may have.
@@ -78,8 +79,10 @@ class StoredSnapshot {
   SnapshotNote note_;
 };
 
-// Makes `to` a saved system like `from`, with which it shares its packs. `from` may be a live run's.
-void ShareSystem(const fs::path& from, const fs::path& to);
+// Copies a saved system's files, unread. It may be a live run's.
+void CopySystem(const fs::path& from, const fs::path& to);
+// To a new file, with its holes.
+void CopyWhole(int from, const fs::path& to);
 std::string ChecksumOfFile(const fs::path& file);
 
 }  // namespace cordon::client

@@ -34,28 +34,24 @@ void SaveChanges(const KeptChanges& kept, const fs::path& folder) {
     for (const Layer& layer : tree.tree().layers) layers += fs::path(layer.path).filename().native() + "\n";
   }
   WriteFile(folder / kSnapshotsLayers, layers, 0600);
-  for (const auto& [from, name] : {std::pair{kept.list_file(), snapshot_file::kChanges[0]},
-                                   {kept.contents_file(), snapshot_file::kChanges[1]}}) {
-    const Fd copy = Open(folder / name, O_WRONLY | O_CREAT, 0600);
-    const off_t size = StatusOf(from).st_size;
-    CopyExtent({from, 0, static_cast<uint64_t>(size)}, *copy, 0);
-    Check(ftruncate(*copy, size), "save the run's changes");
-  }
+  CopyWhole(kept.list_file(), folder / snapshot_file::kChanges[0]);
+  CopyWhole(kept.contents_file(), folder / snapshot_file::kChanges[1]);
+}
+
+// A sandbox could send for ever, and a sparse file may be of any size.
+std::function<void(std::string_view)> BoundedWriter(const fs::path& archive, const Policy& policy) {
+  return [file = std::make_shared<Fd>(Open(archive, O_WRONLY | O_CREAT, 0600)), room = 2 * policy.limits.disk](std::string_view bytes) mutable {
+    if (bytes.size() > room) Fail("the run's files come to more than twice its --disk; remove its sparse files");
+    room -= bytes.size();
+    WriteSparsely(**file, bytes);
+  };
 }
 
 void SaveLiveFolders(const Instance& instance, const Environment& environment, const StoredRun& run,
                      const Policy& policy, const fs::path& folder) {
-  // The sandbox could send for ever. It has two disks' worth: its scratch, and what it keeps in place.
-  uint64_t room = 2 * policy.limits.disk;
   for (const auto& [name, inside] : snapshot_file::kArchives) {
     if (inside == std::string_view(guest::kWork) && !policy.workspace.path.empty()) continue;
-    const Fd archive = Open(folder / name, O_WRONLY | O_CREAT, 0600);
-    RunToEnd(ArchiveFromRun(instance, environment, run.id, inside, [&](std::string_view bytes) {
-      if (bytes.size() > room)
-        Fail("the run's files come to more than twice its --disk; remove its sparse files");
-      room -= bytes.size();
-      WriteSparsely(*archive, bytes);
-    }));
+    RunToEnd(ArchiveFromRun(instance, environment, run.id, inside, BoundedWriter(folder / name, policy)));
   }
 }
 
@@ -110,10 +106,9 @@ void TakeSnapshot(const Instance& instance, const Environment& environment, cons
   if (run.is_live) {
     SaveLiveFolders(instance, environment, run, policy, draft.folder());  // The system is saved as each ends.
   } else if (!saved.empty()) {
-    const Fd archive = Open(draft.folder() / "home", O_WRONLY | O_CREAT, 0600);
-    WriteArchive(held.emplace(saved).Home(), [&](std::string_view bytes) { WriteSparsely(*archive, bytes); });
+    WriteArchive(held.emplace(saved).Home(), BoundedWriter(draft.folder() / "home", policy));
   }
-  if (policy.root) ShareSystem(SavedRun::SystemIn(saved), draft.folder() / snapshot_file::kSystem);
+  if (policy.root) CopySystem(SavedRun::SystemIn(saved), draft.folder() / snapshot_file::kSystem);
   if (policy.root && !run.is_live) NoteIfCutShort(environment, SavedRun::SystemIn(saved));
 
   if (const KeptChanges kept(instance, environment, run, true); !kept.IsEmpty()) {
@@ -121,6 +116,7 @@ void TakeSnapshot(const Instance& instance, const Environment& environment, cons
       Fail("the run has changes to a writable mount and no workspace; a snapshot cannot start with those");
     SaveChanges(kept, draft.folder());
     note.workspace = policy.workspace.path;
+    note.shown = policy.workspace.show;
   }
   if (fs::is_empty(draft.folder()))
     Fail(
@@ -133,6 +129,7 @@ void TakeSnapshot(const Instance& instance, const Environment& environment, cons
 void ExportSnapshot(const StoredSnapshot& snapshot, int stream) {
   SnapshotNote note = snapshot.note();
   note.workspace.clear();
+  note.shown.clear();
   std::erase_if(note.checksums, [](const auto& file) { return !IsExported(file.first); });
   const auto write = [&](std::string_view bytes) { WriteAll(stream, bytes, "the snapshot"); };
   const std::string text = Serialized(note);
@@ -158,6 +155,7 @@ void ImportSnapshot(const Instance& instance, int stream, const std::string& nam
   reader.Take(size, [&](std::string_view block) { text += block; });
   auto note = Deserialized<SnapshotNote>(text);
   note.workspace.clear();
+  note.shown.clear();
   note.is_imported = true;
   MakeFolder(draft.folder() / snapshot_file::kSystem, 0700);
   for (const auto& [path, checksum] : note.checksums) {

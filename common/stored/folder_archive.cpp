@@ -84,11 +84,11 @@ void UnpackArchive(int archive, const fs::path& folder, Owners owners) {
       std::strtoull(TextOf(Extent{archive, list_end, size - list_end}).c_str(), nullptr, 10);
   if (list_size > list_end) Fail(Code::kDamaged, "the saved list of {} is damaged", folder.native());
   auto list = Deserialized<SavedFiles>(TextOf(Extent{archive, list_end - list_size, list_size}));
-  // A cache or a project that is mounted there is not the snapshot's, and nor is the way to it.
+  // A cache or a project that is mounted there is not the snapshot's, and the way to it stays a folder.
   const std::set<std::string> mounted = MountPointsBelow(folder);
   std::erase_if(list.files, [&](const SavedFile& saved) {
     return std::ranges::any_of(mounted, [&](const std::string& mount) {
-      return IsWithin(saved.path, mount) || IsWithin(mount, saved.path);
+      return IsWithin(saved.path, mount) || (IsWithin(mount, saved.path) && !S_ISDIR(saved.mode));
     });
   });
   RestoreFiles(list, folder, owners, [&](const std::string& /*pack*/) { return archive; });

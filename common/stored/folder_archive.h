@@ -8,7 +8,7 @@ namespace cordon {
 
 // It follows no link. The folder may be changing.
 void WriteArchive(const fs::path& folder, const std::function<void(std::string_view)>& write);
-// Only for use inside a sandbox, as it believes the list.
+// Only for use inside a sandbox, as the archive may be a stranger's.
 void UnpackArchive(int archive, const fs::path& folder, Owners owners);
 
 }  // namespace cordon

@@ -34,6 +34,18 @@ void RestoreAttributes(const SavedFile& saved, const std::string& path, Owners o
   utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
 }
 
+// Each file must lie in a folder that the list itself makes, so no path leads through a link or out of the top.
+void RequireTree(const SavedFiles& list) {
+  std::map<std::string_view, uint32_t> modes = {{"", S_IFDIR}};
+  for (const SavedFile& saved : list.files) {
+    const std::string_view path = saved.path;
+    const auto parent = modes.find(path.substr(0, path.rfind('/')));
+    if (!path.starts_with('/') || !IsPlainPath(path.substr(1)) || parent == modes.end() || !S_ISDIR(parent->second) ||
+        std::exchange(modes[path], saved.mode) != 0 || S_ISREG(saved.mode) != saved.contents.has_value())
+      Fail(Code::kDamaged, "the list of saved files is damaged");
+  }
+}
+
 }  // namespace
 
 SavedFile SavedFile::Describe(int folder, const std::string& name, std::string path,
@@ -60,6 +72,7 @@ Packed ReadBlocks(const Extent& from, const std::function<void(std::string_view)
     read.checksum = Checksum(read.checksum + Checksum(block));
     read.size += block.size();
     if (take) take(block);
+    if (block.size() < buffer.size()) break;  // The checksum depends on where the blocks end.
   }
   return read;
 }
@@ -75,6 +88,7 @@ void WriteSparsely(int file, std::string_view block) {
 
 void RestoreFiles(const SavedFiles& list, const std::string& root, Owners owners,
                   const std::function<int(const std::string&)>& open_pack) {
+  RequireTree(list);
   std::map<Packed, std::string> made;
   for (const SavedFile& saved : list.files) {
     const std::string path = root + saved.path;

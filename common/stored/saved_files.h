@@ -40,7 +40,7 @@ CORDON_FIELDS(SavedFile, path, mode, uid, gid, mtime_ns, target, contents)
 
 // A folder comes before what it holds.
 struct SavedFiles {
-  static constexpr const char* kOfSystem = "system.json";  // Beside its packs.
+  static constexpr const char* kSystemListName = "system.json";  // Beside its packs.
 
   std::vector<SavedFile> files;
 };

@@ -127,4 +127,4 @@ def test_a_projects_links_choose_no_mount(home):
         home("run", "--agent", "tool", "--workspace", ".", "--", "sh", "-c", script, env=env).stdout
         == "mine\n"
     )
-    assert "is a link in the project" in home("run", "--agent", "python", "--workspace", ".", env=env).stderr
+    assert "is a link in a folder" in home("run", "--agent", "python", "--workspace", ".", env=env).stderr

@@ -38,7 +38,7 @@ def test_a_live_runs_files_start_others_that_then_diverge(alice, flags):
     assert call("grep", "-rlF", KEY, *alice.dir.glob("state/**/snapshots"), check=False).stdout == ""
 
 
-def test_an_ended_runs_system_is_shared_and_outlives_the_run_and_the_snapshot(alice):
+def test_an_ended_runs_system_outlives_the_run_and_the_snapshot(alice):
     alice.sh(
         "head -c 9M /dev/urandom > /opt/big; echo one > /etc/mark; echo note > ~/note", "--root", check=True
     )
@@ -47,8 +47,7 @@ def test_an_ended_runs_system_is_shared_and_outlives_the_run_and_the_snapshot(al
     show = "cat /etc/mark ~/note; wc -c < /opt/big"
     first = alice.sh(f"{show}; echo two > /etc/mark", "--from", "env", "--name", "copy")
     assert first.stdout == alice.sh(show, "--from", "env").stdout == f"one\nnote\n{9 << 20}\n"
-    (big,) = (f for f in alice.dir.glob("state/**/named/env/system/*") if f.stat().st_size == 9 << 20)
-    assert big.stat().st_nlink == 3
+    assert {f.stat().st_nlink for f in alice.dir.glob("state/**/named/env/system/*")} == {1}
     alice("snapshot", "rm", "env", check=True)
     assert alice("resume", "copy", "--", "sh", "-c", show).stdout == first.stdout.replace("one", "two")
 
@@ -132,3 +131,26 @@ def test_a_failed_save_leaves_the_run_alive_and_no_snapshot(alice):
     assert "cannot name" in alice("snapshot", run.id, "../a", "--files").stderr
     run.end()
     assert "nothing of run" in alice("snapshot", run.id, "b").stderr
+
+
+@pytest.mark.parametrize("paths", [["/../../work/.envrc"], ["/link", "/link/.envrc"], ["/absent/x"]])
+def test_an_archive_writes_nowhere_but_in_its_folder(alice, work, paths):
+    call("chown", "-R", f"{ALICE}:{ALICE}", work)
+    alice.sh("true", "--keep-home", check=True)
+    alice("snapshot", "last", "bad", check=True)
+    files = [{"path": path, "mode": 0o120777, "target": "/work"} for path in paths]
+    text = json.dumps({"type": "saved_files", "version": 1, "body": {"files": files}})
+    next(alice.dir.glob("state/**/named/bad/home")).write_text(f"{text}{len(text):016}")
+    result = alice.sh("true", "--from", "bad", "--workspace", work, "--in-place")
+    assert ("is damaged" in result.stderr, sorted(f.name for f in work.iterdir())) == (True, [".git", "a", "src"])
+
+
+def test_a_secret_that_was_shown_is_not_shown_again_unasked(home):
+    home.sh("echo secret > .env")
+    flags = "--show", ".env", "--mount", f"{home.path}/bin:/mine:rw"
+    home("run", "--workspace", ".", *flags, "--", "touch", "c", check=True)
+    home("snapshot", "last", "shown", check=True)
+    home.sh("rm .env")
+    assert "give --show" in home("run", "--from", "shown", "--", "cat", ".env").stderr
+    assert home("run", "--from", "shown", "--show", ".env", "--", "cat", ".env").stdout == "secret\n"
+    home("snapshot", "rm", "shown", check=True)
