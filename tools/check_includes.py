@@ -9,7 +9,7 @@ from pathlib import Path
 # include itself and the folders before it. An empty name stands for the files directly in the part.
 ORDER: list[tuple[str, list[str]]] = [
     ("common/{base,sys,net,policy,protocol,stored,host,llm,llm/dialects,llm/providers,http}", []),
-    ("client/{host,git,image,workspace,changes,credentials,packages,policy,bring,session}", ["common"]),
+    ("client/{host,git,image,workspace,changes,credentials,packages,policy,bring,saved,session}", ["common"]),
     ("cli/{tty,commands,}", ["common", "client"]),
     ("gateway/{core,egress,git,llm,}", ["common"]),
     ("launcher/{shared,host,sandbox,monitor,daemon}", ["common"]),

@@ -6,7 +6,7 @@
 #include "cli/commands/trial.h"
 #include "cli/tty/output.h"
 #include "client/host/launcher.h"
-#include "client/session/install.h"
+#include "client/bring/install.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"
 

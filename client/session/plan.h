@@ -5,7 +5,7 @@
 #include "client/image/cache.h"
 #include "client/policy/flags.h"
 #include "client/policy/packages.h"
-#include "client/session/install.h"
+#include "client/bring/install.h"
 #include "client/workspace/folder.h"
 #include "common/protocol/gateway.h"
 #include "common/protocol/run.h"

@@ -12,9 +12,9 @@
 #include "client/session/log.h"
 #include "client/session/plan.h"
 #include "client/session/publisher.h"
-#include "client/session/saved_run.h"
+#include "client/saved/saved_run.h"
 #include "client/session/shares.h"
-#include "client/session/snapshot_store.h"
+#include "client/saved/snapshot_store.h"
 #include "common/host/instance.h"
 #include "common/protocol/launcher.h"
 

@@ -7,7 +7,7 @@
 #include "client/changes/kept_changes.h"
 #include "client/session/copy.h"
 #include "client/session/records.h"
-#include "client/session/saved_run.h"
+#include "client/saved/saved_run.h"
 #include "common/base/text.h"
 #include "common/stored/folder_archive.h"
 

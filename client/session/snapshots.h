@@ -1,7 +1,7 @@
 // Taking a snapshot of a run's files, and moving one between hosts. These calls block.
 #pragma once
 
-#include "client/session/snapshot_store.h"
+#include "client/saved/snapshot_store.h"
 #include "common/protocol/launcher.h"
 
 namespace cordon::client {

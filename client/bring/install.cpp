@@ -1,4 +1,4 @@
-#include "client/session/install.h"
+#include "client/bring/install.h"
 
 #include <unistd.h>
 

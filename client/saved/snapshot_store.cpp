@@ -1,4 +1,4 @@
-#include "client/session/snapshot_store.h"
+#include "client/saved/snapshot_store.h"
 
 #include <sys/file.h>
 #include <unistd.h>

@@ -1,4 +1,4 @@
-#include "client/session/saved_run.h"
+#include "client/saved/saved_run.h"
 
 #include <sys/file.h>
 #include <unistd.h>
