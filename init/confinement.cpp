@@ -136,13 +136,10 @@ void DropPrivileges(GuestConfinement confinement) {
   const auto cover = [](const char* path) {
     Check(mount("none", path, "tmpfs", MS_RDONLY, "mode=755"), "cover {}", path);
   };
-  if (is_root) {
-    // They have gone with the old root, but the overlay's lower layer still shows what they held.
-    for (const char* path : {guest::kSharedMounts, guest::kSystemLayer}) cover(path);
-  } else {
-    Check(umount2(guest::kSharedMounts, MNT_DETACH), "unmount {}", guest::kSharedMounts);
-  }
-  cover(guest::kOwnMounts);
+  if (!is_root) Check(umount2(guest::kSharedMounts, MNT_DETACH), "unmount {}", guest::kSharedMounts);
+  // gVisor shows what the host has mounted there through the root's own file system too.
+  for (const char* path : {guest::kOwnMounts, guest::kSharedMounts}) cover(path);
+  if (is_root) cover(guest::kSystemLayer);
   // Newer gVisor has a file here whose read waits for a checkpoint, so a search of /proc would hang.
   if (fs::exists("/proc/gvisor")) cover("/proc/gvisor");
   if (confinement == GuestConfinement::kNamespaces)

@@ -38,7 +38,14 @@ void Monitor::Run() {
       BestEffort([&] { Stop(Failure::Of(error)); });
     }
   };
-  attempt([this] { setup_.Prepare(*slot_, *submission_); });
+  attempt([this] {
+    try {
+      setup_.Prepare(*slot_, *submission_);
+    } catch (const Error&) {
+      // The supervisor stops the gateway at the time limit, even if we are still setting that up.
+      if (Clock::now() < TimeLimit()) throw;
+    }
+  });
   while (!supervisor_end_ || inspection_deadline_ != kNever) attempt([this] { Turn(); });
 
   BestEffort([this] { slot_->gateway->cgroup.Kill(); });
@@ -88,7 +95,7 @@ void Monitor::WatchLiveRun(Poller& poller) {
   if (const uint64_t more = kill_socket_.TakeExtension()) Extend(more);
   if (setup_.restoration)
     setup_.restoration->Watch(poller, [this] { setup_.CheckRestoration(*slot_, *submission_); });
-  poller.At(Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)),
+  poller.At(TimeLimit(),
             [this] { Stop(StopRun{Code::kTimeLimit}); });
   poller.At(next_disk_check_, [this] {
     next_disk_check_ = After(std::chrono::seconds(1));

@@ -106,6 +106,11 @@ class Live:
         return int(status_of(self.gateway_pid)["PPid"])
 
 
+def cgroups_named(pattern):
+    """Unlike a glob, a walk goes on when another lab removes one of its own."""
+    return [Path(path) for path, _, _ in os.walk("/sys/fs/cgroup") if Path(path).match(pattern)]
+
+
 def all_pids():
     return [int(name) for name in os.listdir("/proc") if name.isdigit()]
 

@@ -14,9 +14,7 @@ import os, sys
 key = "".join(sys.stdin.read().split()).encode()
 searched = 0
 for top in "/proc", "/etc", "/home", "/run", "/tmp", "/var", "/work", "/sys":
-    for folder, below, names in os.walk(top):
-        if "conda-meta" in below or folder.endswith("/node_modules"):  # Gigabytes of programs, read-only.
-            below.clear()
+    for folder, _, names in os.walk(top):
         for path in (os.path.join(folder, name) for name in names):
             try:
                 if not os.path.islink(path) and key in open(path, "rb").read(1 << 24):

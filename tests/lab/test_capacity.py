@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import KEY, LAB, call, eventually, read_line
+from harness import cgroups_named, KEY, LAB, call, eventually, read_line
 
 VIEW = """id; env | cut -d= -f1 | sort; cat /proc/mounts /proc/self/limits | sed 's/fdno=[0-9]*//g' | sort; nproc; ls -A / /run/cordon ~
 head -n 1 /proc/meminfo; ps -eo comm=; df --output=size /work"""
@@ -16,10 +16,8 @@ def standing_by(host):
 
 
 def is_frozen(cgroup):
-    return any(
-        "frozen 1" in path.read_text()
-        for path in Path("/sys/fs/cgroup").glob(f"**/cordon/{cgroup}/cgroup.events")
-    )
+    events = [path / "cgroup.events" for path in cgroups_named(cgroup)]
+    return any(path.exists() and "frozen 1" in path.read_text() for path in events)
 
 
 def test_a_warm_sandbox_is_frozen_serves_one_run_and_looks_like_a_cold_one(scratch_host):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LAB, call, proc, status_of
+from harness import cgroups_named, LAB, call, proc, status_of
 
 FIRST_RUN_UID = 0x70000000
 
@@ -100,7 +100,9 @@ def test_host_files_cannot_be_read(cordon, folder):
     ]:
         run.sh(f"test -e {path}")
         assert run.status == 1, path
-    assert run.sh("ls /home /var /run") == "/home:\nagent\n\n/run:\ncordon\n\n/var:\ntmp"
+    shown = run.sh("find /home /run /var -mindepth 1 -maxdepth 1 ! -lname ../tmp | sort").split()
+    assert shown == ["/home/agent", "/run/cordon", "/var/lock", "/var/run", "/var/tmp"]
+    assert cordon.sh("ls /run/cordon/shared", "--mount", f"{folder}:/in").stdout == ""
     assert run.sh("cut -d: -f1 /etc/passwd").split() == ["root", "agent", "nobody"]
 
 
@@ -223,7 +225,7 @@ def test_programs_see_their_limits(cordon):
     run = cordon.live("--memory", "256M", "--cpus", "0.5")
     assert run.sh("awk '/MemTotal/ { print $2 }' /proc/meminfo") == str(256 * 1024)
     assert run.sh("nproc; getconf _NPROCESSORS_ONLN; ulimit -n").split() == ["1", "1", "1024"]
-    groups = Path("/sys/fs/cgroup").glob(f"**/cordon-{run.id}")
+    groups = cgroups_named(f"cordon-{run.id}")
     quotas = [
         file.read_text()
         for group in groups

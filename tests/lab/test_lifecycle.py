@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import LAB, TOP, Live, all_pids, call, daemon_pid, eventually, proc, read_line, status_of
+from harness import cgroups_named, LAB, TOP, Live, all_pids, call, daemon_pid, eventually, proc, read_line, status_of
 
 LEFTOVERS = ["run/runs/*", "run/leases/*", "state/records/unsealed/*", "state/records/*/*/scratch.img"]
 
@@ -26,7 +26,7 @@ def inventory(host):
             call("bpftool", "map", "dump", "pinned", pin).stdout
             for pin in [pins / "leases", pins / "drops", pins / "watched"]
         ],
-        "cgroups": sorted(Path("/sys/fs/cgroup").glob("**/cordon-*")),
+        "cgroups": sorted(cgroups_named("cordon-*")),
         "mounts": proc("self", "mountinfo"),
         "loop devices": [x for x in call("losetup", "--list").stdout.splitlines() if str(host.dir) in x],
         "processes": sorted(pid for pid in all_pids() if status_of(pid).get("State", "Z")[0] != "Z"),
@@ -112,7 +112,7 @@ def test_runs_stay_fenced_without_a_daemon_and_the_next_adopts_them(host, daemon
     host("kill", run.id, check=True)
     assert "(sibling: 2)" in run.end()
     eventually(lambda: run.link not in host.host("sh", "-c", "ip link; nft list ruleset").stdout)
-    eventually(lambda: not list(Path("/sys/fs/cgroup").glob(f"**/cordon-{doomed.id}*")))
+    eventually(lambda: not cgroups_named(f"cordon-{doomed.id}*"))
 
 
 def test_removed_filters_are_noticed_and_restored(host):
