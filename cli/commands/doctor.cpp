@@ -5,8 +5,8 @@
 #include "cli/commands/findings.h"
 #include "cli/commands/trial.h"
 #include "cli/tty/output.h"
-#include "client/host/launcher.h"
 #include "client/bring/install.h"
+#include "client/host/launcher.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"
 

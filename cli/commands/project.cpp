@@ -19,9 +19,10 @@ void PrintPolicy(std::string_view text) {
 int InitCommand(Arguments& arguments) {
   arguments.Parse();
   const fs::path project = fs::canonical(OwnEnvironment().folder);
-  if (StatusAt(AT_FDCWD, project / client::kProjectPolicy))
+  if (StatusAt(AT_FDCWD, project / client::kProjectPolicy)) {
     Fail(Code::kConflict, "there is a {} here already; edit it, and run `cordon trust`",
          client::kProjectPolicy);
+  }
   const std::string text = client::StarterPolicy(OwnEnvironment(), project);
   WriteAll(*Open(project / client::kProjectPolicy, O_WRONLY | O_CREAT | O_EXCL, 0644), text,
            client::kProjectPolicy);
@@ -41,11 +42,12 @@ int TrustCommand(Arguments& arguments) {
                                                         : "this folder had no trusted policy");
     return 0;
   }
-  if (!fs::is_regular_file(project / client::kProjectPolicy))
+  if (!fs::is_regular_file(project / client::kProjectPolicy)) {
     Fail(Code::kNotFound,
          "there is no {} here; `cordon init` writes one, and `cordon trust --forget` drops one that you "
          "trusted",
          client::kProjectPolicy);
+  }
   const std::string text = ReadFile(project / client::kProjectPolicy, kMaxTomlSize);
   client::TrustPolicy(OwnEnvironment(), project, text);
   PrintPolicy(text);

@@ -125,9 +125,10 @@ int ResumeCommand(Arguments& arguments) {
     if (!given.snapshot.empty())
       Fail("a resumed run has its own files; for a snapshot's, use: cordon run --from");
     StoredRun earlier = ChooseResumable(name);
-    if (earlier.is_live)
+    if (earlier.is_live) {
       Fail("run {0} is live; `cordon attach {0}` shows its terminal, and `cordon kill {0}` ends it",
            earlier.id);
+    }
     client::SavedRun saved(client::SavedRun::Find(OwnInstance(), earlier.id));
     const client::Recipe recipe = saved.ReadRecipe();
     // Flags alone are for the same program.

@@ -51,9 +51,10 @@ int SshConfigCommand(Arguments& arguments) {
   arguments.Examples({"cordon ssh-config > ~/.ssh/cordon  # Then put Include cordon first in ~/.ssh/config.",
                       "ssh last.cordon", "code --remote ssh-remote+NAME.cordon /work"});
   arguments.Parse();
-  if (!asked.empty())
+  if (!asked.empty()) {
     return ExecInRun(
         {.run = RunOf(asked), .command = {"sh", "-c", "test $(id -u) = 0"}, .recorded_as = "sshd"});
+  }
   const fs::path key = OwnKey();
   if (!host.empty()) {
     return ExecInRun(

@@ -2,7 +2,7 @@
 
 #include <unistd.h>
 
-#include "cli/commands/commands.h"
+#include "cli/tty/output.h"
 #include "client/host/launcher.h"
 #include "client/session/live_runs.h"
 #include "common/sys/unix_socket.h"

@@ -58,6 +58,16 @@ fs::path SourceOf(const Environment& environment, const Agent::Brought& brought,
   return environment.Absolute(moved) / RelativeTo(brought.folder, path).value_or(path);
 }
 
+// Also by the name of any folder that it lies in, as a link may lead there.
+bool IsSecret(const fs::path& source, const fs::path& real, mode_t type) {
+  for (fs::path each = real; each.has_relative_path() && (each == real || fs::is_symlink(source));
+       each = each.parent_path()) {
+    const FolderEntry entry{each.filename(), each == real ? type : S_IFDIR};
+    if (IsSecretFile(*Open(each.parent_path(), O_PATH), each.parent_path().native(), entry)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 Belongings::Belongings(const Environment& environment, const Policy& policy,
@@ -126,12 +136,7 @@ void Belongings::TakeFiles(const Environment& environment, const fs::path& sourc
     return;
   }
   if (bound.empty() && (depth > 0 || StatusAt(AT_FDCWD, real / ".git"))) bound = real;
-  // Also by the name of any folder that it lies in, as a link may lead there.
-  for (fs::path each = real; each.has_relative_path() && (each == real || fs::is_symlink(source));
-       each = each.parent_path()) {
-    const FolderEntry entry{each.filename(), each == real ? status->st_mode & S_IFMT : S_IFDIR};
-    if (IsSecretFile(*Open(each.parent_path(), O_PATH), each.parent_path().native(), entry)) return;
-  }
+  if (IsSecret(source, real, status->st_mode & S_IFMT)) return;
   bytes_ += SpaceOf(*status);
   if (bytes_ > kMostBytes || depth > kDeepest) {
     Fail("your agent's set-up is too large to bring, at {}; move that out of it, or give --no-bring",

@@ -112,13 +112,20 @@ void Add(Install& install, const std::string& name, const fs::path& found, const
   });
   const bool is_there = is_shown || (policy.image.empty() && IsWithin(program, "/usr"));
   const bool is_in_writable_folder = IsWritableByRuns(found.parent_path(), policy) ||
-                           IsWritableByRuns(found.parent_path().parent_path(), policy);
+                                     IsWritableByRuns(found.parent_path().parent_path(), policy);
   if (!is_there && is_in_writable_folder && !IsWritableByRuns(program, policy)) {
-    Fail("{} is a link in a folder that runs can write to, and leads to {}; put your own {} first on the PATH", found.native(),
-         program.native(), name);
+    Fail(
+        "{} is a link in a folder that runs can write to, and leads to {}; put your own {} first on the PATH",
+        found.native(), program.native(), name);
   }
   if (is_there || ShowVirtualEnvironment(install, program, policy)) {
     install.programs[name] = program;
+    return;
+  }
+  // A program from conda finds its libraries beside it, wherever that is.
+  if (const fs::path prefix = program.parent_path().parent_path(); fs::exists(prefix / "conda-meta")) {
+    install.mounts.push_back({prefix, fs::path(kInside) / name});
+    install.programs[name] = fs::path(kInside) / name / program.lexically_relative(prefix);
     return;
   }
   const fs::path package = PackageOf(program);

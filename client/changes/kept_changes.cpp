@@ -105,17 +105,16 @@ const Folder& KeptTree::folder() const {
   return folder_.value();
 }
 
-KeptChanges::KeptChanges(const Instance& instance, const Environment& environment, StoredRun run, bool again,
-                         Moment moment)
-    : instance_(instance), environment_(environment), run_(std::move(run)) {
+KeptChanges::KeptChanges(Instance instance, Environment environment, StoredRun run, bool again, Moment moment)
+    : instance_(std::move(instance)), environment_(std::move(environment)), run_(std::move(run)) {
   std::vector<Fd> files = moment == Moment::kShown && run_.is_live ? OpenShown() : std::vector<Fd>();
   is_as_shown_ = !files.empty();
-  if (!is_as_shown_) files = ResultOf(FetchFiles(instance, run_.id));
+  if (!is_as_shown_) files = ResultOf(FetchFiles(instance_, run_.id));
   Read(std::move(files), again);
 }
 
-KeptChanges::KeptChanges(const Instance& instance, const Environment& environment, std::vector<Fd> files)
-    : instance_(instance), environment_(environment), run_{.id = "snapshot"} {
+KeptChanges::KeptChanges(Instance instance, Environment environment, std::vector<Fd> files)
+    : instance_(std::move(instance)), environment_(std::move(environment)), run_{.id = "snapshot"} {
   Read(std::move(files), true);
 }
 

@@ -70,10 +70,10 @@ class KeptChanges : Immovable {
   };
 
   // With `again`, nothing counts as applied.
-  KeptChanges(const Instance& instance, const Environment& environment, StoredRun run, bool again,
+  KeptChanges(Instance instance, Environment environment, StoredRun run, bool again,
               Moment moment = Moment::kNow);
   // A snapshot's, from its list and its contents, or from no files. Nothing of them counts as applied.
-  KeptChanges(const Instance& instance, const Environment& environment, std::vector<Fd> files);
+  KeptChanges(Instance instance, Environment environment, std::vector<Fd> files);
 
   // Keeps this moment of a live run, so that the next apply brings what the user saw and nothing newer.
   void NoteShown() const;

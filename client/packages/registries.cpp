@@ -8,6 +8,7 @@
 #include <sstream>
 
 #include "client/host/tools.h"
+#include "common/base/error.h"
 #include "common/base/owned.h"
 #include "common/base/text.h"
 #include "common/host/requirements.h"

@@ -39,7 +39,8 @@ bool Names(const std::vector<PolicyLayer>& layers, const fs::path& file) {
 std::vector<fs::path> FoldersWithPolicies(const Environment& environment, const fs::path& project) {
   std::vector<fs::path> folders;
   for (fs::path folder = project; folder.has_relative_path(); folder = folder.parent_path()) {
-    if (folder == project || StatusAt(AT_FDCWD, TrustedCopy(environment, folder))) folders.insert(folders.begin(), folder);
+    if (folder == project || StatusAt(AT_FDCWD, TrustedCopy(environment, folder)))
+      folders.insert(folders.begin(), folder);
   }
   return folders;
 }

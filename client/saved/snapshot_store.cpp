@@ -24,9 +24,10 @@ fs::path NamedFolder(const Instance& instance, const std::string& name) {
 fs::path DraftsFolder(const Instance& instance) { return SnapshotsFolder(instance).parent_path() / "drafts"; }
 
 Fd OpenNamed(const fs::path& folder) {
-  if (!fs::exists(folder))
+  if (!fs::exists(folder)) {
     Fail(Code::kNotFound, "you have no snapshot named {}; `cordon snapshot ls` lists them",
          folder.filename().native());
+  }
   return Open(folder, O_RDONLY | O_DIRECTORY);
 }
 
@@ -158,14 +159,17 @@ PolicyLayer StoredSnapshot::NeededPolicy(const fs::path& callers_folder) const {
 
 void StoredSnapshot::RequireFit(const Policy& policy) const {
   if (note_.root && !policy.root) Fail("the snapshot {} has a system, so the run needs --root", name_);
-  if (!note_.image.empty() && policy.image.empty())
+  if (!note_.image.empty() && policy.image.empty()) {
     Fail("the snapshot {} was made on the image {}; if you trust that, give it with --image", name_,
          note_.image);
+  }
   if (!note_.is_imported && !note_.image.empty() && policy.image != note_.image)
     Fail("the snapshot {} was made on the image {}, and cannot go on another", name_, note_.image);
   for (const std::string& glob : note_.shown) {
-    if (std::ranges::count(policy.workspace.show, glob) == 0)
-      Fail("the base of the snapshot {} has secret files; to show them to this run too, give --show {}", name_, ShellWords({glob}));
+    if (std::ranges::count(policy.workspace.show, glob) == 0) {
+      Fail("the base of the snapshot {} has secret files; to show them to this run too, give --show {}",
+           name_, ShellWords({glob}));
+    }
   }
   if (note_.root && note_.image.empty() && !policy.image.empty())
     Fail("the snapshot {} has changes to the host's own /usr, so it cannot go on an image", name_);

@@ -18,14 +18,14 @@ struct SnapshotNote {
   int64_t created_ms = 0;
   bool root = false;
   std::string image;
-  std::string workspace;  // If it has changes to one.
+  std::string workspace;           // If it has changes to one.
   std::vector<std::string> shown;  // The globs of --show, whose files are in that workspace's base.
   bool is_imported = false;
   uint64_t bytes = 0;
   std::map<std::string, std::string> checksums;  // Of its other files, by their paths.
 };
-CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, shown, is_imported,
-              bytes, checksums)
+CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, shown,
+              is_imported, bytes, checksums)
 
 // The files that a snapshot may have.
 namespace snapshot_file {

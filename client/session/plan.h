@@ -1,11 +1,11 @@
 #pragma once
 
 #include "client/bring/belongings.h"
+#include "client/bring/install.h"
 #include "client/git/repository.h"
 #include "client/image/cache.h"
 #include "client/policy/flags.h"
 #include "client/policy/packages.h"
-#include "client/bring/install.h"
 #include "client/workspace/folder.h"
 #include "common/protocol/gateway.h"
 #include "common/protocol/run.h"

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "client/changes/kept_changes.h"
+#include "client/saved/saved_run.h"
 #include "client/session/copy.h"
 #include "client/session/records.h"
-#include "client/saved/saved_run.h"
 #include "common/base/text.h"
 #include "common/stored/folder_archive.h"
 
@@ -40,8 +40,10 @@ void SaveChanges(const KeptChanges& kept, const fs::path& folder) {
 
 // A sandbox could send for ever, and a sparse file may be of any size.
 std::function<void(std::string_view)> BoundedWriter(const fs::path& archive, const Policy& policy) {
-  return [file = std::make_shared<Fd>(Open(archive, O_WRONLY | O_CREAT, 0600)), room = 2 * policy.limits.disk](std::string_view bytes) mutable {
-    if (bytes.size() > room) Fail("the run's files come to more than twice its --disk; remove its sparse files");
+  return [file = std::make_shared<Fd>(Open(archive, O_WRONLY | O_CREAT, 0600)),
+          room = 2 * policy.limits.disk](std::string_view bytes) mutable {
+    if (bytes.size() > room)
+      Fail("the run's files come to more than twice its --disk; remove its sparse files");
     room -= bytes.size();
     WriteSparsely(**file, bytes);
   };
@@ -118,11 +120,12 @@ void TakeSnapshot(const Instance& instance, const Environment& environment, cons
     note.workspace = policy.workspace.path;
     note.shown = policy.workspace.show;
   }
-  if (fs::is_empty(draft.folder()))
+  if (fs::is_empty(draft.folder())) {
     Fail(
         "nothing of run {} is left to save; take a snapshot while a run is live, or start it with --root or "
         "--keep-home",
         run.id);
+  }
   draft.Publish(std::move(note));
 }
 

@@ -7,6 +7,7 @@
 
 #include "client/workspace/git_guard.h"
 #include "client/workspace/secret_search.h"
+#include "common/base/owned.h"
 
 namespace cordon::client {
 

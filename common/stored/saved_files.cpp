@@ -34,14 +34,16 @@ void RestoreAttributes(const SavedFile& saved, const std::string& path, Owners o
   utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
 }
 
-// Each file must lie in a folder that the list itself makes, so no path leads through a link or out of the top.
+// Each file must lie in a folder that the list itself makes, so no path leads through a link or out of the
+// top.
 void RequireTree(const SavedFiles& list) {
   std::map<std::string_view, uint32_t> modes = {{"", S_IFDIR}};
   for (const SavedFile& saved : list.files) {
     const std::string_view path = saved.path;
     const auto parent = modes.find(path.substr(0, path.rfind('/')));
-    if (!path.starts_with('/') || !IsPlainPath(path.substr(1)) || parent == modes.end() || !S_ISDIR(parent->second) ||
-        std::exchange(modes[path], saved.mode) != 0 || S_ISREG(saved.mode) != saved.contents.has_value())
+    if (!path.starts_with('/') || !IsPlainPath(path.substr(1)) || parent == modes.end() ||
+        !S_ISDIR(parent->second) || std::exchange(modes[path], saved.mode) != 0 ||
+        S_ISREG(saved.mode) != saved.contents.has_value())
       Fail(Code::kDamaged, "the list of saved files is damaged");
   }
 }

@@ -3,6 +3,7 @@
 #include <chrono>
 #include <vector>
 
+#include "common/sys/files.h"
 #include "common/sys/poller.h"
 #include "common/sys/process.h"
 #include "launcher/shared/ids.h"

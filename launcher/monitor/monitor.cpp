@@ -95,8 +95,7 @@ void Monitor::WatchLiveRun(Poller& poller) {
   if (const uint64_t more = kill_socket_.TakeExtension()) Extend(more);
   if (setup_.restoration)
     setup_.restoration->Watch(poller, [this] { setup_.CheckRestoration(*slot_, *submission_); });
-  poller.At(TimeLimit(),
-            [this] { Stop(StopRun{Code::kTimeLimit}); });
+  poller.At(TimeLimit(), [this] { Stop(StopRun{Code::kTimeLimit}); });
   poller.At(next_disk_check_, [this] {
     next_disk_check_ = After(std::chrono::seconds(1));
     was_disk_full_ = was_disk_full_ || slot_->scratch->IsFull();

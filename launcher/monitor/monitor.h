@@ -21,7 +21,9 @@ class Monitor : Immovable {
   void Run();
 
  private:
-  Clock::time_point TimeLimit() const { return Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)); }
+  Clock::time_point TimeLimit() const {
+    return Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms));
+  }
   void Turn();
   void Extend(uint64_t by_ms);
   void WatchLiveRun(Poller& poller);

@@ -9,6 +9,7 @@
 #include <algorithm>
 
 #include "common/base/error.h"
+#include "common/base/owned.h"
 #include "common/base/units.h"
 #include "common/policy/policy.h"
 #include "common/sys/privileges.h"

@@ -85,7 +85,10 @@ void GatewayLink::Handle(const Ok& /*confirmation*/, std::vector<Fd>& /*fds*/) {
   unconfirmed_.pop_front();
 }
 
-void GatewayLink::Handle(const Failure& failure, std::vector<Fd>& /*fds*/) { failure.Throw(); }
+void GatewayLink::Handle(const Failure& failure, std::vector<Fd>& /*fds*/) {
+  // One that we stopped before it was set up fails for that reason.
+  if (ready_ || stop_deadline_ == kNever) failure.Throw();
+}
 
 void GatewayLink::Handle(const GatewayReady& ready, std::vector<Fd>& /*fds*/) { ready_ = ready; }
 

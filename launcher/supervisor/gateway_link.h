@@ -44,7 +44,7 @@ class GatewayLink : Immovable {
   void Kill();
   void Announce(const Grant& grant, const std::string& kind);
   void Handle(const Ok& confirmation, std::vector<Fd>& fds);
-  static void Handle(const Failure& failure, std::vector<Fd>& fds);
+  void Handle(const Failure& failure, std::vector<Fd>& fds);
   void Handle(const GatewayReady& ready, std::vector<Fd>& fds);
   void Handle(const Refusal& refusal, std::vector<Fd>& fds);
   void Handle(const Access& access, std::vector<Fd>& fds);

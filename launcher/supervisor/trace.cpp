@@ -5,6 +5,7 @@
 #include <climits>
 #include <protozero/pbf_reader.hpp>
 
+#include "common/base/error.h"
 #include "common/sys/unix_socket.h"
 #include "launcher/shared/watched_calls.h"
 

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import CONDA, set_script
+from harness import CONDA, LAB, call, set_script
 from home import CANARY, NVM
 from mocks import google
 
@@ -37,9 +37,9 @@ def test_each_preset_finishes_a_metered_turn_with_no_flag_but_a_budget(home, led
 def test_an_agent_has_its_own_instructions_and_model(home, ledger, agent, model):
     result = home(agent, "--", *TURNS[agent][0])
     assert f"brought {agent}'s set-up, git's settings, nvm, rustup" in result.stderr
-    call = ledger.entries("llm")[-1]
-    assert (call["body"]["model"], "answer in limericks" in call["raw"]) == (model, True)
-    assert ("careful-review" in call["raw"]) == (agent == "claude")
+    last = ledger.entries("llm")[-1]
+    assert (last["body"]["model"], "answer in limericks" in last["raw"]) == (model, True)
+    assert ("careful-review" in last["raw"]) == (agent == "claude")
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
@@ -81,12 +81,15 @@ def test_my_toolchains_are_there_read_only_and_my_scripts_are_not(home):
     script = (
         f"node -p process.execPath; cargo; echo; command -v mine opa; touch {home.path}/{NVM}/x; echo $TZ"
     )
-    env = {"TZ": "Asia/Tokyo", "PATH": f"{home.variables['PATH']}:{CONDA}"}
+    conda = LAB / "conda"  # The checkout may be where a sandbox has a folder of its own.
+    conda.mkdir()
+    call("mount", "--bind", "-o", "ro", CONDA.parent, conda)
+    env = {"TZ": "Asia/Tokyo", "PATH": f"{home.variables['PATH']}:{conda}/bin"}
     result = home("run", "--bring", "--", "bash", "-c", script, env=env)
     assert result.stdout.splitlines() == [
         str(home.node),
         "default_toolchain = 'stable'",
-        f"{CONDA}/opa",
+        f"{conda}/bin/opa",
         "Asia/Tokyo",
     ]
     assert "Read-only" in result.stderr

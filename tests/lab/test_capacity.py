@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import cgroups_named, KEY, LAB, call, eventually, read_line
+from harness import KEY, LAB, call, cgroups_named, eventually, read_line
 
 VIEW = """id; env | cut -d= -f1 | sort; cat /proc/mounts /proc/self/limits | sed 's/fdno=[0-9]*//g' | sort; nproc; ls -A / /run/cordon ~
 head -n 1 /proc/meminfo; ps -eo comm=; df --output=size /work"""

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import cgroups_named, LAB, call, proc, status_of
+from harness import LAB, call, cgroups_named, proc, status_of
 
 FIRST_RUN_UID = 0x70000000
 

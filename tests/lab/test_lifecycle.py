@@ -8,7 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from harness import cgroups_named, LAB, TOP, Live, all_pids, call, daemon_pid, eventually, proc, read_line, status_of
+from harness import (
+    LAB,
+    TOP,
+    Live,
+    all_pids,
+    call,
+    cgroups_named,
+    daemon_pid,
+    eventually,
+    proc,
+    read_line,
+    status_of,
+)
 
 LEFTOVERS = ["run/runs/*", "run/leases/*", "state/records/unsealed/*", "state/records/*/*/scratch.img"]
 

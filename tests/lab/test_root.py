@@ -104,7 +104,12 @@ def test_a_killed_run_keeps_its_system(cordon):
     run.end()
     eventually(lambda: not cordon.ps())
     shown = cordon(
-        "resume", run.id, "--", "sh", "-c", "stat -c %a /srv/d; stat -c '%a %u:%g %h' /srv/d/f; cat /srv/hard; ls /tmp"
+        "resume",
+        run.id,
+        "--",
+        "sh",
+        "-c",
+        "stat -c %a /srv/d; stat -c '%a %u:%g %h' /srv/d/f; cat /srv/hard; ls /tmp",
     )
     assert shown.stdout == "2750\n644 7:8 2\nkept\n", shown.stderr
     assert "ended before its last save" in shown.stderr

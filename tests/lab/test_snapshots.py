@@ -142,7 +142,10 @@ def test_an_archive_writes_nowhere_but_in_its_folder(alice, work, paths):
     text = json.dumps({"type": "saved_files", "version": 1, "body": {"files": files}})
     next(alice.dir.glob("state/**/named/bad/home")).write_text(f"{text}{len(text):016}")
     result = alice.sh("true", "--from", "bad", "--workspace", work, "--in-place")
-    assert ("is damaged" in result.stderr, sorted(f.name for f in work.iterdir())) == (True, [".git", "a", "src"])
+    assert ("is damaged" in result.stderr, sorted(f.name for f in work.iterdir())) == (
+        True,
+        [".git", "a", "src"],
+    )
 
 
 def test_a_secret_that_was_shown_is_not_shown_again_unasked(home):
