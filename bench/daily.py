@@ -11,6 +11,8 @@ from .work import make_files
 
 HOME = LAB / "developer"
 PROJECT = HOME / "project"
+# As the gateway asks. The mock only pretends to compress.
+UNCOMPRESSED = "ANTHROPIC_CUSTOM_HEADERS=Accept-Encoding: identity"
 
 
 def make_home() -> list[str]:
@@ -42,7 +44,7 @@ def rows() -> Iterator[Row]:
         15,
         lambda: timed("cordon", "claude", "--", "-p", "hi"),
         lambda: timed("cordon", "resume", "--", "-p", "hi"),
-        lambda: timed("claude", "-p", "hi"),
+        lambda: timed(UNCOMPRESSED, "claude", "-p", "hi"),
     )
     yield Row("A whole turn of `claude -p`", "ms", inside, "no sandbox", outside, 2)
     yield Row("The same, resumed", "ms", resumed, "no sandbox", outside, None)

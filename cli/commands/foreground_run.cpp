@@ -19,6 +19,7 @@
 #include "common/base/text.h"
 #include "common/policy/rules.h"
 #include "common/sys/process.h"
+#include "common/sys/working_set.h"
 
 namespace cordon::cli {
 namespace {
@@ -141,6 +142,11 @@ class ForegroundRun : Immovable {
     return true;
   }
 
+  static Task<> TrimOnceSettled() {
+    co_await Sleep(std::chrono::milliseconds(250));  // A short run would only have to map its code again.
+    TrimWorkingSet();
+  }
+
   Task<> WaitForEnd() { ended_ = co_await foreground_->Attach(run_->Wait()); }
 
   Task<> Hold() {
@@ -148,7 +154,7 @@ class ForegroundRun : Immovable {
       const bool is_ready = co_await run_->Boot();
       if (is_ready && Start()) {
         auto wait = offer_ ? Race(WaitForEnd(), offer_->Serve()) : WaitForEnd();
-        co_await Race(std::move(wait), OfferWidening(*run_));
+        co_await Race(std::move(wait), client::Both(OfferWidening(*run_), TrimOnceSettled()));
       } else {
         ended_ = co_await run_->Wait();
       }
