@@ -161,17 +161,12 @@ void Belongings::TakeFiles(const Environment& environment, const fs::path& sourc
 }
 
 void Belongings::TakeGit(const Environment& environment, const Policy& policy, Scrubber& scrubber) {
-  // The key for signing stays outside. Inodes and owners differ inside, for which git would read every file
-  // again. These beat a repository's own settings.
-  int count = 0;
-  for (const auto& [key, value] : {std::pair{"commit.gpgsign", "false"},
-                                   {"tag.gpgsign", "false"},
-                                   {"core.checkStat", "minimal"},
-                                   {"core.trustctime", "false"}}) {
-    env_[fmt::format("GIT_CONFIG_KEY_{}", count)] = key;
-    env_[fmt::format("GIT_CONFIG_VALUE_{}", count++)] = value;
-  }
-  env_["GIT_CONFIG_COUNT"] = std::to_string(count);
+  // The key for signing stays outside. These beat a repository's own settings.
+  env_.insert({{"GIT_CONFIG_COUNT", "2"},
+               {"GIT_CONFIG_KEY_0", "commit.gpgsign"},
+               {"GIT_CONFIG_VALUE_0", "false"},
+               {"GIT_CONFIG_KEY_1", "tag.gpgsign"},
+               {"GIT_CONFIG_VALUE_1", "false"}});
   std::string listed;
   try {
     // In the workspace, as an identity may be only for the folders of one employer.
@@ -197,6 +192,9 @@ void Belongings::TakeGit(const Environment& environment, const Policy& policy, S
   }
   if (git_files_.contains(".gitconfig")) sources_.emplace_back("git's identity, aliases and preferences");
   if (!git_files_.empty()) kinds_.emplace_back("git's settings");
+  // Inodes and owners differ inside, for which git would read every file again.
+  git_files_[".gitconfig"] +=
+      GitSetting("core.checkStat", "minimal") + GitSetting("core.trustctime", "false");
 }
 
 void Belongings::TakeLocale(const Environment& environment) {
