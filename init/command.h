@@ -20,6 +20,7 @@ class Command {
 
   void Signal(const SignalCommand& signal) const;
   void NoteExit(int status);
+  bool HasExited() const { return status_.has_value(); }
   // Set once it has exited and its output has been passed on.
   std::optional<int> FinalStatus() const;
 

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 #include <list>
+#include <set>
 
 #include "common/policy/guest.h"
 #include "common/stored/folder_archive.h"
@@ -109,6 +110,12 @@ class Server {
     return job.command ? job.command->relays() : std::span<OutputRelay>();
   }
 
+  void EndGroupOf(const Job& job) {
+    if (!job.command || job.command->HasExited()) return;
+    job.command->Signal({SIGKILL, true});
+    doomed_groups_.insert(job.command->pid());
+  }
+
   // Returns whether the job goes on.
   bool Advance(Job& job) {
     try {
@@ -116,7 +123,7 @@ class Server {
         if (IsReady(relay.Awaited().fd)) relay.Step();
       }
       if (IsReady(job.channel.fd()) && !ReadChannel(job)) {
-        if (job.command) job.command->Signal({SIGKILL, true});
+        EndGroupOf(job);
         return false;
       }
       if (const auto status = job.command ? job.command->FinalStatus() : std::nullopt) {
@@ -217,12 +224,15 @@ class Server {
         }
       }
     }
+    // Under gVisor, a child that is being forked misses a signal to its group.
+    std::erase_if(doomed_groups_, [](pid_t group) { return kill(-group, SIGKILL) < 0; });
   }
 
   Fd children_ = CatchSignals({SIGCHLD});
   std::vector<pollfd> fds_;
   std::list<Job> jobs_;  // The supervisor's is first.
   std::list<Splicer> splicers_;
+  std::set<pid_t> doomed_groups_;  // Each is killed again until it is empty.
   std::optional<TrustStore> trust_store_;
   std::optional<WritableRoot> root_;
   Fd sudo_;

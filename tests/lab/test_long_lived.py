@@ -112,3 +112,11 @@ def test_the_example_agent_loop(cordon, folder, ledger):
     told = ledger.entries("llm")[-1]["body"]["messages"][-1]["content"][0]["content"]
     assert (told.startswith("42\n"), KEY in told) == (True, False)
     assert "+42" in cordon("diff", "last").stdout
+
+
+def test_an_exec_whose_caller_dies_while_it_forks_leaves_no_process(cordon, box):
+    for _ in range(20):
+        forker = cordon.spawn("exec", box, "--", "sh", "-c", "echo; for n in 1 2 3 4; do sleep 99 & done; wait")
+        read_line(forker.stdout)
+        forker.kill()
+    eventually(lambda: cordon("exec", box, "--", "pgrep", "sleep").returncode == 1)
