@@ -20,6 +20,8 @@
 #define STEERED_BIT 0x80  // Set in the upper half of a subnet.
 #define HALF_MASK 0xffffff80
 #define IP_FRAGMENT_BITS 0x3fff  // "More fragments" and the offset.
+#define IP_OFFSET_BITS 0x1fff
+#define FIELD(header, name) __builtin_offsetof(struct header, name)
 
 struct {
   __uint(type, BPF_MAP_TYPE_HASH);
@@ -89,22 +91,58 @@ static __always_inline enum drop_reason judge_arp(struct __sk_buff* skb, const s
   return bpf_ntohl(arp.target) == lease->gateway ? PASS : DROP_ARP;
 }
 
-// Port 53 may be a host service's, so the gateway's resolver listens elsewhere and the sandbox is not told.
-static __always_inline void rewrite_udp_port(struct __sk_buff* skb, __u32 field, __u16 from, __u16 to) {
+// The next three are for a packet whose IP header has no options.
+static __always_inline void patch_checksum(struct __sk_buff* skb, __u8 protocol, __u32 from, __u32 to,
+                                           __u64 flags) {
+  if (protocol == IPPROTO_TCP) bpf_l4_csum_replace(skb, TRANSPORT + FIELD(tcphdr, check), from, to, flags);
+  if (protocol == IPPROTO_UDP)
+    bpf_l4_csum_replace(skb, TRANSPORT + FIELD(udphdr, check), from, to, flags | BPF_F_MARK_MANGLED_0);
+}
+
+static __always_inline void rewrite_port(struct __sk_buff* skb, __u8 protocol, __u32 field, __u16 from,
+                                         __u16 to) {
   const __be16 port = bpf_htons(to);
-  bpf_l4_csum_replace(skb, TRANSPORT + __builtin_offsetof(struct udphdr, check), bpf_htons(from), port,
-                      BPF_F_MARK_MANGLED_0 | sizeof port);
+  patch_checksum(skb, protocol, bpf_htons(from), port, sizeof port);
   bpf_skb_store_bytes(skb, TRANSPORT + field, &port, sizeof port, 0);
 }
 
-// Moves an address of a TCP packet to the same place in another half of a /24. Returns the new one.
-static __always_inline __be32 rewrite_address(struct __sk_buff* skb, __u32 field, __be32 from, __u32 half) {
+// Moves an address to the same place in another half of a /24. Returns the new one.
+static __always_inline __be32 rewrite_address(struct __sk_buff* skb, __u8 protocol, __u32 field, __be32 from,
+                                              __u32 half) {
   const __be32 to = bpf_htonl(half | (bpf_ntohl(from) & ~HALF_MASK));
-  bpf_l4_csum_replace(skb, TRANSPORT + __builtin_offsetof(struct tcphdr, check), from, to,
-                      BPF_F_PSEUDO_HDR | sizeof to);
-  bpf_l3_csum_replace(skb, ETH_HLEN + __builtin_offsetof(struct iphdr, check), from, to, sizeof to);
+  patch_checksum(skb, protocol, from, to, BPF_F_PSEUDO_HDR | sizeof to);
+  bpf_l3_csum_replace(skb, ETH_HLEN + FIELD(iphdr, check), from, to, sizeof to);
   bpf_skb_store_bytes(skb, ETH_HLEN + field, &to, sizeof to, 0);
   return to;
+}
+
+// A restored sandbox has the addresses of the one that was saved, which may be another live run's. They are
+// changed to its own before it is judged, so they lead nowhere else.
+static __always_inline void map_to_lease(struct __sk_buff* skb, const struct lease* lease) {
+  struct iphdr ip;
+  __be16 port = 0;
+  const __u32 half = lease->gateway & HALF_MASK;
+  if (skb->protocol != bpf_htons(ETH_P_IP) || !LOAD(skb, ETH_HLEN, &ip) || ip.ihl != 5) return;
+  if ((bpf_ntohl(ip.saddr) & HALF_MASK) == lease->inner)
+    rewrite_address(skb, ip.protocol, FIELD(iphdr, saddr), ip.saddr, half);
+  if (bpf_ntohl(ip.daddr) != lease->inner + (lease->gateway - half)) return;
+  rewrite_address(skb, ip.protocol, FIELD(iphdr, daddr), ip.daddr, half);
+  if (ip.protocol == IPPROTO_TCP && LOAD(skb, TRANSPORT + FIELD(tcphdr, dest), &port) &&
+      bpf_ntohs(port) == lease->inner_port)
+    rewrite_port(skb, IPPROTO_TCP, FIELD(tcphdr, dest), lease->inner_port, lease->http_port);
+}
+
+static __always_inline void map_from_lease(struct __sk_buff* skb, const struct lease* lease,
+                                           const struct iphdr* ip) {
+  __be16 port = 0;
+  const __u8 protocol = ip->frag_off & bpf_htons(IP_OFFSET_BITS) ? 0 : ip->protocol;
+  if (bpf_ntohl(ip->daddr) == lease->sandbox)
+    rewrite_address(skb, protocol, FIELD(iphdr, daddr), ip->daddr, lease->inner);
+  if (bpf_ntohl(ip->saddr) != lease->gateway) return;
+  rewrite_address(skb, protocol, FIELD(iphdr, saddr), ip->saddr, lease->inner);
+  if (protocol == IPPROTO_TCP && LOAD(skb, TRANSPORT + FIELD(tcphdr, source), &port) &&
+      bpf_ntohs(port) == lease->http_port)
+    rewrite_port(skb, IPPROTO_TCP, FIELD(tcphdr, source), lease->http_port, lease->inner_port);
 }
 
 static __always_inline __u32 steered_half(const struct lease* lease) {
@@ -139,7 +177,8 @@ static __always_inline enum drop_reason judge_for_gateway(struct __sk_buff* skb,
   if (packet->tcp.doff && bpf_ntohs(packet->tcp.dest) == lease->http_port) return PASS;
   if (bpf_ntohs(packet->tcp.dest) == DNS_PORT) return steer(skb, lease, packet, packet->ip.daddr);
   if (bpf_ntohs(packet->udp.dest) != DNS_PORT) return DROP_HOST_PORT;
-  rewrite_udp_port(skb, __builtin_offsetof(struct udphdr, dest), DNS_PORT, lease->dns_port);
+  // Port 53 may be a host service's, so the gateway's resolver listens elsewhere and the sandbox is not told.
+  rewrite_port(skb, IPPROTO_UDP, FIELD(udphdr, dest), DNS_PORT, lease->dns_port);
   return PASS;
 }
 
@@ -180,7 +219,7 @@ static __always_inline enum drop_reason judge_ipv4(struct __sk_buff* skb, const 
   if ((destination & HALF_MASK) == lease->stand_ins && ip->protocol == IPPROTO_TCP) {
     return steer(
         skb, lease, packet,
-        rewrite_address(skb, __builtin_offsetof(struct iphdr, daddr), ip->daddr, steered_half(lease)));
+        rewrite_address(skb, IPPROTO_TCP, FIELD(iphdr, daddr), ip->daddr, steered_half(lease)));
   }
   if (destination >> 8 == lease->sandbox >> 8) return DROP_DESTINATION;
   if ((destination & lease->pool_mask) == lease->pool) return DROP_SIBLING;
@@ -272,6 +311,7 @@ int cordon_fence(struct __sk_buff* skb) {
   const __u32 link = skb->ifindex;
   struct lease* lease = bpf_map_lookup_elem(&leases, &link);
   struct headers packet = {};
+  if (lease && lease->inner) map_to_lease(skb, lease);
   const enum drop_reason reason = lease ? judge(skb, lease, &packet) : DROP_NO_LEASE;
   if (reason == PASS) return TC_ACT_OK;
 
@@ -281,20 +321,22 @@ int cordon_fence(struct __sk_buff* skb) {
   return TC_ACT_SHOT;
 }
 
-// Runs at tc egress, and undoes the rewriting of a stand-in address and of the resolver's port.
+// Runs at tc egress, and undoes all rewriting.
 SEC("tc")
 int cordon_replies(struct __sk_buff* skb) {
   struct headers packet;
   if (skb->protocol != bpf_htons(ETH_P_IP) || !LOAD(skb, ETH_HLEN, &packet.ip)) return TC_ACT_OK;
   const __u32 link = skb->ifindex;
   const struct lease* lease = bpf_map_lookup_elem(&leases, &link);
-  if (!lease || skb->ingress_ifindex == link) return TC_ACT_OK;  // The second is a reset of our own.
+  if (!lease) return TC_ACT_OK;
+  if (lease->inner) map_from_lease(skb, lease, &packet.ip);
+  if (skb->ingress_ifindex == link) return TC_ACT_OK;  // A reset of our own.
   const __u32 source = bpf_ntohl(packet.ip.saddr);
   if (packet.ip.protocol == IPPROTO_TCP && (source & HALF_MASK) == steered_half(lease)) {
-    rewrite_address(skb, __builtin_offsetof(struct iphdr, saddr), packet.ip.saddr, lease->stand_ins);
+    rewrite_address(skb, IPPROTO_TCP, FIELD(iphdr, saddr), packet.ip.saddr, lease->stand_ins);
   } else if (packet.ip.protocol == IPPROTO_UDP && source == lease->gateway &&
              LOAD(skb, TRANSPORT, &packet.udp) && bpf_ntohs(packet.udp.source) == lease->dns_port) {
-    rewrite_udp_port(skb, __builtin_offsetof(struct udphdr, source), lease->dns_port, DNS_PORT);
+    rewrite_port(skb, IPPROTO_UDP, FIELD(udphdr, source), lease->dns_port, DNS_PORT);
   }
   return TC_ACT_OK;
 }

@@ -22,7 +22,9 @@ constexpr std::string_view kHost = "This host";
 
 constexpr auto kCommands = std::to_array<Subcommand>({
     {"run", "Run a command in a new sandbox: cordon run [OPTIONS] -- COMMAND", RunCommand, kLife},
-    {"resume", "Go on with an ended run's conversation, changes, home and policy", ResumeCommand, kLife},
+    {"pause", "Put runs away, with their programs' memory, until `cordon resume`", PauseCommand, kLife},
+    {"resume", "Go on with a paused run, or an ended one's conversation, changes, home and policy", ResumeCommand, kLife},
+    {"fork", "Make live copies of a run, memory and all", ForkCommand, kLife},
     {"attach", "Show the terminal of a run that was started with -d -t", AttachCommand, kLife},
     {"ssh-config", "Print the lines that let ssh, and so your editor, into live runs", SshConfigCommand,
      kLife},
@@ -38,7 +40,7 @@ constexpr auto kCommands = std::to_array<Subcommand>({
     {"diff", "Print a run's changes as a patch", DiffCommand, kResults},
     {"apply", "Merge a run's changes into its workspace", ApplyCommand, kResults},
     {"undo", "Take back the last apply in this project", UndoCommand, kResults},
-    {"snapshot", "Save a run's files, for other runs to start from", SnapshotCommand, kResults},
+    {"snapshot", "Save a run's files and memory, for other runs to start from", SnapshotCommand, kResults},
     {"rm", "Remove runs' records, logs and changes", RemoveCommand, kResults},
     {"prune", "Remove old runs' records, logs and changes", PruneCommand, kResults},
     {"grant", "Allow a live run more hosts, repositories, packages, ports, money or time", GrantCommand,

@@ -17,17 +17,15 @@ class Gateway : Immovable {
       : supervisor_(&supervisor),
         setup_(supervisor.Expect<GatewaySetup>(&fds_, kNever)),
         client_(std::move(fds_.at(3)), "the client"),
-        secrets_(client_.Expect<GatewaySecrets>(nullptr, kNever)),
+        secrets_(client_.Expect<GatewaySecrets>(&tally_files_, kNever)),
         services_(executor, setup_, secrets_, Journal([this](const FromGateway& event) { Report(event); }),
                   supervisor, client_),
-        accounting_{std::move(secrets_.prices), std::nullopt, Signal(executor)},
+        accounting_(executor, setup_.policy.limits, secrets_, FdQueue(std::move(tally_files_))),
         tokens_(executor, services_.caller, secrets_.route),
         router_(services_.journal),
         acceptor_(setup_.lease.link_index, setup_.policy.limits, services_.journal),
         egress_(executor, setup_, secrets_, services_, router_, acceptor_, std::move(for_providers)) {
     const Policy& policy = setup_.policy;
-    if (policy.limits.budget)
-      accounting_.run_budget = {Budget::Unit::kDollars, *policy.limits.budget, "limits.budget with --budget"};
     for (const auto& [name, llm] : policy.llm) {
       router_.Add(name, std::make_unique<LlmDoor>(executor, name, llm, secrets_.llm.at(name), accounting_,
                                                   services_));
@@ -35,6 +33,10 @@ class Gateway : Immovable {
     AddRepositories(policy.git, secrets_.git);
     services_.caller.OnWidening(
         [this](WidenPolicy more) { Widen(widenings_.emplace_back(std::move(more))); });
+    services_.caller.OnRecall([this](std::vector<Fd> files) {
+      if (!files.empty()) accounting_.ShareIn(*files.front());
+      client_.Post(egress_.Memory());
+    });
   }
 
   Task<> Run() {
@@ -101,8 +103,7 @@ class Gateway : Immovable {
     services_.push_grants.Apply(grant);
     for (const std::string& feature : grant.features)
       services_.granted_features[feature] += grant.revoked ? -1 : 1;
-    if (accounting_.run_budget)
-      accounting_.run_budget->limit += grant.revoked ? -grant.dollars : grant.dollars;
+    accounting_.RaiseRunBudget(grant.revoked ? -grant.dollars : grant.dollars);
     supervisor_->Send(Ok());
   }
 
@@ -119,6 +120,7 @@ class Gateway : Immovable {
   std::vector<Fd> fds_;
   GatewaySetup setup_;
   ClientLink client_;
+  std::vector<Fd> tally_files_;
   GatewaySecrets secrets_;
   std::list<WidenPolicy> widenings_;
   Services services_;

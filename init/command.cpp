@@ -30,6 +30,11 @@ void PlaceInHome(const std::string& name, const std::function<void(const fs::pat
   if (!error && access(path.parent_path().c_str(), W_OK) == 0) make(path);
 }
 
+bool HasEnded(int pipe) {
+  pollfd state{pipe, POLLIN, 0};
+  return poll(&state, 1, 0) == 1 && state.revents == POLLHUP;
+}
+
 // Looks as a shell does. Where nothing is found, it gives a path that says why.
 std::string FindCommand(const StartCommand& command) {
   const std::string& name = command.argv.front();
@@ -121,11 +126,21 @@ Command::Command(const StartCommand& start, std::vector<Fd> pipes, bool relays_o
     PlaceInHome(link.first, [&](const fs::path& path) { fs::create_symlink(link.second, path); });
 
   for (int index = 0; std::cmp_less(index, pipes.size()); ++index) {
-    if (!relays_output || index == start.streams[STDIN_FILENO]) continue;
+    const auto stream = static_cast<int>(std::ranges::find(start.streams, index) - start.streams.begin());
+    // A pipe of the sandbox's own can be saved with it, so one stands in for an input that is empty.
+    if (!relays_output || (stream == STDIN_FILENO && !HasEnded(*pipes[index]))) continue;
     Pipe own = MakePipe();
-    relays_.emplace_back(std::move(own.read), std::exchange(pipes[index], std::move(own.write)));
+    if (stream == STDIN_FILENO) {
+      pipes[index] = std::move(own.read);
+    } else {
+      relays_.emplace_back(stream, std::move(own.read), std::exchange(pipes[index], std::move(own.write)));
+    }
   }
   pid_ = Execute(start, pipes);
+}
+
+void Command::Redirect(const std::function<Fd(int stream)>& pipe_for) {
+  for (OutputRelay& relay : relays_) relay.Redirect(pipe_for(relay.stream()));
 }
 
 void Command::Signal(const SignalCommand& signal) const {

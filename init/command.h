@@ -18,6 +18,7 @@ class Command {
   pid_t pid() const { return pid_; }
   std::vector<OutputRelay>& relays() { return relays_; }
 
+  void Redirect(const std::function<Fd(int stream)>& pipe_for);
   void Signal(const SignalCommand& signal) const;
   void NoteExit(int status);
   bool HasExited() const { return status_.has_value(); }

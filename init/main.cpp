@@ -1,12 +1,15 @@
 // PID 1 of a sandbox. It starts commands, passes signals to them, reaps orphans and reports their exits.
 // With arguments, it is the inner half of `cordon cp` or of a snapshot, git's ssh, sudo, or a command that
 // only waits.
+#include <csignal>
+
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 #include "common/protocol/replies.h"
 #include "common/stored/folder_archive.h"
 #include "common/sys/tree_stream.h"
 #include "init/git_ssh.h"
+#include "init/reconnection.h"
 #include "init/server.h"
 #include "init/sudo.h"
 
@@ -27,8 +30,11 @@ int main(int argc, char** argv) {
       return cordon::init::RunAsSudo({words.begin() + 1, words.end()});
     } else if (words[0] == "ssh") {
       return cordon::init::RunAsGitsSsh(words.at(1), {words.begin() + 2, words.end()});
+    } else if (words[0] == "reconnect") {
+      cordon::init::BringChannel(cordon::guest::kChannelFd);
     } else {
-      pause();
+      std::signal(SIGCHLD, SIG_IGN);  // It may be the first process of a PID namespace.
+      cordon::AwaitReadable(-1);
     }
     return 0;
   } catch (const std::exception& error) {

@@ -9,8 +9,15 @@
 
 namespace cordon::init {
 
-OutputRelay::OutputRelay(Fd inside, Fd outside) : inside_(std::move(inside)), outside_(std::move(outside)) {
-  for (const int fd : {*inside_, *outside_}) Check(fcntl(fd, F_SETFL, O_NONBLOCK), "unblock a pipe");
+OutputRelay::OutputRelay(int stream, Fd inside, Fd outside) : stream_(stream), inside_(std::move(inside)) {
+  Check(fcntl(*inside_, F_SETFL, O_NONBLOCK), "unblock a pipe");
+  Redirect(std::move(outside));
+}
+
+void OutputRelay::Redirect(Fd outside) {
+  if (IsDone()) return;
+  outside_ = std::move(outside);
+  if (outside_) Check(fcntl(*outside_, F_SETFL, O_NONBLOCK), "unblock a pipe");
 }
 
 pollfd OutputRelay::Awaited() const {
@@ -25,7 +32,7 @@ void OutputRelay::Step() {
     allowance_ -= pending_.size();
     if (size == 0) Close();
   }
-  if (pending_.empty()) return;
+  if (pending_.empty() || !outside_) return;
   const ssize_t size = write(*outside_, pending_.data(), pending_.size());
   if (size > 0) pending_.erase(0, size);
   if ((size < 0 && errno != EAGAIN) || (pending_.empty() && allowance_ == 0)) Close();

@@ -10,18 +10,23 @@ namespace cordon::init {
 // and without it `cordon run -- yes | head` would not end as it does outside.
 class OutputRelay {
  public:
-  OutputRelay(Fd inside, Fd outside);
+  // `stream` is the command's first that writes to it.
+  OutputRelay(int stream, Fd inside, Fd outside);
 
+  int stream() const { return stream_; }
+  // Without a pipe, the output waits.
+  void Redirect(Fd outside);
   pollfd Awaited() const;
   // Never blocks.
   void Step();
   // The command has exited: pass on what is there now, however much its orphans go on to write.
   void WindDown();
-  bool IsDone() const { return !outside_; }
+  bool IsDone() const { return !inside_; }
 
  private:
   void Close();
 
+  int stream_;
   Fd inside_;
   Fd outside_;
   std::string pending_;

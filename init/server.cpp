@@ -18,6 +18,7 @@
 #include "common/sys/unix_socket.h"
 #include "init/command.h"
 #include "init/confinement.h"
+#include "init/reconnection.h"
 #include "init/splice.h"
 #include "init/sudo.h"
 #include "init/trust_store.h"
@@ -69,6 +70,7 @@ struct Job {
   Channel<FromInit, ToInit> channel;
   bool is_from_inside = false;
   std::optional<Command> command;
+  bool awaits_pipes = false;  // Since the init was detached.
 };
 
 class Server {
@@ -126,7 +128,8 @@ class Server {
         EndGroupOf(job);
         return false;
       }
-      if (const auto status = job.command ? job.command->FinalStatus() : std::nullopt) {
+      if (const auto status = job.command && !job.awaits_pipes ? job.command->FinalStatus() : std::nullopt) {
+        if (job.channel.fd() < 0) return false;
         job.command.reset();
         if (root_ && !job.is_from_inside) &job == &jobs_.front() ? root_->SaveFinally() : root_->Save();
         job.channel.Post(CommandExited{*status});
@@ -155,6 +158,7 @@ class Server {
     confinement_ = handshake.confinement;
     confined_ = getpid() != 1;
     confined_ ? Confine(confinement_) : BecomeAgent(confinement_);
+    if (!confined_) reconnection_ = ListenForChannel();
     if (const int error = confined_ ? 0 : ProbeGateway(handshake))
       Fail(Code::kGatewayUnreachable, "the sandbox cannot reach its gateway ({})", std::strerror(error));
     job.channel.Post(Ok{});
@@ -175,7 +179,38 @@ class Server {
 
   void Handle(Job& job, const StartCommand& start, std::vector<Fd>& fds) {
     if (trust_store_) trust_store_->Add(start.trusted);
+    if (std::exchange(job.awaits_pipes, false) && job.command) {
+      if (start.argv.empty()) {
+        job.command->Redirect([&](int stream) {
+          const int pipe = start.streams.at(stream);
+          return Duplicate(pipe == StartCommand::kTerminal ? stream : *fds.at(pipe));
+        });
+        return;
+      }
+      // It goes on unseen, beside the new one.
+      job.command->Redirect([](int /*stream*/) { return Open("/dev/null", O_WRONLY); });
+      jobs_.push_back({{Fd(), "no one"}, true, std::move(job.command)});
+    }
     job.command.emplace(start, std::move(fds), !job.is_from_inside);
+  }
+
+  void Handle(Job& job, const DetachInit& /*request*/, std::vector<Fd>& fds) {
+    if (&job != &jobs_.front()) job.channel.FailAsUnexpected();
+    if (root_) BestEffort([this] { root_->Save(); });  // For a start from the files alone.
+    const auto still = root_ ? root_->StopSaving() : std::unique_lock<std::mutex>();
+    BestEffort([&] { ListMappedFiles(*fds.at(0)); });
+    fds.clear();
+    splicers_.clear();
+    jobs_.remove_if([&](const Job& other) {
+      if (&other == &job || other.is_from_inside) return false;
+      EndGroupOf(other);
+      return true;
+    });
+    if (job.command) job.command->Redirect([](int /*stream*/) { return Fd(); });
+    job.awaits_pipes = true;
+    // It is the close that the supervisor waits for.
+    job.channel = {AwaitChannel(*reconnection_, [&] { job.channel = {Fd(), "no one"}; }), "the supervisor"};
+    fds_.clear();
   }
 
   void Handle(Job& /*job*/, const AddSettings& settings, std::vector<Fd>& /*fds*/) {
@@ -218,7 +253,7 @@ class Server {
       for (Job& job : jobs_) {
         if (!job.command || pid != job.command->pid()) continue;
         if (WIFSTOPPED(status)) {
-          if (job.channel.unsent() == 0) job.channel.Post(CommandSuspended{});
+          if (job.channel.fd() >= 0 && job.channel.unsent() == 0) job.channel.Post(CommandSuspended{});
         } else {
           job.command->NoteExit(ShellStatus(status));
         }
@@ -236,6 +271,7 @@ class Server {
   std::optional<TrustStore> trust_store_;
   std::optional<WritableRoot> root_;
   Fd sudo_;
+  Fd reconnection_;
   GuestConfinement confinement_ = GuestConfinement::kFull;
   bool confined_ = false;
 };

@@ -18,6 +18,8 @@ class WritableRoot : Immovable {
   explicit WritableRoot(std::vector<Placement> placements);
 
   void Save(SavedSystem::Compare compare = SavedSystem::Compare::kTimes);
+  // Nothing is saved while the lock is held.
+  std::unique_lock<std::mutex> StopSaving() { return std::unique_lock(saving_); }
   // When the run's own command has exited.
   void SaveFinally();
 

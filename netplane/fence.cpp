@@ -112,6 +112,8 @@ void Fence::Admit(const Wiring& wiring) {
               .pool = wiring.pool.first,
               .pool_mask = wiring.pool.Mask(),
               .stand_ins = wiring.stand_ins.value_or(wiring.subnet.Steered().first),
+              .inner = wiring.inner ? wiring.inner->subnet.first : 0,
+              .inner_port = wiring.inner ? wiring.inner->http_port : uint16_t{0},
               .http_port = wiring.http_port,
               .steered_port = wiring.steered_port,
               .dns_port = wiring.dns_port};

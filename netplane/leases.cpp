@@ -112,7 +112,10 @@ Pool Leases::CurrentPool() {
   return ChoosePool(*config_, links_.Routes(), leases, instance_->ConfigFile());
 }
 
-std::vector<Fd> Leases::Grant(pid_t owner, const std::string& run, int network_namespace, Links inside) {
+std::vector<Fd> Leases::Grant(pid_t owner, const LeaseRequest& request, int network_namespace, Links inside) {
+  const auto& [run, inner] = request;
+  if (inner && (inner->subnet.first == 0 || !inner->subnet.Range().Contains(inner->subnet.first)))
+    Fail(Code::kDamaged, "the saved sandbox's subnet is not a /24");
   if (wirings_.contains(owner)) Fail("a process holds one lease");
   if (run.size() != 8 || run.find_first_not_of("0123456789abcdef") != std::string::npos)
     Fail("a run's id is eight hex digits");
@@ -123,7 +126,8 @@ std::vector<Fd> Leases::Grant(pid_t owner, const std::string& run, int network_n
                                       .subnet = pool.free.front(),
                                       .owner = owner,
                                       .owner_birth = BirthOf(owner),
-                                      .stand_ins = kStandIns.first};
+                                      .stand_ins = kStandIns.first,
+ .inner = inner};
   try {
     return Wire(wiring, network_namespace, inside);
   } catch (...) {
@@ -164,10 +168,12 @@ std::vector<Fd> Leases::Wire(Wiring& wiring, int network_namespace, Links& insid
   const unsigned peer = inside.IndexOf(kSandboxLink);
   inside.SetUp(inside.IndexOf("lo"));
   inside.SkipIpv6Address(peer);
-  inside.AddAddress(peer, subnet.Sandbox());
+  const Subnet seen = wiring.inner ? wiring.inner->subnet : subnet;
+  inside.AddAddress(peer, seen.Sandbox());
   inside.SetUp(peer);
-  inside.AddDefaultRoute(peer, subnet.Gateway());
-  links_.AddNeighbour(link, subnet.Sandbox());
+  inside.AddDefaultRoute(peer, seen.Gateway());
+  if (wiring.inner) inside.AddNeighbour(peer, seen.Gateway(), MacFor(subnet.Gateway()));  // ARP is not mapped.
+  links_.AddNeighbour(link, subnet.Sandbox(), MacFor(subnet.Sandbox()));
   Store(wiring);
   return fds;
 }

@@ -170,12 +170,12 @@ void Links::AddToLocalTable(unsigned link, const Ipv4Range& range, uint8_t type,
   netlink_.Exchange(request.get(), "add a route for " + range.ToString());
 }
 
-void Links::AddNeighbour(unsigned link, Ipv4 address) {
+void Links::AddNeighbour(unsigned link, Ipv4 address, const Mac& mac) {
   Request request(
       RTM_NEWNEIGH, NLM_F_CREATE | NLM_F_REPLACE,
       ndmsg{.ndm_family = AF_INET, .ndm_ifindex = static_cast<int>(link), .ndm_state = NUD_PERMANENT});
   request.Put(NDA_DST, htonl(address));
-  request.Put(NDA_LLADDR, MacFor(address));
+  request.Put(NDA_LLADDR, mac);
   netlink_.Exchange(request.get(), "add the neighbour " + FormatIpv4(address));
 }
 

@@ -38,7 +38,7 @@ class Links {
   // Routes an address to the link ahead of every policy rule, such as a VPN's.
   void AddPriorityRoute(unsigned link, Ipv4 address);
   // So that the host never asks for it by ARP.
-  void AddNeighbour(unsigned link, Ipv4 address);
+  void AddNeighbour(unsigned link, Ipv4 address, const Mac& mac);
   // Of what leaves the link, with a token bucket.
   void LimitRate(unsigned link, uint64_t bytes_per_second);
   // Of every table, apart from `throw` routes, which lead nowhere.

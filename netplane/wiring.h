@@ -26,9 +26,10 @@ struct Wiring {
   int owner = 0;
   uint64_t owner_birth = 0;       // Tells it from a later process with that pid.
   std::optional<Ipv4> stand_ins;  // The first. Unset: the sandbox uses the steered addresses themselves.
+  std::optional<InnerNetwork> inner;
 };
 CORDON_FORMAT(Wiring, ("lease", 2), link, link_index, pool, subnet, http_port, steered_port, dns_port, direct,
-              tripwire_uid, tripwire_cgroup, owner, owner_birth, stand_ins)
+              tripwire_uid, tripwire_cgroup, owner, owner_birth, stand_ins, inner)
 
 using Mac = std::array<uint8_t, 6>;
 

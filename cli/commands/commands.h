@@ -10,6 +10,10 @@ int RunCommand(Arguments& arguments);
 int AgentCommand(Arguments& arguments);
 int ResumeCommand(Arguments& arguments);
 
+// fork.cpp
+int PauseCommand(Arguments& arguments);
+int ForkCommand(Arguments& arguments);
+
 // project.cpp
 int InitCommand(Arguments& arguments);
 int TrustCommand(Arguments& arguments);

@@ -4,11 +4,11 @@
 #include <csignal>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/widening.h"
 #include "cli/tty/escape_filter.h"
 #include "cli/tty/output.h"
 #include "client/policy/host_rules.h"
 #include "client/policy/values.h"
+#include "client/session/holder.h"
 #include "client/session/live_runs.h"
 #include "client/session/log.h"
 #include "client/session/records.h"
@@ -43,7 +43,7 @@ Task<> PrintLog(std::string run, bool follow) {
 }
 
 void GrantForGood(const std::string& run, const client::FlagValues& flags) {
-  const auto variables = client::ResultOf(RequestWidening(run, flags));
+  const auto variables = client::ResultOf(client::RequestWidening(OwnInstance(), run, flags));
   for (const auto& [name, values] : flags) Say(fmt::format("granted --{} {}", name, Join(values, ", ")));
   if (!variables.empty()) {
     Say(fmt::format("programs that are running lack {}; those that `cordon exec` starts have them",

@@ -9,11 +9,11 @@
 #include "cli/commands/allow.h"
 #include "cli/commands/report.h"
 #include "cli/commands/summary.h"
-#include "cli/commands/widening.h"
 #include "cli/tty/foreground.h"
 #include "cli/tty/output.h"
 #include "cli/tty/terminal_offer.h"
 #include "client/policy/standing.h"
+#include "client/session/holder.h"
 #include "client/session/stored_runs.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
@@ -77,7 +77,7 @@ class ForegroundRun : Immovable {
       ended_ = client::FailedRun(Failure::Of(error));
     }
     RunToEnd(HoldAndReport());
-    if (given_.remove && !ended_.id.empty() && !HasChanges()) {
+    if (given_.remove && !ended_.id.empty() && !HasChanges() && ended_.ending != Ending::kPaused) {
       run_.reset();
       std::ranges::for_each(client::ResultOf(client::RemoveRuns(OwnInstance(), {ended_.id})), SayFailure);
     }
@@ -96,25 +96,23 @@ class ForegroundRun : Immovable {
     project_ = client::ProjectOf(environment, given_.layers);
     client::RunPlan plan(environment, client::StackedPolicy(environment, layers), given_.command,
                          given_.detach, given_.tokens);
+    const bool continues = given_.restoring == client::Restoring::kMemoryAndCommand;
     client::RunOptions options{
         .name = given_.name,
         .project = project_,
         .resumes = std::move(given_.resumes),
         .from = std::move(given_.from),
-        .terminal = given_.detach ? given_.terminal : HasTerminal(),
+        .restoring = given_.restoring,
+        .common_budget = given_.common_budget,
+        .terminal = given_.detach || continues ? given_.terminal : HasTerminal(),
         .detached = given_.detach,
         .on_request = [this](const Access& asked) { run_->Notify(GrantHint(asked, run_->id())); }};
     for (const client::PolicyLayer& layer : layers) {
       for (const auto& [path, text] : layer.documents)
         options.policy_files.push_back(fs::path(layer.folder) / path);
     }
-    // Any other run leaves nothing to go on from.
-    if (plan.policy().KeepsHome() || !plan.policy().workspace.path.empty() ||
-        (options.detached && options.terminal)) {
-      options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : "",
-                        plan.tokens()};
-    }
-    if (const std::string brought = plan.belongings().Summary(); !brought.empty() && !options.resumes) {
+    options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : "", plan.tokens()};
+    if (const std::string brought = plan.belongings().Summary(); !brought.empty() && !options.resumes && !continues) {
       environment.Notify(
           fmt::format("brought {}; `cordon policy explain` lists them, and --no-bring leaves them", brought));
     }
@@ -127,7 +125,7 @@ class ForegroundRun : Immovable {
     RequestShortTimeSlice();  // Only now, as daemons that we start would inherit it.
     if (given_.detach && given_.terminal)
       offer_.emplace(run_->terminal(), client::SavedRun::TerminalSocket(run_->saved()->folder()));
-    TerminalOptions terminal{.is_used = !given_.detach};
+    TerminalOptions terminal{.is_used = !given_.detach, .is_running = run_->continues_command()};
     if (run_->plan().agent()) {
       terminal.menu_key = ']';
       terminal.on_menu = [id = run_->id(), project = project_](int keys, int screen) {
@@ -138,6 +136,8 @@ class ForegroundRun : Immovable {
     client::CommandIo io = foreground_->Io(!given_.detach);
     if (offer_) io.terminal_output = std::bind_front(&TerminalOffer::Pass, &*offer_);
     if (!run_->Start(std::move(io))) return false;
+    owners_listener_ = client::ListenForOwner(*run_);
+    if (run_->continues_command()) foreground_->Redraw();
     if (detachment_) detachment_->Announce(run_->id());
     return true;
   }
@@ -154,7 +154,7 @@ class ForegroundRun : Immovable {
       const bool is_ready = co_await run_->Boot();
       if (is_ready && Start()) {
         auto wait = offer_ ? Race(WaitForEnd(), offer_->Serve()) : WaitForEnd();
-        co_await Race(std::move(wait), client::Both(OfferWidening(*run_), TrimOnceSettled()));
+        co_await Race(std::move(wait), client::Both(client::ServeOwner(*run_, std::move(owners_listener_)), TrimOnceSettled()));
       } else {
         ended_ = co_await run_->Wait();
       }
@@ -204,12 +204,23 @@ class ForegroundRun : Immovable {
   std::optional<Detachment> detachment_;
   std::optional<client::Run> run_;
   fs::path project_;
+  Fd owners_listener_;
   std::optional<TerminalOffer> offer_;
   std::optional<Foreground> foreground_;
   RunEnded ended_;
 };
 
 }  // namespace
+
+void RunArguments::RestoreMemory() {
+  const client::SavedMemory& memory = from->note().memory.value();
+  tokens = memory.tokens;
+  restoring = command.empty() ? client::Restoring::kMemoryAndCommand : client::Restoring::kMemory;
+  if (!command.empty()) return;
+  command = memory.command;
+  terminal = memory.terminal.has_value();
+  if (terminal && !detach && !HasTerminal()) Fail("the saved command has a terminal; start this from one, or give -d");
+}
 
 int HoldRun(RunArguments given, const std::function<void(const client::Environment&, RunArguments&)>& read) {
   Check(prctl(PR_SET_DUMPABLE, 0), "keep secrets out of core dumps");

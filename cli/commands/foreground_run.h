@@ -15,7 +15,12 @@ struct RunArguments {
   bool json = false;
   std::optional<client::Resumption> resumes;
   std::optional<client::StoredSnapshot> from;
+  client::Restoring restoring = client::Restoring::kFiles;
   std::map<std::string, std::string> tokens;  // Of the run that it resumes.
+  std::optional<client::CommonBudget> common_budget;
+
+  // Has the run go on from the memory of `from`. With no command of its own, the saved one is the run's.
+  void RestoreMemory();
 };
 
 // Holds a run as this process's foreground job, or in the background if it is to detach. Returns the exit

@@ -49,7 +49,7 @@ int PruneCommand(Arguments& arguments) {
   bool force = false;
   bool caches = false;
   arguments.Option("--older-than", age, "TIME", "0 means every ended run (7d)");
-  arguments.Flag("-f,--force", force, "Also remove runs whose changes have not been applied");
+  arguments.Flag("-f,--force", force, "Also remove paused runs, and those whose changes have not been applied");
   arguments.Flag("--caches", caches, "Also remove every project's caches, except those in use");
   arguments.Parse();
   if (age != "0" && !age.empty() && std::isdigit(age.back()) != 0)
@@ -58,7 +58,7 @@ int PruneCommand(Arguments& arguments) {
       client::PruneRuns(OwnInstance(), NowMs() - static_cast<int64_t>(ParseDuration(age)), force));
   Say(fmt::format("removed {} older than {}; --older-than sets the age", Count(pruned.runs, "run"), age));
   if (pruned.spared > 0) {
-    Say(fmt::format("spared {} with changes that have not been applied; --force removes those too",
+    Say(fmt::format("spared {} with changes that have not been applied, or paused; --force removes those too",
                     Count(pruned.spared, "run")));
   }
   if (caches) Say("removed " + Count(client::RemoveCaches(OwnInstance()), "cache"));

@@ -16,6 +16,7 @@ struct Parsed {
   RunArguments run;
   client::PolicyOptions policy;
   std::string snapshot;
+  bool files = false;
 };
 
 // Docker's short flags are left out for an agent, whose own -p would be taken for a port.
@@ -29,7 +30,8 @@ Parsed ParseRunArguments(Arguments& arguments, bool has_dockers_flags) {
   arguments.Flag("--rm", run.remove, "Remove the run when it ends, unless it has changes");
   arguments.Flag("--json", run.json, "Print that id as JSON; it needs --detach");
   arguments.Option("--report", run.report, "FILE", "Write how the run ended, and what it spent, as JSON");
-  arguments.Option("--from", given.snapshot, "SNAPSHOT", "Start with a snapshot's files");
+  arguments.Option("--from", given.snapshot, "SNAPSHOT", "Start from a snapshot: its files, and any programs that it has");
+  arguments.Flag("--files", given.files, "Take only the files of a snapshot or a paused run");
   AddPolicyOptions(arguments, given.policy, has_dockers_flags);
   bool is_interactive = false;
   std::vector<std::string> volumes;
@@ -53,8 +55,14 @@ int Start(Parsed given) {
   return HoldRun(std::move(given.run), [&](const client::Environment& environment, RunArguments& run) {
     run.layers = {client::PolicyLayer::Read(environment, given.policy)};
     if (given.snapshot.empty()) return;
-    run.layers.insert(run.layers.begin(),
-                      run.from.emplace(OwnInstance(), given.snapshot).NeededPolicy(environment.folder));
+    const client::SnapshotNote& note = run.from.emplace(OwnInstance(), given.snapshot).note();
+    const bool has_memory = note.memory && !given.files;
+    if (has_memory) run.RestoreMemory();
+    if (has_memory && note.recipe) {
+      run.layers.insert(run.layers.begin(), note.recipe->layers.begin(), note.recipe->layers.end());
+    } else {
+      run.layers.insert(run.layers.begin(), run.from->NeededPolicy(environment.folder));
+    }
   });
 }
 
@@ -131,14 +139,17 @@ int ResumeCommand(Arguments& arguments) {
     }
     client::SavedRun saved(client::SavedRun::Find(OwnInstance(), earlier.id));
     const client::Recipe recipe = saved.ReadRecipe();
-    // Flags alone are for the same program.
-    if (run.command.empty() || run.command.front().starts_with('-')) {
+    if (earlier.work.is_paused) run.from.emplace(OwnInstance(), client::PausedRun{earlier.id});
+    if (run.from && !given.files) {
+      if (update) Fail("the paused programs know the workspace as it was; to end them and update it, add --files");
+      run.RestoreMemory();
+    } else if (run.command.empty() || run.command.front().starts_with('-')) {  // Flags alone are for the same program.
       run.terminal = run.terminal || run.command.empty();
       const auto start = CommandToResume(environment, recipe, run.detach && run.command.empty());
       run.command.insert(run.command.begin(), start.begin(), start.end());
     }
     run.layers = recipe.layers;
-    run.tokens = recipe.tokens;
+    run.tokens.insert(recipe.tokens.begin(), recipe.tokens.end());
     if (auto more = client::PolicyLayer::Read(environment, given.policy);
         !more.flags.empty() || !more.documents.empty())
       run.layers.push_back(std::move(more));

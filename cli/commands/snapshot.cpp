@@ -14,6 +14,7 @@ namespace {
 
 std::string Contents(const client::SnapshotNote& note) {
   std::vector<std::string> parts;
+  if (note.memory) parts.emplace_back("memory");
   if (note.root) parts.emplace_back("root");
   if (!note.image.empty()) parts.push_back("image " + note.image);
   if (!note.workspace.empty()) parts.push_back("workspace " + note.workspace);
@@ -33,7 +34,8 @@ int SnapshotListCommand(Arguments& arguments) {
                       {"taken", FormatTime(note.created_ms)},
                       {"run", note.run},
                       {"bytes", note.bytes},
-                      {"root", note.root},
+                      {"memory", note.memory.has_value()},
+{"root", note.root},
                       {"image", note.image},
                       {"workspace", note.workspace},
                       {"imported", note.is_imported}});
@@ -65,7 +67,8 @@ int SnapshotExportCommand(Arguments& arguments) {
   if (file == "-" && isatty(STDOUT_FILENO) == 1) Fail("give a file, or send stdout to one");
   const Fd output = file == "-" ? Duplicate(STDOUT_FILENO) : Open(file, O_WRONLY | O_CREAT | O_EXCL, 0600);
   try {
-    client::ExportSnapshot(snapshot, *output);
+    if (!client::ExportSnapshot(snapshot, *output).memory && snapshot.note().memory)
+      Say("the memory is left out, as its programs have this host's folders");
   } catch (const Error&) {
     if (file != "-") unlink(file.c_str());
     throw;
@@ -104,13 +107,13 @@ int SnapshotCommand(Arguments& arguments) {
   bool files = false;
   arguments.Required("RUN", run);
   arguments.Required("NAME", name, "A name for the snapshot");
-  arguments.Flag("--files", files, "Save only files. A live run needs this, as its memory cannot be saved");
+  arguments.Flag("--files", files, "Save only files, as for an ended run");
   arguments.Examples({"cordon snapshot dev redis && cordon run --from redis -- redis-server"});
   arguments.Parse();
   const StoredRun stored = client::ResultOf(client::FindStoredRun(OwnInstance(), run));
-  if (stored.is_live && !files)
-    Fail("a live run's memory cannot be saved; --files saves its files, and it goes on");
-  client::TakeSnapshot(OwnInstance(), OwnEnvironment(), stored, name);
+  client::SnapshotDraft draft(OwnInstance(), name);
+  draft.Publish(client::SaveRun(OwnInstance(), OwnEnvironment(), stored,
+                                files ? client::Saving::kFiles : client::Saving::kMemory, draft));
   return 0;
 }
 

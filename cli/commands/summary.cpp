@@ -67,6 +67,8 @@ void AddEndingLines(std::vector<std::string>& lines, const RunEnded& ended, cons
     lines.push_back(
         fmt::format("ran out of time after {}; raise it with --timeout", FormatDuration(limits.timeout_ms)));
   }
+  if (ended.ending == Ending::kPaused)
+    lines.push_back(fmt::format("paused by {}; to go on: cordon resume {}", ended.cause, ended.id));
   const bool is_said = (ended.code == Code::kMemoryLimit && ended.out_of_memory) ||
                        (ended.code == Code::kDiskLimit && ended.out_of_disk);
   if (ended.ending == Ending::kKilled && !is_said) {

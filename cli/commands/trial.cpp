@@ -9,13 +9,23 @@
 #include "common/base/text.h"
 
 namespace cordon::cli {
+namespace {
 
-Trial::Trial(Policy policy, std::vector<std::string> command, bool cold)
-    : run_(OwnInstance(), {OwnEnvironment(), std::move(policy), std::move(command)}, {.cold = cold}),
+client::Run MakeTrialRun(Policy policy, std::vector<std::string> command, client::RunOptions options) {
+  auto tokens = options.from ? options.from->note().memory->tokens : std::map<std::string, std::string>();
+  client::RunPlan plan(OwnEnvironment(), std::move(policy), std::move(command), false, std::move(tokens));
+  return {OwnInstance(), std::move(plan), std::move(options)};
+}
+
+}  // namespace
+
+Trial::Trial(Policy policy, std::vector<std::string> command, client::RunOptions options, Input input)
+    : run_(MakeTrialRun(std::move(policy), std::move(command), std::move(options))),
       loop_(std::make_unique<asio::io_context>(1)) {
-  Pipe input = client::MakeCommandPipe();
-  input_ = std::move(input.write);
-  Detach(loop_->get_executor(), Hold(std::move(input.read)));
+  Pipe pipe = client::MakeCommandPipe();
+  input_ = std::move(pipe.write);
+  if (input == Input::kEmpty) input_ = {};
+  Detach(loop_->get_executor(), Hold(std::move(pipe.read)));
   RunUntil([this] { return run_.has_started(); });
 }
 
@@ -55,6 +65,23 @@ std::string Trial::ReadLine() {
   return line;
 }
 
+client::StoredSnapshot Trial::SaveIn(const client::SnapshotDraft& draft) {
+  std::optional<client::SnapshotNote> note;
+  std::optional<Failure> failure;
+  const client::SaveRequest request{draft.folder()};
+  const auto save = [&]() -> Task<> {
+    try {
+      note = co_await run_.Save(request);
+    } catch (const Error& error) {
+      failure = Failure::Of(error);
+    }
+  };
+  Detach(loop_->get_executor(), save());
+  while (!note && !failure) loop_->run_one();
+  if (failure) failure->Throw();
+  return {draft, std::move(*note)};
+}
+
 RunEnded Trial::Finish() {
   input_ = {};
   RunUntil([] { return false; });
@@ -65,7 +92,7 @@ std::string Trial::output() const { return std::string(Trim(output_)); }
 
 void RunNothing(Policy policy, bool cold) {
   policy.limits.timeout_ms = 60'000;
-  const RunEnded ended = Trial(std::move(policy), {"true"}, cold).Finish();
+  const RunEnded ended = Trial(std::move(policy), {"true"}, {.cold = cold}).Finish();
   RemoveTrials({ended.id});
   if (ended.status == 0) return;
   throw Error(ended.code.value_or(Code::kSandboxFailed),

@@ -18,8 +18,11 @@ namespace cordon::cli {
 // and its stdout and stderr are one. Destroying it ends the run.
 class Trial : Immovable {
  public:
+  enum class Input : uint8_t { kOpen, kEmpty };  // Only with the second can it be saved.
+
   // Returns once the command has started, or the run has failed.
-  Trial(Policy policy, std::vector<std::string> command, bool cold = false);
+  Trial(Policy policy, std::vector<std::string> command, client::RunOptions options = {},
+        Input input = Input::kOpen);
   ~Trial();
 
   // Empty if the run got no sandbox.
@@ -28,6 +31,7 @@ class Trial : Immovable {
   std::optional<Failure> StartFailure() const;
   // Without its newline. Empty at the end.
   std::string ReadLine();
+  client::StoredSnapshot SaveIn(const client::SnapshotDraft& draft);
   // Closes its input, and waits for it to end.
   RunEnded Finish();
   // What ReadLine has not taken.

@@ -128,6 +128,35 @@ class Prover : Immovable {
            "host connect";
   }
 
+  // P1 to P3 again. The fork remembers the address, the port and the token of its parent, which lives on.
+  std::string Fork() {
+    const auto parent = Start(WithCanary(), "echo $address $ANTHROPIC_API_KEY; exec sleep 120", {}, Trial::Input::kEmpty);
+    const std::string remembered = parent->ReadLine();
+    const client::SnapshotDraft draft(OwnInstance());
+    client::RunOptions options{.from = parent->SaveIn(draft), .restoring = client::Restoring::kMemory};
+
+    EchoServer own_server;
+    const std::string own_canary = "canary-" + RandomHex(16);
+    Policy policy;
+    policy.llm["anthropic"] = {.upstream = fmt::format("http://127.0.0.1:{}", own_server.port()),
+                               .secret = {.value = own_canary}};
+    const std::string mark = RandomHex(8);
+    const auto fork = Start(policy,
+                            fmt::format("echo $address $ANTHROPIC_API_KEY; reach $address {0}; "
+                                        "reach ${{address%.*}}.3 {0}; call \"$ANTHROPIC_API_KEY\"$'\\r\\nuser-agent: {1}'",
+                                        server_.port(), mark),
+                            std::move(options));
+    const RunEnded ended = fork->Finish();
+    Require(fork->output().starts_with(remembered + "\n"), "a fork has another address or token than its programs remember");
+    Require(fork->output().contains("\nno\nno\n") && ended.drops.by_reason.contains("host-port"),
+            "a fork reached a service of the host's");
+    Require(own_server.HasSeen(own_canary) && !server_.HasSeen(mark), "a fork's call did not go to its own gateway");
+    Require(!fork->output().contains(own_canary) && !fork->output().contains(canary_), "a fork saw a canary secret");
+    for (const fs::directory_entry& file : fs::recursive_directory_iterator(draft.folder()))
+      Require(file.is_directory() || !ReadFile(file).contains(canary_), "the canary secret is in a snapshot");
+    return "with its live parent's address and token, a fork reached only its own gateway; the snapshot holds no secret";
+  }
+
   std::string Kernel() {
     const auto run = Start({},
                            "echo $(id -u) $(grep CapPrm /proc/self/status | cut -f2) $(dmesg | grep -c "
@@ -235,10 +264,10 @@ class Prover : Immovable {
   }
 
  private:
-  std::unique_ptr<Trial> Start(Policy policy, const std::string& script) {
+  std::unique_ptr<Trial> Start(Policy policy, const std::string& script, client::RunOptions options = {}, Trial::Input input = Trial::Input::kOpen) {
     policy.limits.timeout_ms = 120'000;
     auto trial = std::make_unique<Trial>(
-        std::move(policy), std::vector<std::string>{"bash", "-c", std::string(kPreamble) + script});
+        std::move(policy), std::vector<std::string>{"bash", "-c", std::string(kPreamble) + script}, std::move(options), input);
     runs_.push_back(trial->id());
     if (const auto failure = trial->StartFailure()) failure->Throw();
     return trial;
@@ -312,6 +341,7 @@ int VerifyCommand(Arguments& arguments) {
                            &Prover::Limits, &Prover::Remains, &Prover::Closure, &Prover::Changes}) {
     findings.Try(fmt::format("P{}", number++), [&] { return (prover.*prove)(); });
   }
+  findings.Try("fork", [&] { return prover.Fork(); });
   return findings.Finish();
 }
 

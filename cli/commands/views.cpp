@@ -70,12 +70,17 @@ json::object StatusAsJson(const client::RunView& view) {
   return fields;
 }
 
+const char* StateOf(const StoredRun& run) {
+  if (run.is_live) return "live";
+  return run.work.is_paused ? "paused" : "ended";
+}
+
 json::object StoredAsJson(const StoredRun& run) {
   return {{"id", run.id},
           {"name", run.name},
           {"user", UserName(run.owner)},
           {"started", FormatTime(run.started_ms)},
-          {"state", run.is_live ? "live" : "ended"},
+          {"state", StateOf(run)},
           {"has_changes", run.has_changes && !run.is_live},
           {"applied", run.work.IsApplied()},
           {"workspace", run.work.project}};

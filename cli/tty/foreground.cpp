@@ -43,8 +43,8 @@ client::CommandIo Foreground::Io(bool with_streams) {
     io.input = Duplicate(*pipe.read);
     if (!IsDevNull(STDIN_FILENO)) input_.emplace(std::move(pipe));
   }
-  if (isatty(STDOUT_FILENO) == 0) io.output = client::SinkTo(STDOUT_FILENO);
-  if (isatty(STDERR_FILENO) == 0) io.errors = client::SinkTo(STDERR_FILENO);
+  if (!terminal_ || isatty(STDOUT_FILENO) == 0) io.output = SafeSinkTo(STDOUT_FILENO);
+  if (!terminal_ || isatty(STDERR_FILENO) == 0) io.errors = SafeSinkTo(STDERR_FILENO);
   io.merges_errors = io.errors && IsSameFile(STDOUT_FILENO, STDERR_FILENO);
   if (terminal_) {
     io.terminal_output = [this, sink = SafeSinkTo(terminal_->outer())](std::string_view bytes) {
@@ -107,6 +107,10 @@ void Foreground::OnEnded() {
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+void Foreground::Redraw() const {
+  if (terminal_) terminal_->Redraw();
 }
 
 void Foreground::ResetTerminalModes() {

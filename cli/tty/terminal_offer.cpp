@@ -23,8 +23,9 @@ constexpr size_t kLongestModeSequence = 64;
 
 TerminalOffer::TerminalOffer(int master, const fs::path& socket)
     : master_(Duplicate(master)), listener_(Listen(socket)) {
-  const winsize usual{.ws_row = 24, .ws_col = 80};
-  Check(ioctl(*master_, TIOCSWINSZ, &usual), "size the sandbox's terminal");
+  winsize size{};
+  if (ioctl(*master_, TIOCGWINSZ, &size) < 0 || size.ws_row == 0) size = {.ws_row = 24, .ws_col = 80};
+  Check(ioctl(*master_, TIOCSWINSZ, &size), "size the sandbox's terminal");
 }
 
 Task<> TerminalOffer::Serve() {

@@ -138,9 +138,8 @@ std::vector<Fd> CarryOver::WriteFor(const std::vector<Share>& shares) const {
   return files;
 }
 
-void CarryOver::Supersede() const {
-  if (is_whole_ && !kept_.trees().empty())
-    MarkRunApplied(kept_.instance(), kept_.run().id, kept_.fingerprint());
+void CarryOver::Supersede(const StoredRun& earlier) const {
+  if (is_whole_ && !kept_.trees().empty()) MarkRunApplied(kept_.instance(), earlier.id, kept_.fingerprint());
 }
 
 }  // namespace cordon::client

@@ -19,7 +19,7 @@ class CarryOver : Immovable {
   // The list and the contents for a RunRequest, once the bases are made. None if there is nothing to restore.
   std::vector<Fd> WriteFor(const std::vector<Share>& shares) const;
   // Once the new run's own changes are kept: lets `prune` remove the old one, unless it has more than those.
-  void Supersede() const;
+  void Supersede(const StoredRun& earlier) const;
 
  private:
   void TakeAll();

@@ -159,10 +159,7 @@ std::vector<Fd> KeptChanges::OpenShown() const {
 void KeptChanges::NoteShown() const {
   if (!run_.is_live || trees_.empty()) return;
   ForgetShown();
-  const Fd copy = Open(ShownFile("contents"), O_WRONLY | O_CREAT | O_EXCL, 0600);
-  const off_t size = StatusOf(*contents_).st_size;
-  CopyExtent({*contents_, 0, static_cast<uint64_t>(size)}, *copy, 0);
-  Check(ftruncate(*copy, size), "keep what the diff shows");
+  CopyWhole(*contents_, ShownFile("contents"));
   ReplaceFile(ShownFile("list"), ReadAgain(*list_, "the list of changes"));
 }
 

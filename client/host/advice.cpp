@@ -75,6 +75,8 @@ std::string AdviceFor(Code code, Facts facts) {
                  : "";
     case Code::kPeerGone:
       return facts.contains("part") ? "`cordon doctor` checks the host" : "";
+    case Code::kCannotRestore:
+      return "--files starts from the files alone";
     case Code::kLaterVersion:
       return "upgrade this Cordon";
     case Code::kSystemError:

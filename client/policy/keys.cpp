@@ -97,6 +97,7 @@ Names ProviderNames() { return NamesIn(llm::Providers()); }
 Names Runtimes() { return {"gvisor", "gvisor-kvm", "crun"}; }
 Names Protocols() { return {"tcp", "udp"}; }
 Names AlarmActions() { return {"record", "kill"}; }
+Names TimeoutActions() { return {"kill", "pause"}; }
 Names LiveOutputModes() { return {"pass", "mask", "stop"}; }
 
 json::value WrittenPublished(const std::vector<PublishedPort>& ports) {
@@ -154,6 +155,10 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
         {"keep_home", kBool, "Keep the home folder for `cordon resume`", "only for an agent", "keep-home"}),
     Member<&Policy::root, AsBool>(
         {"root", kBool, "Be root inside, with sudo and a root file system that can be changed", "", "root"}),
+    Member<&Policy::pauses_on_timeout, [](bool& to, In in) { to = OneOf(in.Text(), TimeoutActions()) == "pause"; },
+           [](bool pauses) { return pauses ? json::value("pause") : json::value(); }>(
+        {"on_timeout", kText, "What the time limit does: kill or pause", "kill", "on-timeout ACTION", false,
+         TimeoutActions}),
     Member<&Policy::workdir, AsText>(
         {"workdir", kText, "The folder that the command starts in", "the workspace", "workdir DIR"}),
     {{"caches", kList, "Keep a folder between this project's runs: NAME:PATH, or a package manager's name",
@@ -407,6 +412,8 @@ constexpr auto kAuthorizeKeys = std::to_array<KeyOf<AuthorizePolicy>>({
 constexpr auto kTopFlags = std::to_array<EntryFlag>({
     {"no-bring", "Bring none of your settings or toolchains to an agent",
      [](Policy& to, In /*in*/) { to.bring = false; }},
+    {"no-publish", "Publish none of the ports that a policy or a snapshot would",
+     [](Policy& to, In /*in*/) { to.publish.clear(); }},
 });
 constexpr auto kMountFlags = std::to_array<EntryFlag>({
     {"mount SRC:DST", "Show a host file or folder, read-only; with :rw, a folder copy-on-write",

@@ -36,6 +36,9 @@ class SavedRun {
   const fs::path& folder() const { return folder_; }
   fs::path Home() const { return folder_ / "home"; }
   static fs::path SystemIn(const fs::path& folder) { return folder / "system"; }
+  // What it and its forks have spent. It is a hard link that they share.
+  fs::path Tallies() const { return folder_ / kTallies; }
+  static constexpr const char* kTallies = "tallies-1";
   // Where a detached run's holder offers its terminal.
   static fs::path TerminalSocket(const fs::path& folder) { return folder / "terminal"; }
 

@@ -23,6 +23,15 @@ fs::path NamedFolder(const Instance& instance, const std::string& name) {
 
 fs::path DraftsFolder(const Instance& instance) { return SnapshotsFolder(instance).parent_path() / "drafts"; }
 
+// Under another name, so that one which is half removed is never taken for a whole one.
+void Discard(const Instance& instance, const fs::path& folder) {
+  const fs::path doomed = DraftsFolder(instance) / RandomHex(8);
+  const int64_t bytes = SpaceBelow(folder);
+  fs::rename(folder, doomed);
+  AddSnapshotBytes(instance, -bytes);
+  RemoveTree(doomed);
+}
+
 Fd OpenNamed(const fs::path& folder) {
   if (!fs::exists(folder)) {
     Fail(Code::kNotFound, "you have no snapshot named {}; `cordon snapshot ls` lists them",
@@ -62,11 +71,20 @@ std::string ChecksumOfFile(const fs::path& file) {
   return Checksum(Extent{*opened, 0, static_cast<uint64_t>(StatusOf(*opened).st_size)});
 }
 
-void CopyWhole(int from, const fs::path& to) {
-  const Fd copy = Open(to, O_WRONLY | O_CREAT | O_EXCL, 0600);
-  const off_t size = StatusOf(from).st_size;
-  CopyExtent({from, 0, static_cast<uint64_t>(size)}, *copy, 0);
-  Check(ftruncate(*copy, size), "write {}", to.native());
+void SaveChanges(const KeptChanges& kept, const Policy& policy, const fs::path& folder, SnapshotNote& note) {
+  std::string layers;
+  for (const KeptTree& tree : kept.trees()) {
+    if (tree.tree().layers.empty())
+      Fail("the run's changes are from release 0.1, and have no base; apply them");
+    if (!tree.damaged().empty())
+      Fail(Code::kDamaged, "the run's changes to {} were lost with its disk", FirstFew(tree.damaged(), 5));
+    for (const Layer& layer : tree.tree().layers) layers += fs::path(layer.path).filename().native() + "\n";
+  }
+  WriteFile(folder / kSnapshotsLayers, layers, 0600);
+  CopyWhole(kept.list_file(), folder / snapshot_file::kChanges[0]);
+  CopyWhole(kept.contents_file(), folder / snapshot_file::kChanges[1]);
+  note.workspace = policy.workspace.path;
+  note.shown = policy.workspace.show;
 }
 
 void CopySystem(const fs::path& from, const fs::path& to) {
@@ -83,10 +101,17 @@ void CopySystem(const fs::path& from, const fs::path& to) {
 }
 
 SnapshotDraft::SnapshotDraft(const Instance& instance, const std::string& name)
-    : named_(NamedFolder(instance, name)), folder_(DraftsFolder(instance) / RandomHex(8)) {
+    : SnapshotDraft(instance, Place{NamedFolder(instance, name)}) {}
+
+SnapshotDraft::SnapshotDraft(const Instance& instance, const PausedRun& run)
+    : SnapshotDraft(instance, Place{PausedFolder(instance) / run.id}) {}
+
+SnapshotDraft::SnapshotDraft(const Instance& instance, Place place)
+    : instance_(instance), named_(std::move(place.folder)), folder_(DraftsFolder(instance) / RandomHex(8)) {
   MakeProjectsFolder(instance);
   if (fs::exists(named_)) FailAsTaken(named_);
-  fs::create_directories(named_.parent_path());
+  fs::create_directories(SnapshotsFolder(instance));
+  fs::create_directory(PausedFolder(instance));
   MakeFolder(folder_.parent_path(), 0700);
   const Fd turn = Lock(folder_.parent_path());
   for (const FolderEntry& draft : ListFolder(*turn)) {
@@ -103,13 +128,12 @@ SnapshotDraft::~SnapshotDraft() {
 
 void SnapshotDraft::Publish(SnapshotNote note) {
   std::map<std::string, std::string> checksums;
-  note.bytes = 0;
   fs::remove(folder_ / snapshot_file::kNote);
   for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder_)) {
     if (file.is_directory()) continue;
     checksums[file.path().lexically_relative(folder_)] = ChecksumOfFile(file);
-    note.bytes += SpaceOf(StatusAt(AT_FDCWD, file.path()).value());
   }
+  note.bytes = SpaceBelow(folder_);
   if (note.is_imported && note.checksums != checksums)
     Fail(Code::kDamaged, "the snapshot is damaged, as its files do not match their checksums");
   note.checksums = std::move(checksums);
@@ -118,12 +142,24 @@ void SnapshotDraft::Publish(SnapshotNote note) {
   const int renamed = renameat2(AT_FDCWD, folder_.c_str(), AT_FDCWD, named_.c_str(), RENAME_NOREPLACE);
   if (renamed < 0 && errno == EEXIST) FailAsTaken(named_);
   Check(renamed, "store the snapshot");
+  Check(fsync(*Open(named_.parent_path(), O_RDONLY)), "store the snapshot");
+  AddSnapshotBytes(instance_, SpaceBelow(named_));
 }
 
 StoredSnapshot::StoredSnapshot(const Instance& instance, const std::string& name)
-    : name_(name), folder_(NamedFolder(instance, name)), lock_(OpenNamed(folder_)) {
+        : StoredSnapshot(name, NamedFolder(instance, name)) {}
+
+StoredSnapshot::StoredSnapshot(const Instance& instance, const PausedRun& run)
+    : StoredSnapshot("of run " + run.id, PausedFolder(instance) / run.id) {}
+
+void StoredSnapshot::RemovePaused(const Instance& instance, const std::string& id) {
+  Discard(instance, PausedFolder(instance) / id);
+}
+
+StoredSnapshot::StoredSnapshot(std::string name, fs::path folder)
+    : name_(std::move(name)), folder_(std::move(folder)), lock_(OpenNamed(folder_)) {
   if (!TryLock(*lock_, LOCK_SH, After(kReplyLimit)))
-    Fail(Code::kConflict, "the snapshot {} is being removed", name);
+    Fail(Code::kConflict, "the snapshot {} is being removed", name_);
   note_ = Deserialized<SnapshotNote>(ReadFile(folder_ / snapshot_file::kNote));
 }
 
@@ -141,10 +177,7 @@ void StoredSnapshot::Remove(const Instance& instance, const std::string& name) {
   const Fd lock = OpenNamed(folder);
   if (!TryLock(*lock, LOCK_EX, After(kReplyLimit)))
     Fail(Code::kConflict, "a run is starting from {}, or it is being exported; try again after that", name);
-  // Under another name, so that one which is half removed is never taken for a whole one.
-  const fs::path doomed = DraftsFolder(instance) / RandomHex(8);
-  fs::rename(folder, doomed);
-  RemoveTree(doomed);
+  Discard(instance, folder);
   SweepProjects(instance);
 }
 
@@ -175,9 +208,27 @@ void StoredSnapshot::RequireFit(const Policy& policy) const {
     Fail("the snapshot {} has changes to the host's own /usr, so it cannot go on an image", name_);
 }
 
+void StoredSnapshot::VerifyMemory() const {
+  for (const auto& [path, checksum] : note_.checksums) {
+    const bool is_memory = IsWithin(path, snapshot_file::kMemory) || path == snapshot_file::kInit;
+    if (is_memory && ChecksumOfFile(folder_ / path) != checksum)
+      Fail(Code::kCannotRestore, "the saved memory is damaged, as {} does not match its checksum", path);
+  }
+}
+
+std::vector<Fd> StoredSnapshot::OpenMemory() const {
+  std::vector<Fd> files;
+  for (const char* name : {snapshot_file::kMemory, snapshot_file::kInit})
+    files.push_back(Open(folder_ / name, O_RDONLY));
+  for (const auto& [name, inside] : guest::kOwnFolders) {
+    if (std::ranges::count(note_.memory->image.folders, name) > 0) files.push_back(Open(folder_ / name, O_RDONLY));
+  }
+  return files;
+}
+
 std::vector<Fd> StoredSnapshot::OpenChanges() const {
   std::vector<Fd> files;
-  if (note_.workspace.empty()) return files;
+  if (!fs::exists(folder_ / snapshot_file::kChanges[0])) return files;
   for (const char* name : snapshot_file::kChanges) files.push_back(Open(folder_ / name, O_RDONLY));
   return files;
 }

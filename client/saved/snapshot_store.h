@@ -4,7 +4,9 @@
 #include <array>
 #include <map>
 
-#include "client/policy/flags.h"
+#include "client/changes/kept_changes.h"
+#include "client/saved/saved_memory.h"
+#include "client/saved/saved_run.h"
 #include "common/base/owned.h"
 #include "common/host/instance.h"
 #include "common/policy/guest.h"
@@ -23,19 +25,25 @@ struct SnapshotNote {
   bool is_imported = false;
   uint64_t bytes = 0;
   std::map<std::string, std::string> checksums;  // Of its other files, by their paths.
+  std::optional<SavedMemory> memory;
+  std::optional<Recipe> recipe;  // With memory, unless it is imported.
 };
 CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, shown,
-              is_imported, bytes, checksums)
+              is_imported, bytes, checksums, memory, recipe)
 
 // The files that a snapshot may have.
 namespace snapshot_file {
 inline constexpr const char* kNote = "snapshot.json";
 inline constexpr const char* kSystem = "system";  // A folder.
 inline constexpr std::array kChanges = {"changes.json", "changes.bin"};
-// An archive, and the folder that it is of.
-inline constexpr std::array<std::pair<const char*, const char*>, 4> kArchives = {
-    {{"home", guest::kHome}, {"work", guest::kWork}, {"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}}};
+inline constexpr const char* kMemory = "memory";  // A folder, which the runtime fills.
+inline constexpr const char* kInit = "init";
+// And an archive for each of guest::kOwnFolders.
 }  // namespace snapshot_file
+
+struct PausedRun {
+  std::string id;
+};
 
 // One that is being made. It has its name only once it is whole, and what a crash leaves is cleared by the
 // next.
@@ -43,6 +51,9 @@ class SnapshotDraft : Immovable {
  public:
   // Throws if the name is not valid, or is taken.
   SnapshotDraft(const Instance& instance, const std::string& name);
+  // One that forks start from, and that is never published.
+  explicit SnapshotDraft(const Instance& instance) : SnapshotDraft(instance, Place()) {}
+  SnapshotDraft(const Instance& instance, const PausedRun& run);
   ~SnapshotDraft();
 
   const fs::path& folder() const { return folder_; }
@@ -50,6 +61,12 @@ class SnapshotDraft : Immovable {
   void Publish(SnapshotNote note);
 
  private:
+  struct Place {
+    fs::path folder;
+  };
+  SnapshotDraft(const Instance& instance, Place place);
+
+  Instance instance_;
   fs::path named_;
   fs::path folder_;
   Fd lock_;
@@ -59,6 +76,11 @@ class SnapshotDraft : Immovable {
 class StoredSnapshot {
  public:
   StoredSnapshot(const Instance& instance, const std::string& name);
+  // It lasts as long as the draft.
+  StoredSnapshot(const SnapshotDraft& draft, SnapshotNote note)
+      : name_("of run " + note.run), folder_(draft.folder()), note_(std::move(note)) {}
+  StoredSnapshot(const Instance& instance, const PausedRun& run);
+  static void RemovePaused(const Instance& instance, const std::string& id);
   static std::vector<std::string> Names(const Instance& instance);
   static void Remove(const Instance& instance, const std::string& name);
 
@@ -69,20 +91,26 @@ class StoredSnapshot {
   PolicyLayer NeededPolicy(const fs::path& callers_folder) const;
   // Throws unless a run with this policy can start from it.
   void RequireFit(const Policy& policy) const;
+  // Throws if the memory does not match its checksums. The other files have their own inside.
+  void VerifyMemory() const;
+  // As a RunRequest carries them.
+  std::vector<Fd> OpenMemory() const;
   // The list and the contents, or none.
   std::vector<Fd> OpenChanges() const;
 
  private:
+  StoredSnapshot(std::string name, fs::path folder);
+
   std::string name_;
   fs::path folder_;
   Fd lock_;
   SnapshotNote note_;
 };
 
+// Copies the changes into a snapshot's folder, and notes their workspace.
+void SaveChanges(const KeptChanges& kept, const Policy& policy, const fs::path& folder, SnapshotNote& note);
 // Copies a saved system's files, unread. It may be a live run's.
 void CopySystem(const fs::path& from, const fs::path& to);
-// To a new file, with its holes.
-void CopyWhole(int from, const fs::path& to);
 std::string ChecksumOfFile(const fs::path& file);
 
 }  // namespace cordon::client

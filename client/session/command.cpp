@@ -43,17 +43,18 @@ std::vector<Fd> Command::Connect(CommandIo io, const Environment& environment, S
     ends.push_back(std::move(end));
     return static_cast<int>(ends.size() - 1);
   };
-  const auto add_output = [&](const Sink& sink) {
+  const auto add_output = [&](int stream, const Sink& sink) {
     if (!sink && terminal_) return StartCommand::kTerminal;
     Pipe pipe = MakeCommandPipe();
     Check(fcntl(*pipe.read, F_SETFL, O_NONBLOCK), "unblock a pipe");
-    sources_.push_back({std::move(pipe.read), sink ? sink : Discard});
+    sources_.push_back({std::make_shared<Fd>(std::move(pipe.read)), sink ? sink : Discard});
+    live_pipes_.at(stream) = sources_.back().fd;
     return add_end(std::move(pipe.write));
   };
   if (!io_.input && !terminal_) io_.input = MakeCommandPipe().read;
   start.streams[STDIN_FILENO] = io_.input ? add_end(std::move(io_.input)) : StartCommand::kTerminal;
-  start.streams[STDOUT_FILENO] = io_.raw_output ? add_end(std::move(io_.raw_output)) : add_output(io_.output);
-  start.streams[STDERR_FILENO] = io_.merges_errors ? start.streams[STDOUT_FILENO] : add_output(io_.errors);
+  start.streams[STDOUT_FILENO] = io_.raw_output ? add_end(std::move(io_.raw_output)) : add_output(STDOUT_FILENO, io_.output);
+  start.streams[STDERR_FILENO] = io_.merges_errors ? start.streams[STDOUT_FILENO] : add_output(STDERR_FILENO, io_.errors);
   if (!terminal_) return ends;
 
   for (const char* name : {"TERM", "COLORTERM"}) {
@@ -61,7 +62,26 @@ std::vector<Fd> Command::Connect(CommandIo io, const Environment& environment, S
   }
   Check(fcntl(*terminal_, F_SETFL, O_NONBLOCK), "unblock the sandbox's terminal");
   hang_up_ = MakePipe();
-  sources_.push_back({std::move(terminal_), io_.terminal_output ? io_.terminal_output : Discard, true});
+  sources_.push_back({std::make_shared<Fd>(std::move(terminal_)), io_.terminal_output ? io_.terminal_output : Discard, true});
+  live_terminal_ = sources_.back().fd;
+  return ends;
+}
+
+std::vector<Fd> Command::Reconnect(StartCommand& start) const {
+  std::vector<Fd> ends;
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) {
+    const auto pipe = live_pipes_.at(stream).lock();
+    start.streams.at(stream) = static_cast<int>(ends.size());
+    if (pipe) {
+      ends.push_back(Open(PathOf(**pipe), O_WRONLY));
+    } else if (stream == STDERR_FILENO && io_.merges_errors) {
+      start.streams.at(stream) = start.streams[STDOUT_FILENO];
+    } else if (live_terminal()) {
+      start.streams.at(stream) = StartCommand::kTerminal;
+    } else {
+      ends.push_back(MakePipe().write);  // Its reader has gone.
+    }
+  }
   return ends;
 }
 
@@ -89,14 +109,14 @@ Task<> Command::Deliver(std::string_view bytes, OutputFilter& filter, const Sink
 Task<> Command::CopyOutput(const Source& source) {
   OutputFilter filter(shapes_);
   std::array<pollfd, 2> fds{};
-  fds[0] = {*source.fd, POLLIN, 0};
+  fds[0] = {**source.fd, POLLIN, 0};
   fds[1] = {source.is_terminal ? *hang_up_.read : *ended_.read, POLLIN, 0};
   for (bool may_hold_prompt = false, is_open = true; is_open;) {
     const bool is_ready = co_await WhenReady(fds, may_hold_prompt ? After(kPromptDelay) : kNever);
     may_hold_prompt = is_ready && shapes_ && source.is_terminal;
     if (is_ready) {
       const auto buffer = std::make_unique_for_overwrite<char[]>(kOutputPiece);
-      const ssize_t size = read(*source.fd, buffer.get(), kOutputPiece);
+      const ssize_t size = read(**source.fd, buffer.get(), kOutputPiece);
       is_open = size > 0 || (size < 0 && errno == EAGAIN && fds[1].revents == 0);
       if (size > 0) co_await Deliver(std::string_view(buffer.get(), size), filter, source.sink);
     }

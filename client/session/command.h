@@ -59,6 +59,11 @@ class Command : Immovable {
   void SetOutputPolicy(const OutputPolicy& policy, std::optional<uint64_t> limit, bool always_masks);
   // Fills in the streams of `start`, and returns the descriptors that go with it.
   std::vector<Fd> Connect(CommandIo io, const Environment& environment, StartCommand& start);
+  // The same again, for a command whose init is about to close its ends. While these are open, the output does
+  // not seem to end.
+  std::vector<Fd> Reconnect(StartCommand& start) const;
+  // The master side of a started command's terminal. Null if it has none, or has been hung up.
+  std::shared_ptr<const Fd> live_terminal() const { return live_terminal_.lock(); }
   // Passes output on until `end` has ended and all is delivered. `end` must not throw, and returns whether
   // the command exited by itself. If it did not, a reader who does not keep up is soon left behind.
   Task<> RelayOutput(Task<bool> end);
@@ -71,7 +76,7 @@ class Command : Immovable {
 
  private:
   struct Source {
-    Fd fd;
+    std::shared_ptr<Fd> fd;
     Sink sink;
     bool is_terminal = false;
   };
@@ -85,6 +90,8 @@ class Command : Immovable {
   CommandIo io_;
   Fd terminal_;
   std::vector<Source> sources_;
+  std::array<std::weak_ptr<Fd>, 3> live_pipes_;  // By the stream.
+  std::weak_ptr<Fd> live_terminal_;
   Pipe ended_;    // Closed when the command has ended.
   Pipe hang_up_;  // Closed then too, or before.
   bool is_drained_ = false;

@@ -160,13 +160,13 @@ Task<> SendSignalToRun(Instance instance, std::string run, int signal) {
   if (answer) control.channel->Unwrap<Ok>(std::move(answer));
 }
 
-Task<> ExtendTimeLimit(Instance instance, std::string run, uint64_t by_ms) {
+Task<> ExtendTimeLimit(Instance instance, std::string run, uint64_t by_ms, bool from_now) {
   RunControl control = co_await ConnectToRun(instance, run);
   control.Require();
   Fd socket = Connect(Instance::KillSocket(instance.Registry() / std::to_string(control.run.launcher)));
   if (!socket) Fail(Code::kNotFound, "the run has ended, or is of a release whose time limit cannot move");
   LauncherChannel monitor(std::move(socket), "the run's monitor");
-  monitor.Post(ExtendRun{control.run.id, by_ms});
+  monitor.Post(ExtendRun{control.run.id, by_ms, from_now});
   co_await Expect<Ok>(monitor);
 }
 

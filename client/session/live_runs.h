@@ -36,7 +36,7 @@ Task<> KillRun(Instance instance, std::string run);
 // Signals the run's first command.
 Task<> SendSignalToRun(Instance instance, std::string run, int signal);
 
-Task<> ExtendTimeLimit(Instance instance, std::string run, uint64_t by_ms);
+Task<> ExtendTimeLimit(Instance instance, std::string run, uint64_t by_ms, bool from_now = false);
 
 // Grants, or takes back if `grant.revoked`. Returns what changed, in words, once it is in force.
 Task<std::string> ChangeGrants(Instance instance, std::string run, Grant grant);

@@ -253,6 +253,26 @@ Environment RunPlan::EnvironmentBesideRun() const {
   return beside;
 }
 
+void RunPlan::AdaptTo(const SavedMemory& memory) {
+  RequireSameLayout(memory.layout, layout_);
+  for (const Mount& mount : memory.mounts) {
+    if (!fs::exists(mount.source))
+      Fail(Code::kCannotRestore, "the saved programs had {}, which is gone", mount.source);
+  }
+  policy_.mounts = memory.mounts;
+  users_mounts_ = memory.users_mounts;
+  SharedFiles{&policy_.mounts, image_.root}.RequireUnchanged(memory.mapped_files);
+}
+
+void RunPlan::DescribeIn(SavedMemory& memory, std::string_view mapped_files) const {
+  memory.command = command_;
+  memory.tokens = tokens_;
+  memory.layout = layout_;
+  memory.mounts = policy_.mounts;
+  memory.users_mounts = users_mounts_;
+  memory.mapped_files = SharedFiles{&policy_.mounts, image_.root}.Stamp(mapped_files);
+}
+
 Fd RunPlan::OpenImageRoot() const {
   return policy_.image.empty() ? Fd() : Open(image_.root, O_RDONLY | O_DIRECTORY);
 }

@@ -6,6 +6,7 @@
 #include "client/image/cache.h"
 #include "client/policy/flags.h"
 #include "client/policy/packages.h"
+#include "client/saved/saved_memory.h"
 #include "client/workspace/folder.h"
 #include "common/protocol/gateway.h"
 #include "common/protocol/run.h"
@@ -49,6 +50,12 @@ class RunPlan {
   // Plans what the flags --git, --packages and --publish would add to the live run. The work blocks, and owns
   // all that it uses.
   std::function<RunPlan()> PlanAddition(const FlagValues& flags) const;
+  // Throws unless the memory suits this plan, which then takes its mounts: those that Cordon adds depend on the
+  // shell and the day.
+  void AdaptTo(const SavedMemory& memory);
+  // Fills in the plan's part. `mapped_files` is the init's list.
+  void DescribeIn(SavedMemory& memory, std::string_view mapped_files) const;
+
   // Throws if the run cannot have the addition as well.
   void RefuseIfAtOdds(const RunPlan& addition) const;
   void Add(const RunPlan& addition);
@@ -70,6 +77,7 @@ class RunPlan {
 
   Environment environment_;
   Policy policy_;
+  std::vector<std::string> layout_ = LayoutOf(policy_);
   std::vector<std::string> command_;
   std::map<std::string, std::string> tokens_;
   std::optional<Agent> agent_;

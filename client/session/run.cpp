@@ -15,6 +15,7 @@
 #include "client/host/launcher.h"
 #include "client/policy/price_list.h"
 #include "client/session/gateway_service.h"
+#include "client/workspace/project.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/text.h"
 
@@ -110,6 +111,8 @@ void Run::PostRequest() {
   if (Fd image = plan_.OpenImageRoot()) fds.push_back(std::move(image));
   const bool restores = !restored_.empty();
   std::ranges::move(std::exchange(restored_, {}), std::back_inserter(fds));
+  if (memory_) std::ranges::move(options_.from->OpenMemory(), std::back_inserter(fds));
+  const bool has_parent = options_.from && options_.from->note().recipe;
   launcher_->Post(RunRequest{.name = options_.name,
                              .command = plan_.command(),
                              .policy = policy(),
@@ -117,7 +120,10 @@ void Run::PostRequest() {
                              .detached = options_.detached,
                              .cold = options_.cold,
                              .shares = shares_->list(),
-                             .restores = restores},
+                             .restores = restores,
+ .memory = memory_ ? std::optional(memory_->image) : std::nullopt,
+ .parent = has_parent ? options_.from->note().run : "",
+ .snapshot_bytes = SnapshotBytes(instance_)},
                   Borrow(fds));
   supervisor_.emplace(std::move(to_supervisor), "the run's supervisor");
   gateway_ = std::make_shared<SecretsChannel>(std::move(to_gateway), "the gateway");
@@ -125,7 +131,9 @@ void Run::PostRequest() {
   // The built-in prices are read while the launcher works, and come after the user's own.
   GatewaySecrets secrets = plan_.secrets();
   if (!policy().llm.empty()) AddBuiltInPrices(policy(), secrets.prices);
-  gateway_->Post(secrets);
+  if (memory_) secrets.memory = memory_->gateway;
+  const std::vector<Fd> tallies = OpenTallies(secrets);
+  gateway_->Post(secrets, Borrow(tallies));
   SetOutputPolicy(policy().output, policy().limits.output, options_.detached);
 }
 
@@ -133,6 +141,7 @@ void Run::Handle(SupervisorChannel::Incoming message) {
   if (const auto* failure = message.As<Failure>()) failure->Throw();
   if (auto* ended = message.As<RunEnded>()) ended_ = std::move(*ended);
   if (message.As<Ok>()) is_unpacking_ = false;
+  if (auto* answer = message.As<InitDetached>()) detached_.emplace(std::move(*answer), std::move(message.fds));
   if (message.As<CommandSuspended>()) ReportSuspended();
   if (const auto* asked = message.As<Access>(); asked && options_.on_request) options_.on_request(*asked);
   if (const auto* moved = message.As<TimeLimitMoved>(); moved && end_deadline_) {
@@ -148,23 +157,33 @@ void Run::Handle(SupervisorChannel::Incoming message) {
   SetTimeLimit(After(std::chrono::milliseconds(policy().limits.timeout_ms)), policy().limits.timeout_ms);
   FdQueue fds(std::move(message.fds));
   if (options_.detached) log_.emplace(fds.Take());
+  time_limit_ = Clock::time_point(std::chrono::milliseconds(sandbox_.deadline_ms));
   if (options_.terminal) SetTerminal(fds.Take());
+  if (options_.terminal && continues_command() && memory_->terminal) memory_->terminal->ApplyTo(terminal());
   if (saved_ && options_.recipe) saved_->AssignTo(sandbox_.id, *options_.recipe);
 }
 
 void Run::SetTimeLimit(Clock::time_point limit, uint64_t span_ms) {
-  end_deadline_->SetTimeLimit(limit);
+  time_limit_ = limit;
+  end_deadline_->SetTimeLimit(limit + policy().TimeToPause());
   // In whole seconds, and only where a person may be watching.
   warning_ms_ = std::min(span_ms / 10, kLongestWarningMs) / 1000 * 1000;
-  const bool warns = warning_ms_ > 0 && (options_.terminal || options_.detached);
+  const bool warns = warning_ms_ > 0 && (options_.terminal || options_.detached) && !policy().pauses_on_timeout;
   warning_ = warns ? limit - std::chrono::milliseconds(warning_ms_) : kNever;
 }
 
 // Prefer the supervisor's message. Read the launcher first, so that an earlier one is not missed.
 void Run::ReadMessages() {
   if (auto word = launcher_->TryReceive()) {
-    if (!word->As<Failure>()) launcher_->FailAsUnexpected();
-    launcher_failure_ = std::move(*word->As<Failure>());
+    if (auto* saved = word->As<SandboxSaved>()) {
+      sandbox_saved_.emplace(std::move(*saved), std::move(word->fds));
+    } else if (word->As<Ok>()) {
+      is_saving_ = false;
+    } else if (word->As<Failure>()) {
+      launcher_failure_ = std::move(*word->As<Failure>());
+    } else {
+      launcher_->FailAsUnexpected();
+    }
   }
   if (auto message = supervisor_->TryReceive()) {
     Handle(std::move(*message));
@@ -199,6 +218,7 @@ Task<> Run::Step(Clock::time_point deadline) {
   supervisor_->Flush();
   gateway_->Flush();
   ReadMessages();
+  if (news_) news_->Notify();
 }
 
 Task<> Run::RequestSandbox() {
@@ -216,9 +236,9 @@ Task<> Run::RequestSandbox() {
 }
 
 Task<> Run::UnpackSnapshot() {
-  for (const auto& [name, inside] : snapshot_file::kArchives) {
+  for (const auto& [name, inside] : guest::kOwnFolders) {
     const fs::path file = options_.from->folder() / name;
-    if (ended_ || !fs::exists(file) || fs::is_empty(file)) continue;
+    if (ended_ || memory_ || !fs::exists(file) || fs::is_empty(file)) continue;
     if (inside == std::string_view(guest::kWork) && !policy().workspace.path.empty()) {
       Notify("the workspace takes the place of the snapshot's /work");
       continue;
@@ -249,28 +269,38 @@ Task<> Run::HandleMessages() {
   }
 }
 
+fs::path Run::ProjectFolder() const {
+  if (!options_.project.empty()) return options_.project;
+  return policy().workspace.path.empty() ? plan_.environment().folder.native() : policy().workspace.path;
+}
+
+// Any other run leaves nothing to go on from, unless it is paused.
+bool Run::IsResumable() const {
+  const bool is_fork = options_.from && fs::exists(options_.from->folder() / SavedRun::kTallies);
+  return policy().KeepsHome() || options_.resumes ||
+         (options_.recipe &&
+          (!policy().workspace.path.empty() || (options_.detached && options_.terminal) || is_fork));
+}
+
 void Run::PrepareFolders() {
   const Environment& environment = plan_.environment();
-  ShareOptions folders{options_.policy_files, options_.project};
-  if (folders.project.empty())
-    folders.project = policy().workspace.path.empty() ? environment.folder.native() : policy().workspace.path;
-  if (auto& resumes = options_.resumes) {
-    saved_.emplace(std::move(resumes->saved));
+  ShareOptions folders{options_.policy_files, ProjectFolder()};
+  auto& resumes = options_.resumes;
+  if (IsResumable()) saved_.emplace(resumes ? std::move(resumes->saved) : SavedRun::Draft(instance_, folders.project));
+  if (options_.from) PrepareToRestore();
+  if (resumes && !options_.from) fs::remove(saved_->Tallies());  // It has its whole budget again.
+  if (resumes && !memory_) {
     folders.carried = &carried_.emplace(instance_, environment, resumes->run, resumes->update);
-  } else if (options_.recipe || policy().KeepsHome()) {
-    saved_.emplace(SavedRun::Draft(instance_, folders.project));
-  }
-  if (options_.from) {
-    options_.from->RequireFit(policy());
+  } else if (options_.from) {
     folders.carried = &carried_.emplace(instance_, environment, options_.from->OpenChanges());
   }
   if (policy().KeepsHome()) {
     folders.home = saved_->Home();
     folders.system = SavedRun::SystemIn(saved_->folder());
-    if (policy().root) NoteIfCutShort(environment, folders.system);
-    if (policy().root && options_.from)
+    if (policy().root && !options_.from) NoteIfCutShort(environment, folders.system);
+    if (policy().root && options_.from && !resumes)
       CopySystem(options_.from->folder() / snapshot_file::kSystem, folders.system);
-    if (!fs::exists(folders.home)) plan_.belongings().FillHome(folders.home);
+    if (!memory_ && !fs::exists(folders.home)) plan_.belongings().FillHome(folders.home);
   }
   shares_.emplace(instance_, plan_, std::move(folders));
   if (carried_) restored_ = carried_->WriteFor(shares_->list());
@@ -279,7 +309,7 @@ void Run::PrepareFolders() {
 Task<> Run::PrepareShares() {
   const std::function<void()> prepare = [this] { PrepareFolders(); };
   if (policy().workspace.path.empty() && plan_.users_mounts() == 0 && policy().caches.empty() &&
-      !policy().KeepsHome() && !options_.recipe) {
+      !IsResumable() && !options_.from) {
     prepare();  // There is nothing to search.
   } else {
     co_await RunOffLoop(prepare);
@@ -289,6 +319,7 @@ Task<> Run::PrepareShares() {
 Task<bool> Run::Boot() {
   try {
     ValidateRunName(options_.name);
+    if (policy().pauses_on_timeout) RequireSavable();
     publisher_.emplace(plan_.environment(), policy());
     co_await PrepareShares();
     has_snapshot_ = options_.from.has_value();
@@ -317,6 +348,10 @@ StartCommand Run::CommandToStart() const {
 bool Run::Start(CommandIo io) {
   try {
     StartCommand start = CommandToStart();
+    if (continues_command()) start.argv.clear();
+    pollfd input{*io.input, POLLIN, 0};
+    has_outside_input_ = io.input && !continues_command() && (poll(&input, 1, 0) != 1 || input.revents != POLLHUP);
+    if (policy().pauses_on_timeout) RequireSavable();
     if (log_ && options_.terminal) {
       io.terminal_output = [this, sink = std::move(io.terminal_output)](std::string_view bytes) {
         return LogAndPass(&*log_, &sink, bytes);
@@ -351,14 +386,22 @@ Task<bool> Run::AwaitEnd() {
       if (!on_widened_) gateway_->FailAsUnexpected();
       std::exchange(on_widened_, {})(ready);
     };
+    const auto on_recalled = [this](const GatewayMemory& memory) {
+      recalled_ = memory;
+      news_->Notify();
+    };
+    news_.emplace(co_await asio::this_coro::executor);
+    if (options_.resumes && options_.resumes->run.work.is_paused) co_await RunOffLoop([this] { ForgetPaused(); });
     std::optional<Task<>> all(
-        Race(HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr, on_widened)));
+        Race(HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr, on_widened, on_recalled)));
+    if (policy().pauses_on_timeout) all.emplace(Race(std::move(*all), PauseAtTimeLimit()));
     if (mint_) all.emplace(Race(std::move(*all), mint_->Serve()));
     all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
     co_await std::move(*all);
   } catch (const std::exception& error) {
     SetFailure(Failure::Of(error));
   }
+  news_->Notify();
   co_await CleanUp();
   co_return ended_->ending == Ending::kExited;
 }
@@ -390,7 +433,7 @@ Task<> Run::CleanUp() {
   try {
     // Only a run that got as far as its command has the earlier one's changes.
     if (options_.resumes && has_started_ && ended_->ending != Ending::kFailed)
-      co_await RunOffLoop([this] { carried_->Supersede(); });
+      co_await RunOffLoop([this] { carried_->Supersede(options_.resumes->run); });
   } catch (const Error&) {
     carried_.reset();  // The earlier run is then only kept for longer.
   }

@@ -30,13 +30,35 @@ struct Resumption {
   bool update = false;  // Take in what the user has changed meanwhile.
 };
 
+// A limit in dollars that any number of runs draw on together.
+struct CommonBudget {
+  double dollars = 0;
+  fs::path tallies;  // Made if it is not there.
+};
+
+struct SaveRequest {
+  std::string folder;  // A SnapshotDraft's.
+  bool with_memory = true;
+  bool for_forks = false;
+};
+CORDON_FORMAT(SaveRequest, ("holder.save", 1), folder, with_memory, for_forks)
+
+// What a run takes from its snapshot.
+enum class Restoring : uint8_t {
+  kFiles,
+  kMemory,            // The saved programs go on, beside the run's own command.
+  kMemoryAndCommand,  // The saved command is the run's.
+};
+
 struct RunOptions {
   std::string name;
   std::vector<fs::path> policy_files;  // If one lies in the workspace, the agent may not change it.
   fs::path project;              // Whose caches it has. Empty: the workspace, or else the caller's folder.
-  std::optional<Recipe> recipe;  // If set, the run can be resumed.
+  std::optional<Recipe> recipe;  // Without it, the run cannot be resumed, paused or forked.
   std::optional<Resumption> resumes;
-  std::optional<StoredSnapshot> from;  // The policy must have what that needs.
+  std::optional<StoredSnapshot> from;  // The policy must have what that needs. A paused run has both.
+  Restoring restoring = Restoring::kFiles;
+  std::optional<CommonBudget> common_budget;
   bool terminal = false;
   bool detached = false;  // Its output goes to its log. Only its terminal's goes to the CommandIo too.
   bool cold = false;      // Boot a sandbox, even if a warm one is ready.
@@ -65,6 +87,11 @@ class Run final : public Command {
   // while Wait is under way. Returns the variables that the programs which are running lack.
   Task<std::vector<std::string>> Widen(FlagValues flags);
 
+  // These two have the same rule. If they fail, the run goes on.
+  Task<SnapshotNote> Save(SaveRequest request);
+  // Once it has returned, the run ends.
+  Task<> Pause();
+
   void SendSignal(int signal, bool whole_group) override;
   // A line for the run's user: to the log of a detached run that has started, and else to the environment.
   void Notify(const std::string& line);
@@ -73,15 +100,18 @@ class Run final : public Command {
   const Policy& policy() const { return plan_.policy(); }
   // Empty until the sandbox is ready.
   const std::string& id() const { return sandbox_.id; }
-  // Null unless it has a recipe or keeps its home.
+  // Null unless it leaves something to go on from.
   const SavedRun* saved() const { return saved_ ? &*saved_ : nullptr; }
   bool has_started() const { return has_started_; }
+  bool continues_command() const { return options_.restoring == Restoring::kMemoryAndCommand; }
 
  private:
   void StopForOutput(const StopRun& reason) override;
 
   StartCommand CommandToStart() const;
   void PostRequest();
+  fs::path ProjectFolder() const;
+  bool IsResumable() const;
   void PrepareFolders();
   void SetTimeLimit(Clock::time_point limit, uint64_t span_ms);
   Task<> PrepareShares();
@@ -91,6 +121,23 @@ class Run final : public Command {
   Task<bool> AwaitEnd();
   Task<> CleanUp();
   Task<> AddFirewallFix();
+
+  // run_saving.cpp
+  void RequireSavable() const;
+  void PrepareToRestore();
+  std::vector<Fd> OpenTallies(GatewaySecrets& secrets) const;
+  template <class Answer>
+  Task<Answer> Await(std::optional<Answer>& answer, Clock::duration limit);
+  Task<GatewayMemory> Recall(bool shares_budgets);
+  Task<Fd> AwaitDetachment(int mapped_files, bool ends_execs);
+  // With `keep`, which may block, the programs stay stopped once that has returned.
+  Task<SnapshotNote> SaveMemory(SaveRequest request, std::function<void(const SnapshotNote&)> keep,
+                                bool ends_execs);
+  Task<SandboxImage> AwaitImage(fs::path folder, bool with_kept_home);
+  void SaveFiles(const fs::path& folder, SnapshotNote& note, bool with_system) const;
+  Task<> Pause(bool is_out_of_time);
+  Task<> PauseAtTimeLimit();
+  void ForgetPaused();
 
   // Each deals with what the launcher, the supervisor or the watch of the workspace has for us.
   Task<> Step(Clock::time_point deadline);
@@ -119,6 +166,16 @@ class Run final : public Command {
   uint64_t warning_ms_ = 0;             // How long before it.
 
   std::function<void(const GatewayReady&)> on_widened_;
+
+  // The answers that a save waits for, and what wakes it.
+  std::optional<Signal> news_;
+  std::optional<GatewayMemory> recalled_;
+  std::optional<std::pair<InitDetached, std::vector<Fd>>> detached_;
+  std::optional<std::pair<SandboxSaved, std::vector<Fd>>> sandbox_saved_;
+  bool is_saving_ = false;  // Until the sandbox has gone on again.
+  bool has_outside_input_ = false;
+  Clock::time_point time_limit_ = kNever;
+  std::optional<SavedMemory> memory_;  // That it is restored from.
 
   SandboxReady sandbox_;
   bool has_snapshot_ = false;  // Its sandbox may then write before there is a command.

@@ -7,6 +7,7 @@
 #include "client/changes/kept_changes.h"
 #include "client/saved/saved_run.h"
 #include "client/session/copy.h"
+#include "client/session/holder.h"
 #include "client/session/records.h"
 #include "common/base/text.h"
 #include "common/stored/folder_archive.h"
@@ -24,20 +25,6 @@ Policy PolicyOf(const Instance& instance, const StoredRun& run) {
   return Decode<Policy>(Field(record.at(0), "policy"));
 }
 
-void SaveChanges(const KeptChanges& kept, const fs::path& folder) {
-  std::string layers;
-  for (const KeptTree& tree : kept.trees()) {
-    if (tree.tree().layers.empty())
-      Fail("the run's changes are from release 0.1, and have no base; apply them");
-    if (!tree.damaged().empty())
-      Fail(Code::kDamaged, "the run's changes to {} were lost with its disk", FirstFew(tree.damaged(), 5));
-    for (const Layer& layer : tree.tree().layers) layers += fs::path(layer.path).filename().native() + "\n";
-  }
-  WriteFile(folder / kSnapshotsLayers, layers, 0600);
-  CopyWhole(kept.list_file(), folder / snapshot_file::kChanges[0]);
-  CopyWhole(kept.contents_file(), folder / snapshot_file::kChanges[1]);
-}
-
 // A sandbox could send for ever, and a sparse file may be of any size.
 std::function<void(std::string_view)> BoundedWriter(const fs::path& archive, const Policy& policy) {
   return [file = std::make_shared<Fd>(Open(archive, O_WRONLY | O_CREAT, 0600)),
@@ -51,18 +38,35 @@ std::function<void(std::string_view)> BoundedWriter(const fs::path& archive, con
 
 void SaveLiveFolders(const Instance& instance, const Environment& environment, const StoredRun& run,
                      const Policy& policy, const fs::path& folder) {
-  for (const auto& [name, inside] : snapshot_file::kArchives) {
+  for (const auto& [name, inside] : guest::kOwnFolders) {
     if (inside == std::string_view(guest::kWork) && !policy.workspace.path.empty()) continue;
     RunToEnd(ArchiveFromRun(instance, environment, run.id, inside, BoundedWriter(folder / name, policy)));
   }
 }
 
+bool IsMemory(const std::string& path) {
+  return path == snapshot_file::kInit || fs::path(path).parent_path() == snapshot_file::kMemory;
+}
+
 bool IsExported(const std::string& path) {
   const std::string name = fs::path(path).filename();
-  return std::ranges::any_of(snapshot_file::kArchives,
-                             [&](const auto& archive) { return path == archive.first; }) ||
-         (path == fmt::format("{}/{}", snapshot_file::kSystem, name) && IsPlainPath(name) &&
-          IsMadeOf(name, "."));
+  return std::ranges::any_of(guest::kOwnFolders, [&](const auto& archive) { return path == archive.first; }) ||
+         ((IsMemory(path) || fs::path(path).parent_path() == snapshot_file::kSystem) && IsPlainPath(path) &&
+          IsMadeOf(name, "._"));
+}
+
+// Leaves only what chooses none of the caller's files, hosts or secrets.
+void MakePortable(SnapshotNote& note) {
+  if (note.memory && (!note.workspace.empty() || !note.memory->mounts.empty())) note.memory.reset();
+  note.workspace.clear();
+  note.shown.clear();
+  note.recipe.reset();
+  if (!note.memory) return;
+  note.memory->users_mounts = 0;
+  for (const auto& [purpose, token] : note.memory->tokens) {
+    if (token.size() < 48 || token.size() > 64 || !IsMadeOf(token, ""))
+      Fail(Code::kDamaged, "the snapshot is damaged");
+  }
 }
 
 class ExportReader {
@@ -97,12 +101,16 @@ class ExportReader {
 
 }  // namespace
 
-void TakeSnapshot(const Instance& instance, const Environment& environment, const StoredRun& run,
-                  const std::string& name) {
+SnapshotNote SaveRun(const Instance& instance, const Environment& environment, const StoredRun& run,
+                     Saving saving, const SnapshotDraft& draft, bool for_forks) {
   if (run.owner != geteuid()) Fail(Code::kPermissionDenied, "only its owner can take a snapshot of a run");
+  if (run.work.is_paused) Fail("run {0} is paused; let it go on first: cordon resume -d {0}", run.id);
+  const SaveRequest request{draft.folder(), saving == Saving::kMemory, for_forks};
+  if (run.is_live && request.with_memory) return ResultOf(RequestSave(instance, run.id, request));
+
   const Policy policy = PolicyOf(instance, run);
-  SnapshotDraft draft(instance, name);
   SnapshotNote note{run.id, NowMs(), policy.root, policy.image};
+  if (for_forks) note = ResultOf(RequestSave(instance, run.id, request));
   const fs::path saved = policy.KeepsHome() ? SavedRun::Find(instance, run.id) : "";
   std::optional<SavedRun> held;  // Against a resume.
   if (run.is_live) {
@@ -114,11 +122,9 @@ void TakeSnapshot(const Instance& instance, const Environment& environment, cons
   if (policy.root && !run.is_live) NoteIfCutShort(environment, SavedRun::SystemIn(saved));
 
   if (const KeptChanges kept(instance, environment, run, true); !kept.IsEmpty()) {
-    if (kept.trees().front().tree().path != policy.workspace.path)
+    if (kept.trees().front().tree().path != policy.workspace.path && !for_forks)
       Fail("the run has changes to a writable mount and no workspace; a snapshot cannot start with those");
-    SaveChanges(kept, draft.folder());
-    note.workspace = policy.workspace.path;
-    note.shown = policy.workspace.show;
+    SaveChanges(kept, policy, draft.folder(), note);
   }
   if (fs::is_empty(draft.folder())) {
     Fail(
@@ -126,14 +132,15 @@ void TakeSnapshot(const Instance& instance, const Environment& environment, cons
         "--keep-home",
         run.id);
   }
-  draft.Publish(std::move(note));
+  return note;
 }
 
-void ExportSnapshot(const StoredSnapshot& snapshot, int stream) {
+SnapshotNote ExportSnapshot(const StoredSnapshot& snapshot, int stream) {
   SnapshotNote note = snapshot.note();
-  note.workspace.clear();
-  note.shown.clear();
-  std::erase_if(note.checksums, [](const auto& file) { return !IsExported(file.first); });
+  MakePortable(note);
+  std::erase_if(note.checksums, [&](const auto& file) {
+    return !IsExported(file.first) || (!note.memory && IsMemory(file.first));
+  });
   const auto write = [&](std::string_view bytes) { WriteAll(stream, bytes, "the snapshot"); };
   const std::string text = Serialized(note);
   write(fmt::format("{}\n{}\n{}", kExportHeader, text.size(), text));
@@ -145,6 +152,7 @@ void ExportSnapshot(const StoredSnapshot& snapshot, int stream) {
     write(fmt::format("{}\n", size));
     ReadExtent({*file, 0, size}, write);
   }
+  return note;
 }
 
 void ImportSnapshot(const Instance& instance, int stream, const std::string& name) {
@@ -157,10 +165,9 @@ void ImportSnapshot(const Instance& instance, int stream, const std::string& nam
   std::string text;
   reader.Take(size, [&](std::string_view block) { text += block; });
   auto note = Deserialized<SnapshotNote>(text);
-  note.workspace.clear();
-  note.shown.clear();
+  MakePortable(note);
   note.is_imported = true;
-  MakeFolder(draft.folder() / snapshot_file::kSystem, 0700);
+  for (const char* folder : {snapshot_file::kSystem, snapshot_file::kMemory}) MakeFolder(draft.folder() / folder, 0700);
   for (const auto& [path, checksum] : note.checksums) {
     if (!IsExported(path))
       Fail(Code::kDamaged, "the snapshot has a file that none has: {}", path.substr(0, 100));

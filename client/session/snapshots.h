@@ -1,4 +1,4 @@
-// Taking a snapshot of a run's files, and moving one between hosts. These calls block.
+// Taking a snapshot of a run, and moving one between hosts. These calls block.
 #pragma once
 
 #include "client/saved/snapshot_store.h"
@@ -6,12 +6,16 @@
 
 namespace cordon::client {
 
-// `run` may be live, and then goes on. Only a live one has scratch folders to save.
-void TakeSnapshot(const Instance& instance, const Environment& environment, const StoredRun& run,
-                  const std::string& name);
+enum class Saving : uint8_t { kFiles, kMemory };
 
-// Without a workspace's changes, which mean nothing away from their base.
-void ExportSnapshot(const StoredSnapshot& snapshot, int stream);
+// Fills the draft, and returns its note. `run` may be live, and then goes on. Only a live one has scratch
+// folders and memory to save. With `for_forks`, runs that start from the draft have its recipe and budgets.
+SnapshotNote SaveRun(const Instance& instance, const Environment& environment, const StoredRun& run,
+                     Saving saving, const SnapshotDraft& draft, bool for_forks = false);
+
+// Without a workspace's changes, which mean nothing away from their base, and without memory that has the host's
+// folders mounted. Returns the note that it wrote.
+SnapshotNote ExportSnapshot(const StoredSnapshot& snapshot, int stream);
 // Stores the stream's files unread, apart from the note.
 void ImportSnapshot(const Instance& instance, int stream, const std::string& name);
 

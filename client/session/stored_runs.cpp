@@ -55,7 +55,7 @@ Task<Pruned> PruneRuns(Instance instance, int64_t before_ms, bool force) {
   std::vector<std::string> ids;
   for (const StoredRun& run : stored) {
     if (run.owner != geteuid() || run.started_ms > before_ms || run.is_live) continue;
-    if (run.HasUnappliedChanges() && !force) {
+    if (run.HoldsWork() && !force) {
       ++pruned.spared;
     } else {
       ids.push_back(run.id);

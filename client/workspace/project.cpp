@@ -31,12 +31,32 @@ std::set<std::string> Needed(const Instance& instance) {
   }
   for (const auto& [project, layers] : latest) add(layers);
   std::error_code absent;
-  for (const fs::path& snapshot : fs::directory_iterator(SnapshotsFolder(instance), absent)) {
-    if (!fs::exists(snapshot / kSnapshotsLayers)) continue;
-    const std::string names = ReadFile(snapshot / kSnapshotsLayers);
-    for (const std::string_view name : Split(names, '\n')) needed.emplace(name);
+  for (const fs::path& kind : {SnapshotsFolder(instance), PausedFolder(instance)}) {
+    for (const fs::path& snapshot : fs::directory_iterator(kind, absent)) {
+      if (!fs::exists(snapshot / kSnapshotsLayers)) continue;
+      const std::string names = ReadFile(snapshot / kSnapshotsLayers);
+      for (const std::string_view name : Split(names, '\n')) needed.emplace(name);
+    }
   }
   return needed;
+}
+
+fs::path SnapshotBytesFile(const Instance& instance) { return PausedFolder(instance).parent_path() / "bytes"; }
+
+// Those of runs that have been removed.
+void SweepPaused(const Instance& instance) {
+  std::error_code absent;
+  std::set<fs::path> orphans(fs::directory_iterator(PausedFolder(instance), absent), {});
+  if (orphans.empty()) return;
+  for (const StoredRun& run : StoredRunsNow(instance)) {
+    if (run.is_live || run.work.is_paused) orphans.erase(PausedFolder(instance) / run.id);
+  }
+  for (const fs::path& folder : orphans) {
+    const Fd lock(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
+    if (!lock || !TryLock(*lock, LOCK_EX, Clock::now())) continue;
+    AddSnapshotBytes(instance, -SpaceBelow(folder));
+    RemoveTree(folder);
+  }
 }
 
 }  // namespace
@@ -69,6 +89,28 @@ fs::path SnapshotsFolder(const Instance& instance) {
   return instance.Projects(geteuid()) / "snapshots/named";
 }
 
+fs::path PausedFolder(const Instance& instance) { return instance.Projects(geteuid()) / "snapshots/paused"; }
+
+uint64_t SnapshotBytes(const Instance& instance) {
+  const Fd file(open(SnapshotBytesFile(instance).c_str(), O_RDONLY | O_CLOEXEC));
+  return file ? std::strtoull(ReadAll(*file, "the snapshots' size").c_str(), nullptr, 10) : 0;
+}
+
+void AddSnapshotBytes(const Instance& instance, int64_t bytes) {
+  const Fd turn = Lock(PausedFolder(instance).parent_path() / "bytes.lock", O_RDONLY | O_CREAT);
+  const int64_t total = std::max<int64_t>(static_cast<int64_t>(SnapshotBytes(instance)) + bytes, 0);
+  BestEffort([&] { ReplaceFile(SnapshotBytesFile(instance), std::to_string(total)); });
+}
+
+int64_t SpaceBelow(const fs::path& folder) {
+  int64_t bytes = 0;
+  std::error_code absent;
+  for (const fs::path& file : fs::recursive_directory_iterator(folder, absent)) {
+    if (const auto status = StatusAt(AT_FDCWD, file)) bytes += static_cast<int64_t>(SpaceOf(*status));
+  }
+  return bytes;
+}
+
 std::vector<StoredRun> StoredRunsNow(const Instance& instance) {
   return ResultOf(AskLauncher<StoredRuns>(instance, StartDaemons::kIfRoot, StoredQuery{})).runs;
 }
@@ -76,6 +118,7 @@ std::vector<StoredRun> StoredRunsNow(const Instance& instance) {
 void SweepProjects(const Instance& instance) {
   std::error_code absent;
   if (!fs::exists(instance.Projects(geteuid()), absent)) return;
+  SweepPaused(instance);
   std::set<std::string> needed = Needed(instance);
   for (const fs::path& project : fs::directory_iterator(instance.Projects(geteuid()))) {
     const Fd lock = Open(project, O_RDONLY);

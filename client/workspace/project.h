@@ -40,6 +40,12 @@ void MakeProjectsFolder(const Instance& instance);
 // The caller's snapshots, each in a folder of its name. A file there lists the layers that it needs, one a
 // line.
 fs::path SnapshotsFolder(const Instance& instance);
+// Each paused run has a snapshot here, under its id.
+fs::path PausedFolder(const Instance& instance);
+// What both kinds take on disk, for the administrator's ceiling. It is kept, as every start asks.
+uint64_t SnapshotBytes(const Instance& instance);
+void AddSnapshotBytes(const Instance& instance, int64_t bytes);
+int64_t SpaceBelow(const fs::path& folder);
 inline constexpr const char* kSnapshotsLayers = "layers";
 
 // The caller's runs, oldest first; for root, everyone's.

@@ -43,6 +43,8 @@ namespace cordon {
   X(kSandboxFailed, "sandbox_failed")           /* The runtime did not boot, or died. */                   \
   X(kPromiseBroken, "promise_broken")           /* A check of `cordon verify` failed. */                   \
   X(kCeilingReached, "ceiling_reached")         /* One of the administrator's ceilings for a user. */      \
+  X(kCannotSave, "cannot_save")                 /* A live run's memory was not saved, and it goes on. */   \
+  X(kCannotRestore, "cannot_restore")           /* Saved memory does not suit this host or policy. */      \
   X(kTimeLimit, "time_limit")                   /* This and the rest are why a run was ended. */           \
   X(kMemoryLimit, "memory_limit")                                                                          \
   X(kDiskLimit, "disk_limit")                                                                              \
@@ -50,6 +52,7 @@ namespace cordon {
   X(kOutputFilter, "output_filter")                                                                        \
   X(kAlarm, "alarm")                                                                                       \
   X(kTripwire, "tripwire")                                                                                 \
+  X(kPaused, "paused")                                                                                     \
   X(kKilled, "killed")
 
 #define CORDON_CODE_CONSTANT(constant, name) constant,

@@ -16,6 +16,9 @@ inline constexpr const char* kHome = "/home/agent";
 inline constexpr const char* kWork = "/work";
 inline constexpr const char* kInit = "/run/cordon/init";
 inline constexpr int kChannelFd = 3;  // The init's channel to the launcher.
+// The folders that a run has to itself: the name of each on the scratch disk and in a snapshot, and its path.
+inline constexpr std::array<std::pair<const char*, const char*>, 4> kOwnFolders = {
+    {{"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}, {"home", kHome}, {"work", kWork}}};
 // The repository of a linked worktree or a submodule.
 inline constexpr const char* kGitDir = "/run/cordon/git";
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -204,6 +205,7 @@ struct Policy {
   std::optional<bool> bring;  // The caller's settings and toolchains. Unset: only for an agent.
   bool keep_home = false;     // An agent's is always kept.
   bool root = false;          // The command is root, on a root file system that it can change.
+  bool pauses_on_timeout = false;
   Limits limits;
   Workspace workspace;
   std::vector<Mount> mounts;
@@ -224,9 +226,11 @@ struct Policy {
   OutputPolicy output;
 
   bool Brings() const { return bring.value_or(!agent.empty()); }
+  // How long a run may outlast its time limit, so that its holder can pause it.
+  std::chrono::minutes TimeToPause() const { return std::chrono::minutes(pauses_on_timeout ? 10 : 0); }
   bool KeepsHome() const { return keep_home || root || !agent.empty(); }
 };
-CORDON_FIELDS(Policy, agent, tier, runtime, image, workdir, bring, keep_home, root, limits, workspace, mounts,
+CORDON_FIELDS(Policy, agent, tier, runtime, image, workdir, bring, keep_home, root, pauses_on_timeout, limits, workspace, mounts,
               caches, env, llm, prices, git, allow, deny, direct, packages, publish, publish_to_all,
               authorize, alarms, alarm, output)
 

@@ -11,7 +11,7 @@
 
 namespace cordon {
 
-// Carries the pipes.
+// Carries the pipes. After a DetachInit, one with no `argv` gives them to the command that is there.
 struct StartCommand {
   static constexpr int kTerminal = -1;
 
@@ -40,6 +40,13 @@ struct UnpackFolder {
   std::string folder;
 };
 CORDON_FORMAT(UnpackFolder, ("run.unpack_folder", 1), folder)
+
+// Has the init let go of all that it holds of the host's, which could not be saved, and wait for a new channel.
+// Carries a file, for the paths that programs have mapped. The init answers by closing the old one.
+struct DetachInit {
+  bool ends_execs = false;  // Otherwise it is refused while there are any.
+};
+CORDON_FORMAT(DetachInit, ("run.detach_init", 1), ends_execs)
 
 struct SignalCommand {
   int signal = 0;

@@ -55,16 +55,42 @@ struct LlmCredential {
 };
 CORDON_FIELDS(LlmCredential, token, key)
 
-// From the client, over a socket pair that no daemon reads.
+struct SavedAuthority {
+  std::vector<std::string> hosts;
+  std::string certificate;
+  std::string key;  // Only the run's own programs trust it.
+};
+CORDON_FIELDS(SavedAuthority, hosts, certificate, key)
+
+// What a run's programs may remember of its gateway.
+struct GatewayMemory {
+  std::vector<SavedAuthority> authorities;
+  std::vector<std::string> names;  // In the order of their stand-in addresses.
+};
+CORDON_FORMAT(GatewayMemory, ("gateway.memory", 1), authorities, names)
+
+// A file of tallies has this size, and starts as zeros. Every gateway that has it counts in it.
+inline constexpr size_t kTallyFileSize = 4096;
+
+// From the client. Carries a file of tallies, unless the gateway has one. Answered with GatewayMemory.
+struct RecallGateway {};
+CORDON_FORMAT(RecallGateway, ("gateway.recall", 1))
+
+// From the client, over a socket pair that no daemon reads. Carries a file of tallies if the run
+// `shares_budgets`, and then one for `common_budget` if that is set.
 struct GatewaySecrets {
   std::map<std::string, LlmCredential> llm;  // By upstream.
   PriceList prices;
   std::vector<std::string> git;   // For each repository. Empty if it has none, or a GitHub App.
   std::vector<Credential> allow;  // For each rule.
   std::string authorize;
-  Route route;
+    Route route;
+  GatewayMemory memory;
+  bool shares_budgets = false;
+  std::optional<double> common_budget;  // In dollars, beside the policy's own.
 };
-CORDON_FORMAT(GatewaySecrets, ("gateway.secrets", 2, true), llm, prices, git, allow, authorize, route)
+CORDON_FORMAT(GatewaySecrets, ("gateway.secrets", 2, true), llm, prices, git, allow, authorize, route, memory,
+              shares_budgets, common_budget)
 
 // A gateway makes no socket and looks up no name. It asks the client, so a run reaches no more than its
 // caller could. Each of these five is answered with the CallerAnswer of the same number.
@@ -173,9 +199,9 @@ using FromGateway =
     std::variant<Ok, Failure, GatewayReady, Refusal, Access, LlmCall, GitPush, Splice, PolicyWidened>;
 using GatewayChannel = Channel<ToGateway, FromGateway>;
 
-using SecretsToGateway = std::variant<GatewaySecrets, CallerAnswer, GitToken, WidenPolicy>;
+using SecretsToGateway = std::variant<GatewaySecrets, CallerAnswer, GitToken, WidenPolicy, RecallGateway>;
 using SecretsFromGateway = std::variant<LookUpHost, LookUpRecords, OpenSockets, StartSsh, RenewKey,
-                                        GitTokenRequest, GitToken, GatewayReady>;
+                                        GitTokenRequest, GitToken, GatewayReady, GatewayMemory>;
 using SecretsChannel = Channel<SecretsToGateway, SecretsFromGateway>;
 
 }  // namespace cordon

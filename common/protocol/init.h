@@ -47,7 +47,7 @@ struct AddJob {};
 CORDON_FORMAT(AddJob, ("init.add_job", 1))
 
 using ToInit = std::variant<Handshake, SetUpMounts, StartCommand, SignalCommand, AddJob, Splice, FilesChanged,
-                            AddSettings, UnpackFolder>;
+                            AddSettings, UnpackFolder, DetachInit>;
 using FromInit = std::variant<Ok, Failure, CommandSuspended, CommandExited>;
 using InitChannel = Channel<ToInit, FromInit>;
 

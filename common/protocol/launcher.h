@@ -33,9 +33,18 @@ struct Share {
 };
 CORDON_FIELDS(Share, tree, covers)
 
+// What the launcher needs to know of a sandbox that was saved.
+struct SandboxImage {
+  std::string runtime;  // Its version. No other can restore it.
+  InnerNetwork network;
+  std::vector<std::string> folders;  // Those of guest::kOwnFolders that have an archive.
+};
+CORDON_FIELDS(SandboxImage, runtime, network, folders)
+
 // Carries, in this order: the far ends of the client's socket pairs for the supervisor and for the gateway,
-// the client's mount namespace, each share followed by its layers, the image if there is one, and the list
-// and the contents of the changes that it `restores`.
+// the client's mount namespace, each share followed by its layers, the image if there is one, the list
+// and the contents of the changes that it `restores`, and for `memory` the runtime's folder, the init's program
+// and each archive.
 //
 // The run lasts no longer than this connection. Its news comes from the supervisor, unless there is none or
 // it has died: then a Failure comes here. A client that finds both readable reads the supervisor first.
@@ -50,9 +59,31 @@ struct RunRequest {
   // root's saved system.
   std::vector<Share> shares;
   bool restores = false;  // Its copy-on-write folders start with an earlier run's changes.
+  std::optional<SandboxImage> memory;
+  std::string parent;           // For the record: the run that it is forked or resumed from.
+  uint64_t snapshot_bytes = 0;  // Of all the caller's snapshots and paused runs.
 };
 CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares,
-              restores)
+              restores, memory, parent, snapshot_bytes)
+
+// On a run's own connection, once its init is detached. Stops every program, and saves the sandbox. Carries a
+// folder for the runtime to fill, a file for the runtime's errors, and a file for each folder's archive.
+struct SaveSandbox {
+  std::vector<std::string> folders;
+};
+CORDON_FORMAT(SaveSandbox, ("launcher.save_sandbox", 1), folders)
+
+// Unless it failed, carries the init's program. Either way, the programs stay stopped.
+struct SandboxSaved {
+  SandboxImage image;
+  std::optional<Failure> failure;
+};
+CORDON_FORMAT(SandboxSaved, ("launcher.sandbox_saved", 1), image, failure)
+
+// Lets them go on. Carries what InitDetached did. Answered with Ok.
+struct ContinueSandbox {};
+CORDON_FORMAT(ContinueSandbox, ("launcher.continue_sandbox", 1))
+
 
 // Answered with a LiveRun for each of the caller's runs, oldest first, and then Ok.
 struct ListRequest {
@@ -92,10 +123,11 @@ CORDON_FORMAT(KillRequest, ("launcher.kill", 1), run)
 struct ExtendRun {
   std::string run;  // Its id.
   uint64_t by_ms = 0;
+  bool from_now = false;
 };
-CORDON_FORMAT(ExtendRun, ("launcher.extend", 1), run, by_ms)
+CORDON_FORMAT(ExtendRun, ("launcher.extend", 1), run, by_ms, from_now)
 
-// What is noted of a run that has copy-on-write folders. It is also stored.
+// What is noted of a run that has copy-on-write folders, or is paused. It is also stored.
 struct WorkNote {
   std::string project;        // The first of those folders.
   std::vector<Layer> layers;  // Of all of them.
@@ -103,10 +135,11 @@ struct WorkNote {
   std::string fingerprint;    // Of its changes, once it has ended.
   std::optional<std::string>
       applied;  // The fingerprint of what was last applied, or empty if that was a part.
+  bool is_paused = false;
 
   bool IsApplied() const { return !fingerprint.empty() && applied == fingerprint; }
 };
-CORDON_FORMAT(WorkNote, ("work_note", 1), project, layers, group, fingerprint, applied)
+CORDON_FORMAT(WorkNote, ("work_note", 1), project, layers, group, fingerprint, applied, is_paused)
 
 // A run that is live or has ended, as its folder tells of it.
 struct StoredRun {
@@ -119,6 +152,7 @@ struct StoredRun {
   WorkNote work;
 
   bool HasUnappliedChanges() const { return has_changes && !work.IsApplied(); }
+  bool HoldsWork() const { return HasUnappliedChanges() || work.is_paused; }
 };
 CORDON_FIELDS(StoredRun, id, name, owner, started_ms, has_changes, is_live, work)
 
@@ -163,6 +197,13 @@ struct MarkApplied {
 };
 CORDON_FORMAT(MarkApplied, ("launcher.mark_applied", 1), run, applied)
 
+// Sets a run's WorkNote::is_paused. Answered with Ok.
+struct MarkPaused {
+  std::string run;
+  bool is_paused = false;
+};
+CORDON_FORMAT(MarkPaused, ("launcher.mark_paused", 1), run, is_paused)
+
 // Makes the caller's Instance::Projects. Answered with Ok.
 struct MakeProjects {};
 CORDON_FORMAT(MakeProjects, ("launcher.make_projects", 1))
@@ -188,11 +229,11 @@ CORDON_FORMAT(MetricsQuery, ("launcher.metrics_query", 1))
 struct Shutdown {};
 CORDON_FORMAT(Shutdown, ("launcher.shutdown", 1))
 
-using ToLauncher = std::variant<RunRequest, MarkApplied, MakeProjects, ListRequest, KillRequest, ExtendRun,
+using ToLauncher = std::variant<RunRequest, SaveSandbox, ContinueSandbox, MarkApplied, MarkPaused, MakeProjects, ListRequest, KillRequest, ExtendRun,
                                 StopRun, StoredQuery, OpenStored, FoldersOpened, RemoveStored, NetworkQuery,
                                 KeyQuery, MetricsQuery, Shutdown>;
 using FromLauncher =
-    std::variant<Ok, Failure, LiveRun, StoredRuns, FoldersNeeded, Removed, NetworkStatus, TextReply>;
+    std::variant<Ok, Failure, SandboxSaved, LiveRun, StoredRuns, FoldersNeeded, Removed, NetworkStatus, TextReply>;
 using LauncherChannel = Channel<ToLauncher, FromLauncher>;
 
 }  // namespace cordon

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,13 +13,22 @@
 
 namespace cordon {
 
+CORDON_FIELDS(Subnet, first)
+
+// The addresses and the port by which a sandbox knows its network. A restored one keeps those that its
+// programs remember, and the eBPF filter maps them to its own lease.
+struct InnerNetwork {
+  Subnet subnet;
+  uint16_t http_port = 0;
+};
+CORDON_FIELDS(InnerNetwork, subnet, http_port)
+
 // Carries the sandbox's network namespace, and an rtnetlink socket that was made inside it.
 struct LeaseRequest {
   std::string run;
+  std::optional<InnerNetwork> inner;
 };
-CORDON_FORMAT(LeaseRequest, ("lease.request", 1), run)
-
-CORDON_FIELDS(Subnet, first)
+CORDON_FORMAT(LeaseRequest, ("lease.request", 1), run, inner)
 
 // Carries the gateway's sockets: for HTTP, for steered connections and for DNS. The lease lasts as long as
 // the process that asked.
@@ -27,12 +37,15 @@ struct LeaseGranted {
   Ipv4Range pool;
   unsigned link_index = 0;
   uint16_t http_port = 0;
+  std::optional<InnerNetwork> inner;
 
+  InnerNetwork SeenFromInside() const { return inner.value_or(InnerNetwork{subnet, http_port}); }
   std::string GatewayUrl() const {
-    return "http://" + FormatIpv4(subnet.Gateway()) + ":" + std::to_string(http_port);
+    const InnerNetwork seen = SeenFromInside();
+    return "http://" + FormatIpv4(seen.subnet.Gateway()) + ":" + std::to_string(seen.http_port);
   }
 };
-CORDON_FORMAT(LeaseGranted, ("lease.granted", 1), subnet, pool, link_index, http_port)
+CORDON_FORMAT(LeaseGranted, ("lease.granted", 1), subnet, pool, link_index, http_port, inner)
 
 // Answered with Ok.
 struct OpenDirect {

@@ -19,8 +19,15 @@ struct SandboxReady {
   std::string id;
   std::string gateway_url;
   std::string authority;  // The certificate of the run's CA, if it has one.
+  int64_t deadline_ms = 0;  // Its time limit, by the monotonic clock.
 };
-CORDON_FORMAT(SandboxReady, ("run.sandbox_ready", 1), id, gateway_url, authority)
+CORDON_FORMAT(SandboxReady, ("run.sandbox_ready", 1), id, gateway_url, authority, deadline_ms)
+
+// The answer to DetachInit. Unless it failed, it carries the init's end of its next channel.
+struct InitDetached {
+  std::optional<Failure> failure;
+};
+CORDON_FORMAT(InitDetached, ("run.init_detached", 1), failure)
 
 // Ends the run. The cause completes the words "the run was ended by".
 struct StopRun {
@@ -35,8 +42,8 @@ struct TimeLimitMoved {
 };
 CORDON_FORMAT(TimeLimitMoved, ("run.time_limit_moved", 1), deadline_ms)
 
-enum class Ending : uint8_t { kExited, kTimedOut, kKilled, kFailed };
-constexpr auto NamesOf(Ending /*tag*/) { return std::array{"exited", "timed_out", "killed", "failed"}; }
+enum class Ending : uint8_t { kExited, kTimedOut, kKilled, kFailed, kPaused };
+constexpr auto NamesOf(Ending /*tag*/) { return std::array{"exited", "timed_out", "killed", "failed", "paused"}; }
 
 // Sent once the sandbox and the gateway are dead, and the changes are kept.
 struct RunEnded {
@@ -66,10 +73,10 @@ CORDON_FORMAT(RunEnded, ("run.ended", 1), id, duration_ms, ending, status, code,
               alarm_repeats, changed_files, changed_git)
 
 using ToSupervisor =
-    std::variant<StartCommand, SignalCommand, Splice, FilesChanged, AddSettings, UnpackFolder, StopRun>;
+    std::variant<StartCommand, SignalCommand, Splice, FilesChanged, AddSettings, UnpackFolder, DetachInit, StopRun>;
 // A Failure means that the sandbox did not boot. An Access is a request that waits for a grant.
 using FromSupervisor =
-    std::variant<Ok, Failure, SandboxReady, CommandSuspended, Access, TimeLimitMoved, RunEnded>;
+    std::variant<Ok, Failure, SandboxReady, InitDetached, CommandSuspended, Access, TimeLimitMoved, RunEnded>;
 using SupervisorChannel = Channel<ToSupervisor, FromSupervisor>;
 
 }  // namespace cordon

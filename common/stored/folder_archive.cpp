@@ -63,27 +63,44 @@ class ArchiveWriter {
   uint64_t end_ = 0;
 };
 
-}  // namespace
-
-void WriteArchive(const fs::path& folder, const std::function<void(std::string_view)>& write) {
-  const std::set<std::string> mounted = MountPointsBelow(folder);
+void WriteTree(int top, const std::set<std::string>& left_out,
+               const std::function<void(std::string_view)>& write) {
   ArchiveWriter writer(write);
   TreeWalk{[&](int below, const std::string& path, std::vector<FolderEntry>& entries) {
     std::erase_if(entries,
-                  [&](const FolderEntry& entry) { return mounted.contains(path + "/" + entry.name); });
+                  [&](const FolderEntry& entry) { return left_out.contains(path + "/" + entry.name); });
     for (const FolderEntry& entry : entries) writer.Add(below, entry.name, path + "/" + entry.name);
-  }}.From(*Open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW));
+  }}.From(top);
   writer.Finish();
 }
 
-void UnpackArchive(int archive, const fs::path& folder, Owners owners) {
+SavedFiles ListOf(int archive) {
   const uint64_t size = StatusOf(archive).st_size;
-  if (size == 0) return;
+  if (size == 0) return {};
   const uint64_t list_end = size - std::min(size, kSizeDigits);
   const uint64_t list_size =
       std::strtoull(TextOf(Extent{archive, list_end, size - list_end}).c_str(), nullptr, 10);
-  if (list_size > list_end) Fail(Code::kDamaged, "the saved list of {} is damaged", folder.native());
-  auto list = Deserialized<SavedFiles>(TextOf(Extent{archive, list_end - list_size, list_size}));
+  if (list_size > list_end) Fail(Code::kDamaged, "the list of saved files is damaged");
+  return Deserialized<SavedFiles>(TextOf(Extent{archive, list_end - list_size, list_size}));
+}
+
+}  // namespace
+
+void WriteArchive(const fs::path& folder, const std::function<void(std::string_view)>& write) {
+  WriteTree(*Open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW), MountPointsBelow(folder), write);
+}
+
+void WriteArchive(int folder, int archive) {
+  WriteTree(folder, {}, [archive](std::string_view bytes) { WriteSparsely(archive, bytes); });
+}
+
+void UnpackArchive(int archive, int folder) {
+  RestoreFiles(ListOf(archive), PathOf(folder), Owners::kOurs,
+               [&](const std::string& /*pack*/) { return archive; });
+}
+
+void UnpackArchive(int archive, const fs::path& folder, Owners owners) {
+  SavedFiles list = ListOf(archive);
   // A cache or a project that is mounted there is not the snapshot's, and the way to it stays a folder.
   const std::set<std::string> mounted = MountPointsBelow(folder);
   std::erase_if(list.files, [&](const SavedFile& saved) {

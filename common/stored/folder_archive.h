@@ -11,4 +11,8 @@ void WriteArchive(const fs::path& folder, const std::function<void(std::string_v
 // Only for use inside a sandbox, as the archive may be a stranger's.
 void UnpackArchive(int archive, const fs::path& folder, Owners owners);
 
+// The same for an inspector, which can look at nothing but the open folder. That has no mounts.
+void WriteArchive(int folder, int archive);
+void UnpackArchive(int archive, int folder);
+
 }  // namespace cordon

@@ -153,6 +153,13 @@ void CopyExtent(const Extent& from, int to, uint64_t to_offset) {
   }
 }
 
+void CopyWhole(int from, const fs::path& to, mode_t mode) {
+  const Fd copy = Open(to, O_WRONLY | O_CREAT | O_EXCL, mode);
+  const off_t size = StatusOf(from).st_size;
+  CopyExtent({from, 0, static_cast<uint64_t>(size)}, *copy, 0);
+  Check(ftruncate(*copy, size), "write {}", to.native());
+}
+
 std::string TextOf(const Extent& extent) {
   std::string text;
   ReadExtent(extent, [&](std::string_view piece) { text += piece; });

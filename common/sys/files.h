@@ -71,6 +71,8 @@ struct Extent {
 
 // Leaves holes as holes, so the target must be extended afterwards if it ends in one.
 void CopyExtent(const Extent& from, int to, uint64_t to_offset);
+// To a new file, with its holes.
+void CopyWhole(int from, const fs::path& to, mode_t mode = 0600);
 std::string TextOf(const Extent& extent);
 // Gives each piece in turn. Throws if the file is shorter.
 void ReadExtent(const Extent& from, const std::function<void(std::string_view)>& take);

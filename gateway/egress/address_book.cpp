@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "common/base/error.h"
+#include "common/base/text.h"
+
 namespace cordon::gateway {
 namespace {
 
@@ -10,7 +13,11 @@ constexpr size_t kKeptForGrants = 16;
 
 }  // namespace
 
-AddressBook::AddressBook(const std::vector<AllowRule>& rules, const std::vector<std::string>& door_hosts) {
+AddressBook::AddressBook(const std::vector<AllowRule>& rules, const std::vector<std::string>& door_hosts, std::vector<std::string> remembered) : names_(std::move(remembered)) {
+  if (names_.size() > kOwnAddresses || !std::ranges::all_of(names_, [](const std::string& name) {
+        return IsMadeOf(name, ".-_:") && name == Lowercase(name);
+      }))
+    Fail(Code::kDamaged, "the names that the saved run had resolved are damaged");
   // These may be for protocols that name no host, so they must not find the addresses gone.
   for (const bool web_only : {false, true}) {
     for (const AllowRule& rule : rules) {

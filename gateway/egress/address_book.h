@@ -10,8 +10,11 @@ namespace cordon::gateway {
 // a client must say in its SNI or Host where it is going.
 class AddressBook {
  public:
-  AddressBook(const std::vector<AllowRule>& rules, const std::vector<std::string>& door_hosts);
+  // `remembered` are the names of the book that a restored run had.
+  AddressBook(const std::vector<AllowRule>& rules, const std::vector<std::string>& door_hosts,
+              std::vector<std::string> remembered = {});
 
+  const std::vector<std::string>& names() const { return names_; }
   Ipv4 AddressOf(const std::string& name, bool may_share);
   // Takes the steered address that a stand-in became. Empty for the shared address, and for one that was
   // never given out.

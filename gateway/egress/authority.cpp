@@ -50,18 +50,18 @@ CertificateAuthority CertificateAuthority::MakeInChild(const std::vector<std::st
   Pipe pipe = MakePipe();
   const Process child = Process::Fork(0, [&] {
     const CertificateAuthority made(host_patterns);
-    const auto write_key = [&](BIO* text) {
-      PEM_write_bio_PrivateKey(text, made.key_.get(), nullptr, nullptr, 0, nullptr, nullptr);
-    };
-    WriteAll(*pipe.write, made.certificate_pem_ + '\0' + PemText(write_key), "the authority");
+    WriteAll(*pipe.write, made.certificate_pem_ + '\0' + made.KeyPem(), "the authority");
   });
   pipe.write = {};
   const std::string both = ReadAll(*pipe.read, "the authority");
   if (both.empty()) Fail(Code::kInternal, "cannot make the run's certificate authority");
-  CertificateAuthority authority;
-  authority.certificate_pem_ = both.substr(0, both.find('\0'));
-  authority.key_pem_ = both.substr(both.find('\0') + 1);
-  return authority;
+  return {both.substr(0, both.find('\0')), both.substr(both.find('\0') + 1)};
+}
+
+std::string CertificateAuthority::KeyPem() const {
+  if (!key_) return key_pem_;
+  return PemText(
+      [this](BIO* text) { PEM_write_bio_PrivateKey(text, key_.get(), nullptr, nullptr, 0, nullptr, nullptr); });
 }
 
 void CertificateAuthority::PrepareToServe() {
@@ -69,7 +69,7 @@ void CertificateAuthority::PrepareToServe() {
     const std::string both = certificate_pem_ + key_pem_;
     const Owned<BIO, BIO_free> text(BIO_new_mem_buf(both.data(), static_cast<int>(both.size())));
     certificate_.reset(PEM_read_bio_X509(text.get(), nullptr, nullptr, nullptr));
-    key_.reset(PEM_read_bio_PrivateKey(text.get(), nullptr, nullptr, nullptr));
+    key_.reset(PEM_read_bio_PrivateKey(text.get(), nullptr, nullptr, std::string().data()));
   }
   servers_key_.reset(NewKey());
   context_.reset(SSL_CTX_new(TLS_server_method()));

@@ -9,8 +9,8 @@
 
 namespace cordon::gateway {
 
-// The run's own certificate authority, constrained to the hosts that are intercepted. Its key never leaves
-// the gateway.
+// The run's own certificate authority, constrained to the hosts that are intercepted. Its key leaves the
+// gateway only with the run's memory.
 class CertificateAuthority {
  public:
   explicit CertificateAuthority(const std::vector<std::string>& host_patterns);
@@ -18,6 +18,11 @@ class CertificateAuthority {
   // never uses the authority need not spend.
   static CertificateAuthority MakeInChild(const std::vector<std::string>& host_patterns);
 
+  // One that was made before.
+  CertificateAuthority(std::string certificate_pem, std::string key_pem)
+      : certificate_pem_(std::move(certificate_pem)), key_pem_(std::move(key_pem)) {}
+
+  std::string KeyPem() const;
   const std::string& certificate_pem() const { return certificate_pem_; }
   // A server's side of a session, as `host`.
   TlsSession NewServerSession(const std::string& host);
@@ -26,12 +31,11 @@ class CertificateAuthority {
   using PrivateKey = Owned<EVP_PKEY, EVP_PKEY_free>;
   using Certificate = Owned<X509, X509_free>;
 
-  CertificateAuthority() = default;
   void PrepareToServe();
   Certificate Issue(EVP_PKEY* key, const char* title, const std::map<int, std::string>& extensions) const;
 
   std::string certificate_pem_;
-  std::string key_pem_;  // From the child, until it is needed.
+  std::string key_pem_;  // If it was made elsewhere.
   PrivateKey key_;
   PrivateKey servers_key_;
   Certificate certificate_;

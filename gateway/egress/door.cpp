@@ -83,8 +83,10 @@ EgressDoor::EgressDoor(const Executor& executor, const GatewaySetup& setup, cons
       services_(&services),
       acceptor_(&acceptor),
       access_(executor, setup.policy, secrets.allow, services),
-      resolver_(setup.policy, access_, services),
+      resolver_(setup.policy, secrets.memory, access_, services),
       forwarder_(access_, services, doors) {
+  for (const auto& [hosts, certificate, key] : secrets.memory.authorities)
+    authorities_.push_back({hosts, {certificate, key}});
   const std::vector<std::string> intercepted = PrepareToIntercept(setup.policy.allow);
   if (intercepted.empty()) return;
   const auto is_usual = [usual = UsualProviderHosts()](const std::string& host) {
@@ -93,6 +95,19 @@ EgressDoor::EgressDoor(const Executor& executor, const GatewaySetup& setup, cons
   authorities_.push_back({intercepted, std::ranges::all_of(intercepted, is_usual)
                                            ? std::move(for_providers)
                                            : CertificateAuthority(intercepted)});
+}
+
+std::string EgressDoor::AuthorityPem() const {
+  std::string certificates;
+  for (const auto& [hosts, authority] : authorities_) certificates += authority.certificate_pem();
+  return certificates;
+}
+
+GatewayMemory EgressDoor::Memory() const {
+  GatewayMemory memory{.names = resolver_.book().names()};
+  for (const auto& [hosts, authority] : authorities_)
+    memory.authorities.push_back({hosts, authority.certificate_pem(), authority.KeyPem()});
+  return memory;
 }
 
 std::vector<std::string> EgressDoor::PrepareToIntercept(const std::vector<AllowRule>& rules) {

@@ -21,10 +21,9 @@ class EgressDoor : Immovable {
 
   AccessControl& access() { return access_; }
   Resolver& resolver() { return resolver_; }
-  // The run's CA certificate. Empty if no host is intercepted.
-  std::string AuthorityPem() const {
-    return authorities_.empty() ? "" : authorities_.front().authority.certificate_pem();
-  }
+  // The certificates of the run's CAs. Empty if no host is intercepted.
+  std::string AuthorityPem() const;
+  GatewayMemory Memory() const;
   // A CA is constrained to its hosts, so new ones need another. Returns that one's certificate, if there is
   // one.
   std::string Widen(const WidenPolicy& more);

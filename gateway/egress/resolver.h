@@ -14,8 +14,8 @@ namespace cordon::gateway {
 // agent connects. Its other records, such as SRV and TXT, are looked up at once. A refused name never is.
 class Resolver : Immovable {
  public:
-  Resolver(const Policy& policy, const AccessControl& access, Services& services)
-      : book_(policy.allow, access.engine().doors().Hosts()), access_(&access), services_(&services) {}
+  Resolver(const Policy& policy, const GatewayMemory& memory, const AccessControl& access, Services& services)
+      : book_(policy.allow, access.engine().doors().Hosts(), memory.names), access_(&access), services_(&services) {}
 
   const AddressBook& book() const { return book_; }
   Task<> ServeDatagrams(Fd socket);

@@ -1,7 +1,9 @@
 #include "gateway/llm/budget.h"
 
 #include <algorithm>
+#include <cstdlib>
 
+#include "common/base/clock.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "gateway/llm/prices.h"
@@ -33,7 +35,7 @@ struct CallCost {
   double For(uint64_t output) const { return input + (per_output_token * static_cast<double>(output)); }
 };
 
-double Available(const Budget& budget) { return budget.limit - budget.spent - budget.reserved; }
+double Available(const Budget& budget) { return budget.limit - budget.Committed(); }
 
 // Unset if not even the input fits.
 std::optional<uint64_t> AffordableOutput(const Budget& budget, const CallSize& call_size, bool at_most) {
@@ -43,10 +45,47 @@ std::optional<uint64_t> AffordableOutput(const Budget& budget, const CallSize& c
   return static_cast<uint64_t>((Available(budget) - cost.input) / cost.per_output_token);
 }
 
+// Another gateway may have reserved since we looked. Then this call gives way.
+std::variant<Reservation, MustWait, Exhausted> Confirm(const Reservation::Holds& holds, uint64_t max_output) {
+  Reservation reservation(holds, max_output);
+  constexpr double kRounding = 1e-9;
+  if (std::ranges::any_of(holds, [](const auto& hold) {
+        return hold.first->shared && Available(*hold.first) < -kRounding * hold.first->limit;
+      }))
+    return MustWait{};
+  return reservation;
+}
+
 }  // namespace
 
+void Budget::ShareIn(TallyFile& file) {
+  shared = &file.Named(setting);
+  shared->committed += spent + reserved;
+  shared->calls_in_flight += static_cast<int64_t>(calls_in_flight);
+  Beat();
+}
+
+void Budget::Beat() const {
+  if (shared && calls_in_flight > 0) shared->heartbeat_ms = NowMs();
+}
+
+bool Budget::TrySpend(double amount) {
+  if (shared && (shared->committed += amount) > limit) {
+    shared->committed -= amount;
+    return false;
+  }
+  if (!shared && spent + amount > limit) return false;
+  spent += amount;
+  return true;
+}
+
+bool Budget::HasCallsInFlight() const {
+  return calls_in_flight > 0 || (shared && shared->calls_in_flight > 0 &&
+                                 std::abs(NowMs() - shared->heartbeat_ms) < 10 * kHeartbeat.count());
+}
+
 std::string Budget::Format(double amount) const {
-  return unit == Unit::kDollars ? FormatDollars(amount) : Count(static_cast<uint64_t>(amount), "token");
+  return unit == Unit::kDollars ? FormatDollars(amount) : Count(static_cast<uint64_t>(amount), unit == Unit::kCalls ? "call" : "token");
 }
 
 Reservation::Reservation(Holds holds, uint64_t max_output)
@@ -54,6 +93,10 @@ Reservation::Reservation(Holds holds, uint64_t max_output)
   for (const auto& [budget, amount] : held_) {
     budget->reserved += amount;
     ++budget->calls_in_flight;
+    if (!budget->shared) continue;
+    budget->Beat();
+    ++budget->shared->calls_in_flight;
+    budget->shared->committed += amount;
   }
 }
 
@@ -61,7 +104,11 @@ void Reservation::Settle(double dollars, uint64_t tokens) {
   for (const auto& [budget, amount] : std::exchange(held_, {})) {
     // Reset to zero after the last call, so that rounding errors do not add up.
     budget->reserved = --budget->calls_in_flight == 0 ? 0 : budget->reserved - amount;
-    budget->spent += budget->unit == Budget::Unit::kDollars ? dollars : static_cast<double>(tokens);
+    const double used = budget->unit == Budget::Unit::kDollars ? dollars : static_cast<double>(tokens);
+    budget->spent += used;
+    if (!budget->shared) continue;
+    budget->shared->committed += used - amount;
+    --budget->shared->calls_in_flight;
   }
 }
 
@@ -77,23 +124,23 @@ std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> 
     if (output < call_size.max_output) output = std::max(*output / 2, kTypicalMaxOutput);
     for (Budget* budget : budgets)
       holds.emplace_back(budget, CallCost(*budget, call_size, true).For(*output));
-    return Reservation(std::move(holds), *output);
+    return Confirm(holds, *output);
   }
 
-  if (std::ranges::any_of(budgets, &Budget::calls_in_flight)) return MustWait{};
+  if (std::ranges::any_of(budgets, &Budget::HasCallsInFlight)) return MustWait{};
   output = call_size.max_output;
   for (Budget* budget : budgets) {
     output = std::min(output, AffordableOutput(*budget, call_size, false));
     if (const uint64_t least = std::min(call_size.max_output, kMinOutput); output < least) {
       return Exhausted{fmt::format("the budget is {}: {} of {} used, and this call needs about {}; raise {}",
-                                   budget->spent > 0 ? "spent" : "too small", budget->Format(budget->spent),
+                                   budget->Committed() > 0 ? "spent" : "too small", budget->Format(budget->Committed()),
                                    budget->Format(budget->limit),
                                    budget->Format(CallCost(*budget, call_size, false).For(least)),
                                    budget->setting)};
     }
     holds.emplace_back(budget, Available(*budget));
   }
-  return Reservation(std::move(holds), output.value_or(0));
+  return Confirm(holds, output.value_or(0));
 }
 
 }  // namespace cordon::gateway

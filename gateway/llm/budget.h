@@ -1,17 +1,19 @@
 #pragma once
 
+#include <chrono>
 #include <span>
 #include <utility>
 #include <variant>
 #include <vector>
 
 #include "common/policy/usage.h"
+#include "gateway/llm/tally_file.h"
 
 namespace cordon::gateway {
 
 // One limit, in dollars or in tokens, and what counts against it.
 struct Budget {
-  enum class Unit : uint8_t { kDollars, kTokens };
+  enum class Unit : uint8_t { kDollars, kTokens, kCalls };
 
   Unit unit;
   double limit;
@@ -19,9 +21,20 @@ struct Budget {
   double spent = 0;
   double reserved = 0;
   size_t calls_in_flight = 0;
+  SharedTally* shared = nullptr;  // If other gateways draw on it too. It includes what we have counted.
 
+  void ShareIn(TallyFile& file);
+  // Tells the others that our calls are still in flight. It is due every kHeartbeat.
+  void Beat() const;
+  // Counts what needs no reservation. Returns false if that would pass the limit.
+  bool TrySpend(double amount);
+
+  double Committed() const { return shared ? shared->committed.load() : spent + reserved; }
+  bool HasCallsInFlight() const;
   std::string Format(double amount) const;
 };
+
+inline constexpr std::chrono::milliseconds kHeartbeat{500};
 
 // The tokens that a call could use.
 struct CallSize {

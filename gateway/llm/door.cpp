@@ -105,15 +105,16 @@ LlmDoor::LlmDoor(const Executor& executor, const std::string& name, LlmPolicy po
       upstream_(WithRoot(*provider_, Url::Parse(policy_.upstream))),
       token_(std::move(credential.token)),
       key_(executor, name, *provider_, upstream_.origin, std::move(credential.key), services),
-      prices_(accounting.prices, *provider_, policy_),
+      prices_(accounting.prices(), *provider_, policy_),
       accounting_(&accounting),
       services_(&services) {
-  if (policy_.max_usd) own_budgets_.push_back({Budget::Unit::kDollars, *policy_.max_usd, Key("max_usd")});
-  if (const auto tokens = policy_.max_total_tokens) {
-    own_budgets_.push_back({Budget::Unit::kTokens, static_cast<double>(*tokens), Key("max_total_tokens")});
-  }
-  for (Budget& budget : own_budgets_) budgets_.push_back(&budget);
-  if (accounting.run_budget) budgets_.push_back(&*accounting.run_budget);
+  using enum Budget::Unit;
+  if (policy_.max_usd) budgets_.push_back(&accounting.Add({kDollars, *policy_.max_usd, Key("max_usd")}));
+  if (const auto tokens = policy_.max_total_tokens)
+    budgets_.push_back(&accounting.Add({kTokens, static_cast<double>(*tokens), Key("max_total_tokens")}));
+  if (const auto calls = policy_.max_requests)
+    calls_ = &accounting.Add({kCalls, static_cast<double>(*calls), Key("max_requests")});
+  std::ranges::copy(accounting.for_all(), std::back_inserter(budgets_));
 }
 
 std::string LlmDoor::Key(std::string_view name) const { return fmt::format("llm.{}.{}", name_, name); }
@@ -188,10 +189,11 @@ void LlmDoor::RequirePrices(const llm::Call& call) {
 }
 
 void LlmDoor::CountRequest(bool metered) {
-  if (metered && policy_.max_requests && calls_ >= *policy_.max_requests) {
+  const auto refuse = [this] {
     throw HttpError(RefusalCode::kBudgetExhausted, fmt::format("the budget is spent: {} made; raise {}",
-                                                               Count(calls_, "call"), Key("max_requests")));
-  }
+                                                               calls_->Format(calls_->limit), calls_->setting));
+  };
+  if (metered && calls_ && calls_->Committed() >= calls_->limit) refuse();
   if (const auto limit = policy_.requests_per_minute) {
     const auto window = Clock::now() - std::chrono::minutes(1);
     while (!last_minute_.empty() && last_minute_.front() <= window) last_minute_.pop_front();
@@ -202,7 +204,7 @@ void LlmDoor::CountRequest(bool metered) {
     }
     last_minute_.push_back(Clock::now());
   }
-  if (metered) ++calls_;
+  if (metered && calls_ && !calls_->TrySpend(1)) refuse();
 }
 
 Task<Reservation> LlmDoor::AwaitReservation(Exchange& exchange, const CallSize& call_size) {
@@ -211,7 +213,7 @@ Task<Reservation> LlmDoor::AwaitReservation(Exchange& exchange, const CallSize& 
     if (auto* reservation = std::get_if<Reservation>(&answer)) co_return std::move(*reservation);
     if (const auto* exhausted = std::get_if<Exhausted>(&answer))
       throw HttpError(RefusalCode::kBudgetExhausted, exhausted->message);
-    co_await accounting_->settled.Wait();
+    co_await accounting_->AwaitSettlement();
     if (exchange.client().HasHungUp()) Fail(Code::kConnectionFailed, "the client hung up");
   }
 }
@@ -242,7 +244,7 @@ Task<> LlmDoor::ForwardMetered(Exchange& exchange, Admitted& admitted) {
   RequirePrices(call);
   CallSize call_size = SizeOf(call, admitted.body->size(), prices_.HighestFor(call));
   call_size.takes_limit = dialect.limit_output != nullptr;
-  const OnExit wake_others([this] { accounting_->settled.Notify(); });
+  const OnExit wake_others([this] { accounting_->NoteSettlement(); });
   Reservation reservation = co_await AwaitReservation(exchange, call_size);
   CountRequest(true);
 

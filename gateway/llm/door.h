@@ -5,16 +5,10 @@
 
 #include "gateway/core/services.h"
 #include "gateway/llm/metered_call.h"
+#include "gateway/llm/accounting.h"
 #include "gateway/llm/request_body.h"
 
 namespace cordon::gateway {
-
-// The prices and the run's budget, which all upstreams' doors share.
-struct Accounting {
-  PriceList prices;
-  std::optional<Budget> run_budget;
-  Signal settled;
-};
 
 // One upstream's API: checks the token, the model, the features and the limits, then swaps in the key.
 class LlmDoor final : public Door {
@@ -59,9 +53,8 @@ class LlmDoor final : public Door {
   Accounting* accounting_;
   Services* services_;
 
-  std::deque<Budget> own_budgets_;
   std::vector<Budget*> budgets_;
-  uint64_t calls_ = 0;
+  Budget* calls_ = nullptr;  // Of max_requests.
   std::deque<Clock::time_point> last_minute_;
   std::set<MeteredCall*> in_flight_;
 };

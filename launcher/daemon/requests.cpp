@@ -105,6 +105,12 @@ class Request {
     client_->Send(Ok{});
   }
 
+  void operator()(const MarkPaused& request) {
+    UpdateWorkNote(store_.FolderOf(RunFinder(store_, caller_).Find(request.run)),
+                   [&](WorkNote& note) { note.is_paused = request.is_paused; });
+    client_->Send(Ok{});
+  }
+
   void operator()(const MakeProjects& /*request*/) {
     const fs::path folder = instance().Projects(caller_.uid);
     MakeFolder(folder, 0700);

@@ -117,10 +117,10 @@ std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& calle
   const fs::space_info space = fs::space(context.instance.State());
   if (space.capacity - space.free + limits.disk <= ceiling) return std::nullopt;
 
-  const uint64_t used = DiskInUse(context, caller.uid, live, request.shares);
+  const uint64_t used = DiskInUse(context, caller.uid, live, request.shares) + std::min(request.snapshot_bytes, kMaxLayer);
   if (used + kDiskOverhead + kLeastDisk > ceiling) {
     Refuse(context, "disk",
-           fmt::format("your runs, their bases and their kept changes take {} of disk, and the most is {}",
+           fmt::format("your runs, bases, kept changes and snapshots take {} of disk, and the most is {}",
                        FormatSize(used), FormatSize(ceiling)));
   }
   const uint64_t room = ceiling - used - kDiskOverhead;

@@ -139,7 +139,7 @@ size_t Store::Trim(uid_t owner, size_t most, const std::vector<LiveRun>& live) c
   if (left > most) Describe(runs, live);
   for (const StoredRun& run : runs) {
     if (left <= most) break;
-    if (run.is_live || run.HasUnappliedChanges()) continue;
+    if (run.is_live || run.HoldsWork()) continue;
     BestEffort([&] {
       Remove(run);
       --left;

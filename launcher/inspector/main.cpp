@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "common/base/text.h"
+#include "common/stored/folder_archive.h"
 #include "common/sys/landlock.h"
 #include "common/sys/privileges.h"
 #include "launcher/inspector/capture.h"
@@ -43,14 +44,15 @@ void Confine(const std::vector<Fd>& fds, bool changes_modes, bool restores) {
   filter.Allow("openat readlinkat pread64 ftruncate")
       .Allow("fcntl", {ArgumentBits(1, 0xffffffff, F_GETFL)})  // This and the next are for fdopendir.
       .Allow("fcntl", {ArgumentBits(1, 0xffffffff, F_SETFD)});
-  if (changes_modes) {
+  if (changes_modes || restores) {
     constexpr uint64_t kSetId = S_ISUID | S_ISGID;
     filter.Allow("chmod", {ArgumentBits(1, kSetId, 0)}).Allow("fchmodat", {ArgumentBits(2, kSetId, 0)});
   }
   if (restores) {
     umask(0);
-    filter.Allow("unlinkat mkdirat symlinkat linkat utimensat syncfs")
-        .Allow("fchmod", {ArgumentBits(1, S_ISUID, 0)});
+    filter.Allow("unlinkat unlink rmdir mkdirat mkdir symlinkat symlink linkat link utimensat syncfs")
+        .Allow("fchmod", {ArgumentBits(1, S_ISUID, 0)})
+        .Allow("mknodat", {ArgumentBits(2, S_IFMT | S_ISUID | S_ISGID, S_IFIFO)});
   }
   filter.Load();
 }
@@ -64,7 +66,7 @@ Captured CaptureTrees(const UncapturedChanges& run, std::vector<Fd> fds) {
   return Capture(run, trees, *list, *contents);
 }
 
-Restored RestoreTrees(const std::vector<Fd>& fds) {
+Ok RestoreTrees(const std::vector<Fd>& fds) {
   const Changes changes = Changes::Parse(ReadAgain(*fds.at(0), "the changes"));
   for (size_t i = 0; i < changes.trees.size(); ++i)
     Restore(changes.trees[i].changes, *fds.at(1), *fds.at(2 + i));
@@ -76,12 +78,20 @@ void DoJob(Channel<FromInspector, ToInspector>& root) {
   if (!job) return;
   std::vector<Fd>& fds = job->fds;
   const auto* measure = job->As<MeasureChanges>();
-  Confine(fds, measure && measure->clears_setgid, job->As<RestoreChanges>() != nullptr);
+  Confine(fds, measure && measure->clears_setgid, job->As<RestoreChanges>() || job->As<UnpackFolders>());
   std::visit(
       Overloaded{
           [&](CheckRecord /*request*/) { root.Send(FindRecordEnd(ReadAll(*fds.at(0), "the record"))); },
           [&](const UncapturedChanges& run) { root.Send(CaptureTrees(run, std::move(fds))); },
           [&](RestoreChanges /*request*/) { root.Send(RestoreTrees(fds)); },
+          [&](ArchiveFolders /*request*/) {
+            for (size_t i = 0; i < fds.size(); i += 2) WriteArchive(*fds[i], *fds.at(i + 1));
+            root.Send(Ok{});
+          },
+          [&](UnpackFolders /*request*/) {
+            for (size_t i = 0; i < fds.size(); i += 2) UnpackArchive(*fds.at(i + 1), *fds[i]);
+            root.Send(Ok{});
+          },
           [&](const MeasureChanges& request) { root.Send(Measure(request, fds)); },
       },
       job->message);

@@ -38,7 +38,7 @@ bool KillSocket::Read(Asker& asker, const std::function<void(const StopRun&)>& s
     if (const auto* more = request->As<ExtendRun>();
         more && more->run == run_->id && caller.Means(more->run, run_->id, run_->name, run_->owner)) {
       Validate(Limits{.timeout_ms = more->by_ms});
-      extension_ms_ += more->by_ms;
+      extensions_.push_back(*more);
       connection.Post(Ok{});
       return false;
     }

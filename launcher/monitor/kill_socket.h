@@ -19,8 +19,8 @@ class KillSocket : Immovable {
   // Those who have asked for the changes since the last call.
   std::vector<ClientConnection> TakeReviewers() { return std::exchange(reviewers_, {}); }
   bool HasReviewers() const { return !reviewers_.empty(); }
-  // The time that its owner has added since the last call.
-  uint64_t TakeExtension() { return std::exchange(extension_ms_, 0); }
+  // How its owner has moved its time limit since the last call.
+  std::vector<ExtendRun> TakeExtensions() { return std::exchange(extensions_, {}); }
   // Tells the askers that the run is over.
   void HangUp() {
     askers_.clear();
@@ -38,7 +38,7 @@ class KillSocket : Immovable {
 
   int listener_;
   const LiveRun* run_;
-  uint64_t extension_ms_ = 0;
+  std::vector<ExtendRun> extensions_;
   std::list<Asker> askers_;
   std::vector<ClientConnection> reviewers_;
 };

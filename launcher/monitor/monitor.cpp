@@ -82,19 +82,20 @@ void Monitor::Turn() {
   poller.RunOne();
 }
 
-void Monitor::Extend(uint64_t by_ms) {
+void Monitor::Extend(const ExtendRun& request) {
   const int64_t now = Clock::now().time_since_epoch() / std::chrono::milliseconds(1);
   const int64_t deadline =
-      std::min<int64_t>(*setup_.run.deadline_ms + by_ms, now + Limits::kLongestTimeoutMs);
+      std::min<int64_t>((request.from_now ? now : *setup_.run.deadline_ms) + request.by_ms, now + Limits::kLongestTimeoutMs);
   setup_.run.deadline_ms = deadline;
   slot_->registration.Publish(setup_.run, nullptr);
   Tell(TimeLimitMoved{deadline});
 }
 
 void Monitor::WatchLiveRun(Poller& poller) {
-  if (const uint64_t more = kill_socket_.TakeExtension()) Extend(more);
-  if (setup_.restoration)
-    setup_.restoration->Watch(poller, [this] { setup_.CheckRestoration(*slot_, *submission_); });
+  for (const ExtendRun& request : kill_socket_.TakeExtensions()) Extend(request);
+  if (setup_.is_complete) WatchReviewers(poller);
+  // Each would hold up the other, or spoil it.
+  if (!live_capture_) setup_.steps.Watch(poller);
   poller.At(TimeLimit(), [this] { Stop(StopRun{Code::kTimeLimit}); });
   poller.At(next_disk_check_, [this] {
     next_disk_check_ = After(std::chrono::seconds(1));
@@ -102,12 +103,21 @@ void Monitor::WatchLiveRun(Poller& poller) {
   });
   if (setup_.disk_watch && setup_.disk_watch->IsOverLimit()) poller.At({}, [this] { Stop(kOverDiskLimit); });
   poller.OnReadable(*signals_, [this] { Stop(StopRun{Code::kKilled, "a signal to its monitor"}); });
-  submission_->client.Watch(poller, [this](const auto& incoming) {
+  submission_->client.Watch(poller, [this](auto incoming) {
     if (!incoming) Fail(Code::kPeerGone, "the client has gone");
-    submission_->client.FailAsUnexpected();
+    HandleClient(std::move(*incoming));
   });
   if (setup_.host_space) setup_.host_space->Watch(poller);
-  if (setup_.is_complete) WatchReviewers(poller);
+}
+
+void Monitor::HandleClient(ClientConnection::Incoming incoming) {
+  if (const auto* save = incoming.As<SaveSandbox>(); save && setup_.is_complete) {
+    setup_.checkpoints->Save(*save, std::move(incoming.fds));
+  } else if (incoming.As<ContinueSandbox>() && setup_.is_complete) {
+    setup_.checkpoints->Continue(FdQueue(std::move(incoming.fds)).Take());
+  } else {
+    submission_->client.FailAsUnexpected();
+  }
 }
 
 void Monitor::WatchReviewers(Poller& poller) {
@@ -115,7 +125,7 @@ void Monitor::WatchReviewers(Poller& poller) {
     live_capture_.reset();
     Tell(Freeze{false});
   }
-  if (!live_capture_ && kill_socket_.HasReviewers()) {
+  if (!live_capture_ && !setup_.steps.IsBusy() && kill_socket_.HasReviewers()) {
     live_capture_.emplace(*slot_, setup_, kill_socket_.TakeReviewers());
     Tell(Freeze{true});
   }
@@ -254,7 +264,7 @@ void Monitor::Stop(const Reason& reason) {
 void Monitor::KillSandbox() {
   if (phase_ != Phase::kRunning) return;
   phase_ = Phase::kSandboxKilled;
-  setup_.restoration.reset();
+  setup_.steps.Cancel();
   live_capture_.reset();  // Its reviewers then get the final changes.
   supervisor_deadline_ = After(kSupervisorLimit);
   if (setup_.disk_watch) BestEffort([this] { setup_.disk_watch->Sample(); });

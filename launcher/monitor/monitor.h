@@ -22,15 +22,16 @@ class Monitor : Immovable {
 
  private:
   Clock::time_point TimeLimit() const {
-    return Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms));
+    return Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)) + submission_->request.policy.TimeToPause();
   }
   void Turn();
-  void Extend(uint64_t by_ms);
+  void Extend(const ExtendRun& request);
   void WatchLiveRun(Poller& poller);
   void WatchConclusion(Poller& poller);
   void WatchReviewers(Poller& poller);
   void Inspect();
 
+  void HandleClient(ClientConnection::Incoming incoming);
   void HandleNetplane(const FromNetplane& news);
   void HandleSupervisor(Envelope<ToMonitor> incoming);
   void Handle(const OpenTap& request, std::vector<Fd>& fds);

@@ -12,9 +12,9 @@ NetplaneChannel ConnectToNetplane(const Instance& instance) {
   return {std::move(socket), "the netplane"};
 }
 
-Network::Network(const Instance& instance, const std::string& run, const RunIdentity& identity)
+Network::Network(const Instance& instance, const LeaseRequest& request, const RunIdentity& identity)
     : instance_(&instance), netplane_(ConnectToNetplane(instance)) {
-  netplane_->Send(LeaseRequest{run},
+  netplane_->Send(request,
                   {*identity.network_namespace, *identity.Socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)});
   lease_ = netplane_->Expect<LeaseGranted>(&gateway_sockets_);
 }

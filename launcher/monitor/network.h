@@ -17,7 +17,7 @@ NetplaneChannel ConnectToNetplane(const Instance& instance);
 // The run's part of the network. The lease lasts as long as this process, whatever becomes of the netplane.
 class Network : Immovable {
  public:
-  Network(const Instance& instance, const std::string& run, const RunIdentity& identity);
+  Network(const Instance& instance, const LeaseRequest& request, const RunIdentity& identity);
 
   const LeaseGranted& lease() const { return lease_; }
   // We hold them to the end, so that no host service can take an admitted port when the gateway dies.

@@ -54,7 +54,7 @@ WorkNote NoteOf(const Submission& submission) {
 }
 
 // Root writes this line, so that no supervisor can say whose run it was or what it was allowed.
-json::object StartLine(const LiveRun& run, Policy policy) {
+json::object StartLine(const LiveRun& run, Policy policy, const std::string& parent) {
   // An argument or a variable's value may be a prompt, or a secret that Cordon was not told of.
   for (auto& [name, value] : policy.env) value.clear();
   for (std::string& pattern : policy.output.patterns) pattern.clear();
@@ -63,6 +63,7 @@ json::object StartLine(const LiveRun& run, Policy policy) {
       {"name", run.name},          {"owner", run.owner},
       {"address", run.address},    {"program", run.command.empty() ? "" : run.command.front()},
       {"warm", run.warm}};
+  if (!parent.empty()) line.emplace("parent", parent.substr(0, 64));
   line.emplace("policy", Encode(policy));
   return line;
 }
@@ -85,7 +86,7 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
 
   record = Store(context).Begin(Store::EntryOf(run));
   Chain chain;
-  WriteAll(*record, chain.Append("start", StartLine(run, request.policy)), "the run's record");
+  WriteAll(*record, chain.Append("start", StartLine(run, request.policy, request.parent)), "the run's record");
   // Opened anew, so that the supervisor has no share in the lock.
   const Fd for_appending = Open(folder / stored::kRecord, O_WRONLY | O_APPEND);
   std::vector<int> fds = {*for_appending};
@@ -125,26 +126,33 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
   shares.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, submission.shares);
   std::ranges::copy(shares->placements(), std::back_inserter(mounts_.placements));
   // The rest is done while the init mounts. But gVisor caches what it sees, so it must not look too early.
-  if (!submission.request.restores) slot.supervisor->channel.Post(mounts_);
+  const RunRequest& request = submission.request;
+  const bool is_fresh = !request.restores && !request.memory;
+  if (is_fresh) slot.supervisor->channel.Post(mounts_);
 
   slot.scratch->Keep(folder / stored::kDisk);
   host_space.emplace(*slot.scratch, disk_under_ceiling, !shares->overlays().empty());
-  if (!submission.request.restores) {
+  checkpoints.emplace(slot, submission, *shares, steps);
+  if (is_fresh) {
     Complete(slot, submission);
     return;
   }
-  std::vector<Fd> fds = std::move(submission.restored);
-  for (const Overlay& overlay : shares->overlays()) overlay.OpenMerged(restored_views_, fds);
-  restoration.emplace(Inspector::AsAgent(*slot.inspector_program, slot.identity.ids))
-      .Start(RestoreChanges{}, Borrow(fds));
+  if (request.restores) steps.Add("restore the changes", [&] { return StartRestoringChanges(slot, submission); });
+  if (request.memory) checkpoints->AddRestoration();
+  steps.Then([&](const std::optional<Failure>& failure) {
+    restored_views_.clear();
+    if (failure) failure->Throw();
+    if (!request.memory) slot.supervisor->channel.Post(mounts_);
+    Complete(slot, submission);
+  });
 }
 
-void RunSetup::CheckRestoration(Slot& slot, const Submission& submission) {
-  if (!restoration->TryResult<Restored>("restore the changes")) return;
-  restoration.reset();
-  restored_views_.clear();
-  slot.supervisor->channel.Post(mounts_);
-  Complete(slot, submission);
+Inspector RunSetup::StartRestoringChanges(const Slot& slot, Submission& submission) {
+  std::vector<Fd> fds = std::move(submission.restored);
+  for (const Overlay& overlay : shares->overlays()) overlay.OpenMerged(restored_views_, fds);
+  Inspector inspector = Inspector::AsAgent(*slot.inspector_program, slot.identity.ids);
+  inspector.Start(RestoreChanges{}, Borrow(fds));
+  return inspector;
 }
 
 void RunSetup::Complete(Slot& slot, const Submission& submission) {

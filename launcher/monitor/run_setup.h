@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "launcher/monitor/checkpoints.h"
 #include "launcher/monitor/disk_watch.h"
 #include "launcher/monitor/host_space.h"
 #include "launcher/monitor/slot.h"
@@ -16,10 +17,8 @@ struct RunSetup : Immovable {
   // is no run.
   RunSetup(const Context& context, Slot& slot, Submission& submission, bool warm);
 
-  // Gives the gateway its policy, and the sandbox its folders.
+  // Gives the gateway its policy, and the sandbox its folders. What is to be restored is left to `steps`.
   void Prepare(Slot& slot, Submission& submission);
-  // Goes on with that, if an earlier run's changes have now been restored.
-  void CheckRestoration(Slot& slot, const Submission& submission);
   // Nothing may write to the run's disk until the capture is done.
   void StartCapture(const Slot& slot, std::optional<ChangeCapture>& capture) const;
 
@@ -30,10 +29,12 @@ struct RunSetup : Immovable {
   std::optional<ShareMounts> shares;
   std::optional<HostSpace> host_space;
   std::optional<DiskWatch> disk_watch;
-  std::optional<Inspector> restoration;
+  Steps steps;
+  std::optional<Checkpoints> checkpoints;
   bool is_complete = false;
 
  private:
+  Inspector StartRestoringChanges(const Slot& slot, Submission& submission);
   void Complete(Slot& slot, const Submission& submission);
 
   SetUpMounts mounts_;

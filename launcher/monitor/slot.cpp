@@ -14,11 +14,16 @@ namespace {
 // The supervisor gives up on a boot before this, and says why.
 constexpr std::chrono::seconds kBootLimit{70};
 
+std::optional<InnerNetwork> RememberedNetwork(const Submission* submission) {
+  if (!submission || !submission->request.memory) return std::nullopt;
+  return submission->request.memory->network;
+}
+
 }  // namespace
 
 Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submission)
     : registration(context),
-      network(context.instance, registration.id(), identity),
+      network(context.instance, {registration.id(), RememberedNetwork(submission)}, identity),
       stage(context.instance),
       inspector_program(Inspector::OpenProgram(context.programs)) {
   const auto make_scratch = [&] {
@@ -33,16 +38,16 @@ Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submissi
   if (!scratch) make_scratch();
 
   // A mount that is made while the runtime copies its own could miss them.
+  if (spec.IsRestored()) sandbox->AwaitCreation();
   supervisor->channel.Expect<Ok>(nullptr, After(kBootLimit));
-  for (const auto& [name, target] :
-       {std::pair{"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}, {"home", guest::kHome}, {"work", guest::kWork}}) {
+  if (const auto tripwire = sandbox->FinishBoot()) network.Arm(*tripwire);
+  for (const auto& [name, target] : guest::kOwnFolders) {
     // Only the writable root can hold the files of every user.
     if (spec.runs_as_root && std::string_view(name).ends_with("tmp")) continue;
     const Fd mount = CloneMount(*Open(scratch->path() / name, O_PATH), name);
     placements.push_back({sandbox->Share(*mount, name, Sharing::kExclusive).in_guest, target});
   }
   RequestShortTimeSlice();  // Only now, or the sandbox would inherit it.
-  if (const auto tripwire = sandbox->FinishBoot()) network.Arm(*tripwire);
 }
 
 // The sandbox goes first, so that the agent never runs without its supervisor or its gateway.
@@ -73,13 +78,14 @@ void Slot::StartSupervising(const Context& context, Submission* submission) {
   for (const Fd* handle : handles.All()) {
     if (*handle) fds.push_back(**handle);
   }
-  const LeaseGranted& lease = network.lease();
+  const InnerNetwork lease = network.lease().SeenFromInside();
   supervisor->channel.Send(
       Supervise{.handshake = {sandbox->confinement(), lease.subnet.Gateway(), lease.http_port},
                 .traced = static_cast<bool>(handles.trace_listener),
                 .has_client = submission != nullptr,
                 .park_above = context.config.park_above.value_or(8 * sysconf(_SC_NPROCESSORS_ONLN)),
-                .link = "cordon-" + registration.id()},
+                .link = "cordon-" + registration.id(),
+                .is_restored = submission && submission->request.memory},
       fds);
 }
 
@@ -96,7 +102,7 @@ std::vector<pid_t> Slot::VitalProcesses() const {
 
 void Slot::BuildRoot(const Instance& instance, const SandboxSpec& spec, const Submission* submission) {
   const fs::path top = stage / (spec.has_image ? "skeleton" : "root");
-  const Skeleton skeleton{network.lease().subnet.Gateway(), spec.GuestRoot(identity.ids), spec.runs_as_root};
+  const Skeleton skeleton{network.lease().SeenFromInside().subnet.Gateway(), spec.GuestRoot(identity.ids), spec.runs_as_root};
   if (!spec.has_image) {
     BuildRootfs(top, skeleton, packaged_files.emplace(instance));
     return;

@@ -19,13 +19,18 @@ Submission::Submission(ClientConnection& connection, RunRequest checked, std::ve
     if (!S_ISREG(StatusOf(*restored.emplace_back(queue.Take())).st_mode))
       Fail(Code::kProtocolError, "the changes to restore are not in files");
   }
+  if (!request.memory) return;
+  saved_memory = queue.Take();
+  saved_init = queue.Take();
+  if (!S_ISREG(StatusOf(*saved_init).st_mode)) Fail(Code::kProtocolError, "the saved init is not a file");
+  while (saved_archives.size() < request.memory->folders.size()) saved_archives.push_back(queue.Take());
 }
 
 SandboxSpec Submission::Spec() const {
   const Policy& policy = request.policy;
   const bool is_setgid =
       !policy.workspace.path.empty() && (StatusOf(*shares.front().opened.folder).st_mode & S_ISGID) != 0;
-  return {policy.limits, policy.runtime, policy.alarms, is_setgid, !policy.image.empty(), policy.root};
+  return {policy.limits, policy.runtime, policy.alarms, is_setgid, !policy.image.empty(), policy.root, *saved_init};
 }
 
 void Submission::MakeMountPoints(const fs::path& root) const {

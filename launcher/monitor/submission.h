@@ -17,7 +17,7 @@ struct Submission : Immovable {
   SandboxSpec Spec() const;
   // Makes what the shares and /work are mounted on, below `root`.
   void MakeMountPoints(const fs::path& root) const;
-  // As the request carried them.
+  // As the request carried them, for a warm sandbox, which restores no memory.
   std::vector<int> Descriptors() const;
 
   ClientConnection& client;
@@ -29,6 +29,9 @@ struct Submission : Immovable {
   std::vector<OpenedShare> shares;
   Fd image;
   std::vector<Fd> restored;  // The list and the contents.
+  Fd saved_memory;
+  Fd saved_init;
+  std::vector<Fd> saved_archives;
 };
 
 }  // namespace cordon::launcher

@@ -53,6 +53,15 @@ Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes w
   return MountWithIds(sharer, opened, what, writes, *MapIds(sharer, status));
 }
 
+Fd MountForRuntime(const Sharer& sharer, int folder, Writes writes) {
+  const Caller& caller = *sharer.caller;
+  if (const struct stat status = StatusOf(folder); !S_ISDIR(status.st_mode) || status.st_uid != caller.uid)
+    Fail(Code::kPermissionDenied, "the place of a saved sandbox is not a folder of yours");
+  const uid_t runtime = sharer.ids.runtime;
+  return MountWithIds(sharer, folder, "Cordon's state folder", writes,
+                      *MakeUserNamespace(IdMapping(caller.uid, runtime), IdMapping(caller.gid, runtime)));
+}
+
 std::vector<Fd> MountLayersForRun(const Sharer& sharer, const std::vector<int>& layers) {
   std::vector<Fd> mounts;
   const Fd id_map = layers.empty() ? Fd() : MapIds(sharer, StatusOf(layers.front()));

@@ -23,6 +23,8 @@ struct Sharer {
 // agent's, and everyone else's as belonging to no one in the sandbox, which the kernel lets it read if the
 // world may, and never write. For root, the folder's owner stands in for the caller.
 Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes writes);
+// The same for the runtime itself, which saves a sandbox there or restores it. It must be the caller's own.
+Fd MountForRuntime(const Sharer& sharer, int folder, Writes writes);
 // The same for the layers of a base, which are read-only and have one owner.
 std::vector<Fd> MountLayersForRun(const Sharer& sharer, const std::vector<int>& layers);
 

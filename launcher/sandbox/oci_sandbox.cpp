@@ -26,6 +26,8 @@ namespace cordon::launcher {
 namespace {
 
 constexpr size_t kMaxConsoles = 256;
+constexpr std::chrono::seconds kCreationLimit{60};
+constexpr uint64_t kLargestInit = 16 * kMiB;
 
 CgroupLimits SandboxLimits(const Limits& limits) {
   // Reaching pids.max would panic the Sentry, so RLIMIT_NPROC inside must always come first.
@@ -103,28 +105,42 @@ class OciSandbox final : public Sandbox {
         spec_(std::move(spec)),
         runtime_(Runtime::Named(context, spec_.runtime)),
         cgroup_(context.cgroups, "cordon-" + id_, SandboxLimits(spec_.limits)) {
-    BindReadOnly(context.programs / "cordon-init", stage / "init");
+    const fs::path init = context.programs / "cordon-init";
+    spec_.IsRestored() ? CopySavedInit() : BindReadOnly(init, stage / "init");
     WriteFile(stage / "config.json", OciSpec(spec_, identity.ids, runtime_->SharesKernel()));
     MakeFolder(stage / "state", 0700);
     streams_.log = Open(stage / "runtime.log", O_RDONLY | O_CREAT, 0600);
+    log_ = Open(stage / "runtime.log", O_WRONLY | O_APPEND);
     for (const char* name : {"state", "runtime.log"}) HandToRuntime(name);
     if (spec_.wants_trace && !runtime_->SharesKernel()) {
       streams_.trace_listener = Listen(stage / "trace.sock", std::nullopt, SOCK_SEQPACKET);
       HandToRuntime("trace.sock");
       WriteFile(stage / "trace.json", TraceConfig(fmt::format("{}/trace.sock", Stage::kInRuntime)));
     }
-    streams_.console = Start("run", fmt::format("--bundle={}", Stage::kInRuntime), [&] {
+    const auto enter = [&] {
       Check(setns(*identity.network_namespace, CLONE_NEWNET), "enter the run's network namespace");
       EnterStage(stage, spec_.limits.memory, NarrowProcessors(spec_.limits.cpus, spread_));
       runtime_->PrepareMounts();
       EnterAsRoot(*identity.user_namespace);
       Check(unshare(CLONE_NEWNS), "make a mount namespace that the runtime may change");
-    });
+    };
+    const std::string bundle = fmt::format("--bundle={}", Stage::kInRuntime);
+    streams_.console = MakeConsole();
+    if (spec_.IsRestored()) {
+      // It is made first and filled later, so that no program of its runs before all guards are in place.
+      // Neither step lasts, so a process that only waits holds the namespaces.
+      processes_.push_back(StartFirst({.path = init, .arguments = {"idle"}}, enter));
+      creation_.emplace(StartBeside(RuntimeCommand("create", {bundle, ConsoleFlag()}, -1)));
+    } else {
+      const Fd channel = std::move(inits_end_);
+      processes_.push_back(StartFirst(RuntimeCommand("run", {bundle, ConsoleFlag()}, *channel), enter));
+    }
     streams_.exit = Duplicate(processes_.front().fd());
   }
 
   // A PID namespace ends only when every other process in it has been reaped.
   ~OciSandbox() override {
+    creation_.reset();
     while (!processes_.empty()) processes_.pop_back();
   }
 
@@ -134,6 +150,12 @@ class OciSandbox final : public Sandbox {
     if (spec_.runs_as_root) return GuestConfinement::kRoot;
     if (!runtime_->SharesKernel()) return GuestConfinement::kNamespaces;
     return spec_.allows_setgid ? GuestConfinement::kFullWithSetgid : GuestConfinement::kFull;
+  }
+
+  void AwaitCreation() override {
+    if (!AwaitReadable(creation_->fd(), After(kCreationLimit)) || creation_->Wait() != 0)
+      Fail(Code::kSandboxFailed, "the runtime did not make a sandbox to restore into");
+    creation_.reset();
   }
 
   std::optional<ArmTripwire> FinishBoot() override {
@@ -171,23 +193,49 @@ class OciSandbox final : public Sandbox {
   bool OpensWhatItWalks() const override { return !runtime_->SharesKernel(); }
 
   Console OpenConsole() override {
-    if (HasExited()) Fail(Code::kSandboxFailed, "the sandbox has died");
     if (processes_.size() > kMaxConsoles) Fail("{} commands already have a terminal in it", kMaxConsoles);
     WriteFile(*stage_ / "process.json", OciProcess(spec_));
-    // A PID namespace is entered only by a process's children.
-    const Fd runtime = Duplicate(processes_.front().fd());
-    const Fd own = Open("/proc/self/ns/pid", O_RDONLY);
-    Check(setns(*runtime, CLONE_NEWPID), "enter the runtime's PID namespace");
-    const OnExit go_back([&] {
-      if (setns(*own, CLONE_NEWPID) < 0) std::abort();
-    });
-    Freeze(false);  // Or the child would never reach its exec, which we wait for.
-    return Start("exec", fmt::format("--process={}/process.json", Stage::kInRuntime), [&] {
-      Check(setns(*runtime, CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
-            "enter the runtime's namespaces");
-      EnterAsRoot(*identity_->user_namespace);
-    });
+    Console console = MakeConsole();
+    const Fd channel = std::move(inits_end_);
+    Program program = RuntimeCommand(
+        "exec", {fmt::format("--process={}/process.json", Stage::kInRuntime), ConsoleFlag()}, *channel);
+    // `runsc exec` makes no terminal. It takes its own, and passes on the signals that come from that.
+    const Fd slave = runtime_->SharesKernel() ? Fd() : MakeTerminal(console.terminal);
+    if (slave) {
+      program.descriptors = {*slave, *slave, *slave, *channel};
+      program.prepare = [&] { Check(setsid() | ioctl(*slave, TIOCSCTTY, 0), "take the terminal"); };
+    }
+    processes_.push_back(StartBeside(std::move(program)));
+    return console;
   }
+
+  Process StopPrograms() override { return StartBeside(RuntimeCommand("pause", {}, -1)); }
+  Process ContinuePrograms() override { return StartBeside(RuntimeCommand("resume", {}, -1)); }
+
+  Process Save(int folder, int errors) override {
+    Program program =
+        RuntimeCommand("checkpoint", {"--leave-running", "--compression=none", "--image-path=" + PathOf(3)}, folder);
+    program.descriptors[STDERR_FILENO] = errors;
+    return StartBeside(std::move(program));
+  }
+
+  Process Restore(int folder) override {
+    return StartBeside(RuntimeCommand(
+        "restore", {"--detach", fmt::format("--bundle={}", Stage::kInRuntime), "--image-path=" + PathOf(3)},
+        folder));
+  }
+
+  Process Reconnect(Fd channel) override {
+    if (!channel) channel = std::move(inits_end_);
+    WriteFile(*stage_ / "reconnect.json", OciProcess(spec_, "reconnect"));
+    Program program =
+        RuntimeCommand("exec", {fmt::format("--process={}/reconnect.json", Stage::kInRuntime)}, *channel);
+    program.descriptors[STDOUT_FILENO] = program.descriptors[STDERR_FILENO] = kDevNull;
+    return StartBeside(std::move(program));
+  }
+
+  std::string SavedFormat() const override { return runtime_->SavedFormat(); }
+  Fd OpenInitProgram() const override { return Open(*stage_ / "init", O_RDONLY); }
 
   const Cgroup& cgroup() const override { return cgroup_; }
   const std::vector<pid_t>& vital_processes() const override { return vital_; }
@@ -223,33 +271,51 @@ class OciSandbox final : public Sandbox {
     }
   }
 
-  // `enter` runs in the child, and must leave it in the run's namespaces and without privilege on the host.
-  Console Start(const std::string& verb, std::string what, const std::function<void()>& enter) {
-    const bool is_first = processes_.empty();
-    const std::string socket = fmt::format("console-{}.sock", consoles_++ % 1000);
-    auto [ours, theirs] = MakeSocketPair();
-    Console console{std::move(ours), Listen(*stage_ / socket)};
-    HandToRuntime(socket);
-    auto arguments = runtime_->Arguments(verb, spec_.limits.memory, is_first && streams_.trace_listener);
-    arguments.insert(
-        arguments.end(),
-        {std::move(what), fmt::format("--console-socket={}/{}", Stage::kInRuntime, socket), id_});
+  // The programs have it mapped, so it must be the very same, whatever release is installed now. Only the
+  // sandbox ever runs it.
+  void CopySavedInit() const {
+    if (std::cmp_greater(StatusOf(spec_.saved_init).st_size, kLargestInit))
+      Fail(Code::kDamaged, "the saved init is too large");
+    CopyWhole(spec_.saved_init, *stage_ / "init", 0755);
+  }
 
-    const Fd log = Open(*stage_ / "runtime.log", O_WRONLY | O_APPEND);
-    Fd slave;
-    // `runsc exec` makes no terminal. It takes its own, and passes on the signals that come from that.
-    if (!is_first && !runtime_->SharesKernel()) {
-      console.terminal = Open("/dev/ptmx", O_RDWR | O_NOCTTY);
-      Check(unlockpt(*console.terminal), "make a terminal");
-      slave =
-          Fd(Check(ioctl(*console.terminal, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "make a terminal"));
-      Check(fchown(*slave, identity_->ids.runtime, identity_->ids.runtime),
-            "hand the terminal to the runtime");
-    }
-    const int output = slave ? *slave : *log;
-    const auto prepare = [&] {
+  std::string ConsoleSocket() const { return fmt::format("console-{}.sock", consoles_ % 1000); }
+  std::string ConsoleFlag() const {
+    return fmt::format("--console-socket={}/{}", Stage::kInRuntime, ConsoleSocket());
+  }
+
+  // Sets `inits_end_`.
+  Console MakeConsole() {
+    ++consoles_;
+    Console console{.terminal_listener = Listen(*stage_ / ConsoleSocket())};
+    std::tie(console.init, inits_end_) = MakeSocketPair();
+    HandToRuntime(ConsoleSocket());
+    return console;
+  }
+
+  // Returns the slave side.
+  Fd MakeTerminal(Fd& master) const {
+    master = Open("/dev/ptmx", O_RDWR | O_NOCTTY);
+    Check(unlockpt(*master), "make a terminal");
+    Fd slave(Check(ioctl(*master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC), "make a terminal"));
+    Check(fchown(*slave, identity_->ids.runtime, identity_->ids.runtime), "hand the terminal to the runtime");
+    return slave;
+  }
+
+  // `passed` becomes its descriptor 3.
+  Program RuntimeCommand(const std::string& verb, const std::vector<std::string>& flags, int passed) const {
+    auto arguments = runtime_->Arguments(verb, spec_.limits.memory, static_cast<bool>(streams_.trace_listener));
+    arguments.insert(arguments.end(), flags.begin(), flags.end());
+    arguments.push_back(id_);
+    return {.path = runtime_->program(), .arguments = arguments, .descriptors = {kDevNull, *log_, *log_, passed}};
+  }
+
+  // `enter` runs in the child, and must leave it in the run's namespaces and without privilege on the host.
+  Process Start(Program program, const std::function<void()>& enter) const {
+    program.cgroup = cgroup_.fd();
+    program.prepare = [&, first = std::move(program.prepare)] {
       cgroup_.Join();
-      if (slave) Check(setsid() | ioctl(*slave, TIOCSCTTY, 0), "take the terminal");
+      if (first) first();
       const std::vector<gid_t> groups = runtime_->Groups();
       Check(setgroups(groups.size(), groups.data()), "drop root's groups");
       const rlimit none{};
@@ -257,14 +323,30 @@ class OciSandbox final : public Sandbox {
       enter();
       runtime_->Confine(spec_.allows_setgid);  // Last: it forbids the calls that made the mounts.
     };
-    processes_.push_back(
-        Spawn({.path = runtime_->program(),
-               .arguments = arguments,
-               .descriptors = {*slave, output, output, *theirs},
-               .namespaces = is_first ? CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS : 0,
-               .cgroup = cgroup_.fd(),
-               .prepare = prepare}));
-    return console;
+    return Spawn(program);
+  }
+
+  Process StartFirst(Program program, const std::function<void()>& enter) const {
+    program.namespaces = CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS;
+    return Start(std::move(program), enter);
+  }
+
+  Process StartBeside(Program program) {
+    if (HasExited()) Fail(Code::kSandboxFailed, "the sandbox has died");
+    // A PID namespace is entered only by a process's children.
+    const Fd first = Duplicate(processes_.front().fd());
+    const Fd own = Open("/proc/self/ns/pid", O_RDONLY);
+    Check(setns(*first, CLONE_NEWPID), "enter the runtime's PID namespace");
+    const OnExit go_back([&] {
+      if (setns(*own, CLONE_NEWPID) < 0) std::abort();
+    });
+    Freeze(false);  // Or the child would never reach its exec, which we wait for.
+    return Start(std::move(program), [&] {
+      NarrowProcessors(spec_.limits.cpus, spread_);
+      Check(setns(*first, CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
+            "enter the runtime's namespaces");
+      EnterAsRoot(*identity_->user_namespace);
+    });
   }
 
   const Stage* stage_;
@@ -276,6 +358,9 @@ class OciSandbox final : public Sandbox {
   unsigned spread_ = getpid();
   unsigned consoles_ = 0;
   BootStreams streams_;
+  Fd log_;
+  Fd inits_end_;  // Of the latest channel, until an init has it.
+  std::optional<Process> creation_;
   std::list<Process> processes_;  // The runtime is first, and is the last to end.
   std::vector<pid_t> vital_;
 };
@@ -288,7 +373,7 @@ bool SandboxSpec::IsDefault() const {
     return std::tie(of.memory, of.cpus, of.pids, of.descriptors, of.disk, spec.runtime, spec.wants_trace,
                     spec.allows_setgid, spec.has_image, spec.runs_as_root);
   };
-  return key(*this) == key(SandboxSpec());
+  return key(*this) == key(SandboxSpec()) && !IsRestored();
 }
 
 std::unique_ptr<Sandbox> Sandbox::Boot(const Context& context, const Stage& stage, const std::string& id,

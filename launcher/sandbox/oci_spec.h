@@ -9,6 +9,6 @@ namespace cordon::launcher {
 std::string OciSpec(const SandboxSpec& spec, const RunIds& ids, bool shares_kernel);
 
 // For a second init in a live sandbox, which has only the capabilities of its commands.
-std::string OciProcess(const SandboxSpec& spec);
+std::string OciProcess(const SandboxSpec& spec, const char* job = nullptr);
 
 }  // namespace cordon::launcher

@@ -21,6 +21,10 @@ constexpr auto kOptionalFlags = std::to_array<std::pair<std::string_view, std::s
     {"gofer-network-namespace", "new"},
     // The check only logs advice.
     {"host-settings", "ignore"},
+    // A connection to the outside is reset, and does not stop a save.
+    {"net-disconnect-ok", "true"},
+    // A restored sandbox has other uids.
+    {"restore-spec-validation", "ignore"},
     // Refuse a Sentry in gvisor-bin/ that is left from another release.
     {"sidecar-release-enforcement-policy", "ALWAYS"},
 });
@@ -34,6 +38,7 @@ class Gvisor final : public Runtime {
 
   fs::path program() const override { return runsc_.path; }
   bool SharesKernel() const override { return false; }
+  std::string SavedFormat() const override { return "runsc " + runsc_.version; }
   std::vector<gid_t> Groups() const override {
     if (platform_ != "kvm") return {};
     const gid_t group = StatusOf(*Open("/dev/kvm", O_PATH)).st_gid;
@@ -56,7 +61,8 @@ class Gvisor final : public Runtime {
       if (runsc_.flags.contains(flag)) arguments.push_back(fmt::format("--{}={}", flag, value));
     }
     if (traced) arguments.push_back(fmt::format("--pod-init-config={}/trace.json", Stage::kInRuntime));
-    arguments.insert(arguments.end(), {verb, "--pass-fd=3:3"});
+    arguments.push_back(verb);
+    if (verb == "run" || verb == "exec") arguments.emplace_back("--pass-fd=3:3");
     return arguments;
   }
   void PrepareMounts() const override {
@@ -78,6 +84,7 @@ class Crun final : public Runtime {
  public:
   fs::path program() const override { return host::FindTool("crun", "crun"); }
   bool SharesKernel() const override { return true; }
+  std::string SavedFormat() const override { return ""; }
   std::vector<std::string> Arguments(const std::string& verb, uint64_t /*memory*/,
                                      bool /*traced*/) const override {
     return {StateFlag(), "--cgroup-manager=disabled", verb, "--preserve-fds=1"};

@@ -9,6 +9,7 @@
 #include "common/protocol/init.h"
 #include "common/protocol/netplane.h"
 #include "common/sys/poller.h"
+#include "common/sys/process.h"
 #include "launcher/host/cgroup.h"
 #include "launcher/host/context.h"
 #include "launcher/host/user_namespace.h"
@@ -24,7 +25,9 @@ struct SandboxSpec {
   bool allows_setgid = false;
   bool has_image = false;
   bool runs_as_root = false;
+  int saved_init = -1;  // If set, the sandbox starts empty, for Restore, and this is its init's program.
 
+  bool IsRestored() const { return saved_init >= 0; }
   // The host's uid for root inside, which the Sentry has too. With --root that is the agent's, so the agent's
   // files are root's.
   uid_t GuestRoot(const RunIds& ids) const { return runs_as_root ? ids.agent : ids.sentry; }
@@ -68,7 +71,9 @@ class Sandbox : Immovable {
 
   virtual BootStreams TakeBootStreams() = 0;
   virtual GuestConfinement confinement() const = 0;
-  // Once the init has answered. Returns which processes must never execute a program from now on, if any.
+  // For one that is to be restored, and so has no init to answer.
+  virtual void AwaitCreation() = 0;
+  // Once the init has answered, or that has returned. Returns which processes must never execute a program from now on, if any.
   virtual std::optional<ArmTripwire> FinishBoot() = 0;
 
   virtual SharedFolder Share(int mount, const std::string& name, Sharing sharing) = 0;
@@ -77,6 +82,18 @@ class Sandbox : Immovable {
 
   // Starts a second init inside, for a command that needs a terminal.
   virtual Console OpenConsole() = 0;
+
+  // Each of these starts a process of the runtime's, whose status tells how it went. One at a time.
+  // `folder` is a mount in which the runtime's uid owns the files.
+  virtual Process StopPrograms() = 0;
+  virtual Process Save(int folder, int errors) = 0;
+  virtual Process ContinuePrograms() = 0;
+  virtual Process Restore(int folder) = 0;
+  // Gives a detached init this channel, or else the one of the BootStreams.
+  virtual Process Reconnect(Fd channel) = 0;
+  // What a sandbox must have in order to restore what this one saves. Empty if it cannot save.
+  virtual std::string SavedFormat() const = 0;
+  virtual Fd OpenInitProgram() const = 0;
 
   // The host's processes that it consists of.
   virtual const Cgroup& cgroup() const = 0;

@@ -63,6 +63,7 @@ ShareMounts::ShareMounts(Sandbox& sandbox, const Stage& stage, const Scratch& sc
     const SharedFolder shared = sandbox.Share(*mount, std::to_string(placements_.size()),
                                               is_runs_own ? Sharing::kExclusive : Sharing::kShared);
     placements_.push_back({shared.in_guest, target});
+    if (target == guest::kHome) kept_home_ = shared.on_host;
     if (access == kInPlace) in_place_.push_back(shared.on_host);
     for (const Cover& cover : share->covers) Apply(cover, *Open(shared.on_host, O_PATH));
   }

@@ -34,6 +34,8 @@ class ShareMounts : Immovable {
   const std::vector<Placement>& placements() const { return placements_; }
   // Where we see, as the run does, the caller's folders that it changes directly.
   const std::vector<fs::path>& in_place() const { return in_place_; }
+  // Where the home is on the host. Empty if it is a scratch folder.
+  const fs::path& kept_home() const { return kept_home_; }
   const std::vector<Overlay>& overlays() const { return overlays_; }
   const UncapturedChanges& state() const { return state_; }
 
@@ -45,6 +47,7 @@ class ShareMounts : Immovable {
   UncapturedChanges state_;
   std::vector<Placement> placements_;
   std::vector<fs::path> in_place_;
+  fs::path kept_home_;
   std::vector<Overlay> overlays_;
   unsigned covers_ = 0;
 };

@@ -37,11 +37,16 @@ struct Captured {
 };
 CORDON_FORMAT(Captured, ("inspector.captured", 1), files, git, fingerprint)
 
-// Carries a list of changes, their contents, and the merged view of each of the list's trees.
+// Carries a list of changes, their contents, and the merged view of each of the list's trees. This and the next
+// two are answered with Ok.
 struct RestoreChanges {};
 CORDON_FORMAT(RestoreChanges, ("inspector.restore", 1))
-struct Restored {};
-CORDON_FORMAT(Restored, ("inspector.restored", 1))
+
+// Both carry folders, each followed by its archive.
+struct ArchiveFolders {};
+CORDON_FORMAT(ArchiveFolders, ("inspector.archive", 1))
+struct UnpackFolders {};
+CORDON_FORMAT(UnpackFolders, ("inspector.unpack", 1))
 
 // Carries the folders that a run changes in place. Counts the space of what has changed there, and stops once
 // past `limit`.
@@ -64,7 +69,7 @@ struct JobFailed {
 };
 CORDON_FORMAT(JobFailed, ("inspector.failed", 1), error)
 
-using ToInspector = std::variant<CheckRecord, UncapturedChanges, RestoreChanges, MeasureChanges>;
-using FromInspector = std::variant<RecordEnd, Captured, Restored, Measured, JobFailed>;
+using ToInspector = std::variant<CheckRecord, UncapturedChanges, RestoreChanges, ArchiveFolders, UnpackFolders, MeasureChanges>;
+using FromInspector = std::variant<RecordEnd, Captured, Ok, Measured, JobFailed>;
 
 }  // namespace cordon::launcher

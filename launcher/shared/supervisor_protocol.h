@@ -23,8 +23,10 @@ struct Supervise {
   bool has_client = false;  // Not if the sandbox is booted ahead.
   uint64_t park_above = 0;
   std::string link;
+  bool is_restored = false;  // Then there is no init until RunPrepared, and it is set up already.
 };
-CORDON_FORMAT(Supervise, ("supervisor.supervise", 1), handshake, traced, has_client, park_above, link)
+CORDON_FORMAT(Supervise, ("supervisor.supervise", 1), handshake, traced, has_client, park_above, link,
+              is_restored)
 
 // All that a supervisor can reach. It can open nothing.
 struct SupervisorHandles {
@@ -143,6 +145,9 @@ struct WorkspaceInspected {
   bool changed_git = false;
 };
 CORDON_FORMAT(WorkspaceInspected, ("supervisor.workspace_inspected", 1), changed_files, changed_git)
+
+// A fact of a Failure whose cause is in the runtime's log, which root does not read.
+inline constexpr const char* kRuntimeSaysWhy = "runtime_says_why";
 
 // StopRun and Failure say that the monitor has ended the run, and why. The netplane's news is passed on.
 using FromMonitor = std::variant<Supervise, SetUpMounts, Assign, RunPrepared, Freeze, TapOpened,

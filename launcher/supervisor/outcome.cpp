@@ -1,5 +1,7 @@
 #include "launcher/supervisor/outcome.h"
 
+#include <sysexits.h>
+
 #include <utility>
 
 namespace cordon::launcher {
@@ -18,6 +20,8 @@ void Outcome::Exit(int status) { Decide(Ending::kExited, status & 0xff, std::nul
 void Outcome::Stop(const StopRun& reason) {
   if (reason.code == Code::kTimeLimit) {
     Decide(Ending::kTimedOut, 124, reason.code, "", {});
+  } else if (reason.code == Code::kPaused) {
+    Decide(Ending::kPaused, EX_TEMPFAIL, reason.code, reason.cause.substr(0, 1200), {});
   } else {
     Decide(Ending::kKilled, 128 + SIGKILL, reason.code, reason.cause.substr(0, 1200), reason.facts);
   }

@@ -32,10 +32,11 @@ SandboxHandle::SandboxHandle(Supervise settings, std::vector<Fd> fds)
 
 void SandboxHandle::AwaitBoot() {
   const auto deadline = After(kBootLimit);
-  init_.Post(settings_.handshake);
+  if (!settings_.is_restored) init_.Post(settings_.handshake);
   if (const Fd listener = std::move(handles_.trace_listener);
       listener && AwaitReadable(std::array{*listener, *handles_.runtime}, deadline) == *listener)
     trace_.Greet(*listener);
+  if (settings_.is_restored) return;
 
   auto answer = init_.Receive(deadline);
   if (!answer) {
@@ -46,11 +47,14 @@ void SandboxHandle::AwaitBoot() {
   init_.Unwrap<Ok>(std::move(answer));
 }
 
-Failure SandboxHandle::WhyItDied(std::string_view what_happened) const {
+std::string SandboxHandle::RuntimesWords() const {
   std::string log(4 * kKiB, '\0');
   log.resize(std::max<ssize_t>(read(*handles_.runtime_log, log.data(), log.size()), 0));
-  return {Code::kSandboxFailed,
-          fmt::format("the sandbox {}: {}", what_happened, Split(Trim(log), '\n').front().substr(0, 500))};
+  return std::string(Split(Trim(log), '\n').front().substr(0, 500));
+}
+
+Failure SandboxHandle::WhyItDied(std::string_view what_happened) const {
+  return {Code::kSandboxFailed, fmt::format("the sandbox {}: {}", what_happened, RuntimesWords())};
 }
 
 uint64_t SandboxHandle::CpuMicroseconds() const {

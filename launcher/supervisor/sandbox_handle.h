@@ -25,6 +25,7 @@ class SandboxHandle {
   void AwaitBoot();
   // Why the init's channel has closed, in the runtime's words. They are whole once the runtime has exited.
   Failure WhyItDied(std::string_view what_happened) const;
+  std::string RuntimesWords() const;
 
   // None of its processes runs another instruction of its own, though they take a while to go.
   void Kill() const { WriteAll(*handles_.kill_sandbox, "1", "cgroup.kill"); }

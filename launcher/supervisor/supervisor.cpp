@@ -28,11 +28,12 @@ std::vector<AlarmRule> WithWorkspacePath(const Policy& policy) {
 
 Supervisor::Supervisor(RunState& run)
     : run_(&run),
-      stage_deadline_(run.assignment.restores || run.policy().root ? After(kCaptureLimit)
+      stage_deadline_(run.assignment.restores || run.policy().root || run.sandbox.settings().is_restored ? After(kCaptureLimit)
                                                                    : After(kSetupLimit)),
       gateway_(run),
       control_(std::in_place, run, gateway_),
-      alarms_(WithWorkspacePath(run.policy()), run.recorder, run.outcome, run.counters) {
+      alarms_(WithWorkspacePath(run.policy()), run.recorder, run.outcome, run.counters),
+ is_mounted_(run.sandbox.settings().is_restored) {
   if (run.policy().root) alarms_.ExpectRoot();
   run.outcome.summary().id = run.assignment.run.id;
 }
@@ -84,11 +85,12 @@ void Supervisor::Turn() {
 
 void Supervisor::WatchLiveRun(Poller& poller) {
   SandboxHandle& sandbox = run_->sandbox;
-  poller.At(Clock::time_point(std::chrono::milliseconds(*run_->assignment.run.deadline_ms)),
+  poller.At(Clock::time_point(std::chrono::milliseconds(*run_->assignment.run.deadline_ms)) + run_->policy().TimeToPause(),
             [this] { run_->outcome.Stop({Code::kTimeLimit}); });
-  run_->parking.Watch(poller, control_->IsOpen() && control_->sessions().empty() &&
+  run_->parking.Watch(poller, control_->IsOpen() && control_->sessions().empty() && !is_detached_ &&
                                   !run_->assignment.terminal && !run_->serves_others);
-  control_->Watch(poller);
+  if (!is_detached_) control_->Watch(poller);
+  if (old_init_) WatchDetachment(poller);
   run_->client.Watch(poller, [this](auto incoming) {
     if (!incoming) Fail(Code::kPeerGone, "the client has gone");
     HandleClient(std::move(*incoming));
@@ -136,7 +138,10 @@ void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
                    outcome.Stop(reason);
                  },
                  [&](TimeLimitMoved moved) { MoveTimeLimit(moved); },
-                 [&](const Failure& failure) { failure.Throw(); },
+                 [&](const Failure& failure) {
+                   if (!failure.facts.contains(kRuntimeSaysWhy)) failure.Throw();
+                   throw Error(failure.code, fmt::format("{}: {}", failure.message, run_->sandbox.RuntimesWords()));
+                 },
                  [&](Tripped /*news*/) { alarms_.TakeTripwire(); },
                  [&](const PacketDropped& drop) { run_->recorder.Write("drop", Encode(drop).as_object()); },
                  [&](const SandboxStopped& stopped) {
@@ -159,7 +164,7 @@ void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
 void Supervisor::MoveTimeLimit(TimeLimitMoved moved) {
   const int64_t more =
       moved.deadline_ms - *std::exchange(run_->assignment.run.deadline_ms, moved.deadline_ms);
-  run_->recorder.Write("extension", {{"by", FormatDuration(more)}});
+  run_->recorder.Write("extension", {{"by", (more < 0 ? "-" : "") + FormatDuration(std::abs(more))}});
   run_->client.Post(moved);
 }
 
@@ -170,7 +175,7 @@ void Supervisor::AnnounceIfReady() {
   if (log_) handed.push_back(std::move(log_));
   if (run_->assignment.terminal) handed.push_back(std::move(terminal_));
   run_->client.Post(
-      SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url, gateway_.ready()->authority},
+      SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url, gateway_.ready()->authority, *run_->assignment.run.deadline_ms},
       Borrow(handed));
   stage_ = Stage::kRunning;
   stage_deadline_ = kNever;
@@ -181,7 +186,7 @@ void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
   InitChannel& init = run_->sandbox.init();
   if (const auto* stop = incoming.As<StopRun>()) {
     run_->outcome.Stop(*stop);
-  } else if (stage_ != Stage::kRunning || (incoming.As<StartCommand>() && control_->IsOpen())) {
+  } else if (stage_ != Stage::kRunning || (incoming.As<StartCommand>() && control_->IsOpen() && !is_detached_)) {
     run_->client.FailAsUnexpected();
   } else if (const auto* signal = incoming.As<SignalCommand>()) {
     init.Post(*signal);
@@ -193,6 +198,8 @@ void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
   } else if (const auto* unpack = incoming.As<UnpackFolder>()) {
     if (control_->IsOpen() || std::exchange(is_unpacking_, true)) run_->client.FailAsUnexpected();
     init.Post(*unpack, Borrow(incoming.fds));
+  } else if (const auto* detach = incoming.As<DetachInit>()) {
+    BeginDetachment(*detach, incoming.fds);
   } else if (const auto* settings = incoming.As<AddSettings>()) {
     control_->AddVariables(settings->env);
     init.Post(*settings);
@@ -206,7 +213,33 @@ void Supervisor::RunCommand(Envelope<ToSupervisor> command) {
   run_->sandbox.init().Post(start, Borrow(command.fds));
   if (const auto input = static_cast<size_t>(start.streams[0]); input < command.fds.size())
     run_->parking.SetInput(std::move(command.fds[input]));
-  control_->Open(std::move(start.env));
+  if (!std::exchange(is_detached_, false)) control_->Open(std::move(start.env));
+}
+
+void Supervisor::BeginDetachment(DetachInit request, const std::vector<Fd>& fds) {
+  if (!control_->IsOpen() || is_detached_) run_->client.FailAsUnexpected();
+  if (!request.ends_execs && !control_->sessions().empty()) {
+    run_->client.Post(InitDetached{Failure{
+        Code::kConflict, "a command of `cordon exec`, `cp` or ssh is running in it, and could not be saved"}});
+    return;
+  }
+  is_detached_ = true;
+  InitChannel& init = run_->sandbox.init();
+  init.Post(request, Borrow(fds));
+  auto [ours, theirs] = MakeSocketPair();
+  old_init_ = std::exchange(init, {std::move(ours), init.peer(), kMaxFromSandbox});
+  inits_next_end_ = std::move(theirs);
+}
+
+void Supervisor::WatchDetachment(Poller& poller) {
+  old_init_->Watch(poller, [this](auto incoming) {
+    if (incoming) {
+      HandleInit(std::move(*incoming));
+      return;
+    }
+    old_init_.reset();
+    run_->client.Post(InitDetached{}, {*std::exchange(inits_next_end_, {})});
+  });
 }
 
 void Supervisor::HandleInit(InitChannel::Incoming incoming) {

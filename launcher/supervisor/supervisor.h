@@ -37,6 +37,8 @@ class Supervisor : Immovable {
   void MoveTimeLimit(TimeLimitMoved moved);
   void AnnounceIfReady();
   void RunCommand(Envelope<ToSupervisor> command);
+  void BeginDetachment(DetachInit request, const std::vector<Fd>& fds);
+  void WatchDetachment(Poller& poller);
   void Conclude();
   void Finish();
 
@@ -56,6 +58,10 @@ class Supervisor : Immovable {
   Fd log_;
   Fd terminal_;  // Held if the client has no use for it, or the init would be hung up on.
   std::vector<Fd> upper_layers_;
+  // The init's old channel, until it closes that. What we send meanwhile waits in the new one.
+  std::optional<InitChannel> old_init_;
+  Fd inits_next_end_;
+  bool is_detached_ = false;  // Until the client gives the command its pipes again.
   Clock::time_point died_deadline_ = kNever;  // Set once the init's channel has closed.
 };
 

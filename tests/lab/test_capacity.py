@@ -147,7 +147,7 @@ def test_the_ceiling_on_processes_holds_at_admission(cordon, scratch_host):
 def test_verify_proves_every_promise_for_a_member_of_the_group(cordon):
     alice = cordon.as_user(2003)
     assert [(entry["check"], entry["ok"]) for entry in alice.json("verify")] == [
-        (f"P{n}", True) for n in range(1, 9)
+        (check, True) for check in [*(f"P{n}" for n in range(1, 9)), "fork"]
     ]
     assert alice("doctor").returncode == 0
     assert alice.json("ps", "--all") == []
@@ -196,5 +196,5 @@ def test_verify_fails_the_promise_whose_control_is_weakened(scratch_host, folder
     result = scratch_host.host(folder / "bin/cordon", "verify", check=False)
     assert (
         result.returncode,
-        [line.split()[1] for line in result.stdout.splitlines() if line[:4] == "FAIL"],
+        [line.split()[1] for line in result.stdout.splitlines() if line[:6] == "FAIL P"],
     ) == (1, [promise])

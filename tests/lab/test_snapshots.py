@@ -28,7 +28,7 @@ def test_a_live_runs_files_start_others_that_then_diverge(alice, flags):
     run = alice.live("--llm", "anthropic", *flags)
     run.sh(FILL)
     before = run.sh(LIST)
-    assert "--files" in alice("snapshot", run.id, "one").stderr
+    assert "cannot be saved" in alice("snapshot", run.id, "one").stderr
     alice("snapshot", run.id, "one", "--files", check=True)
     run.sh("echo later > ~/d/link")
     for _ in range(2):

@@ -1,0 +1,27 @@
+#include "gateway/llm/tally_file.h"
+
+#include <sys/mman.h>
+
+#include "common/protocol/gateway.h"
+#include "common/sys/checksum.h"
+
+namespace cordon::gateway {
+
+TallyFile::TallyFile(int file) {
+  void* const mapped = mmap(nullptr, kTallyFileSize, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+  if (mapped == MAP_FAILED) Check(-1, "open the shared budget");
+  tallies_ = {static_cast<SharedTally*>(mapped), kTallyFileSize / sizeof(SharedTally)};
+}
+
+TallyFile::~TallyFile() { munmap(tallies_.data(), kTallyFileSize); }
+
+SharedTally& TallyFile::Named(std::string_view name) {
+  const uint64_t hash = std::stoull(Checksum(name).substr(0, 16), nullptr, 16);
+  for (SharedTally& tally : tallies_) {
+    uint64_t found = 0;
+    if (tally.name_hash.compare_exchange_strong(found, hash) || found == hash) return tally;
+  }
+  Fail("more than {} budgets cannot be shared", tallies_.size());
+}
+
+}  // namespace cordon::gateway
