@@ -1,8 +1,6 @@
 // PID 1 of a sandbox. It starts commands, passes signals to them, reaps orphans and reports their exits.
 // With arguments, it is the inner half of `cordon cp` or of a snapshot, git's ssh, sudo, or a command that
 // only waits.
-#include <csignal>
-
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 #include "common/protocol/replies.h"
@@ -32,8 +30,9 @@ int main(int argc, char** argv) {
       return cordon::init::RunAsGitsSsh(words.at(1), {words.begin() + 2, words.end()});
     } else if (words[0] == "reconnect") {
       cordon::init::BringChannel(cordon::guest::kChannelFd);
+    } else if (words[0] == "keep") {
+      cordon::init::KeepRestoredSandbox();
     } else {
-      std::signal(SIGCHLD, SIG_IGN);  // It may be the first process of a PID namespace.
       cordon::AwaitReadable(-1);
     }
     return 0;

@@ -1,6 +1,9 @@
 #include "init/reconnection.h"
 
+#include <unistd.h>
+
 #include <array>
+#include <csignal>
 #include <fstream>
 #include <set>
 
@@ -35,6 +38,18 @@ void BringChannel(int channel) {
   const Fd init = ConnectAbstract(kReconnectionSocket);
   std::array<char, 1> byte{};
   Check(SendWithFds(Check(*init, "reach the init"), byte, std::array{channel}), "reach the init");
+}
+
+void KeepRestoredSandbox() {
+  std::signal(SIGCHLD, SIG_IGN);
+  sigset_t raised;
+  sigemptyset(&raised);
+  for (const int signal : {SIGHUP, SIGINT, SIGQUIT, SIGTSTP, SIGWINCH}) sigaddset(&raised, signal);
+  sigprocmask(SIG_BLOCK, &raised, nullptr);
+  while (true) {
+    const auto signal = static_cast<char>(sigwaitinfo(&raised, nullptr));
+    if (signal > 0) WriteAll(STDOUT_FILENO, {&signal, 1}, "a signal");
+  }
 }
 
 void ListMappedFiles(int list) {

@@ -15,6 +15,10 @@ Fd AwaitChannel(int listener, const std::function<void()>& close_old);
 // The other end of that.
 void BringChannel(int channel);
 
+// On the host, as the first process of a restored sandbox's PID namespace. Writes a byte to stdout for each
+// signal that its terminal raises.
+[[noreturn]] void KeepRestoredSandbox();
+
 // Writes a line for each file that a program has mapped. gVisor saves only the paths of those.
 void ListMappedFiles(int list);
 

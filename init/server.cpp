@@ -229,6 +229,10 @@ class Server {
     job.command ? job.command->Signal(signal) : job.channel.Post(CommandExited{128 + signal.signal});
   }
 
+  static void Handle(Job& /*job*/, const SignalForeground& request, std::vector<Fd>& /*fds*/) {
+    if (const pid_t group = tcgetpgrp(STDIN_FILENO); group > 1) kill(-group, request.signal);
+  }
+
   // These two come without their socket if we have run out of descriptors.
   void Handle(Job& /*job*/, const AddJob& /*request*/, std::vector<Fd>& fds) {
     if (fds.empty()) return;

@@ -153,6 +153,7 @@ StoredSnapshot::StoredSnapshot(const Instance& instance, const PausedRun& run)
     : StoredSnapshot("of run " + run.id, PausedFolder(instance) / run.id) {}
 
 void StoredSnapshot::RemovePaused(const Instance& instance, const std::string& id) {
+  const Fd lock = Lock(PausedFolder(instance) / id);  // Or a new draft would clear it away beside us.
   Discard(instance, PausedFolder(instance) / id);
 }
 

@@ -177,6 +177,8 @@ void Run::ReadMessages() {
   if (auto word = launcher_->TryReceive()) {
     if (auto* saved = word->As<SandboxSaved>()) {
       sandbox_saved_.emplace(std::move(*saved), std::move(word->fds));
+    } else if (const auto* stopped = word->As<ProgramsStopped>()) {
+      stopped_ = *stopped;
     } else if (word->As<Ok>()) {
       is_saving_ = false;
     } else if (word->As<Failure>()) {

@@ -128,7 +128,7 @@ class Run final : public Command {
   std::vector<Fd> OpenTallies(GatewaySecrets& secrets) const;
   template <class Answer>
   Task<Answer> Await(std::optional<Answer>& answer, Clock::duration limit);
-  Task<GatewayMemory> Recall(bool shares_budgets);
+  Task<GatewayMemory> Recall(bool shares_budgets, bool resets_connections = false);
   Task<Fd> AwaitDetachment(int mapped_files, bool ends_execs);
   // With `keep`, which may block, the programs stay stopped once that has returned.
   Task<SnapshotNote> SaveMemory(SaveRequest request, std::function<void(const SnapshotNote&)> keep,
@@ -171,6 +171,7 @@ class Run final : public Command {
   std::optional<Signal> news_;
   std::optional<GatewayMemory> recalled_;
   std::optional<std::pair<InitDetached, std::vector<Fd>>> detached_;
+  std::optional<ProgramsStopped> stopped_;
   std::optional<std::pair<SandboxSaved, std::vector<Fd>>> sandbox_saved_;
   bool is_saving_ = false;  // Until the sandbox has gone on again.
   bool has_outside_input_ = false;

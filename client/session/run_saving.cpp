@@ -81,7 +81,7 @@ Task<Answer> Run::Await(std::optional<Answer>& answer, Clock::duration limit) {
   co_return taken;
 }
 
-Task<GatewayMemory> Run::Recall(bool shares_budgets) {
+Task<GatewayMemory> Run::Recall(bool shares_budgets, bool resets_connections) {
   std::vector<Fd> tallies;
   if (shares_budgets) {
     co_await RunOffLoop([this] {
@@ -90,7 +90,7 @@ Task<GatewayMemory> Run::Recall(bool shares_budgets) {
     tallies.push_back(OpenOrMakeTallies(saved_->Tallies()));
   }
   recalled_.reset();
-  gateway_->Post(RecallGateway{}, Borrow(tallies));
+  gateway_->Post(RecallGateway{resets_connections}, Borrow(tallies));
   co_return co_await Await(recalled_, kReplyLimit);
 }
 
@@ -160,9 +160,12 @@ Task<SnapshotNote> Run::SaveMemory(SaveRequest request, std::function<void(const
   SnapshotNote note{id(), NowMs(), policy().root, policy().image};
   note.recipe = options_.recipe;
   SavedMemory& memory = note.memory.emplace();
-  // What a paused run keeps stays where it is.
-  memory.image = co_await AwaitImage(request.folder, !keep);
-  memory.gateway = co_await Recall(request.for_forks || keep);
+    launcher_->Post(StopPrograms{});
+  const ProgramsStopped stopped = co_await Await(stopped_, kCaptureLimit);
+  if (stopped.failure) stopped.failure->Throw();
+  memory.gateway = co_await Recall(request.for_forks || keep, stopped.needs_connections_reset);
+  memory.image = co_await AwaitImage(request.folder, !keep);  // What a paused run keeps stays where it is.
+
   if (const auto terminal = live_terminal()) memory.terminal = TerminalSettings::Of(**terminal);
   co_await RunOffLoop([&] {
     const uint64_t size = std::min<uint64_t>(StatusOf(*mapped_files).st_size, kLongestMappedList);
@@ -224,8 +227,12 @@ Task<> Run::PauseAtTimeLimit() {
 }
 
 void Run::ForgetPaused() {
-  MarkRunPaused(instance_, options_.resumes->run.id, false);
-  StoredSnapshot::RemovePaused(instance_, options_.resumes->run.id);
+    try {
+    MarkRunPaused(instance_, options_.resumes->run.id, false);
+    StoredSnapshot::RemovePaused(instance_, options_.resumes->run.id);
+  } catch (const std::exception& error) {
+    closing_notices_.push_back(fmt::format("the paused run's memory is still stored: {}", error.what()));
+  }
 }
 
 }  // namespace cordon::client

@@ -54,9 +54,15 @@ void SweepPaused(const Instance& instance) {
   for (const fs::path& folder : orphans) {
     const Fd lock(open(folder.c_str(), O_RDONLY | O_CLOEXEC));
     if (!lock || !TryLock(*lock, LOCK_EX, Clock::now())) continue;
-    AddSnapshotBytes(instance, -SpaceBelow(folder));
     RemoveTree(folder);
   }
+}
+
+// So that no crash leaves the count wrong for good.
+void RecountSnapshots(const Instance& instance) {
+  if (!fs::exists(SnapshotBytesFile(instance))) return;
+  const int64_t counted = SpaceBelow(SnapshotsFolder(instance)) + SpaceBelow(PausedFolder(instance));
+  if (const int64_t error = counted - static_cast<int64_t>(SnapshotBytes(instance))) AddSnapshotBytes(instance, error);
 }
 
 }  // namespace
@@ -119,6 +125,7 @@ void SweepProjects(const Instance& instance) {
   std::error_code absent;
   if (!fs::exists(instance.Projects(geteuid()), absent)) return;
   SweepPaused(instance);
+  RecountSnapshots(instance);
   std::set<std::string> needed = Needed(instance);
   for (const fs::path& project : fs::directory_iterator(instance.Projects(geteuid()))) {
     const Fd lock = Open(project, O_RDONLY);

@@ -73,8 +73,10 @@ CORDON_FORMAT(GatewayMemory, ("gateway.memory", 1), authorities, names)
 inline constexpr size_t kTallyFileSize = 4096;
 
 // From the client. Carries a file of tallies, unless the gateway has one. Answered with GatewayMemory.
-struct RecallGateway {};
-CORDON_FORMAT(RecallGateway, ("gateway.recall", 1))
+struct RecallGateway {
+  bool resets_connections = false;
+};
+CORDON_FORMAT(RecallGateway, ("gateway.recall", 1), resets_connections)
 
 // From the client, over a socket pair that no daemon reads. Carries a file of tallies if the run
 // `shares_budgets`, and then one for `common_budget` if that is set.

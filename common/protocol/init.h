@@ -46,8 +46,14 @@ CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last)
 struct AddJob {};
 CORDON_FORMAT(AddJob, ("init.add_job", 1))
 
+// For the terminal's foreground job.
+struct SignalForeground {
+  int signal = 0;
+};
+CORDON_FORMAT(SignalForeground, ("init.signal_foreground", 1), signal)
+
 using ToInit = std::variant<Handshake, SetUpMounts, StartCommand, SignalCommand, AddJob, Splice, FilesChanged,
-                            AddSettings, UnpackFolder, DetachInit>;
+                            AddSettings, UnpackFolder, DetachInit, SignalForeground>;
 using FromInit = std::variant<Ok, Failure, CommandSuspended, CommandExited>;
 using InitChannel = Channel<ToInit, FromInit>;
 

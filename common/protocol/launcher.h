@@ -66,8 +66,19 @@ struct RunRequest {
 CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares,
               restores, memory, parent, snapshot_bytes)
 
-// On a run's own connection, once its init is detached. Stops every program, and saves the sandbox. Carries a
-// folder for the runtime to fill, a file for the runtime's errors, and a file for each folder's archive.
+// This and the next two requests go over a run's own connection, in turn, once its init is detached.
+struct StopPrograms {};
+CORDON_FORMAT(StopPrograms, ("launcher.stop_programs", 1))
+
+struct ProgramsStopped {
+  // Older runsc resets outside connections in the middle of a save, and so saves an epoll that is inconsistent.
+  bool needs_connections_reset = false;
+  std::optional<Failure> failure;
+};
+CORDON_FORMAT(ProgramsStopped, ("launcher.programs_stopped", 1), needs_connections_reset, failure)
+
+// Carries a folder for the runtime to fill, a file for the runtime's errors, and a file for each folder's
+// archive.
 struct SaveSandbox {
   std::vector<std::string> folders;
 };
@@ -229,11 +240,11 @@ CORDON_FORMAT(MetricsQuery, ("launcher.metrics_query", 1))
 struct Shutdown {};
 CORDON_FORMAT(Shutdown, ("launcher.shutdown", 1))
 
-using ToLauncher = std::variant<RunRequest, SaveSandbox, ContinueSandbox, MarkApplied, MarkPaused, MakeProjects, ListRequest, KillRequest, ExtendRun,
+using ToLauncher = std::variant<RunRequest, StopPrograms, SaveSandbox, ContinueSandbox, MarkApplied, MarkPaused, MakeProjects, ListRequest, KillRequest, ExtendRun,
                                 StopRun, StoredQuery, OpenStored, FoldersOpened, RemoveStored, NetworkQuery,
                                 KeyQuery, MetricsQuery, Shutdown>;
 using FromLauncher =
-    std::variant<Ok, Failure, SandboxSaved, LiveRun, StoredRuns, FoldersNeeded, Removed, NetworkStatus, TextReply>;
+    std::variant<Ok, Failure, ProgramsStopped, SandboxSaved, LiveRun, StoredRuns, FoldersNeeded, Removed, NetworkStatus, TextReply>;
 using LauncherChannel = Channel<ToLauncher, FromLauncher>;
 
 }  // namespace cordon

@@ -52,8 +52,8 @@ Task<> Acceptor::Run(Fd listener, Handler handler) {
       journal_->Refused("gateway", "a connection", *refusal);
       stream.Abort();
     } else {
-      ++open_;
-      Detach(executor, CountWhileOpen(handler(std::move(stream))));
+      const auto listed = open_.insert(open_.end(), stream);
+      Detach(executor, CountWhileOpen(listed, handler(std::move(stream))));
     }
   }
 }
@@ -63,10 +63,10 @@ std::optional<RefusalCause> Acceptor::CheckLimits() {
     second_ = now;
     this_second_ = 0;
   }
-  if (open_ >= limits_->connections) {
+  if (open_.size() >= limits_->connections) {
     return RefusalCause{
         RefusalCode::kConnectionLimit,
-        fmt::format("{} are open; raise the limit with --connections", Count(open_, "connection"))};
+        fmt::format("{} are open; raise the limit with --connections", Count(open_.size(), "connection"))};
   }
   if (++this_second_ <= limits_->connections_per_second) return std::nullopt;
   return RefusalCause{RefusalCode::kConnectionRateLimit,
@@ -74,9 +74,14 @@ std::optional<RefusalCause> Acceptor::CheckLimits() {
                                   Count(limits_->connections_per_second, "connection"))};
 }
 
-Task<> Acceptor::CountWhileOpen(Task<> connection) {
-  const OnExit closed([this] { --open_; });
+Task<> Acceptor::CountWhileOpen(std::list<Stream>::iterator stream, Task<> connection) {
+  const OnExit closed([&] { open_.erase(stream); });
   co_await std::move(connection);
+}
+
+void Acceptor::ResetAll() {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  for (const Stream& stream : open_) std::ignore = connect(stream.fd(), &nowhere, sizeof nowhere);
 }
 
 Task<> Acceptor::ServeStream(std::unique_ptr<Http2Stream> stream, Answerer answer) {

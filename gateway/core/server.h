@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <list>
 #include <map>
 
 #include "gateway/core/exchange.h"
@@ -23,17 +24,18 @@ class Acceptor : Immovable {
   // Answers the requests of one HTTP/2 connection. Each costs about as much as a connection, so the run may
   // have only as many at once.
   Task<> ServeHttp2(Stream stream, Answerer answer);
+  void ResetAll();
 
  private:
   // Counts a new connection towards the rate, and says why it is refused if it is.
   std::optional<RefusalCause> CheckLimits();
-  Task<> CountWhileOpen(Task<> connection);
+  Task<> CountWhileOpen(std::list<Stream>::iterator stream, Task<> connection);
   Task<> ServeStream(std::unique_ptr<Http2Stream> stream, Answerer answer);
 
   unsigned link_index_;
   const Limits* limits_;
   const Journal* journal_;
-  size_t open_ = 0;
+  std::list<Stream> open_;
   size_t streams_ = 0;
   Clock::time_point second_;
   size_t this_second_ = 0;

@@ -48,18 +48,23 @@ void Checkpoints::AddRestoration() {
   steps_->Add("reach the restored sandbox", [&] { return sandbox.Reconnect({}); }, failure);
 }
 
+void Checkpoints::Stop() {
+  Sandbox& sandbox = *slot_->sandbox;
+  if (steps_->IsBusy() || is_stopped_ || sandbox.SavedFormat().empty()) submission_->client.FailAsUnexpected();
+  steps_->Add("stop the run's programs", [&] { return sandbox.StopPrograms(); }, {Code::kCannotSave});
+  steps_->Then([this, &sandbox](std::optional<Failure> failure) {
+    is_stopped_ = !failure;
+    submission_->client.Post(ProgramsStopped{!sandbox.KeepsConnectionsWhenSaving(), std::move(failure)});
+  });
+}
+
 void Checkpoints::Save(const SaveSandbox& request, std::vector<Fd> fds) {
   Sandbox& sandbox = *slot_->sandbox;
-  if (steps_->IsBusy() || are_programs_stopped_ || fds.size() < 2 || sandbox.SavedFormat().empty())
-    submission_->client.FailAsUnexpected();
+  if (steps_->IsBusy() || !is_stopped_ || fds.size() < 2) submission_->client.FailAsUnexpected();
   fds_ = std::move(fds);
-  steps_->Add("stop the run's programs", [&] { return sandbox.StopPrograms(); }, {Code::kCannotSave});
   steps_->Add(
       "save the memory",
-      [&] {
-        are_programs_stopped_ = true;
-        return sandbox.Save(*MountForRuntime(Owner(), *fds_[0], Writes::kAllowed), *fds_[1]);
-      },
+      [&] { return sandbox.Save(*MountForRuntime(Owner(), *fds_[0], Writes::kAllowed), *fds_[1]); },
       {Code::kCannotSave});
   steps_->Add("save the run's folders",
               [this, request] { return Inspect<ArchiveFolders>(request.folders, std::span(fds_).subspan(2)); });
@@ -75,7 +80,7 @@ void Checkpoints::Continue(Fd channel) {
   if (steps_->IsBusy()) submission_->client.FailAsUnexpected();
   fds_.push_back(std::move(channel));
   const Failure failure{Code::kSandboxFailed, "", {{kRuntimeSaysWhy, ""}}};
-  if (std::exchange(are_programs_stopped_, false))
+  if (std::exchange(is_stopped_, false))
     steps_->Add("continue the run's programs", [&] { return sandbox.ContinuePrograms(); }, failure);
   steps_->Add(
       "reach the sandbox again", [&] { return sandbox.Reconnect(std::move(std::exchange(fds_, {}).front())); },

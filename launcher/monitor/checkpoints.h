@@ -15,7 +15,8 @@ class Checkpoints : Immovable {
   // Adds the steps that restore the submission's memory.
   void AddRestoration();
 
-  // These two answer the client once their steps are done.
+  // These answer the client once their steps are done.
+  void Stop();
   void Save(const SaveSandbox& request, std::vector<Fd> fds);
   void Continue(Fd channel);
 
@@ -29,7 +30,7 @@ class Checkpoints : Immovable {
   const ShareMounts* shares_;
   Steps* steps_;
   std::vector<Fd> fds_;  // Of the request that is under way.
-  bool are_programs_stopped_ = false;
+  bool is_stopped_ = false;
 };
 
 }  // namespace cordon::launcher

@@ -111,9 +111,12 @@ void Monitor::WatchLiveRun(Poller& poller) {
 }
 
 void Monitor::HandleClient(ClientConnection::Incoming incoming) {
-  if (const auto* save = incoming.As<SaveSandbox>(); save && setup_.is_complete) {
+  if (!setup_.is_complete) submission_->client.FailAsUnexpected();
+  if (incoming.As<StopPrograms>()) {
+    setup_.checkpoints->Stop();
+  } else if (const auto* save = incoming.As<SaveSandbox>()) {
     setup_.checkpoints->Save(*save, std::move(incoming.fds));
-  } else if (incoming.As<ContinueSandbox>() && setup_.is_complete) {
+  } else if (incoming.As<ContinueSandbox>()) {
     setup_.checkpoints->Continue(FdQueue(std::move(incoming.fds)).Take());
   } else {
     submission_->client.FailAsUnexpected();

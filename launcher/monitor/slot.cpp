@@ -73,7 +73,8 @@ void Slot::StartSupervising(const Context& context, Submission* submission) {
                             .registry = Open(context.instance.Registry(), O_RDONLY),
                             .counters = Duplicate(Context::kCountersFd),
                             .trace_listener = std::move(streams.trace_listener),
-                            .client = submission ? std::move(submission->supervisor_channel) : Fd()};
+.terminal_signals = std::move(streams.terminal_signals),
+.client = submission ? std::move(submission->supervisor_channel) : Fd()};
   std::vector<int> fds;
   for (const Fd* handle : handles.All()) {
     if (*handle) fds.push_back(**handle);

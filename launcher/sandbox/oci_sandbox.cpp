@@ -70,6 +70,8 @@ void EnterStage(const Stage& stage, uint64_t memory, int processors) {
   AttachMount(*NewMount("proc", {}, kAttributes), fs::path(Stage::kInRuntime) / "proc");
 }
 
+void TakeTerminal(int slave) { Check(setsid() | ioctl(slave, TIOCSCTTY, 0), "take the terminal"); }
+
 // 0 if the process has gone.
 ino_t NamespaceOf(pid_t pid, const char* kind) {
   struct stat status{};
@@ -127,10 +129,7 @@ class OciSandbox final : public Sandbox {
     const std::string bundle = fmt::format("--bundle={}", Stage::kInRuntime);
     streams_.console = MakeConsole();
     if (spec_.IsRestored()) {
-      // It is made first and filled later, so that no program of its runs before all guards are in place.
-      // Neither step lasts, so a process that only waits holds the namespaces.
-      processes_.push_back(StartFirst({.path = init, .arguments = {"idle"}}, enter));
-      creation_.emplace(StartBeside(RuntimeCommand("create", {bundle, ConsoleFlag()}, -1)));
+      CreateEmpty(init, bundle, enter);
     } else {
       const Fd channel = std::move(inits_end_);
       processes_.push_back(StartFirst(RuntimeCommand("run", {bundle, ConsoleFlag()}, *channel), enter));
@@ -203,7 +202,7 @@ class OciSandbox final : public Sandbox {
     const Fd slave = runtime_->SharesKernel() ? Fd() : MakeTerminal(console.terminal);
     if (slave) {
       program.descriptors = {*slave, *slave, *slave, *channel};
-      program.prepare = [&] { Check(setsid() | ioctl(*slave, TIOCSCTTY, 0), "take the terminal"); };
+      program.prepare = [&] { TakeTerminal(*slave); };
     }
     processes_.push_back(StartBeside(std::move(program)));
     return console;
@@ -235,6 +234,7 @@ class OciSandbox final : public Sandbox {
   }
 
   std::string SavedFormat() const override { return runtime_->SavedFormat(); }
+  bool KeepsConnectionsWhenSaving() const override { return runtime_->KeepsConnectionsWhenSaving(); }
   Fd OpenInitProgram() const override { return Open(*stage_ / "init", O_RDONLY); }
 
   const Cgroup& cgroup() const override { return cgroup_; }
@@ -269,6 +269,26 @@ class OciSandbox final : public Sandbox {
         Check(move_mount(*copy, "", AT_FDCWD, "/", MOVE_MOUNT_F_EMPTY_PATH), "show the Sentry its mounts");
       });
     }
+  }
+
+  // It is made first and filled later, so that no program of its runs before all guards are in place. Neither
+  // step lasts, so a keeper holds the namespaces. A restored Sentry loses the signals of its terminal, so the
+  // keeper has that too, and reports them.
+  void CreateEmpty(const fs::path& keeper, const std::string& bundle, const std::function<void()>& enter) {
+    Fd master;
+    const Fd slave = MakeTerminal(master);
+    std::array<char, 1> byte{};
+    Check(SendWithFds(*Connect(*stage_ / ConsoleSocket()), byte, std::array{*master}), "pass on the terminal");
+    Pipe signals = MakePipe();
+    streams_.terminal_signals = std::move(signals.read);
+    processes_.push_back(StartFirst({.path = keeper,
+                                     .arguments = {"keep"},
+                                     .descriptors = {*slave, *signals.write, *log_},
+                                     .prepare = [&] { TakeTerminal(*slave); }},
+                                    enter));
+    Program create = RuntimeCommand("create", {bundle}, -1);
+    create.descriptors = {*slave, *slave, *slave};
+    creation_.emplace(StartBeside(std::move(create)));
   }
 
   // The programs have it mapped, so it must be the very same, whatever release is installed now. Only the

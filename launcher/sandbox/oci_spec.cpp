@@ -134,13 +134,15 @@ std::string OciSpec(const SandboxSpec& spec, const RunIds& ids, bool shares_kern
   array capabilities = CommandsCapabilities(spec);
   capabilities.insert(capabilities.end(),
                       {"CAP_SYS_ADMIN", "CAP_SETPCAP", "CAP_SETUID", "CAP_SETGID", "CAP_CHOWN"});
+  object process = ProcessSection(spec.limits, capabilities, shares_kernel ? guest::kId : 0);
+  process["terminal"] = !spec.IsRestored();
   return boost::json::serialize(object{
       {"ociVersion", "1.0.2"},
       {"hostname", guest::kHostname},
       // gVisor caches only the root's file system, so the sandbox's own folders are reached through that.
       // The init then makes the root read-only, as it is on the host all along.
       {"root", {{"path", Staged("root")}, {"readonly", shares_kernel}}},
-      {"process", ProcessSection(spec.limits, capabilities, shares_kernel ? guest::kId : 0)},
+      {"process", std::move(process)},
       {"mounts", MountsSection(spec, shares_kernel)},
       {"linux", LinuxSection(spec, ids, shares_kernel)},
       {"annotations", spec.runs_as_root ? LayerHints(spec.limits) : object()},

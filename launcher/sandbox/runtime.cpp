@@ -39,6 +39,7 @@ class Gvisor final : public Runtime {
   fs::path program() const override { return runsc_.path; }
   bool SharesKernel() const override { return false; }
   std::string SavedFormat() const override { return "runsc " + runsc_.version; }
+  bool KeepsConnectionsWhenSaving() const override { return runsc_.flags.contains("allow-live-tcp-migration"); }
   std::vector<gid_t> Groups() const override {
     if (platform_ != "kvm") return {};
     const gid_t group = StatusOf(*Open("/dev/kvm", O_PATH)).st_gid;

@@ -23,6 +23,7 @@ class Runtime : Immovable {
   virtual fs::path program() const = 0;
   virtual bool SharesKernel() const = 0;
   virtual std::string SavedFormat() const = 0;
+  virtual bool KeepsConnectionsWhenSaving() const { return false; }
   // The host's groups that it needs, for a device.
   virtual std::vector<gid_t> Groups() const { return {}; }
   // The arguments up to those of `run` or `exec`, which pass descriptor 3 on.

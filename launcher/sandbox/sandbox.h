@@ -48,6 +48,7 @@ struct BootStreams {
   Fd exit;            // Readable once every process of the sandbox has gone.
   Fd log;             // The runtime's own.
   Fd trace_listener;  // If the runtime reports what programs do.
+  Fd terminal_signals;  // If it is restored: a byte for each signal that its terminal raises.
 };
 
 enum class Sharing : uint8_t {
@@ -93,6 +94,7 @@ class Sandbox : Immovable {
   virtual Process Reconnect(Fd channel) = 0;
   // What a sandbox must have in order to restore what this one saves. Empty if it cannot save.
   virtual std::string SavedFormat() const = 0;
+  virtual bool KeepsConnectionsWhenSaving() const = 0;
   virtual Fd OpenInitProgram() const = 0;
 
   // The host's processes that it consists of.

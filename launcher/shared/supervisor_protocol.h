@@ -46,6 +46,7 @@ struct SupervisorHandles {
   Fd registry;         // The folder, to count the sandboxes by.
   Fd counters;
   Fd trace_listener;  // If it is traced.
+  Fd terminal_signals;  // If it is restored.
   Fd client;          // If it has one.
 
   auto All() {
@@ -65,6 +66,7 @@ struct SupervisorHandles {
                       &registry,
                       &counters,
                       &trace_listener,
+&terminal_signals,
                       &client};
   }
 };

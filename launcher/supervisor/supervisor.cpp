@@ -1,5 +1,7 @@
 #include "launcher/supervisor/supervisor.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "common/policy/guest.h"
@@ -91,6 +93,16 @@ void Supervisor::WatchLiveRun(Poller& poller) {
                                   !run_->assignment.terminal && !run_->serves_others);
   if (!is_detached_) control_->Watch(poller);
   if (old_init_) WatchDetachment(poller);
+  if (Fd& signals = sandbox.handles().terminal_signals; signals && sandbox.init().unsent() == 0) {
+    poller.OnReadable(*signals, [&] {
+      uint8_t signal = 0;
+      if (read(*signals, &signal, 1) == 1) {
+        sandbox.init().Post(SignalForeground{signal});
+      } else {
+        signals = {};
+      }
+    });
+  }
   run_->client.Watch(poller, [this](auto incoming) {
     if (!incoming) Fail(Code::kPeerGone, "the client has gone");
     HandleClient(std::move(*incoming));

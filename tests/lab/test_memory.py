@@ -217,7 +217,7 @@ def test_a_shell_keeps_its_job_control_and_its_size(home):
     screen.shows("^50 100")
     screen.tmux("resize-window", "-x", 90, "-y", 40)
     screen.press("Enter")
-    screen.shows("^resized")
+    screen.shows(r"\$ resized")
     screen.enter("exit $kept")
     screen.shows(r"outside\$ *$")
     screen.enter("echo status $?")
