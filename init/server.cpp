@@ -16,7 +16,7 @@
 #include "common/sys/files.h"
 #include "common/sys/process.h"
 #include "common/sys/unix_socket.h"
-#include "init/command.h"
+#include "init/process/command.h"
 #include "init/confinement.h"
 #include "init/reconnection.h"
 #include "init/splice.h"

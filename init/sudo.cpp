@@ -10,7 +10,7 @@
 #include "common/protocol/command.h"
 #include "common/sys/process.h"
 #include "common/sys/unix_socket.h"
-#include "init/account.h"
+#include "init/process/account.h"
 
 namespace cordon::init {
 namespace {

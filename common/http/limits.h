@@ -9,6 +9,7 @@ namespace cordon::limits {
 
 inline constexpr size_t kHeadBytes = 64 * kKiB;
 inline constexpr size_t kHeaderFields = 200;
+inline constexpr size_t kDrainedBytes = 64 * kMiB;  // Of a request that has been answered.
 inline constexpr size_t kIdleUpstreams = 16;
 
 // There is no total limit, as a model may stream for an hour. Clients give up after ten silent minutes.

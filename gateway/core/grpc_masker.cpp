@@ -4,7 +4,7 @@
 
 #include "common/base/text.h"
 #include "gateway/core/cursor.h"
-#include "gateway/core/inflater.h"
+#include "common/http/inflater.h"
 #include "gateway/core/limits.h"
 
 namespace cordon::gateway {

@@ -5,7 +5,7 @@
 #include "gateway/core/event_stream.h"
 #include "gateway/core/frame_masker.h"
 #include "gateway/core/grpc_masker.h"
-#include "gateway/core/inflater.h"
+#include "common/http/inflater.h"
 #include "gateway/core/masker.h"
 
 namespace cordon::gateway {

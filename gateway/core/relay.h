@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gateway/core/exchange.h"
+#include "common/http/exchange.h"
 #include "gateway/core/services.h"
 
 namespace cordon::gateway {

@@ -4,7 +4,7 @@
 #include <list>
 #include <map>
 
-#include "gateway/core/exchange.h"
+#include "gateway/core/door.h"
 #include "gateway/core/http2_stream.h"
 #include "gateway/core/journal.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "gateway/core/exchange.h"
+#include "gateway/core/door.h"
 #include "gateway/core/services.h"
 #include "gateway/egress/authority.h"
 #include "gateway/egress/forwarder.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "gateway/core/inflater.h"
+#include "common/http/inflater.h"
 #include "gateway/git/push.h"
 
 namespace cordon::gateway::git {

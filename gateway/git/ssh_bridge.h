@@ -5,7 +5,7 @@
 #include <string>
 
 #include "common/http/stream.h"
-#include "gateway/core/exchange.h"
+#include "common/http/exchange.h"
 #include "gateway/core/memory.h"
 
 namespace cordon::gateway::git {

@@ -8,7 +8,7 @@
 #include <boost/asio/this_coro.hpp>
 
 #include "common/base/text.h"
-#include "gateway/core/inflater.h"
+#include "common/http/inflater.h"
 #include "gateway/core/limits.h"
 #include "gateway/git/pkt_line.h"
 

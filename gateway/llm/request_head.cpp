@@ -5,7 +5,7 @@
 #include "common/base/text.h"
 #include "common/llm/allowlist.h"
 #include "common/llm/request.h"
-#include "gateway/core/exchange.h"
+#include "common/http/exchange.h"
 
 namespace cordon::gateway {
 namespace {

@@ -30,7 +30,7 @@
 #include "gateway/core/frame_masker.h"
 #include "gateway/core/grpc_masker.h"
 #include "gateway/core/http2_session.h"
-#include "gateway/core/inflater.h"
+#include "common/http/inflater.h"
 #include "gateway/egress/dns.h"
 #include "gateway/egress/hello.h"
 #include "gateway/egress/request.h"

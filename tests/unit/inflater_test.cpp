@@ -1,4 +1,4 @@
-#include "gateway/core/inflater.h"
+#include "common/http/inflater.h"
 
 #include <zlib.h>
 

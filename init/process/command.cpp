@@ -1,4 +1,4 @@
-#include "init/command.h"
+#include "init/process/command.h"
 
 #include <unistd.h>
 
@@ -10,7 +10,7 @@
 #include "common/policy/guest.h"
 #include "common/sys/files.h"
 #include "common/sys/process.h"
-#include "init/account.h"
+#include "init/process/account.h"
 
 namespace cordon::init {
 namespace {

@@ -1,4 +1,4 @@
-#include "init/account.h"
+#include "init/process/account.h"
 
 #include <sys/syscall.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "common/protocol/init.h"
-#include "init/output_relay.h"
+#include "init/process/output_relay.h"
 
 namespace cordon::init {
 

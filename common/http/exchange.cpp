@@ -1,11 +1,11 @@
-#include "gateway/core/exchange.h"
+#include "common/http/exchange.h"
 
 #include <openssl/crypto.h>
 
 #include "common/base/text.h"
-#include "gateway/core/limits.h"
+#include "common/http/limits.h"
 
-namespace cordon::gateway {
+namespace cordon {
 
 bool Exchange::IsAwaitingContinue() const {
   return !continued_ && !client_->HasReadBody() && request_.headers.Lists("expect", "100-continue");
@@ -51,7 +51,7 @@ Task<bool> Exchange::Finish() {
   // Closing on unread bytes would reset the connection, and the client could lose the answer with it.
   for (size_t drained = 0; !client_->HasReadBody();) {
     drained += (co_await client_->ReadBody()).size();
-    if (drained > 2 * limits::kLlmRequestBytes) co_return false;
+    if (drained > limits::kDrainedBytes) co_return false;
   }
   co_return true;
 }
@@ -66,4 +66,4 @@ std::string_view BearerOf(const Headers& headers) {
   return EqualsIgnoringCase(value.substr(0, kScheme.size()), kScheme) ? value.substr(kScheme.size()) : "";
 }
 
-}  // namespace cordon::gateway
+}  // namespace cordon

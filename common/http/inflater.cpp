@@ -1,11 +1,11 @@
-#include "gateway/core/inflater.h"
+#include "common/http/inflater.h"
 
 #include <zlib.h>
 
 #include "common/base/error.h"
 #include "common/base/units.h"
 
-namespace cordon::gateway {
+namespace cordon {
 
 Inflater::Inflater(Format format)
     : format_(format), stream_(std::make_unique<z_stream>()), output_(32 * kKiB, '\0') {
@@ -35,4 +35,4 @@ std::string_view Inflater::Next(std::string_view& input) {
   return {output_.data(), output_.size() - stream_->avail_out};
 }
 
-}  // namespace cordon::gateway
+}  // namespace cordon

@@ -1,4 +1,4 @@
-#include "init/output_relay.h"
+#include "init/process/output_relay.h"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>

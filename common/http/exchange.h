@@ -3,7 +3,7 @@
 #include "common/base/owned.h"
 #include "common/http/connection.h"
 
-namespace cordon::gateway {
+namespace cordon {
 
 // One request from the agent, and its response.
 class Exchange {
@@ -41,21 +41,8 @@ class Exchange {
   bool taken_over_ = false;
 };
 
-// A way out of the sandbox, with the rules for it.
-class Door : Immovable {
- public:
-  virtual ~Door() = default;
-
-  // `path` is what follows the door's own prefix. Throws only if the connection must be closed.
-  virtual Task<> Serve(Exchange& exchange, std::string_view path) = 0;
-  // Whether the request is meant for this door, and not for another that has the same host.
-  virtual bool Recognizes(const Request& /*request*/) const { return true; }
-  // Called when the run ends.
-  virtual Task<> Close() = 0;
-};
-
 // Compares in constant time.
 bool IsToken(std::string_view offered, std::string_view token);
 std::string_view BearerOf(const Headers& headers);
 
-}  // namespace cordon::gateway
+}  // namespace cordon

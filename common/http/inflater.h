@@ -10,7 +10,7 @@ struct z_stream_s;
 #include "common/base/error.h"
 #include "common/base/owned.h"
 
-namespace cordon::gateway {
+namespace cordon {
 
 // Decompresses in pieces of bounded size, so that a small input cannot take much memory.
 class Inflater : Immovable {
@@ -41,4 +41,4 @@ class Inflater : Immovable {
   bool ended_ = false;
 };
 
-}  // namespace cordon::gateway
+}  // namespace cordon
