@@ -2,7 +2,7 @@
 
 import sys
 
-from . import bulk, changes, daily, gateway, scale, start, work
+from . import bulk, changes, daily, gateway, memory, scale, serve, start, work
 from .chart import draw
 from .measure import TOP, run
 
@@ -12,6 +12,8 @@ GROUPS = {
     "work": work.rows,
     "daily": daily.rows,
     "changes": changes.rows,
+    "memory": memory.rows,
+    "serve": serve.rows,
     "scale": scale.rows,
     "bulk": bulk.rows,
 }

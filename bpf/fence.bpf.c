@@ -217,9 +217,8 @@ static __always_inline enum drop_reason judge_ipv4(struct __sk_buff* skb, const 
   const __u32 destination = bpf_ntohl(ip->daddr);
   if (destination == lease->gateway) return judge_for_gateway(skb, lease, packet);
   if ((destination & HALF_MASK) == lease->stand_ins && ip->protocol == IPPROTO_TCP) {
-    return steer(
-        skb, lease, packet,
-        rewrite_address(skb, IPPROTO_TCP, FIELD(iphdr, daddr), ip->daddr, steered_half(lease)));
+    return steer(skb, lease, packet,
+                 rewrite_address(skb, IPPROTO_TCP, FIELD(iphdr, daddr), ip->daddr, steered_half(lease)));
   }
   if (destination >> 8 == lease->sandbox >> 8) return DROP_DESTINATION;
   if ((destination & lease->pool_mask) == lease->pool) return DROP_SIBLING;

@@ -33,7 +33,7 @@ struct lease {
   __u32 pool;
   __u32 pool_mask;
   __u32 stand_ins;  // The first of the addresses by which the sandbox knows its subnet's upper half.
-  __u32 inner;  // If not 0, the sandbox knows its subnet as this one, and `http_port` as `inner_port`.
+  __u32 inner;      // If not 0, the sandbox knows its subnet as this one, and `http_port` as `inner_port`.
   __u16 inner_port;
   __u8 sandbox_mac[6];
   __u16 http_port;

@@ -1,4 +1,4 @@
-cordon_library(cli tty commands PUBLIC client)
+cordon_library(cli tty commands PUBLIC server)
 # CLI11 is slow to compile, and no other file needs it.
 set_source_files_properties(commands/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

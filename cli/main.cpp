@@ -8,6 +8,7 @@
 #include "client/session/run.h"
 #include "common/base/text.h"
 #include "common/sys/process.h"
+#include "server/sandboxes/holder_process.h"
 
 namespace cordon::cli {
 namespace {
@@ -18,12 +19,14 @@ constexpr std::string_view kViews = "What runs, and what it did";
 constexpr std::string_view kResults = "What a run left";
 constexpr std::string_view kReach = "A live run's reach";
 constexpr std::string_view kPolicies = "Policies and images";
+constexpr std::string_view kPrograms = "For programs";
 constexpr std::string_view kHost = "This host";
 
 constexpr auto kCommands = std::to_array<Subcommand>({
     {"run", "Run a command in a new sandbox: cordon run [OPTIONS] -- COMMAND", RunCommand, kLife},
     {"pause", "Put runs away, with their programs' memory, until `cordon resume`", PauseCommand, kLife},
-    {"resume", "Go on with a paused run, or an ended one's conversation, changes, home and policy", ResumeCommand, kLife},
+    {"resume", "Go on with a paused run, or an ended one's conversation, changes, home and policy",
+     ResumeCommand, kLife},
     {"fork", "Make live copies of a run, memory and all", ForkCommand, kLife},
     {"attach", "Show the terminal of a run that was started with -d -t", AttachCommand, kLife},
     {"ssh-config", "Print the lines that let ssh, and so your editor, into live runs", SshConfigCommand,
@@ -50,6 +53,9 @@ constexpr auto kCommands = std::to_array<Subcommand>({
     {"trust", "Let this project's cordon.toml count, as it is now", TrustCommand, kPolicies},
     {"policy", "Check, explain or suggest a policy", PolicyCommand, kPolicies},
     {"image", "List, fetch or remove your images", ImageCommand, kPolicies},
+    {"serve", "Serve the E2B SDKs, and MCP over HTTP", ServeCommand, kPrograms},
+    {"key", "Make, list or remove the server's keys", KeyCommand, kPrograms},
+    {"mcp", "Give an MCP client a sandbox as tools, over stdio", McpCommand, kPrograms},
     {"up", "Start the daemons (as root)", UpCommand, kHost},
     {"down", "End all runs and stop the daemons (as root)", DownCommand, kHost},
     {"doctor", "Check this host, and say how to fix it", DoctorCommand, kHost},
@@ -67,6 +73,8 @@ int Main(const std::vector<std::string>& words) {
   try {
     FillClosedStreams();
     RaiseDescriptorLimit();
+    if (words.size() == 1 && words.front() == server::kHolderWord)
+      return server::BeHolder(OwnInstance(), OwnEnvironment());
     Arguments arguments(
         words, "Cordon runs an AI agent without handing it your keys, your machine or your network.");
     // Only a word that is no command costs a look at the user's own presets.

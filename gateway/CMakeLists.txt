@@ -1,6 +1,4 @@
-cordon_library(gateway . core egress git llm PUBLIC http ZLIB::ZLIB PkgConfig::ldns PkgConfig::nghttp2 simdjson::simdjson)
-
-target_compile_definitions(gateway PRIVATE ZLIB_CONST)
+cordon_library(gateway . core egress git llm PUBLIC http PkgConfig::ldns PkgConfig::nghttp2 simdjson::simdjson)
 
 add_library(gateway-main OBJECT main.cpp)
 target_link_libraries(gateway-main PUBLIC gateway)

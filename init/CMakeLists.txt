@@ -1,4 +1,6 @@
+cordon_library(init . process envd PUBLIC http_messages)
+cordon_embed(init envd/interpreter.py)
+
 # Static, so that it runs on any root file system.
-file(GLOB init_sources CONFIGURE_DEPENDS *.cpp)
-add_executable(cordon-init ${init_sources})
-target_link_libraries(cordon-init common -static-pie)
+add_executable(cordon-init main.cpp)
+target_link_libraries(cordon-init init -static-pie)

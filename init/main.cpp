@@ -1,11 +1,12 @@
 // PID 1 of a sandbox. It starts commands, passes signals to them, reaps orphans and reports their exits.
-// With arguments, it is the inner half of `cordon cp` or of a snapshot, git's ssh, sudo, or a command that
-// only waits.
+// With arguments, it is the inner half of `cordon cp` or of a snapshot, git's ssh, sudo, E2B's envd, or a
+// command that only waits.
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 #include "common/protocol/replies.h"
 #include "common/stored/folder_archive.h"
 #include "common/sys/tree_stream.h"
+#include "init/envd/envd.h"
 #include "init/git_ssh.h"
 #include "init/reconnection.h"
 #include "init/server.h"
@@ -30,6 +31,8 @@ int main(int argc, char** argv) {
       return cordon::init::RunAsGitsSsh(words.at(1), {words.begin() + 2, words.end()});
     } else if (words[0] == "reconnect") {
       cordon::init::BringChannel(cordon::guest::kChannelFd);
+    } else if (words[0] == "envd") {
+      cordon::envd::Serve();
     } else if (words[0] == "keep") {
       cordon::init::KeepRestoredSandbox();
     } else {

@@ -11,6 +11,7 @@
 #include "common/sys/process.h"
 #include "common/sys/unix_socket.h"
 #include "init/process/account.h"
+#include "init/process/command.h"
 
 namespace cordon::init {
 namespace {
@@ -87,10 +88,7 @@ Request Parse(std::span<const std::string> rest) {
 int RepeatAsRoot(const std::vector<std::string>& arguments) {
   StartCommand start{.argv = {guest::kInit, "sudo"}, .streams = {0, 1, 2}, .folder = fs::current_path()};
   start.argv.insert(start.argv.end(), arguments.begin(), arguments.end());
-  for (char** variable = environ; *variable; ++variable) {
-    const std::string_view text = *variable;
-    start.env.emplace(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
-  }
+  start.env = OwnVariables();
   Fd socket = Connect(kSocket);
   if (!socket) Fail("sudo: the run was not started with --root");
   CommandChannel init(std::move(socket), "the sandbox's init");

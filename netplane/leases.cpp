@@ -127,7 +127,7 @@ std::vector<Fd> Leases::Grant(pid_t owner, const LeaseRequest& request, int netw
                                       .owner = owner,
                                       .owner_birth = BirthOf(owner),
                                       .stand_ins = kStandIns.first,
- .inner = inner};
+                                      .inner = inner};
   try {
     return Wire(wiring, network_namespace, inside);
   } catch (...) {
@@ -172,7 +172,8 @@ std::vector<Fd> Leases::Wire(Wiring& wiring, int network_namespace, Links& insid
   inside.AddAddress(peer, seen.Sandbox());
   inside.SetUp(peer);
   inside.AddDefaultRoute(peer, seen.Gateway());
-  if (wiring.inner) inside.AddNeighbour(peer, seen.Gateway(), MacFor(subnet.Gateway()));  // ARP is not mapped.
+  if (wiring.inner)
+    inside.AddNeighbour(peer, seen.Gateway(), MacFor(subnet.Gateway()));  // ARP is not mapped.
   links_.AddNeighbour(link, subnet.Sandbox(), MacFor(subnet.Sandbox()));
   Store(wiring);
   return fds;

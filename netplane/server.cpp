@@ -106,12 +106,12 @@ class Server {
     Fd owner = OpenPidfd(client.pid);
     FdQueue given(std::move(client.fds));
     const Fd network_namespace = given.Take();
-    const std::vector<Fd> fds =
-        leases_.Grant(client.pid, request, *network_namespace, Links(given.Take()));
+    const std::vector<Fd> fds = leases_.Grant(client.pid, request, *network_namespace, Links(given.Take()));
     owners_[client.pid] = std::move(owner);
     const Wiring& wiring = leases_.Of(client.pid);
-    client.channel.Post(LeaseGranted{wiring.subnet, wiring.pool, wiring.link_index, wiring.http_port, wiring.inner},
-                        Borrow(fds));
+    client.channel.Post(
+        LeaseGranted{wiring.subnet, wiring.pool, wiring.link_index, wiring.http_port, wiring.inner},
+        Borrow(fds));
     client.hears_events = true;
   }
   void Handle(Client& client, const LeaseResume& /*request*/) {

@@ -7,7 +7,7 @@ file(CREATE_LINK ../lib/cordon/cordon ${CMAKE_CURRENT_BINARY_DIR}/cordon SYMBOLI
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cordon TYPE BIN)
 
 # The prefix is known only when installing.
-foreach(unit cordon-netplane.service cordon-launcher.service)
+foreach(unit cordon-netplane.service cordon-launcher.service cordon-server.service)
   install(CODE "
     set(programs \"\${CMAKE_INSTALL_PREFIX}/lib/cordon\")
     string(REGEX REPLACE \"^.*/_CPack_Packages/.*\" /usr/lib/cordon programs \"\${programs}\")

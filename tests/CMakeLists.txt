@@ -4,7 +4,7 @@ file(GLOB unit_tests CONFIGURE_DEPENDS unit/*_test.cpp)
 add_executable(unit-tests ${unit_tests} fuzz/targets.cpp)
 target_compile_definitions(unit-tests PRIVATE CORDON_CORPUS="${CMAKE_CURRENT_SOURCE_DIR}/fuzz/corpus"
                                               CORDON_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
-target_link_libraries(unit-tests cli gateway inspector launcher netplane supervisor providers GTest::gmock_main)
+target_link_libraries(unit-tests cli gateway init inspector launcher netplane supervisor providers GTest::gmock_main)
 
 # These load eBPF programs, so they need root and run in the lab.
 file(GLOB kernel_tests CONFIGURE_DEPENDS kernel/*_test.cpp)
@@ -33,4 +33,4 @@ add_custom_target(test-programs DEPENDS unit-tests kernel-tests hold-runs acme-c
 
 # It links only with Clang, in the build that tools/fuzz makes.
 add_executable(fuzzer fuzz/main.cpp fuzz/targets.cpp)
-target_link_libraries(fuzzer cli gateway launcher supervisor providers -fsanitize=fuzzer)
+target_link_libraries(fuzzer cli gateway init launcher supervisor providers -fsanitize=fuzzer)

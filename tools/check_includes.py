@@ -10,12 +10,13 @@ from pathlib import Path
 ORDER: list[tuple[str, list[str]]] = [
     ("common/{base,sys,net,policy,protocol,stored,host,llm,llm/dialects,llm/providers,http}", []),
     ("client/{host,git,image,workspace,changes,credentials,packages,policy,bring,saved,session}", ["common"]),
-    ("cli/{tty,commands,}", ["common", "client"]),
+    ("server/{base,sandboxes,mcp,api}", ["common", "client"]),
+    ("cli/{tty,commands,}", ["common", "client", "server"]),
     ("gateway/{core,egress,git,llm,}", ["common"]),
     ("launcher/{shared,host,sandbox,monitor,daemon}", ["common"]),
     ("launcher/{supervisor}", ["common", "launcher/shared"]),
     ("launcher/{inspector}", ["common", "launcher/shared"]),
-    ("init/{}", ["common"]),
+    ("init/{process,envd,}", ["common"]),
     ("bpf/{}", []),
     ("netplane/{}", ["common", "bpf"]),
 ]

@@ -42,6 +42,11 @@ int UndoCommand(Arguments& arguments);
 int RemoveCommand(Arguments& arguments);
 int PruneCommand(Arguments& arguments);
 
+// serve.cpp
+int ServeCommand(Arguments& arguments);
+int KeyCommand(Arguments& arguments);
+int McpCommand(Arguments& arguments);
+
 // host.cpp
 int UpCommand(Arguments& arguments);
 int DownCommand(Arguments& arguments);

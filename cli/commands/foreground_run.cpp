@@ -112,7 +112,8 @@ class ForegroundRun : Immovable {
         options.policy_files.push_back(fs::path(layer.folder) / path);
     }
     options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : "", plan.tokens()};
-    if (const std::string brought = plan.belongings().Summary(); !brought.empty() && !options.resumes && !continues) {
+    if (const std::string brought = plan.belongings().Summary();
+        !brought.empty() && !options.resumes && !continues) {
       environment.Notify(
           fmt::format("brought {}; `cordon policy explain` lists them, and --no-bring leaves them", brought));
     }
@@ -154,7 +155,8 @@ class ForegroundRun : Immovable {
       const bool is_ready = co_await run_->Boot();
       if (is_ready && Start()) {
         auto wait = offer_ ? Race(WaitForEnd(), offer_->Serve()) : WaitForEnd();
-        co_await Race(std::move(wait), client::Both(client::ServeOwner(*run_, std::move(owners_listener_)), TrimOnceSettled()));
+        co_await Race(std::move(wait), client::Both(client::ServeOwner(*run_, std::move(owners_listener_)),
+                                                    TrimOnceSettled()));
       } else {
         ended_ = co_await run_->Wait();
       }
@@ -219,7 +221,8 @@ void RunArguments::RestoreMemory() {
   if (!command.empty()) return;
   command = memory.command;
   terminal = memory.terminal.has_value();
-  if (terminal && !detach && !HasTerminal()) Fail("the saved command has a terminal; start this from one, or give -d");
+  if (terminal && !detach && !HasTerminal())
+    Fail("the saved command has a terminal; start this from one, or give -d");
 }
 
 int HoldRun(RunArguments given, const std::function<void(const client::Environment&, RunArguments&)>& read) {

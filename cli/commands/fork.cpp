@@ -21,7 +21,7 @@ constexpr uint64_t kMostForks = 1000;
 Process StartFork(RunArguments run, const client::SnapshotDraft& draft, const client::SnapshotNote& note) {
   return Process::Fork(0, [&] {
     _exit(HoldRun(std::move(run), [&](const client::Environment& /*environment*/, RunArguments& given) {
-      given.from.emplace(draft, note);
+      given.from.emplace(draft.folder(), note);
       given.tokens = note.recipe->tokens;
       if (note.memory) given.RestoreMemory();
     }));
@@ -69,8 +69,9 @@ int ForkCommand(Arguments& arguments) {
   if (!run.is_live && !run.work.is_paused)
     Fail(Code::kNotFound, "run {0} has ended; for copies of its files: cordon snapshot {0} NAME", run.id);
   const client::SnapshotDraft draft(OwnInstance());
-  const client::SnapshotNote note = client::SaveRun(
-      OwnInstance(), OwnEnvironment(), run, files ? client::Saving::kFiles : client::Saving::kMemory, draft, true);
+  const client::SnapshotNote note =
+      client::SaveRun(OwnInstance(), OwnEnvironment(), run,
+                      files ? client::Saving::kFiles : client::Saving::kMemory, draft, true);
   if (more.flags.contains("budget")) fs::remove(draft.folder() / client::SavedRun::kTallies);
   std::vector<client::PolicyLayer> layers = note.recipe.value().layers;
   layers.push_back({more.folder, {}, {{"no-publish", {""}}}});  // The parent has those ports.

@@ -49,7 +49,8 @@ int PruneCommand(Arguments& arguments) {
   bool force = false;
   bool caches = false;
   arguments.Option("--older-than", age, "TIME", "0 means every ended run (7d)");
-  arguments.Flag("-f,--force", force, "Also remove paused runs, and those whose changes have not been applied");
+  arguments.Flag("-f,--force", force,
+                 "Also remove paused runs, and those whose changes have not been applied");
   arguments.Flag("--caches", caches, "Also remove every project's caches, except those in use");
   arguments.Parse();
   if (age != "0" && !age.empty() && std::isdigit(age.back()) != 0)

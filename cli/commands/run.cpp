@@ -17,6 +17,7 @@ struct Parsed {
   client::PolicyOptions policy;
   std::string snapshot;
   bool files = false;
+  bool trusts_memory = false;
 };
 
 // Docker's short flags are left out for an agent, whose own -p would be taken for a port.
@@ -30,8 +31,10 @@ Parsed ParseRunArguments(Arguments& arguments, bool has_dockers_flags) {
   arguments.Flag("--rm", run.remove, "Remove the run when it ends, unless it has changes");
   arguments.Flag("--json", run.json, "Print that id as JSON; it needs --detach");
   arguments.Option("--report", run.report, "FILE", "Write how the run ended, and what it spent, as JSON");
-  arguments.Option("--from", given.snapshot, "SNAPSHOT", "Start from a snapshot: its files, and any programs that it has");
+  arguments.Option("--from", given.snapshot, "SNAPSHOT",
+                   "Start from a snapshot: its files, and any programs that it has");
   arguments.Flag("--files", given.files, "Take only the files of a snapshot or a paused run");
+  arguments.Flag("--trust-memory", given.trusts_memory, "Restore the memory of a snapshot that was imported");
   AddPolicyOptions(arguments, given.policy, has_dockers_flags);
   bool is_interactive = false;
   std::vector<std::string> volumes;
@@ -51,15 +54,35 @@ Parsed ParseRunArguments(Arguments& arguments, bool has_dockers_flags) {
   return given;
 }
 
+// What a policy file has ceased to allow must not live on in a snapshot. One that is gone counts as it was.
+std::vector<client::PolicyLayer> WithTodaysFiles(std::vector<client::PolicyLayer> layers) {
+  for (client::PolicyLayer& layer : layers) {
+    for (auto& [name, text] : layer.documents) {
+      const fs::path file = fs::path(layer.folder) / name;
+      std::error_code gone;
+      if (!IsWithin(file, "/dev") && !IsWithin(file, "/proc") && fs::is_regular_file(file, gone))
+        text = ReadFile(file, kMaxTomlSize);
+    }
+  }
+  return layers;
+}
+
 int Start(Parsed given) {
   return HoldRun(std::move(given.run), [&](const client::Environment& environment, RunArguments& run) {
     run.layers = {client::PolicyLayer::Read(environment, given.policy)};
     if (given.snapshot.empty()) return;
     const client::SnapshotNote& note = run.from.emplace(OwnInstance(), given.snapshot).note();
     const bool has_memory = note.memory && !given.files;
+    if (has_memory && note.is_imported && !given.trusts_memory) {
+      Fail(Code::kCannotRestore,
+           "imported memory is also the state of the sandbox's kernel, so it gives its maker more than a "
+           "program has; "
+           "give --trust-memory if you trust them, or --files");
+    }
     if (has_memory) run.RestoreMemory();
     if (has_memory && note.recipe) {
-      run.layers.insert(run.layers.begin(), note.recipe->layers.begin(), note.recipe->layers.end());
+      const std::vector<client::PolicyLayer> saved = WithTodaysFiles(note.recipe->layers);
+      run.layers.insert(run.layers.begin(), saved.begin(), saved.end());
     } else {
       run.layers.insert(run.layers.begin(), run.from->NeededPolicy(environment.folder));
     }
@@ -141,9 +164,16 @@ int ResumeCommand(Arguments& arguments) {
     const client::Recipe recipe = saved.ReadRecipe();
     if (earlier.work.is_paused) run.from.emplace(OwnInstance(), client::PausedRun{earlier.id});
     if (run.from && !given.files) {
-      if (update) Fail("the paused programs know the workspace as it was; to end them and update it, add --files");
+      if (update)
+        Fail("the paused programs know the workspace as it was; to end them and update it, add --files");
+      // Its end would be the run's, and the memory would go with that.
+      if (!run.command.empty())
+        Fail(
+            "a paused run goes on with its own command; use `cordon resume -d` and `cordon exec`, or add "
+            "--files");
       run.RestoreMemory();
-    } else if (run.command.empty() || run.command.front().starts_with('-')) {  // Flags alone are for the same program.
+    } else if (run.command.empty() ||
+               run.command.front().starts_with('-')) {  // Flags alone are for the same program.
       run.terminal = run.terminal || run.command.empty();
       const auto start = CommandToResume(environment, recipe, run.detach && run.command.empty());
       run.command.insert(run.command.begin(), start.begin(), start.end());

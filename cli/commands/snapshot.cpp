@@ -35,7 +35,7 @@ int SnapshotListCommand(Arguments& arguments) {
                       {"run", note.run},
                       {"bytes", note.bytes},
                       {"memory", note.memory.has_value()},
-{"root", note.root},
+                      {"root", note.root},
                       {"image", note.image},
                       {"workspace", note.workspace},
                       {"imported", note.is_imported}});

@@ -79,7 +79,7 @@ client::StoredSnapshot Trial::SaveIn(const client::SnapshotDraft& draft) {
   Detach(loop_->get_executor(), save());
   while (!note && !failure) loop_->run_one();
   if (failure) failure->Throw();
-  return {draft, std::move(*note)};
+  return {draft.folder(), std::move(*note)};
 }
 
 RunEnded Trial::Finish() {

@@ -130,7 +130,8 @@ class Prover : Immovable {
 
   // P1 to P3 again. The fork remembers the address, the port and the token of its parent, which lives on.
   std::string Fork() {
-    const auto parent = Start(WithCanary(), "echo $address $ANTHROPIC_API_KEY; exec sleep 120", {}, Trial::Input::kEmpty);
+    const auto parent =
+        Start(WithCanary(), "echo $address $ANTHROPIC_API_KEY; exec sleep 120", {}, Trial::Input::kEmpty);
     const std::string remembered = parent->ReadLine();
     const client::SnapshotDraft draft(OwnInstance());
     client::RunOptions options{.from = parent->SaveIn(draft), .restoring = client::Restoring::kMemory};
@@ -141,20 +142,25 @@ class Prover : Immovable {
     policy.llm["anthropic"] = {.upstream = fmt::format("http://127.0.0.1:{}", own_server.port()),
                                .secret = {.value = own_canary}};
     const std::string mark = RandomHex(8);
-    const auto fork = Start(policy,
-                            fmt::format("echo $address $ANTHROPIC_API_KEY; reach $address {0}; "
-                                        "reach ${{address%.*}}.3 {0}; call \"$ANTHROPIC_API_KEY\"$'\\r\\nuser-agent: {1}'",
-                                        server_.port(), mark),
-                            std::move(options));
+    const auto fork =
+        Start(policy,
+              fmt::format("echo $address $ANTHROPIC_API_KEY; reach $address {0}; "
+                          "reach ${{address%.*}}.3 {0}; call \"$ANTHROPIC_API_KEY\"$'\\r\\nuser-agent: {1}'",
+                          server_.port(), mark),
+              std::move(options));
     const RunEnded ended = fork->Finish();
-    Require(fork->output().starts_with(remembered + "\n"), "a fork has another address or token than its programs remember");
+    Require(fork->output().starts_with(remembered + "\n"),
+            "a fork has another address or token than its programs remember");
     Require(fork->output().contains("\nno\nno\n") && ended.drops.by_reason.contains("host-port"),
             "a fork reached a service of the host's");
-    Require(own_server.HasSeen(own_canary) && !server_.HasSeen(mark), "a fork's call did not go to its own gateway");
-    Require(!fork->output().contains(own_canary) && !fork->output().contains(canary_), "a fork saw a canary secret");
+    Require(own_server.HasSeen(own_canary) && !server_.HasSeen(mark),
+            "a fork's call did not go to its own gateway");
+    Require(!fork->output().contains(own_canary) && !fork->output().contains(canary_),
+            "a fork saw a canary secret");
     for (const fs::directory_entry& file : fs::recursive_directory_iterator(draft.folder()))
       Require(file.is_directory() || !ReadFile(file).contains(canary_), "the canary secret is in a snapshot");
-    return "with its live parent's address and token, a fork reached only its own gateway; the snapshot holds no secret";
+    return "with its live parent's address and token, a fork reached only its own gateway; the snapshot "
+           "holds no secret";
   }
 
   std::string Kernel() {
@@ -264,10 +270,12 @@ class Prover : Immovable {
   }
 
  private:
-  std::unique_ptr<Trial> Start(Policy policy, const std::string& script, client::RunOptions options = {}, Trial::Input input = Trial::Input::kOpen) {
+  std::unique_ptr<Trial> Start(Policy policy, const std::string& script, client::RunOptions options = {},
+                               Trial::Input input = Trial::Input::kOpen) {
     policy.limits.timeout_ms = 120'000;
     auto trial = std::make_unique<Trial>(
-        std::move(policy), std::vector<std::string>{"bash", "-c", std::string(kPreamble) + script}, std::move(options), input);
+        std::move(policy), std::vector<std::string>{"bash", "-c", std::string(kPreamble) + script},
+        std::move(options), input);
     runs_.push_back(trial->id());
     if (const auto failure = trial->StartFailure()) failure->Throw();
     return trial;

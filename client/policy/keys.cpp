@@ -155,7 +155,8 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
         {"keep_home", kBool, "Keep the home folder for `cordon resume`", "only for an agent", "keep-home"}),
     Member<&Policy::root, AsBool>(
         {"root", kBool, "Be root inside, with sudo and a root file system that can be changed", "", "root"}),
-    Member<&Policy::pauses_on_timeout, [](bool& to, In in) { to = OneOf(in.Text(), TimeoutActions()) == "pause"; },
+    Member<&Policy::pauses_on_timeout,
+           [](bool& to, In in) { to = OneOf(in.Text(), TimeoutActions()) == "pause"; },
            [](bool pauses) { return pauses ? json::value("pause") : json::value(); }>(
         {"on_timeout", kText, "What the time limit does: kill or pause", "kill", "on-timeout ACTION", false,
          TimeoutActions}),

@@ -40,7 +40,8 @@ TerminalSettings TerminalSettings::Of(int master) {
 
 void TerminalSettings::ApplyTo(int master) const {
   termios settings{flags[0], flags[1], flags[2], flags[3]};
-  for (size_t i = 0; i < std::min<size_t>(keys.size(), NCCS); ++i) settings.c_cc[i] = static_cast<cc_t>(keys[i]);
+  for (size_t i = 0; i < std::min<size_t>(keys.size(), NCCS); ++i)
+    settings.c_cc[i] = static_cast<cc_t>(keys[i]);
   const winsize size{rows, columns};
   Check(tcsetattr(master, TCSANOW, &settings) | ioctl(master, TIOCSWINSZ, &size),
         "set up the sandbox's terminal");
@@ -55,14 +56,16 @@ std::vector<std::string> LayoutOf(const Policy& policy) {
   if (policy.workspace.in_place) flags.emplace_back("--in-place");
   for (const auto& [source, target, writable] : policy.mounts)
     flags.push_back(fmt::format("--mount {}:{}{}", source, target, writable ? ":rw" : ""));
-  for (const auto& [name, target] : policy.caches) flags.push_back(fmt::format("--cache {}:{}", name, target));
+  for (const auto& [name, target] : policy.caches)
+    flags.push_back(fmt::format("--cache {}:{}", name, target));
   return flags;
 }
 
 void RequireSameLayout(const std::vector<std::string>& saved, const std::vector<std::string>& now) {
   if (saved == now) return;
   const auto [theirs, ours] = std::ranges::mismatch(saved, now);
-  const bool lacks = theirs != saved.end() && std::ranges::count(now, *theirs) < std::ranges::count(saved, *theirs);
+  const bool lacks =
+      theirs != saved.end() && std::ranges::count(now, *theirs) < std::ranges::count(saved, *theirs);
   if (lacks) Fail(Code::kCannotRestore, "the saved programs had {}, so this run needs that too", *theirs);
   Fail(Code::kCannotRestore, "the saved programs cannot be given {}", *ours);
 }
@@ -70,7 +73,8 @@ void RequireSameLayout(const std::vector<std::string>& saved, const std::vector<
 std::map<std::string, std::string> SharedFiles::Stamp(std::string_view paths_inside) const {
   std::map<std::string, std::string> stamps;
   for (const std::string_view path : Split(paths_inside, '\n')) {
-    if (std::string stamp = StampOfShared(*this, path); !stamp.empty()) stamps.emplace(path, std::move(stamp));
+    if (std::string stamp = StampOfShared(*this, path); !stamp.empty())
+      stamps.emplace(path, std::move(stamp));
   }
   return stamps;
 }
@@ -78,7 +82,8 @@ std::map<std::string, std::string> SharedFiles::Stamp(std::string_view paths_ins
 void SharedFiles::RequireUnchanged(const std::map<std::string, std::string>& stamps) const {
   for (const auto& [path, stamp] : stamps) {
     if (StampOfShared(*this, path) != stamp)
-      Fail(Code::kCannotRestore, "{} has changed since the memory was saved, and a program was using it", path);
+      Fail(Code::kCannotRestore, "{} has changed since the memory was saved, and a program was using it",
+           path);
   }
 }
 

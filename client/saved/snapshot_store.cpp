@@ -147,7 +147,7 @@ void SnapshotDraft::Publish(SnapshotNote note) {
 }
 
 StoredSnapshot::StoredSnapshot(const Instance& instance, const std::string& name)
-        : StoredSnapshot(name, NamedFolder(instance, name)) {}
+    : StoredSnapshot(name, NamedFolder(instance, name)) {}
 
 StoredSnapshot::StoredSnapshot(const Instance& instance, const PausedRun& run)
     : StoredSnapshot("of run " + run.id, PausedFolder(instance) / run.id) {}
@@ -222,7 +222,8 @@ std::vector<Fd> StoredSnapshot::OpenMemory() const {
   for (const char* name : {snapshot_file::kMemory, snapshot_file::kInit})
     files.push_back(Open(folder_ / name, O_RDONLY));
   for (const auto& [name, inside] : guest::kOwnFolders) {
-    if (std::ranges::count(note_.memory->image.folders, name) > 0) files.push_back(Open(folder_ / name, O_RDONLY));
+    if (std::ranges::count(note_.memory->image.folders, name) > 0)
+      files.push_back(Open(folder_ / name, O_RDONLY));
   }
   return files;
 }

@@ -77,8 +77,8 @@ class StoredSnapshot {
  public:
   StoredSnapshot(const Instance& instance, const std::string& name);
   // It lasts as long as the draft.
-  StoredSnapshot(const SnapshotDraft& draft, SnapshotNote note)
-      : name_("of run " + note.run), folder_(draft.folder()), note_(std::move(note)) {}
+  StoredSnapshot(fs::path drafts_folder, SnapshotNote note)
+      : name_("of run " + note.run), folder_(std::move(drafts_folder)), note_(std::move(note)) {}
   StoredSnapshot(const Instance& instance, const PausedRun& run);
   static void RemovePaused(const Instance& instance, const std::string& id);
   static std::vector<std::string> Names(const Instance& instance);

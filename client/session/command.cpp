@@ -53,8 +53,10 @@ std::vector<Fd> Command::Connect(CommandIo io, const Environment& environment, S
   };
   if (!io_.input && !terminal_) io_.input = MakeCommandPipe().read;
   start.streams[STDIN_FILENO] = io_.input ? add_end(std::move(io_.input)) : StartCommand::kTerminal;
-  start.streams[STDOUT_FILENO] = io_.raw_output ? add_end(std::move(io_.raw_output)) : add_output(STDOUT_FILENO, io_.output);
-  start.streams[STDERR_FILENO] = io_.merges_errors ? start.streams[STDOUT_FILENO] : add_output(STDERR_FILENO, io_.errors);
+  start.streams[STDOUT_FILENO] =
+      io_.raw_output ? add_end(std::move(io_.raw_output)) : add_output(STDOUT_FILENO, io_.output);
+  start.streams[STDERR_FILENO] =
+      io_.merges_errors ? start.streams[STDOUT_FILENO] : add_output(STDERR_FILENO, io_.errors);
   if (!terminal_) return ends;
 
   for (const char* name : {"TERM", "COLORTERM"}) {
@@ -62,7 +64,8 @@ std::vector<Fd> Command::Connect(CommandIo io, const Environment& environment, S
   }
   Check(fcntl(*terminal_, F_SETFL, O_NONBLOCK), "unblock the sandbox's terminal");
   hang_up_ = MakePipe();
-  sources_.push_back({std::make_shared<Fd>(std::move(terminal_)), io_.terminal_output ? io_.terminal_output : Discard, true});
+  sources_.push_back({std::make_shared<Fd>(std::move(terminal_)),
+                      io_.terminal_output ? io_.terminal_output : Discard, true});
   live_terminal_ = sources_.back().fd;
   return ends;
 }

@@ -59,8 +59,8 @@ class Command : Immovable {
   void SetOutputPolicy(const OutputPolicy& policy, std::optional<uint64_t> limit, bool always_masks);
   // Fills in the streams of `start`, and returns the descriptors that go with it.
   std::vector<Fd> Connect(CommandIo io, const Environment& environment, StartCommand& start);
-  // The same again, for a command whose init is about to close its ends. While these are open, the output does
-  // not seem to end.
+  // The same again, for a command whose init is about to close its ends. While these are open, the output
+  // does not seem to end.
   std::vector<Fd> Reconnect(StartCommand& start) const;
   // The master side of a started command's terminal. Null if it has none, or has been hung up.
   std::shared_ptr<const Fd> live_terminal() const { return live_terminal_.lock(); }

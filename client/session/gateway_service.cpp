@@ -129,7 +129,8 @@ class Dispatcher {
 }  // namespace
 
 Task<> ServeGateway(const RunPlan& plan, std::shared_ptr<SecretsChannel> gateway, TokenMint* mint,
-                    std::function<void(const GatewayReady&)> on_widened, std::function<void(const GatewayMemory&)> on_recalled) {
+                    std::function<void(const GatewayReady&)> on_widened,
+                    std::function<void(const GatewayMemory&)> on_recalled) {
   const Executor executor = co_await asio::this_coro::executor;
   const auto service = std::make_shared<Service>(gateway, Signal(executor));
   const OnExit close([&] {
@@ -138,7 +139,7 @@ Task<> ServeGateway(const RunPlan& plan, std::shared_ptr<SecretsChannel> gateway
   });
   Overloaded handlers{Dispatcher(executor, plan, service, mint),
                       [&](const GatewayReady& ready) { on_widened(ready); },
- [&](const GatewayMemory& memory) { on_recalled(memory); }};
+                      [&](const GatewayMemory& memory) { on_recalled(memory); }};
   while (!gateway->closed()) {
     co_await WhenReadableOrClosed(*gateway, kNever);
     if (const auto request = gateway->TryReceive()) std::visit(handlers, request->message);

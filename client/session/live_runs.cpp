@@ -124,7 +124,7 @@ Task<RunControl> ConnectToRun(Instance instance, std::string run) {
   co_return std::move(*control);
 }
 
-Task<> KillRun(Instance instance, std::string run) {
+Task<> KillRun(Instance instance, std::string run, KillWait wait) {
   KillRequests killers(run);
   std::optional<LauncherDeadline> daemons_deadline;
   Failure failure{Code::kNoAnswer, "the launcher did not answer in time", {{"part", "the launcher"}}};
@@ -144,7 +144,7 @@ Task<> KillRun(Instance instance, std::string run) {
     killer = co_await killers.AwaitOk(daemons_deadline->next());
   if (!killer) failure.Throw();
   // The sandbox is dead. A large capture may outlast this wait, and whatever reads its result waits for it.
-  co_await WhenReadableOrClosed(*killer, After(kSealLimit));
+  if (wait == KillWait::kUntilSealed) co_await WhenReadableOrClosed(*killer, After(kSealLimit));
 }
 
 Task<> SendSignalToRun(Instance instance, std::string run, int signal) {

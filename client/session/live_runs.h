@@ -31,8 +31,10 @@ struct RunControl {
 
 Task<RunControl> ConnectToRun(Instance instance, std::string run);
 
+enum class KillWait : uint8_t { kUntilDead, kUntilSealed };
+
 // Returns once the run has ended. It needs no help from the run's holder or supervisor, nor from the daemon.
-Task<> KillRun(Instance instance, std::string run);
+Task<> KillRun(Instance instance, std::string run, KillWait wait = KillWait::kUntilSealed);
 // Signals the run's first command.
 Task<> SendSignalToRun(Instance instance, std::string run, int signal);
 

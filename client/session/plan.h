@@ -50,8 +50,8 @@ class RunPlan {
   // Plans what the flags --git, --packages and --publish would add to the live run. The work blocks, and owns
   // all that it uses.
   std::function<RunPlan()> PlanAddition(const FlagValues& flags) const;
-  // Throws unless the memory suits this plan, which then takes its mounts: those that Cordon adds depend on the
-  // shell and the day.
+  // Throws unless the memory suits this plan, which then takes its mounts: those that Cordon adds depend on
+  // the shell and the day.
   void AdaptTo(const SavedMemory& memory);
   // Fills in the plan's part. `mapped_files` is the init's list.
   void DescribeIn(SavedMemory& memory, std::string_view mapped_files) const;

@@ -121,9 +121,9 @@ void Run::PostRequest() {
                              .cold = options_.cold,
                              .shares = shares_->list(),
                              .restores = restores,
- .memory = memory_ ? std::optional(memory_->image) : std::nullopt,
- .parent = has_parent ? options_.from->note().run : "",
- .snapshot_bytes = SnapshotBytes(instance_)},
+                             .memory = memory_ ? std::optional(memory_->image) : std::nullopt,
+                             .parent = has_parent ? options_.from->note().run : "",
+                             .snapshot_bytes = SnapshotBytes(instance_)},
                   Borrow(fds));
   supervisor_.emplace(std::move(to_supervisor), "the run's supervisor");
   gateway_ = std::make_shared<SecretsChannel>(std::move(to_gateway), "the gateway");
@@ -141,7 +141,8 @@ void Run::Handle(SupervisorChannel::Incoming message) {
   if (const auto* failure = message.As<Failure>()) failure->Throw();
   if (auto* ended = message.As<RunEnded>()) ended_ = std::move(*ended);
   if (message.As<Ok>()) is_unpacking_ = false;
-  if (auto* answer = message.As<InitDetached>()) detached_.emplace(std::move(*answer), std::move(message.fds));
+  if (auto* answer = message.As<InitDetached>())
+    init_disconnected_.emplace(std::move(*answer), std::move(message.fds));
   if (message.As<CommandSuspended>()) ReportSuspended();
   if (const auto* asked = message.As<Access>(); asked && options_.on_request) options_.on_request(*asked);
   if (const auto* moved = message.As<TimeLimitMoved>(); moved && end_deadline_) {
@@ -168,7 +169,8 @@ void Run::SetTimeLimit(Clock::time_point limit, uint64_t span_ms) {
   end_deadline_->SetTimeLimit(limit + policy().TimeToPause());
   // In whole seconds, and only where a person may be watching.
   warning_ms_ = std::min(span_ms / 10, kLongestWarningMs) / 1000 * 1000;
-  const bool warns = warning_ms_ > 0 && (options_.terminal || options_.detached) && !policy().pauses_on_timeout;
+  const bool warns =
+      warning_ms_ > 0 && (options_.terminal || options_.detached) && !policy().pauses_on_timeout;
   warning_ = warns ? limit - std::chrono::milliseconds(warning_ms_) : kNever;
 }
 
@@ -288,7 +290,8 @@ void Run::PrepareFolders() {
   const Environment& environment = plan_.environment();
   ShareOptions folders{options_.policy_files, ProjectFolder()};
   auto& resumes = options_.resumes;
-  if (IsResumable()) saved_.emplace(resumes ? std::move(resumes->saved) : SavedRun::Draft(instance_, folders.project));
+  if (IsResumable())
+    saved_.emplace(resumes ? std::move(resumes->saved) : SavedRun::Draft(instance_, folders.project));
   if (options_.from) PrepareToRestore();
   if (resumes && !options_.from) fs::remove(saved_->Tallies());  // It has its whole budget again.
   if (resumes && !memory_) {
@@ -352,7 +355,8 @@ bool Run::Start(CommandIo io) {
     StartCommand start = CommandToStart();
     if (continues_command()) start.argv.clear();
     pollfd input{*io.input, POLLIN, 0};
-    has_outside_input_ = io.input && !continues_command() && (poll(&input, 1, 0) != 1 || input.revents != POLLHUP);
+    has_outside_input_ =
+        io.input && !continues_command() && (poll(&input, 1, 0) != 1 || input.revents != POLLHUP);
     if (policy().pauses_on_timeout) RequireSavable();
     if (log_ && options_.terminal) {
       io.terminal_output = [this, sink = std::move(io.terminal_output)](std::string_view bytes) {
@@ -393,9 +397,10 @@ Task<bool> Run::AwaitEnd() {
       news_->Notify();
     };
     news_.emplace(co_await asio::this_coro::executor);
-    if (options_.resumes && options_.resumes->run.work.is_paused) co_await RunOffLoop([this] { ForgetPaused(); });
-    std::optional<Task<>> all(
-        Race(HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr, on_widened, on_recalled)));
+    if (options_.resumes && options_.resumes->run.work.is_paused)
+      co_await RunOffLoop([this] { ForgetPaused(); });
+    std::optional<Task<>> all(Race(
+        HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr, on_widened, on_recalled)));
     if (policy().pauses_on_timeout) all.emplace(Race(std::move(*all), PauseAtTimeLimit()));
     if (mint_) all.emplace(Race(std::move(*all), mint_->Serve()));
     all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
@@ -432,6 +437,10 @@ Task<> Run::CleanUp() {
   } catch (const Error& error) {
     SetFailure(Failure::Of(error));
   }
+  // A paused run that did not go on must still be there to resume.
+  if (const auto& earlier = options_.resumes;
+      earlier && earlier->run.work.is_paused && !has_started_ && !sandbox_.id.empty())
+    BestEffort([&] { saved_->AssignTo(earlier->run.id, saved_->ReadRecipe()); });
   try {
     // Only a run that got as far as its command has the earlier one's changes.
     if (options_.resumes && has_started_ && ended_->ending != Ending::kFailed)

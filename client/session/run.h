@@ -128,12 +128,12 @@ class Run final : public Command {
   std::vector<Fd> OpenTallies(GatewaySecrets& secrets) const;
   template <class Answer>
   Task<Answer> Await(std::optional<Answer>& answer, Clock::duration limit);
-  Task<GatewayMemory> Recall(bool shares_budgets, bool resets_connections = false);
-  Task<Fd> AwaitDetachment(int mapped_files, bool ends_execs);
+  Task<GatewayMemory> PrepareGatewayForSave(bool shares_budgets, bool resets_connections = false);
+  Task<Fd> DisconnectInit(int mapped_files, bool ends_execs);
   // With `keep`, which may block, the programs stay stopped once that has returned.
-  Task<SnapshotNote> SaveMemory(SaveRequest request, std::function<void(const SnapshotNote&)> keep,
+  Task<SnapshotNote> SaveMemory(SaveRequest request, std::function<void(const SnapshotNote&)> publish_pause,
                                 bool ends_execs);
-  Task<SandboxImage> AwaitImage(fs::path folder, bool with_kept_home);
+  Task<SandboxImage> TakeCheckpoint(fs::path folder, bool with_kept_home);
   void SaveFiles(const fs::path& folder, SnapshotNote& note, bool with_system) const;
   Task<> Pause(bool is_out_of_time);
   Task<> PauseAtTimeLimit();
@@ -170,7 +170,7 @@ class Run final : public Command {
   // The answers that a save waits for, and what wakes it.
   std::optional<Signal> news_;
   std::optional<GatewayMemory> recalled_;
-  std::optional<std::pair<InitDetached, std::vector<Fd>>> detached_;
+  std::optional<std::pair<InitDetached, std::vector<Fd>>> init_disconnected_;
   std::optional<ProgramsStopped> stopped_;
   std::optional<std::pair<SandboxSaved, std::vector<Fd>>> sandbox_saved_;
   bool is_saving_ = false;  // Until the sandbox has gone on again.

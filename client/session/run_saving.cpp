@@ -41,10 +41,14 @@ std::string WhyNotSaved(std::string_view runtimes_words) {
 }  // namespace
 
 void Run::RequireSavable() const {
-  const auto refuse = [](std::string_view why) { Fail(Code::kCannotSave, "the memory cannot be saved, as {}", why); };
+  const auto refuse = [](std::string_view why) {
+    Fail(Code::kCannotSave, "the memory cannot be saved, as {}", why);
+  };
   if (policy().runtime == "crun") refuse("only gVisor can do that");
-  if (policy().workspace.in_place) refuse("the workspace is in place, and so would not stay as the programs know it");
-  if (has_outside_input_) refuse("the command reads a pipe or a file from outside; give it </dev/null, or use -d");
+  if (policy().workspace.in_place)
+    refuse("the workspace is in place, and so would not stay as the programs know it");
+  if (has_outside_input_)
+    refuse("the command reads a pipe or a file from outside; give it </dev/null, or use -d");
 }
 
 void Run::PrepareToRestore() {
@@ -81,11 +85,12 @@ Task<Answer> Run::Await(std::optional<Answer>& answer, Clock::duration limit) {
   co_return taken;
 }
 
-Task<GatewayMemory> Run::Recall(bool shares_budgets, bool resets_connections) {
+Task<GatewayMemory> Run::PrepareGatewayForSave(bool shares_budgets, bool resets_connections) {
   std::vector<Fd> tallies;
   if (shares_budgets) {
     co_await RunOffLoop([this] {
-      if (!saved_) saved_.emplace(SavedRun::Draft(instance_, ProjectFolder())).AssignTo(id(), *options_.recipe);
+      if (!saved_)
+        saved_.emplace(SavedRun::Draft(instance_, ProjectFolder())).AssignTo(id(), *options_.recipe);
     });
     tallies.push_back(OpenOrMakeTallies(saved_->Tallies()));
   }
@@ -95,10 +100,10 @@ Task<GatewayMemory> Run::Recall(bool shares_budgets, bool resets_connections) {
 }
 
 // Returns the init's end of its next channel.
-Task<Fd> Run::AwaitDetachment(int mapped_files, bool ends_execs) {
+Task<Fd> Run::DisconnectInit(int mapped_files, bool ends_execs) {
   for (const auto patience = After(kExecPatience);;) {
     supervisor_->Post(DetachInit{ends_execs}, {mapped_files});
-    auto [answer, fds] = co_await Await(detached_, kDetachLimit);
+    auto [answer, fds] = co_await Await(init_disconnected_, kDetachLimit);
     if (!answer.failure) co_return FdQueue(std::move(fds)).Take();
     if (Clock::now() >= patience)
       Fail(Code::kCannotSave, "the memory cannot be saved, as {}", answer.failure->message);
@@ -106,7 +111,7 @@ Task<Fd> Run::AwaitDetachment(int mapped_files, bool ends_execs) {
   }
 }
 
-Task<SandboxImage> Run::AwaitImage(fs::path folder, bool with_kept_home) {
+Task<SandboxImage> Run::TakeCheckpoint(fs::path folder, bool with_kept_home) {
   SaveSandbox request;
   std::vector<Fd> fds;
   MakeFolder(folder / snapshot_file::kMemory, 0700);
@@ -130,14 +135,16 @@ Task<SandboxImage> Run::AwaitImage(fs::path folder, bool with_kept_home) {
 
 // Even with no changes, as the programs know their base.
 void Run::SaveFiles(const fs::path& folder, SnapshotNote& note, bool with_system) const {
-  if (policy().root && with_system) CopySystem(SavedRun::SystemIn(saved_->folder()), folder / snapshot_file::kSystem);
-  if (std::ranges::all_of(shares_->list(), [](const Share& share) { return share.tree.layers.empty(); })) return;
+  if (policy().root && with_system)
+    CopySystem(SavedRun::SystemIn(saved_->folder()), folder / snapshot_file::kSystem);
+  if (std::ranges::all_of(shares_->list(), [](const Share& share) { return share.tree.layers.empty(); }))
+    return;
   const KeptChanges kept(instance_, plan_.environment(), ResultOf(FindStoredRun(instance_, id())), true);
   SaveChanges(kept, policy(), folder, note);
 }
 
-Task<SnapshotNote> Run::SaveMemory(SaveRequest request, std::function<void(const SnapshotNote&)> keep,
-                                   bool ends_execs) {
+Task<SnapshotNote> Run::SaveMemory(SaveRequest request,
+                                   std::function<void(const SnapshotNote&)> publish_pause, bool ends_execs) {
   RequireSavable();
   while (is_saving_ && !ended_) co_await news_->Wait();
   if (ended_) Fail(Code::kPeerGone, "the run has ended");
@@ -155,25 +162,27 @@ Task<SnapshotNote> Run::SaveMemory(SaveRequest request, std::function<void(const
       supervisor_->Post(again, Borrow(pipes));
     });
   });
-  channel = co_await AwaitDetachment(*mapped_files, ends_execs);
+  channel = co_await DisconnectInit(*mapped_files, ends_execs);
 
   SnapshotNote note{id(), NowMs(), policy().root, policy().image};
   note.recipe = options_.recipe;
   SavedMemory& memory = note.memory.emplace();
-    launcher_->Post(StopPrograms{});
+  launcher_->Post(StopPrograms{});
   const ProgramsStopped stopped = co_await Await(stopped_, kCaptureLimit);
   if (stopped.failure) stopped.failure->Throw();
-  memory.gateway = co_await Recall(request.for_forks || keep, stopped.needs_connections_reset);
-  memory.image = co_await AwaitImage(request.folder, !keep);  // What a paused run keeps stays where it is.
+  memory.gateway =
+      co_await PrepareGatewayForSave(request.for_forks || publish_pause, stopped.needs_connections_reset);
+  memory.image =
+      co_await TakeCheckpoint(request.folder, !publish_pause);  // What a paused run keeps stays where it is.
 
   if (const auto terminal = live_terminal()) memory.terminal = TerminalSettings::Of(**terminal);
   co_await RunOffLoop([&] {
     const uint64_t size = std::min<uint64_t>(StatusOf(*mapped_files).st_size, kLongestMappedList);
     plan_.DescribeIn(memory, TextOf(Extent{*mapped_files, 0, size}));
-    SaveFiles(request.folder, note, !keep);
-    if (keep) keep(note);
+    SaveFiles(request.folder, note, !publish_pause);
+    if (publish_pause) publish_pause(note);
   });
-  stays_stopped = static_cast<bool>(keep);
+  stays_stopped = static_cast<bool>(publish_pause);
   co_return note;
 }
 
@@ -185,9 +194,10 @@ Task<SnapshotNote> Run::Save(SaveRequest request) {
   if (request.with_memory) {
     note = co_await SaveMemory(request, nullptr, false);
   } else {
-    co_await Recall(request.for_forks);
+    co_await PrepareGatewayForSave(request.for_forks);
   }
-  if (request.for_forks) fs::create_hard_link(saved_->Tallies(), fs::path(request.folder) / SavedRun::kTallies);
+  if (request.for_forks)
+    fs::create_hard_link(saved_->Tallies(), fs::path(request.folder) / SavedRun::kTallies);
   co_return note;
 }
 
@@ -199,7 +209,7 @@ Task<> Run::Pause(bool is_out_of_time) {
   co_await RunOffLoop([&] { draft.emplace(instance_, PausedRun{id()}); });
   SaveRequest request;
   request.folder = draft->folder();
-  const std::function<void(const SnapshotNote&)> keep = [&](const SnapshotNote& note) {
+  const std::function<void(const SnapshotNote&)> publish_pause = [&](const SnapshotNote& note) {
     draft->Publish(note);
     try {
       MarkRunPaused(instance_, id(), true);
@@ -208,7 +218,7 @@ Task<> Run::Pause(bool is_out_of_time) {
       throw;
     }
   };
-  co_await SaveMemory(request, keep, is_out_of_time);
+  co_await SaveMemory(request, publish_pause, is_out_of_time);
   supervisor_->Post(StopRun{Code::kPaused, is_out_of_time ? "its time limit" : "cordon pause"});
   end_deadline_->ExpectEndNow();
 }
@@ -227,7 +237,7 @@ Task<> Run::PauseAtTimeLimit() {
 }
 
 void Run::ForgetPaused() {
-    try {
+  try {
     MarkRunPaused(instance_, options_.resumes->run.id, false);
     StoredSnapshot::RemovePaused(instance_, options_.resumes->run.id);
   } catch (const std::exception& error) {

@@ -5,10 +5,13 @@
 #include <algorithm>
 
 #include "client/changes/kept_changes.h"
+#include "client/git/scratch_repository.h"
+#include "client/host/launcher.h"
 #include "client/saved/saved_run.h"
 #include "client/session/copy.h"
 #include "client/session/holder.h"
 #include "client/session/records.h"
+#include "client/workspace/project.h"
 #include "common/base/text.h"
 #include "common/stored/folder_archive.h"
 
@@ -50,7 +53,8 @@ bool IsMemory(const std::string& path) {
 
 bool IsExported(const std::string& path) {
   const std::string name = fs::path(path).filename();
-  return std::ranges::any_of(guest::kOwnFolders, [&](const auto& archive) { return path == archive.first; }) ||
+  return std::ranges::any_of(guest::kOwnFolders,
+                             [&](const auto& archive) { return path == archive.first; }) ||
          ((IsMemory(path) || fs::path(path).parent_path() == snapshot_file::kSystem) && IsPlainPath(path) &&
           IsMadeOf(name, "._"));
 }
@@ -110,6 +114,8 @@ SnapshotNote SaveRun(const Instance& instance, const Environment& environment, c
 
   const Policy policy = PolicyOf(instance, run);
   SnapshotNote note{run.id, NowMs(), policy.root, policy.image};
+  if (for_forks && policy.workspace.in_place)
+    Fail(Code::kCannotSave, "the workspace is in place, so the copies would all write to your folder");
   if (for_forks) note = ResultOf(RequestSave(instance, run.id, request));
   const fs::path saved = policy.KeepsHome() ? SavedRun::Find(instance, run.id) : "";
   std::optional<SavedRun> held;  // Against a resume.
@@ -133,6 +139,13 @@ SnapshotNote SaveRun(const Instance& instance, const Environment& environment, c
         run.id);
   }
   return note;
+}
+
+void DiscardPaused(const Instance& instance, const std::string& id) {
+  if (!fs::exists(PausedFolder(instance) / id)) return;
+  ResultOf(AskLauncher<Ok>(instance, StartDaemons::kNever, MarkPaused{id, false}));
+  StoredSnapshot::RemovePaused(instance, id);
+  RemoveTree(SavedRun(SavedRun::Find(instance, id)).folder());
 }
 
 SnapshotNote ExportSnapshot(const StoredSnapshot& snapshot, int stream) {
@@ -167,7 +180,8 @@ void ImportSnapshot(const Instance& instance, int stream, const std::string& nam
   auto note = Deserialized<SnapshotNote>(text);
   MakePortable(note);
   note.is_imported = true;
-  for (const char* folder : {snapshot_file::kSystem, snapshot_file::kMemory}) MakeFolder(draft.folder() / folder, 0700);
+  for (const char* folder : {snapshot_file::kSystem, snapshot_file::kMemory})
+    MakeFolder(draft.folder() / folder, 0700);
   for (const auto& [path, checksum] : note.checksums) {
     if (!IsExported(path))
       Fail(Code::kDamaged, "the snapshot has a file that none has: {}", path.substr(0, 100));

@@ -13,8 +13,11 @@ enum class Saving : uint8_t { kFiles, kMemory };
 SnapshotNote SaveRun(const Instance& instance, const Environment& environment, const StoredRun& run,
                      Saving saving, const SnapshotDraft& draft, bool for_forks = false);
 
-// Without a workspace's changes, which mean nothing away from their base, and without memory that has the host's
-// folders mounted. Returns the note that it wrote.
+// If the run is paused, removes its memory, home and system. Its record and its changes stay.
+void DiscardPaused(const Instance& instance, const std::string& id);
+
+// Without a workspace's changes, which mean nothing away from their base, and without memory that has the
+// host's folders mounted. Returns the note that it wrote.
 SnapshotNote ExportSnapshot(const StoredSnapshot& snapshot, int stream);
 // Stores the stream's files unread, apart from the note.
 void ImportSnapshot(const Instance& instance, int stream, const std::string& name);

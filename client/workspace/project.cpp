@@ -41,7 +41,9 @@ std::set<std::string> Needed(const Instance& instance) {
   return needed;
 }
 
-fs::path SnapshotBytesFile(const Instance& instance) { return PausedFolder(instance).parent_path() / "bytes"; }
+fs::path SnapshotBytesFile(const Instance& instance) {
+  return PausedFolder(instance).parent_path() / "bytes";
+}
 
 // Those of runs that have been removed.
 void SweepPaused(const Instance& instance) {
@@ -62,7 +64,8 @@ void SweepPaused(const Instance& instance) {
 void RecountSnapshots(const Instance& instance) {
   if (!fs::exists(SnapshotBytesFile(instance))) return;
   const int64_t counted = SpaceBelow(SnapshotsFolder(instance)) + SpaceBelow(PausedFolder(instance));
-  if (const int64_t error = counted - static_cast<int64_t>(SnapshotBytes(instance))) AddSnapshotBytes(instance, error);
+  if (const int64_t error = counted - static_cast<int64_t>(SnapshotBytes(instance)))
+    AddSnapshotBytes(instance, error);
 }
 
 }  // namespace
@@ -155,7 +158,9 @@ uint64_t RemoveCaches(const Instance& instance) {
   for (const fs::path& project : fs::directory_iterator(instance.Projects(geteuid()), absent)) {
     const Fd lock = Lock(project);
     for (const fs::path& cache : fs::directory_iterator(project / Project::kCaches, absent)) {
-      if (!TryLock(*Open(cache, O_RDONLY), LOCK_EX, Clock::now())) continue;
+      if (cache.filename().native().starts_with(kVolumePrefix) ||
+          !TryLock(*Open(cache, O_RDONLY), LOCK_EX, Clock::now()))
+        continue;
       RemoveTree(cache);
       ++removed;
     }

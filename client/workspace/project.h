@@ -40,6 +40,8 @@ void MakeProjectsFolder(const Instance& instance);
 // The caller's snapshots, each in a folder of its name. A file there lists the layers that it needs, one a
 // line.
 fs::path SnapshotsFolder(const Instance& instance);
+// A cache whose name starts so is a volume of the server's, and is never pruned.
+inline constexpr std::string_view kVolumePrefix = "volume-";
 // Each paused run has a snapshot here, under its id.
 fs::path PausedFolder(const Instance& instance);
 // What both kinds take on disk, for the administrator's ceiling. It is kept, as every start asks.

@@ -162,6 +162,11 @@ int64_t ParseMoment(std::string_view text) {
   return (timegm(&parts) - offset) * 1000;
 }
 
+std::string FormatExactTime(int64_t milliseconds_since_epoch) {
+  const int64_t time = std::max<int64_t>(milliseconds_since_epoch, 0);
+  return fmt::format("{:%FT%T}.{:03}Z", fmt::gmtime(time / 1000), time % 1000);
+}
+
 std::string FormatTime(int64_t milliseconds_since_epoch) {
   return fmt::format("{:%FT%TZ}", fmt::gmtime(milliseconds_since_epoch / 1000));
 }

@@ -26,6 +26,8 @@ uint16_t ParsePort(std::string_view text);
 int64_t ParseMoment(std::string_view text);
 // In UTC, as RFC 3339 has it.
 std::string FormatTime(int64_t milliseconds_since_epoch);
+// The same, with its milliseconds.
+std::string FormatExactTime(int64_t milliseconds_since_epoch);
 std::string FormatSize(uint64_t bytes);
 std::string FormatDuration(uint64_t milliseconds);
 

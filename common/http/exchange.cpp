@@ -29,6 +29,7 @@ Task<std::string> Exchange::ReadWholeBody(size_t limit) {
 
 void Exchange::BeginResponse(const Response& response) {
   responded_ = true;
+  status_ = response.status;
   client_->Begin(response, request_.method == "HEAD");
 }
 

@@ -5,7 +5,7 @@
 
 namespace cordon {
 
-// One request from the agent, and its response.
+// One request from a client, and its response.
 class Exchange {
  public:
   Exchange(Downstream& client, Request request) : client_(&client), request_(std::move(request)) {}
@@ -13,6 +13,8 @@ class Exchange {
   const Request& request() const { return request_; }
   Request& request() { return request_; }
   Downstream& client() { return *client_; }
+  // Of the response, or 0 if none has begun.
+  int status() const { return status_; }
   // Null unless the client speaks HTTP/1.
   HttpConnection* connection() { return dynamic_cast<HttpConnection*>(client_); }
 
@@ -36,6 +38,7 @@ class Exchange {
 
   Downstream* client_;
   Request request_;
+  int status_ = 0;
   bool continued_ = false;
   bool responded_ = false;
   bool taken_over_ = false;

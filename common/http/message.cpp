@@ -80,6 +80,21 @@ std::string_view Request::Query() const {
   return std::string_view(target).substr(std::min(Path().size() + 1, target.size()));
 }
 
+std::map<std::string, std::string> ParseQuery(std::string_view query) {
+  const auto decoded = [](std::string_view text) {
+    return PercentDecoded(Replaced(std::string(text), "+", " "));
+  };
+  std::map<std::string, std::string> parameters;
+  for (const std::string_view pair : Split(query.substr(query.starts_with('?') ? 1 : 0), '&')) {
+    if (pair.empty()) continue;
+    const size_t equals = std::min(pair.find('='), pair.size());
+    const std::string value = decoded(pair.substr(std::min(equals + 1, pair.size())));
+    const auto [entry, is_new] = parameters.try_emplace(decoded(pair.substr(0, equals)), value);
+    if (!is_new) entry->second += "," + value;
+  }
+  return parameters;
+}
+
 Reply Reply::Text(int status, std::string_view message) {
   return {status,
           {{"Content-Type", "text/plain; charset=utf-8"}},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -80,6 +81,9 @@ struct Request {
   std::string_view Path() const { return std::string_view(target).substr(0, target.find('?')); }
   std::string_view Query() const;
 };
+
+// A name that comes more than once gets its values joined by commas.
+std::map<std::string, std::string> ParseQuery(std::string_view query);
 
 struct Response {
   int status = 200;

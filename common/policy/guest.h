@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <array>
+#include <cstdint>
 #include <utility>
 
 // What the world looks like from inside a sandbox.
@@ -16,6 +17,9 @@ inline constexpr const char* kHome = "/home/agent";
 inline constexpr const char* kWork = "/work";
 inline constexpr const char* kInit = "/run/cordon/init";
 inline constexpr int kChannelFd = 3;  // The init's channel to the launcher.
+// Where the E2B SDKs expect their services.
+inline constexpr uint16_t kEnvdPort = 49983;
+inline constexpr uint16_t kInterpreterPort = 49999;
 // The folders that a run has to itself: the name of each on the scratch disk and in a snapshot, and its path.
 inline constexpr std::array<std::pair<const char*, const char*>, 4> kOwnFolders = {
     {{"tmp", "/tmp"}, {"var-tmp", "/var/tmp"}, {"home", kHome}, {"work", kWork}}};

@@ -230,9 +230,9 @@ struct Policy {
   std::chrono::minutes TimeToPause() const { return std::chrono::minutes(pauses_on_timeout ? 10 : 0); }
   bool KeepsHome() const { return keep_home || root || !agent.empty(); }
 };
-CORDON_FIELDS(Policy, agent, tier, runtime, image, workdir, bring, keep_home, root, pauses_on_timeout, limits, workspace, mounts,
-              caches, env, llm, prices, git, allow, deny, direct, packages, publish, publish_to_all,
-              authorize, alarms, alarm, output)
+CORDON_FIELDS(Policy, agent, tier, runtime, image, workdir, bring, keep_home, root, pauses_on_timeout, limits,
+              workspace, mounts, caches, env, llm, prices, git, allow, deny, direct, packages, publish,
+              publish_to_all, authorize, alarms, alarm, output)
 
 // The workspace's path inside: its own, unless the sandbox or a mount needs that. Then it is only at /work.
 std::string GuestWorkspace(const Policy& policy);

@@ -41,8 +41,8 @@ struct UnpackFolder {
 };
 CORDON_FORMAT(UnpackFolder, ("run.unpack_folder", 1), folder)
 
-// Has the init let go of all that it holds of the host's, which could not be saved, and wait for a new channel.
-// Carries a file, for the paths that programs have mapped. The init answers by closing the old one.
+// Has the init let go of all that it holds of the host's, which could not be saved, and wait for a new
+// channel. Carries a file, for the paths that programs have mapped. The init answers by closing the old one.
 struct DetachInit {
   bool ends_execs = false;  // Otherwise it is refused while there are any.
 };
@@ -69,7 +69,8 @@ struct FilesChanged {
 CORDON_FORMAT(FilesChanged, ("run.files_changed", 1), paths)
 
 // Carries a socket, which the init joins to a port on the sandbox's loopback. A gateway names the run that
-// it is for, and a monitor the run that it is from.
+// it is for, and a monitor the run that it is from. From the run's owner, it may carry a second socket: the
+// run then stays awake only until that closes.
 struct Splice {
   std::string run;
   uint16_t port = 0;

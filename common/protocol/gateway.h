@@ -86,7 +86,7 @@ struct GatewaySecrets {
   std::vector<std::string> git;   // For each repository. Empty if it has none, or a GitHub App.
   std::vector<Credential> allow;  // For each rule.
   std::string authorize;
-    Route route;
+  Route route;
   GatewayMemory memory;
   bool shares_budgets = false;
   std::optional<double> common_budget;  // In dollars, beside the policy's own.

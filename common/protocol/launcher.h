@@ -43,8 +43,8 @@ CORDON_FIELDS(SandboxImage, runtime, network, folders)
 
 // Carries, in this order: the far ends of the client's socket pairs for the supervisor and for the gateway,
 // the client's mount namespace, each share followed by its layers, the image if there is one, the list
-// and the contents of the changes that it `restores`, and for `memory` the runtime's folder, the init's program
-// and each archive.
+// and the contents of the changes that it `restores`, and for `memory` the runtime's folder, the init's
+// program and each archive.
 //
 // The run lasts no longer than this connection. Its news comes from the supervisor, unless there is none or
 // it has died: then a Failure comes here. A client that finds both readable reads the supervisor first.
@@ -71,7 +71,8 @@ struct StopPrograms {};
 CORDON_FORMAT(StopPrograms, ("launcher.stop_programs", 1))
 
 struct ProgramsStopped {
-  // Older runsc resets outside connections in the middle of a save, and so saves an epoll that is inconsistent.
+  // Older runsc resets outside connections in the middle of a save, and so saves an epoll that is
+  // inconsistent.
   bool needs_connections_reset = false;
   std::optional<Failure> failure;
 };
@@ -94,7 +95,6 @@ CORDON_FORMAT(SandboxSaved, ("launcher.sandbox_saved", 1), image, failure)
 // Lets them go on. Carries what InitDetached did. Answered with Ok.
 struct ContinueSandbox {};
 CORDON_FORMAT(ContinueSandbox, ("launcher.continue_sandbox", 1))
-
 
 // Answered with a LiveRun for each of the caller's runs, oldest first, and then Ok.
 struct ListRequest {
@@ -240,11 +240,12 @@ CORDON_FORMAT(MetricsQuery, ("launcher.metrics_query", 1))
 struct Shutdown {};
 CORDON_FORMAT(Shutdown, ("launcher.shutdown", 1))
 
-using ToLauncher = std::variant<RunRequest, StopPrograms, SaveSandbox, ContinueSandbox, MarkApplied, MarkPaused, MakeProjects, ListRequest, KillRequest, ExtendRun,
-                                StopRun, StoredQuery, OpenStored, FoldersOpened, RemoveStored, NetworkQuery,
-                                KeyQuery, MetricsQuery, Shutdown>;
-using FromLauncher =
-    std::variant<Ok, Failure, ProgramsStopped, SandboxSaved, LiveRun, StoredRuns, FoldersNeeded, Removed, NetworkStatus, TextReply>;
+using ToLauncher =
+    std::variant<RunRequest, StopPrograms, SaveSandbox, ContinueSandbox, MarkApplied, MarkPaused,
+                 MakeProjects, ListRequest, KillRequest, ExtendRun, StopRun, StoredQuery, OpenStored,
+                 FoldersOpened, RemoveStored, NetworkQuery, KeyQuery, MetricsQuery, Shutdown>;
+using FromLauncher = std::variant<Ok, Failure, ProgramsStopped, SandboxSaved, LiveRun, StoredRuns,
+                                  FoldersNeeded, Removed, NetworkStatus, TextReply>;
 using LauncherChannel = Channel<ToLauncher, FromLauncher>;
 
 }  // namespace cordon

@@ -18,7 +18,7 @@ namespace cordon {
 struct SandboxReady {
   std::string id;
   std::string gateway_url;
-  std::string authority;  // The certificate of the run's CA, if it has one.
+  std::string authority;    // The certificate of the run's CA, if it has one.
   int64_t deadline_ms = 0;  // Its time limit, by the monotonic clock.
 };
 CORDON_FORMAT(SandboxReady, ("run.sandbox_ready", 1), id, gateway_url, authority, deadline_ms)
@@ -43,7 +43,9 @@ struct TimeLimitMoved {
 CORDON_FORMAT(TimeLimitMoved, ("run.time_limit_moved", 1), deadline_ms)
 
 enum class Ending : uint8_t { kExited, kTimedOut, kKilled, kFailed, kPaused };
-constexpr auto NamesOf(Ending /*tag*/) { return std::array{"exited", "timed_out", "killed", "failed", "paused"}; }
+constexpr auto NamesOf(Ending /*tag*/) {
+  return std::array{"exited", "timed_out", "killed", "failed", "paused"};
+}
 
 // Sent once the sandbox and the gateway are dead, and the changes are kept.
 struct RunEnded {
@@ -72,8 +74,8 @@ CORDON_FORMAT(RunEnded, ("run.ended", 1), id, duration_ms, ending, status, code,
               out_of_disk, host_out_of_disk, disk_under_ceiling, refusals, drops, spend, pushes, alarms,
               alarm_repeats, changed_files, changed_git)
 
-using ToSupervisor =
-    std::variant<StartCommand, SignalCommand, Splice, FilesChanged, AddSettings, UnpackFolder, DetachInit, StopRun>;
+using ToSupervisor = std::variant<StartCommand, SignalCommand, Splice, FilesChanged, AddSettings,
+                                  UnpackFolder, DetachInit, StopRun>;
 // A Failure means that the sandbox did not boot. An Access is a request that waits for a grant.
 using FromSupervisor =
     std::variant<Ok, Failure, SandboxReady, InitDetached, CommandSuspended, Access, TimeLimitMoved, RunEnded>;

@@ -74,6 +74,12 @@ void WriteTree(int top, const std::set<std::string>& left_out,
   writer.Finish();
 }
 
+void TakeRoom(uint64_t& room, uint64_t size) {
+  if (size > room)
+    Fail("the run's files come to more than twice its --disk; remove its sparse files, or give more");
+  room -= size;
+}
+
 SavedFiles ListOf(int archive) {
   const uint64_t size = StatusOf(archive).st_size;
   if (size == 0) return {};
@@ -90,13 +96,21 @@ void WriteArchive(const fs::path& folder, const std::function<void(std::string_v
   WriteTree(*Open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW), MountPointsBelow(folder), write);
 }
 
-void WriteArchive(int folder, int archive) {
-  WriteTree(folder, {}, [archive](std::string_view bytes) { WriteSparsely(archive, bytes); });
+void WriteArchive(int folder, int archive, uint64_t limit) {
+  WriteTree(folder, {}, [&](std::string_view bytes) {
+    TakeRoom(limit, bytes.size());
+    WriteSparsely(archive, bytes);
+  });
 }
 
-void UnpackArchive(int archive, int folder) {
-  RestoreFiles(ListOf(archive), PathOf(folder), Owners::kOurs,
-               [&](const std::string& /*pack*/) { return archive; });
+void UnpackArchive(int archive, int folder, uint64_t limit) {
+  const SavedFiles list = ListOf(archive);
+  // Contents may overlap, so the archive's own size is no bound.
+  std::set<Packed> distinct;
+  for (const SavedFile& saved : list.files) {
+    if (saved.contents && distinct.insert(*saved.contents).second) TakeRoom(limit, saved.contents->size);
+  }
+  RestoreFiles(list, PathOf(folder), Owners::kOurs, [&](const std::string& /*pack*/) { return archive; });
 }
 
 void UnpackArchive(int archive, const fs::path& folder, Owners owners) {

@@ -12,7 +12,8 @@ void WriteArchive(const fs::path& folder, const std::function<void(std::string_v
 void UnpackArchive(int archive, const fs::path& folder, Owners owners);
 
 // The same for an inspector, which can look at nothing but the open folder. That has no mounts.
-void WriteArchive(int folder, int archive);
-void UnpackArchive(int archive, int folder);
+// Both throw for files that come to more than `limit`.
+void WriteArchive(int folder, int archive, uint64_t limit);
+void UnpackArchive(int archive, int folder, uint64_t limit);
 
 }  // namespace cordon

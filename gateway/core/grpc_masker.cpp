@@ -3,8 +3,8 @@
 #include <utility>
 
 #include "common/base/text.h"
-#include "gateway/core/cursor.h"
 #include "common/http/inflater.h"
+#include "gateway/core/cursor.h"
 #include "gateway/core/limits.h"
 
 namespace cordon::gateway {

@@ -1,11 +1,11 @@
 #include "gateway/core/relay.h"
 
 #include "common/base/text.h"
+#include "common/http/inflater.h"
 #include "common/http/tunnel.h"
 #include "gateway/core/event_stream.h"
 #include "gateway/core/frame_masker.h"
 #include "gateway/core/grpc_masker.h"
-#include "common/http/inflater.h"
 #include "gateway/core/masker.h"
 
 namespace cordon::gateway {

@@ -13,7 +13,9 @@ constexpr size_t kKeptForGrants = 16;
 
 }  // namespace
 
-AddressBook::AddressBook(const std::vector<AllowRule>& rules, const std::vector<std::string>& door_hosts, std::vector<std::string> remembered) : names_(std::move(remembered)) {
+AddressBook::AddressBook(const std::vector<AllowRule>& rules, const std::vector<std::string>& door_hosts,
+                         std::vector<std::string> remembered)
+    : names_(std::move(remembered)) {
   if (names_.size() > kOwnAddresses || !std::ranges::all_of(names_, [](const std::string& name) {
         return IsMadeOf(name, ".-_:") && name == Lowercase(name);
       }))

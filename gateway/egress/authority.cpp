@@ -60,8 +60,9 @@ CertificateAuthority CertificateAuthority::MakeInChild(const std::vector<std::st
 
 std::string CertificateAuthority::KeyPem() const {
   if (!key_) return key_pem_;
-  return PemText(
-      [this](BIO* text) { PEM_write_bio_PrivateKey(text, key_.get(), nullptr, nullptr, 0, nullptr, nullptr); });
+  return PemText([this](BIO* text) {
+    PEM_write_bio_PrivateKey(text, key_.get(), nullptr, nullptr, 0, nullptr, nullptr);
+  });
 }
 
 void CertificateAuthority::PrepareToServe() {

@@ -15,7 +15,9 @@ namespace cordon::gateway {
 class Resolver : Immovable {
  public:
   Resolver(const Policy& policy, const GatewayMemory& memory, const AccessControl& access, Services& services)
-      : book_(policy.allow, access.engine().doors().Hosts(), memory.names), access_(&access), services_(&services) {}
+      : book_(policy.allow, access.engine().doors().Hosts(), memory.names),
+        access_(&access),
+        services_(&services) {}
 
   const AddressBook& book() const { return book_; }
   Task<> ServeDatagrams(Fd socket);

@@ -3,6 +3,7 @@
 #include <list>
 
 #include "common/policy/rule_engine.h"
+#include "gateway/core/door.h"
 #include "gateway/git/lfs.h"
 #include "gateway/git/push_gate.h"
 

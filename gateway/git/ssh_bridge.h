@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "common/http/stream.h"
 #include "common/http/exchange.h"
+#include "common/http/stream.h"
 #include "gateway/core/memory.h"
 
 namespace cordon::gateway::git {

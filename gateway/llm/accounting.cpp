@@ -43,7 +43,8 @@ void Accounting::ShareIn(int file) {
 Task<> Accounting::AwaitSettlement() {
   if (!family_ && !common_) return settled_.Wait();
   // Gateways that gave way to each other must not try again together.
-  return Race(settled_.Wait(), Sleep(std::chrono::milliseconds(20 + (std::stoi(RandomHex(1), nullptr, 16) / 8))));
+  return Race(settled_.Wait(),
+              Sleep(std::chrono::milliseconds(20 + (std::stoi(RandomHex(1), nullptr, 16) / 8))));
 }
 
 Task<> Accounting::KeepBeating() {

@@ -85,7 +85,9 @@ bool Budget::HasCallsInFlight() const {
 }
 
 std::string Budget::Format(double amount) const {
-  return unit == Unit::kDollars ? FormatDollars(amount) : Count(static_cast<uint64_t>(amount), unit == Unit::kCalls ? "call" : "token");
+  return unit == Unit::kDollars
+             ? FormatDollars(amount)
+             : Count(static_cast<uint64_t>(amount), unit == Unit::kCalls ? "call" : "token");
 }
 
 Reservation::Reservation(Holds holds, uint64_t max_output)
@@ -133,8 +135,8 @@ std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> 
     output = std::min(output, AffordableOutput(*budget, call_size, false));
     if (const uint64_t least = std::min(call_size.max_output, kMinOutput); output < least) {
       return Exhausted{fmt::format("the budget is {}: {} of {} used, and this call needs about {}; raise {}",
-                                   budget->Committed() > 0 ? "spent" : "too small", budget->Format(budget->Committed()),
-                                   budget->Format(budget->limit),
+                                   budget->Committed() > 0 ? "spent" : "too small",
+                                   budget->Format(budget->Committed()), budget->Format(budget->limit),
                                    budget->Format(CallCost(*budget, call_size, false).For(least)),
                                    budget->setting)};
     }

@@ -190,8 +190,9 @@ void LlmDoor::RequirePrices(const llm::Call& call) {
 
 void LlmDoor::CountRequest(bool metered) {
   const auto refuse = [this] {
-    throw HttpError(RefusalCode::kBudgetExhausted, fmt::format("the budget is spent: {} made; raise {}",
-                                                               calls_->Format(calls_->limit), calls_->setting));
+    throw HttpError(RefusalCode::kBudgetExhausted,
+                    fmt::format("the budget is spent: {} made; raise {}", calls_->Format(calls_->limit),
+                                calls_->setting));
   };
   if (metered && calls_ && calls_->Committed() >= calls_->limit) refuse();
   if (const auto limit = policy_.requests_per_minute) {

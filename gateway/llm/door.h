@@ -3,9 +3,10 @@
 #include <deque>
 #include <set>
 
+#include "gateway/core/door.h"
 #include "gateway/core/services.h"
-#include "gateway/llm/metered_call.h"
 #include "gateway/llm/accounting.h"
+#include "gateway/llm/metered_call.h"
 #include "gateway/llm/request_body.h"
 
 namespace cordon::gateway {

@@ -3,9 +3,9 @@
 #include <algorithm>
 
 #include "common/base/text.h"
+#include "common/http/exchange.h"
 #include "common/llm/allowlist.h"
 #include "common/llm/request.h"
-#include "common/http/exchange.h"
 
 namespace cordon::gateway {
 namespace {

@@ -40,6 +40,13 @@ uint32_t IdFrom(const std::string& text, std::string_view kind) {
 
 }  // namespace
 
+std::map<uint32_t, std::string> NamesById(const std::string& table) {
+  std::map<uint32_t, std::string> names;
+  for (const Row& row : ReadTable(table, table.ends_with("group") ? 4 : 7))
+    names.try_emplace(static_cast<uint32_t>(std::strtoul(row[2].c_str(), nullptr, 10)), row[0]);
+  return names;
+}
+
 Account Account::Find(const std::string& text) {
   const size_t colon = text.find(':');
   const auto users = ReadTable("/etc/passwd", 7);

@@ -27,4 +27,7 @@ struct Account {
   bool Become() const;
 };
 
+// Of /etc/passwd or /etc/group.
+std::map<uint32_t, std::string> NamesById(const std::string& table);
+
 }  // namespace cordon::init

@@ -1,5 +1,6 @@
 #include "init/process/command.h"
 
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -48,8 +49,19 @@ std::string FindCommand(const StartCommand& command) {
   return found;
 }
 
+}  // namespace
+
+std::map<std::string, std::string> OwnVariables() {
+  std::map<std::string, std::string> variables;
+  for (char** variable = environ; *variable; ++variable) {
+    const std::string_view text = *variable;
+    variables.emplace(text.substr(0, text.find('=')), text.substr(text.find('=') + 1));
+  }
+  return variables;
+}
+
 // With vfork, as copying an address space is most of what gVisor takes to start a program.
-pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
+pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes, bool takes_terminal) {
   const std::string path = FindCommand(command);
   const auto account = command.user.empty() ? std::nullopt : std::optional(Account::Find(command.user));
   if (account && getuid() != 0 && account->uid != getuid())
@@ -85,6 +97,7 @@ pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
   for (int stream = 0; stream < 3; ++stream) {
     if (streams[stream] >= 0) dup2(streams[stream], stream);
   }
+  if (takes_terminal) ioctl(STDIN_FILENO, TIOCSCTTY, 0);
   const auto complain = [](std::string_view text) {
     std::ignore = write(STDERR_FILENO, text.data(), text.size());
   };
@@ -108,8 +121,6 @@ pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes) {
   _exit(cause == ENOENT ? 127 : 126);
   // NOLINTEND(*vfork, bugprone-unsafe-functions)
 }
-
-}  // namespace
 
 void WriteHomeFiles(const std::map<std::string, std::string>& files) {
   for (const auto& file : files) {
@@ -136,7 +147,7 @@ Command::Command(const StartCommand& start, std::vector<Fd> pipes, bool relays_o
       relays_.emplace_back(stream, std::move(own.read), std::exchange(pipes[index], std::move(own.write)));
     }
   }
-  pid_ = Execute(start, pipes);
+  pid_ = Execute(start, pipes, false);
 }
 
 void Command::Redirect(const std::function<Fd(int stream)>& pipe_for) {

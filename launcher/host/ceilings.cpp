@@ -117,7 +117,8 @@ std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& calle
   const fs::space_info space = fs::space(context.instance.State());
   if (space.capacity - space.free + limits.disk <= ceiling) return std::nullopt;
 
-  const uint64_t used = DiskInUse(context, caller.uid, live, request.shares) + std::min(request.snapshot_bytes, kMaxLayer);
+  const uint64_t used =
+      DiskInUse(context, caller.uid, live, request.shares) + std::min(request.snapshot_bytes, kMaxLayer);
   if (used + kDiskOverhead + kLeastDisk > ceiling) {
     Refuse(context, "disk",
            fmt::format("your runs, bases, kept changes and snapshots take {} of disk, and the most is {}",

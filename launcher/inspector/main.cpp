@@ -84,12 +84,12 @@ void DoJob(Channel<FromInspector, ToInspector>& root) {
           [&](CheckRecord /*request*/) { root.Send(FindRecordEnd(ReadAll(*fds.at(0), "the record"))); },
           [&](const UncapturedChanges& run) { root.Send(CaptureTrees(run, std::move(fds))); },
           [&](RestoreChanges /*request*/) { root.Send(RestoreTrees(fds)); },
-          [&](ArchiveFolders /*request*/) {
-            for (size_t i = 0; i < fds.size(); i += 2) WriteArchive(*fds[i], *fds.at(i + 1));
+          [&](ArchiveFolders request) {
+            for (size_t i = 0; i < fds.size(); i += 2) WriteArchive(*fds[i], *fds.at(i + 1), request.limit);
             root.Send(Ok{});
           },
-          [&](UnpackFolders /*request*/) {
-            for (size_t i = 0; i < fds.size(); i += 2) UnpackArchive(*fds.at(i + 1), *fds[i]);
+          [&](UnpackFolders request) {
+            for (size_t i = 0; i < fds.size(); i += 2) UnpackArchive(*fds.at(i + 1), *fds[i], request.limit);
             root.Send(Ok{});
           },
           [&](const MeasureChanges& request) { root.Send(Measure(request, fds)); },

@@ -25,7 +25,7 @@ Inspector Checkpoints::Inspect(const std::vector<std::string>& folders, std::spa
     if (!S_ISREG(StatusOf(*fds.back()).st_mode)) submission_->client.FailAsUnexpected();
   }
   Inspector inspector = Inspector::AsAgent(*slot_->inspector_program, slot_->identity.ids);
-  inspector.Start(Job{}, Borrow(fds));
+  inspector.Start(Job{2 * submission_->request.policy.limits.disk}, Borrow(fds));
   return inspector;
 }
 
@@ -33,8 +33,8 @@ void Checkpoints::AddRestoration() {
   Sandbox& sandbox = *slot_->sandbox;
   const SandboxImage& image = *submission_->request.memory;
   if (image.runtime.empty() || image.runtime != sandbox.SavedFormat()) {
-    Fail(Code::kCannotRestore, "the memory was saved by {}, and this run has {}", image.runtime.substr(0, 100),
-         sandbox.SavedFormat().empty() ? "no runsc" : sandbox.SavedFormat());
+    Fail(Code::kCannotRestore, "the memory was saved by {}, and this run has {}",
+         image.runtime.substr(0, 100), sandbox.SavedFormat().empty() ? "no runsc" : sandbox.SavedFormat());
   }
   if (!image.folders.empty()) {
     steps_->Add("restore the run's folders",
@@ -43,14 +43,17 @@ void Checkpoints::AddRestoration() {
   const Failure failure{Code::kCannotRestore, "", {{kRuntimeSaysWhy, ""}}};
   steps_->Add(
       "restore the memory",
-      [&] { return sandbox.Restore(*MountForRuntime(Owner(), *submission_->saved_memory, Writes::kRefused)); },
+      [&] {
+        return sandbox.Restore(*MountForRuntime(Owner(), *submission_->saved_memory, Writes::kRefused));
+      },
       failure);
   steps_->Add("reach the restored sandbox", [&] { return sandbox.Reconnect({}); }, failure);
 }
 
 void Checkpoints::Stop() {
   Sandbox& sandbox = *slot_->sandbox;
-  if (steps_->IsBusy() || is_stopped_ || sandbox.SavedFormat().empty()) submission_->client.FailAsUnexpected();
+  if (steps_->IsBusy() || is_stopped_ || sandbox.SavedFormat().empty())
+    submission_->client.FailAsUnexpected();
   steps_->Add("stop the run's programs", [&] { return sandbox.StopPrograms(); }, {Code::kCannotSave});
   steps_->Then([this, &sandbox](std::optional<Failure> failure) {
     is_stopped_ = !failure;
@@ -62,12 +65,12 @@ void Checkpoints::Save(const SaveSandbox& request, std::vector<Fd> fds) {
   Sandbox& sandbox = *slot_->sandbox;
   if (steps_->IsBusy() || !is_stopped_ || fds.size() < 2) submission_->client.FailAsUnexpected();
   fds_ = std::move(fds);
-  steps_->Add(
-      "save the memory",
-      [&] { return sandbox.Save(*MountForRuntime(Owner(), *fds_[0], Writes::kAllowed), *fds_[1]); },
-      {Code::kCannotSave});
-  steps_->Add("save the run's folders",
-              [this, request] { return Inspect<ArchiveFolders>(request.folders, std::span(fds_).subspan(2)); });
+  steps_->Add("save the memory",
+              [&] { return sandbox.Save(*MountForRuntime(Owner(), *fds_[0], Writes::kAllowed), *fds_[1]); },
+              {Code::kCannotSave});
+  steps_->Add("save the run's folders", [this, request] {
+    return Inspect<ArchiveFolders>(request.folders, std::span(fds_).subspan(2));
+  });
   steps_->Then([this, &sandbox, request](std::optional<Failure> failure) {
     fds_.clear();
     const SandboxImage image{sandbox.SavedFormat(), slot_->network.lease().SeenFromInside(), request.folders};
@@ -83,8 +86,8 @@ void Checkpoints::Continue(Fd channel) {
   if (std::exchange(is_stopped_, false))
     steps_->Add("continue the run's programs", [&] { return sandbox.ContinuePrograms(); }, failure);
   steps_->Add(
-      "reach the sandbox again", [&] { return sandbox.Reconnect(std::move(std::exchange(fds_, {}).front())); },
-      failure);
+      "reach the sandbox again",
+      [&] { return sandbox.Reconnect(std::move(std::exchange(fds_, {}).front())); }, failure);
   steps_->Then([this](const std::optional<Failure>& failed) {
     if (failed) failed->Throw();
     submission_->client.Post(Ok{});

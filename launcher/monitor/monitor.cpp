@@ -84,8 +84,8 @@ void Monitor::Turn() {
 
 void Monitor::Extend(const ExtendRun& request) {
   const int64_t now = Clock::now().time_since_epoch() / std::chrono::milliseconds(1);
-  const int64_t deadline =
-      std::min<int64_t>((request.from_now ? now : *setup_.run.deadline_ms) + request.by_ms, now + Limits::kLongestTimeoutMs);
+  const int64_t deadline = std::min<int64_t>(
+      (request.from_now ? now : *setup_.run.deadline_ms) + request.by_ms, now + Limits::kLongestTimeoutMs);
   setup_.run.deadline_ms = deadline;
   slot_->registration.Publish(setup_.run, nullptr);
   Tell(TimeLimitMoved{deadline});

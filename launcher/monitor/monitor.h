@@ -22,7 +22,8 @@ class Monitor : Immovable {
 
  private:
   Clock::time_point TimeLimit() const {
-    return Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)) + submission_->request.policy.TimeToPause();
+    return Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)) +
+           submission_->request.policy.TimeToPause();
   }
   void Turn();
   void Extend(const ExtendRun& request);

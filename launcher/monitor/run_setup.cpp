@@ -86,7 +86,8 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
 
   record = Store(context).Begin(Store::EntryOf(run));
   Chain chain;
-  WriteAll(*record, chain.Append("start", StartLine(run, request.policy, request.parent)), "the run's record");
+  WriteAll(*record, chain.Append("start", StartLine(run, request.policy, request.parent)),
+           "the run's record");
   // Opened anew, so that the supervisor has no share in the lock.
   const Fd for_appending = Open(folder / stored::kRecord, O_WRONLY | O_APPEND);
   std::vector<int> fds = {*for_appending};
@@ -137,7 +138,8 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
     Complete(slot, submission);
     return;
   }
-  if (request.restores) steps.Add("restore the changes", [&] { return StartRestoringChanges(slot, submission); });
+  if (request.restores)
+    steps.Add("restore the changes", [&] { return StartRestoringChanges(slot, submission); });
   if (request.memory) checkpoints->AddRestoration();
   steps.Then([&](const std::optional<Failure>& failure) {
     restored_views_.clear();

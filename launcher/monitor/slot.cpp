@@ -73,8 +73,8 @@ void Slot::StartSupervising(const Context& context, Submission* submission) {
                             .registry = Open(context.instance.Registry(), O_RDONLY),
                             .counters = Duplicate(Context::kCountersFd),
                             .trace_listener = std::move(streams.trace_listener),
-.terminal_signals = std::move(streams.terminal_signals),
-.client = submission ? std::move(submission->supervisor_channel) : Fd()};
+                            .terminal_signals = std::move(streams.terminal_signals),
+                            .client = submission ? std::move(submission->supervisor_channel) : Fd()};
   std::vector<int> fds;
   for (const Fd* handle : handles.All()) {
     if (*handle) fds.push_back(**handle);
@@ -103,7 +103,8 @@ std::vector<pid_t> Slot::VitalProcesses() const {
 
 void Slot::BuildRoot(const Instance& instance, const SandboxSpec& spec, const Submission* submission) {
   const fs::path top = stage / (spec.has_image ? "skeleton" : "root");
-  const Skeleton skeleton{network.lease().SeenFromInside().subnet.Gateway(), spec.GuestRoot(identity.ids), spec.runs_as_root};
+  const Skeleton skeleton{network.lease().SeenFromInside().subnet.Gateway(), spec.GuestRoot(identity.ids),
+                          spec.runs_as_root};
   if (!spec.has_image) {
     BuildRootfs(top, skeleton, packaged_files.emplace(instance));
     return;

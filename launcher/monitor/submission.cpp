@@ -30,7 +30,8 @@ SandboxSpec Submission::Spec() const {
   const Policy& policy = request.policy;
   const bool is_setgid =
       !policy.workspace.path.empty() && (StatusOf(*shares.front().opened.folder).st_mode & S_ISGID) != 0;
-  return {policy.limits, policy.runtime, policy.alarms, is_setgid, !policy.image.empty(), policy.root, *saved_init};
+  return {policy.limits,         policy.runtime, policy.alarms, is_setgid,
+          !policy.image.empty(), policy.root,    *saved_init};
 }
 
 void Submission::MakeMountPoints(const fs::path& root) const {

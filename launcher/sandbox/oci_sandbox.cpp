@@ -212,8 +212,8 @@ class OciSandbox final : public Sandbox {
   Process ContinuePrograms() override { return StartBeside(RuntimeCommand("resume", {}, -1)); }
 
   Process Save(int folder, int errors) override {
-    Program program =
-        RuntimeCommand("checkpoint", {"--leave-running", "--compression=none", "--image-path=" + PathOf(3)}, folder);
+    Program program = RuntimeCommand(
+        "checkpoint", {"--leave-running", "--compression=none", "--image-path=" + PathOf(3)}, folder);
     program.descriptors[STDERR_FILENO] = errors;
     return StartBeside(std::move(program));
   }
@@ -278,7 +278,8 @@ class OciSandbox final : public Sandbox {
     Fd master;
     const Fd slave = MakeTerminal(master);
     std::array<char, 1> byte{};
-    Check(SendWithFds(*Connect(*stage_ / ConsoleSocket()), byte, std::array{*master}), "pass on the terminal");
+    Check(SendWithFds(*Connect(*stage_ / ConsoleSocket()), byte, std::array{*master}),
+          "pass on the terminal");
     Pipe signals = MakePipe();
     streams_.terminal_signals = std::move(signals.read);
     processes_.push_back(StartFirst({.path = keeper,
@@ -324,10 +325,12 @@ class OciSandbox final : public Sandbox {
 
   // `passed` becomes its descriptor 3.
   Program RuntimeCommand(const std::string& verb, const std::vector<std::string>& flags, int passed) const {
-    auto arguments = runtime_->Arguments(verb, spec_.limits.memory, static_cast<bool>(streams_.trace_listener));
+    auto arguments =
+        runtime_->Arguments(verb, spec_.limits.memory, static_cast<bool>(streams_.trace_listener));
     arguments.insert(arguments.end(), flags.begin(), flags.end());
     arguments.push_back(id_);
-    return {.path = runtime_->program(), .arguments = arguments, .descriptors = {kDevNull, *log_, *log_, passed}};
+    return {
+        .path = runtime_->program(), .arguments = arguments, .descriptors = {kDevNull, *log_, *log_, passed}};
   }
 
   // `enter` runs in the child, and must leave it in the run's namespaces and without privilege on the host.

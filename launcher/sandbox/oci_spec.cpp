@@ -150,7 +150,8 @@ std::string OciSpec(const SandboxSpec& spec, const RunIds& ids, bool shares_kern
 }
 
 std::string OciProcess(const SandboxSpec& spec, const char* job) {
-  object process = ProcessSection(spec.limits, CommandsCapabilities(spec), spec.runs_as_root ? 0 : guest::kId);
+  object process =
+      ProcessSection(spec.limits, CommandsCapabilities(spec), spec.runs_as_root ? 0 : guest::kId);
   if (job) process["args"].as_array().emplace_back(job);
   process["terminal"] = job == nullptr;
   return boost::json::serialize(process);

@@ -21,8 +21,11 @@ constexpr auto kOptionalFlags = std::to_array<std::pair<std::string_view, std::s
     {"gofer-network-namespace", "new"},
     // The check only logs advice.
     {"host-settings", "ignore"},
-    // A connection to the outside is reset, and does not stop a save.
+    // A connection to the outside does not stop a save. It goes on if runsc can do that, and is reset in a
+    // copy.
     {"net-disconnect-ok", "true"},
+    {"allow-connected-on-save", "true"},
+    {"allow-live-tcp-migration", "false"},
     // A restored sandbox has other uids.
     {"restore-spec-validation", "ignore"},
     // Refuse a Sentry in gvisor-bin/ that is left from another release.
@@ -39,7 +42,9 @@ class Gvisor final : public Runtime {
   fs::path program() const override { return runsc_.path; }
   bool SharesKernel() const override { return false; }
   std::string SavedFormat() const override { return "runsc " + runsc_.version; }
-  bool KeepsConnectionsWhenSaving() const override { return runsc_.flags.contains("allow-live-tcp-migration"); }
+  bool KeepsConnectionsWhenSaving() const override {
+    return runsc_.flags.contains("allow-live-tcp-migration");
+  }
   std::vector<gid_t> Groups() const override {
     if (platform_ != "kvm") return {};
     const gid_t group = StatusOf(*Open("/dev/kvm", O_PATH)).st_gid;

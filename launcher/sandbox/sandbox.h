@@ -45,9 +45,9 @@ struct Console {
 // The streams of a sandbox that is booting.
 struct BootStreams {
   Console console;
-  Fd exit;            // Readable once every process of the sandbox has gone.
-  Fd log;             // The runtime's own.
-  Fd trace_listener;  // If the runtime reports what programs do.
+  Fd exit;              // Readable once every process of the sandbox has gone.
+  Fd log;               // The runtime's own.
+  Fd trace_listener;    // If the runtime reports what programs do.
   Fd terminal_signals;  // If it is restored: a byte for each signal that its terminal raises.
 };
 
@@ -74,7 +74,8 @@ class Sandbox : Immovable {
   virtual GuestConfinement confinement() const = 0;
   // For one that is to be restored, and so has no init to answer.
   virtual void AwaitCreation() = 0;
-  // Once the init has answered, or that has returned. Returns which processes must never execute a program from now on, if any.
+  // Once the init has answered, or that has returned. Returns which processes must never execute a program
+  // from now on, if any.
   virtual std::optional<ArmTripwire> FinishBoot() = 0;
 
   virtual SharedFolder Share(int mount, const std::string& name, Sharing sharing) = 0;

@@ -37,16 +37,20 @@ struct Captured {
 };
 CORDON_FORMAT(Captured, ("inspector.captured", 1), files, git, fingerprint)
 
-// Carries a list of changes, their contents, and the merged view of each of the list's trees. This and the next
-// two are answered with Ok.
+// Carries a list of changes, their contents, and the merged view of each of the list's trees. This and the
+// next two are answered with Ok.
 struct RestoreChanges {};
 CORDON_FORMAT(RestoreChanges, ("inspector.restore", 1))
 
 // Both carry folders, each followed by its archive.
-struct ArchiveFolders {};
-CORDON_FORMAT(ArchiveFolders, ("inspector.archive", 1))
-struct UnpackFolders {};
-CORDON_FORMAT(UnpackFolders, ("inspector.unpack", 1))
+struct ArchiveFolders {
+  uint64_t limit = 0;  // For each folder, with the holes in its files.
+};
+CORDON_FORMAT(ArchiveFolders, ("inspector.archive", 1), limit)
+struct UnpackFolders {
+  uint64_t limit = 0;
+};
+CORDON_FORMAT(UnpackFolders, ("inspector.unpack", 1), limit)
 
 // Carries the folders that a run changes in place. Counts the space of what has changed there, and stops once
 // past `limit`.
@@ -69,7 +73,8 @@ struct JobFailed {
 };
 CORDON_FORMAT(JobFailed, ("inspector.failed", 1), error)
 
-using ToInspector = std::variant<CheckRecord, UncapturedChanges, RestoreChanges, ArchiveFolders, UnpackFolders, MeasureChanges>;
+using ToInspector = std::variant<CheckRecord, UncapturedChanges, RestoreChanges, ArchiveFolders,
+                                 UnpackFolders, MeasureChanges>;
 using FromInspector = std::variant<RecordEnd, Captured, Ok, Measured, JobFailed>;
 
 }  // namespace cordon::launcher

@@ -45,9 +45,9 @@ struct SupervisorHandles {
   Fd link_statistics;  // /proc/net/dev.
   Fd registry;         // The folder, to count the sandboxes by.
   Fd counters;
-  Fd trace_listener;  // If it is traced.
+  Fd trace_listener;    // If it is traced.
   Fd terminal_signals;  // If it is restored.
-  Fd client;          // If it has one.
+  Fd client;            // If it has one.
 
   auto All() {
     return std::array{&init,
@@ -66,7 +66,7 @@ struct SupervisorHandles {
                       &registry,
                       &counters,
                       &trace_listener,
-&terminal_signals,
+                      &terminal_signals,
                       &client};
   }
 };

@@ -7,6 +7,7 @@ namespace cordon::launcher {
 namespace {
 
 constexpr size_t kMaxCallers = 256;
+constexpr size_t kMaxWakeLocks = 512;
 constexpr std::chrono::seconds kCallLimit{30};
 
 }  // namespace
@@ -26,6 +27,8 @@ void ControlServer::Watch(Poller& poller) {
     poller.At(caller->deadline, [this, caller] { callers_.erase(caller); });
   }
   sessions_.Watch(poller);
+  for (auto lock = wake_locks_.begin(); lock != wake_locks_.end(); ++lock)
+    poller.OnReadable(**lock, [this, lock] { wake_locks_.erase(lock); });
   if (callers_.size() == kMaxCallers) return;
   poller.OnReadable(*listener_, [this] {
     if (Fd socket = Accept(*listener_)) {
@@ -60,8 +63,13 @@ bool ControlServer::Read(const std::shared_ptr<ControlConnection>& connection) {
                    if (!fds.empty()) sessions_.Add(exec, std::move(fds.front()), *env_);
                  },
                  [&](const Splice& splice) {
-                   run_->serves_others = true;
-                   run_->recorder.Write("arrival", {{"from", splice.run}, {"port", splice.port}});
+                   if (fds.size() == 2 && splice.run.empty() && wake_locks_.size() < kMaxWakeLocks) {
+                     wake_locks_.push_back(std::move(fds.back()));
+                     fds.pop_back();
+                   } else {
+                     run_->serves_others = true;
+                     run_->recorder.Write("arrival", {{"from", splice.run}, {"port", splice.port}});
+                   }
                    if (init.unsent() == 0) init.Post(splice, Borrow(fds));
                  },
                  [](const Grant& /*answered once the gateway confirms it*/) {},

@@ -27,6 +27,7 @@ class ControlServer : Immovable {
   void Open(std::map<std::string, std::string> env) { env_ = std::move(env); }
   void AddVariables(const std::map<std::string, std::string>& more);
   bool IsOpen() const { return env_.has_value(); }
+  bool HasVisitors() const { return !sessions_.empty() || !wake_locks_.empty(); }
   void Watch(Poller& poller);
 
  private:
@@ -44,6 +45,7 @@ class ControlServer : Immovable {
   Fd listener_;
   std::list<Caller> callers_;
   ExecSessions sessions_;
+  std::list<Fd> wake_locks_;  // Each keeps the run awake until it closes.
   std::optional<std::map<std::string, std::string>> env_;
 };
 

@@ -18,7 +18,8 @@ SupervisorHandles TakeHandles(const Supervise& settings, std::vector<Fd> fds) {
   FdQueue queue(std::move(fds));
   for (Fd* handle : handles.All()) {
     *handle = queue.Take((handle != &handles.trace_listener || settings.traced) &&
-                         (handle != &handles.terminal_signals || settings.is_restored) && (handle != &handles.client || settings.has_client));
+                         (handle != &handles.terminal_signals || settings.is_restored) &&
+                         (handle != &handles.client || settings.has_client));
   }
   return handles;
 }

@@ -30,12 +30,13 @@ std::vector<AlarmRule> WithWorkspacePath(const Policy& policy) {
 
 Supervisor::Supervisor(RunState& run)
     : run_(&run),
-      stage_deadline_(run.assignment.restores || run.policy().root || run.sandbox.settings().is_restored ? After(kCaptureLimit)
-                                                                   : After(kSetupLimit)),
+      stage_deadline_(run.assignment.restores || run.policy().root || run.sandbox.settings().is_restored
+                          ? After(kCaptureLimit)
+                          : After(kSetupLimit)),
       gateway_(run),
       control_(std::in_place, run, gateway_),
       alarms_(WithWorkspacePath(run.policy()), run.recorder, run.outcome, run.counters),
- is_mounted_(run.sandbox.settings().is_restored) {
+      is_mounted_(run.sandbox.settings().is_restored) {
   if (run.policy().root) alarms_.ExpectRoot();
   run.outcome.summary().id = run.assignment.run.id;
 }
@@ -87,9 +88,10 @@ void Supervisor::Turn() {
 
 void Supervisor::WatchLiveRun(Poller& poller) {
   SandboxHandle& sandbox = run_->sandbox;
-  poller.At(Clock::time_point(std::chrono::milliseconds(*run_->assignment.run.deadline_ms)) + run_->policy().TimeToPause(),
+  poller.At(Clock::time_point(std::chrono::milliseconds(*run_->assignment.run.deadline_ms)) +
+                run_->policy().TimeToPause(),
             [this] { run_->outcome.Stop({Code::kTimeLimit}); });
-  run_->parking.Watch(poller, control_->IsOpen() && control_->sessions().empty() && !is_detached_ &&
+  run_->parking.Watch(poller, control_->IsOpen() && !control_->HasVisitors() && !is_detached_ &&
                                   !run_->assignment.terminal && !run_->serves_others);
   if (!is_detached_) control_->Watch(poller);
   if (old_init_) WatchDetachment(poller);
@@ -122,55 +124,55 @@ void Supervisor::WatchLiveRun(Poller& poller) {
 void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {
   Outcome& outcome = run_->outcome;
   RunEnded& summary = outcome.summary();
-  std::visit(Overloaded{
-                 [&](const SetUpMounts& mounts) { run_->sandbox.init().Post(mounts); },
-                 [&](const RunPrepared& prepared) {
-                   FdQueue fds(std::move(incoming.fds));
-                   log_ = fds.Take(prepared.has_log);
-                   while (upper_layers_.size() < prepared.upper_layers) upper_layers_.push_back(fds.Take());
-                   is_prepared_ = true;
-                 },
-                 [&](Freeze request) {
-                   if (stage_ >= Stage::kStopping) return;
-                   run_->parking.Hold(request.frozen);
-                   if (request.frozen) run_->monitor.Post(Frozen{});
-                 },
-                 [&](TapOpened /*answer*/) { run_->parking.SetTap(FdQueue(std::move(incoming.fds)).Take()); },
-                 [&](const ConsoleOpened& answer) {
-                   if (control_) control_->sessions().TakeConsole(answer, std::move(incoming.fds));
-                 },
-                 [&](const PeerMissing& answer) { gateway_.RecordMissingPeer(answer.splice); },
-                 [&](const StopRun& reason) {
-                   // We may have seen the sandbox die before we heard why, and a short run can outrun the
-                   // disk's limit.
-                   const bool is_over_disk =
-                       reason.code == Code::kDiskLimit && summary.ending == Ending::kExited;
-                   if (summary.code == Code::kSandboxFailed || is_over_disk) outcome.Reopen();
-                   summary.out_of_disk = summary.out_of_disk || reason.code == Code::kDiskLimit;
-                   outcome.Stop(reason);
-                 },
-                 [&](TimeLimitMoved moved) { MoveTimeLimit(moved); },
-                 [&](const Failure& failure) {
-                   if (!failure.facts.contains(kRuntimeSaysWhy)) failure.Throw();
-                   throw Error(failure.code, fmt::format("{}: {}", failure.message, run_->sandbox.RuntimesWords()));
-                 },
-                 [&](Tripped /*news*/) { alarms_.TakeTripwire(); },
-                 [&](const PacketDropped& drop) { run_->recorder.Write("drop", Encode(drop).as_object()); },
-                 [&](const SandboxStopped& stopped) {
-                   summary.drops = stopped.drops;
-                   summary.host_out_of_disk = stopped.host_out_of_disk;
-                   summary.out_of_disk = summary.out_of_disk || stopped.out_of_disk;
-                   stage_ = stopped.is_inspecting ? Stage::kInspecting : Stage::kDone;
-                   stage_deadline_ = After(kCaptureLimit + kReplyLimit);
-                 },
-                 [&](const WorkspaceInspected& inspected) {
-                   summary.changed_files = inspected.changed_files;
-                   summary.changed_git = inspected.changed_git;
-                   stage_ = Stage::kDone;
-                 },
-                 [&](const auto& /*for an earlier stage*/) { run_->monitor.FailAsUnexpected(); },
-             },
-             incoming.message);
+  std::visit(
+      Overloaded{
+          [&](const SetUpMounts& mounts) { run_->sandbox.init().Post(mounts); },
+          [&](const RunPrepared& prepared) {
+            FdQueue fds(std::move(incoming.fds));
+            log_ = fds.Take(prepared.has_log);
+            while (upper_layers_.size() < prepared.upper_layers) upper_layers_.push_back(fds.Take());
+            is_prepared_ = true;
+          },
+          [&](Freeze request) {
+            if (stage_ >= Stage::kStopping) return;
+            run_->parking.Hold(request.frozen);
+            if (request.frozen) run_->monitor.Post(Frozen{});
+          },
+          [&](TapOpened /*answer*/) { run_->parking.SetTap(FdQueue(std::move(incoming.fds)).Take()); },
+          [&](const ConsoleOpened& answer) {
+            if (control_) control_->sessions().TakeConsole(answer, std::move(incoming.fds));
+          },
+          [&](const PeerMissing& answer) { gateway_.RecordMissingPeer(answer.splice); },
+          [&](const StopRun& reason) {
+            // We may have seen the sandbox die before we heard why, and a short run can outrun the
+            // disk's limit.
+            const bool is_over_disk = reason.code == Code::kDiskLimit && summary.ending == Ending::kExited;
+            if (summary.code == Code::kSandboxFailed || is_over_disk) outcome.Reopen();
+            summary.out_of_disk = summary.out_of_disk || reason.code == Code::kDiskLimit;
+            outcome.Stop(reason);
+          },
+          [&](TimeLimitMoved moved) { MoveTimeLimit(moved); },
+          [&](const Failure& failure) {
+            if (!failure.facts.contains(kRuntimeSaysWhy)) failure.Throw();
+            throw Error(failure.code, fmt::format("{}: {}", failure.message, run_->sandbox.RuntimesWords()));
+          },
+          [&](Tripped /*news*/) { alarms_.TakeTripwire(); },
+          [&](const PacketDropped& drop) { run_->recorder.Write("drop", Encode(drop).as_object()); },
+          [&](const SandboxStopped& stopped) {
+            summary.drops = stopped.drops;
+            summary.host_out_of_disk = stopped.host_out_of_disk;
+            summary.out_of_disk = summary.out_of_disk || stopped.out_of_disk;
+            stage_ = stopped.is_inspecting ? Stage::kInspecting : Stage::kDone;
+            stage_deadline_ = After(kCaptureLimit + kReplyLimit);
+          },
+          [&](const WorkspaceInspected& inspected) {
+            summary.changed_files = inspected.changed_files;
+            summary.changed_git = inspected.changed_git;
+            stage_ = Stage::kDone;
+          },
+          [&](const auto& /*for an earlier stage*/) { run_->monitor.FailAsUnexpected(); },
+      },
+      incoming.message);
 }
 
 void Supervisor::MoveTimeLimit(TimeLimitMoved moved) {
@@ -186,9 +188,9 @@ void Supervisor::AnnounceIfReady() {
   std::vector<Fd> handed;
   if (log_) handed.push_back(std::move(log_));
   if (run_->assignment.terminal) handed.push_back(std::move(terminal_));
-  run_->client.Post(
-      SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url, gateway_.ready()->authority, *run_->assignment.run.deadline_ms},
-      Borrow(handed));
+  run_->client.Post(SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url,
+                                 gateway_.ready()->authority, *run_->assignment.run.deadline_ms},
+                    Borrow(handed));
   stage_ = Stage::kRunning;
   stage_deadline_ = kNever;
 }
@@ -198,7 +200,8 @@ void Supervisor::HandleClient(Envelope<ToSupervisor> incoming) {
   InitChannel& init = run_->sandbox.init();
   if (const auto* stop = incoming.As<StopRun>()) {
     run_->outcome.Stop(*stop);
-  } else if (stage_ != Stage::kRunning || (incoming.As<StartCommand>() && control_->IsOpen() && !is_detached_)) {
+  } else if (stage_ != Stage::kRunning ||
+             (incoming.As<StartCommand>() && control_->IsOpen() && !is_detached_)) {
     run_->client.FailAsUnexpected();
   } else if (const auto* signal = incoming.As<SignalCommand>()) {
     init.Post(*signal);
@@ -231,8 +234,9 @@ void Supervisor::RunCommand(Envelope<ToSupervisor> command) {
 void Supervisor::BeginDetachment(DetachInit request, const std::vector<Fd>& fds) {
   if (!control_->IsOpen() || is_detached_) run_->client.FailAsUnexpected();
   if (!request.ends_execs && !control_->sessions().empty()) {
-    run_->client.Post(InitDetached{Failure{
-        Code::kConflict, "a command of `cordon exec`, `cp` or ssh is running in it, and could not be saved"}});
+    run_->client.Post(InitDetached{
+        Failure{Code::kConflict,
+                "a command of `cordon exec`, `cp` or ssh is running in it, and could not be saved"}});
     return;
   }
   is_detached_ = true;

@@ -61,7 +61,7 @@ class Supervisor : Immovable {
   // The init's old channel, until it closes that. What we send meanwhile waits in the new one.
   std::optional<InitChannel> old_init_;
   Fd inits_next_end_;
-  bool is_detached_ = false;  // Until the client gives the command its pipes again.
+  bool is_detached_ = false;                  // Until the client gives the command its pipes again.
   Clock::time_point died_deadline_ = kNever;  // Set once the init's channel has closed.
 };
 

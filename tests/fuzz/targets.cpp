@@ -18,6 +18,7 @@
 #include "client/session/output_filter.h"
 #include "client/workspace/survey.h"
 #include "common/host/host_key.h"
+#include "common/http/inflater.h"
 #include "common/http/parser.h"
 #include "common/llm/provider.h"
 #include "common/protocol/channel.h"
@@ -30,7 +31,6 @@
 #include "gateway/core/frame_masker.h"
 #include "gateway/core/grpc_masker.h"
 #include "gateway/core/http2_session.h"
-#include "common/http/inflater.h"
 #include "gateway/egress/dns.h"
 #include "gateway/egress/hello.h"
 #include "gateway/egress/request.h"
@@ -39,11 +39,16 @@
 #include "gateway/git/ssh_bridge.h"
 #include "gateway/llm/meter.h"
 #include "gateway/llm/request_body.h"
+#include "init/envd/call.h"
+#include "init/envd/multipart.h"
 #include "launcher/shared/inspector_protocol.h"
 #include "launcher/shared/supervisor_protocol.h"
 #include "launcher/supervisor/alarms.h"
 #include "launcher/supervisor/grants.h"
 #include "launcher/supervisor/tally.h"
+#include "server/api/api_call.h"
+#include "server/api/requests.h"
+#include "server/sandboxes/narrowing.h"
 
 namespace cordon {
 namespace {
@@ -91,7 +96,7 @@ void FuzzReply(std::string_view bytes) {
   std::string masked;
   InPieces(bytes, [&](std::string_view piece) { masked += masker.Feed(piece); });
   MustHold(!masked.append(masker.Finish()).contains("abababab"));
-  gateway::Inflater inflater;
+  Inflater inflater;
   gateway::FrameMasker frames({"abababab"});
   InPieces(bytes, [&](std::string_view piece) {
     if (bytes[1] != '\x1f') frames.Feed(piece);
@@ -211,7 +216,7 @@ void FuzzHttp2(std::string_view bytes) {
 }
 
 Task<> BridgeWithMemory(Stream peer, gateway::git::SshCommand command,
-                        std::function<Task<>(gateway::Exchange&)> serve) {
+                        std::function<Task<>(Exchange&)> serve) {
   gateway::Memory memory(co_await asio::this_coro::executor);
   co_await gateway::git::BridgeSsh(std::move(peer), std::move(command), memory, std::move(serve));
 }
@@ -220,7 +225,7 @@ Task<> BridgeWithMemory(Stream peer, gateway::git::SshCommand command,
 void FuzzSsh(std::string_view bytes) {
   const auto command = gateway::git::SshCommand::FromQuery(bytes.substr(0, bytes.find('\n')));
   if (!command) return;
-  const auto serve = [is_new = !command->protocol.empty()](gateway::Exchange& exchange) -> Task<> {
+  const auto serve = [is_new = !command->protocol.empty()](Exchange& exchange) -> Task<> {
     Reply reply;
     reply.body = co_await exchange.ReadWholeBody(kMiB);
     if (exchange.request().method == "GET")
@@ -239,6 +244,51 @@ void FuzzTerminal(std::string_view bytes) {
   InPieces(bytes, [&](std::string_view piece) { passed += filter.Feed(piece); });
   MustHold(cli::EscapeFilter().Feed(passed) == passed && !passed.contains("\x1b]52") &&
            !passed.contains("\x1b[21t"));
+}
+
+void FuzzEnvd(std::string_view bytes) {
+  // However it is cut, a form has the same parts.
+  const auto parts_of = [](auto feed) {
+    std::string parts;
+    envd::MultipartReader form("multipart/form-data; boundary=b",
+                               {[&](const std::string& name) { parts += "\n" + name + "\n"; },
+                                [&](std::string_view piece) { parts += piece; }});
+    feed(std::bind_front(&envd::MultipartReader::Feed, &form));
+    return form.IsDone() ? parts : "";
+  };
+  if (bytes.size() < 2) return;
+  if (bytes[1] != '\0') {
+    MustHold(parts_of([&](auto take) { InPieces(bytes, take); }) ==
+             parts_of([&](auto take) { take(bytes.substr(1)); }));
+    return;
+  }
+  std::string unread;
+  InPieces(bytes, [&](std::string_view piece) {
+    unread += piece;
+    while (const auto frame = envd::TakeFrame(unread)) ParseJson(*frame);
+  });
+}
+
+// A request's host, target and body, a line each.
+void FuzzServer(std::string_view bytes) {
+  auto lines = Split(bytes, '\n');
+  lines.resize(3);
+  server::PortAddress::Parse(lines[0]);
+  Request request;
+  request.method = "POST";
+  request.target = lines[1];
+  server::MatchRoute("POST /sandboxes/*/fork", request);
+  if (auto query = ParseQuery(request.Query()); query.contains("startedAfter"))
+    server::ReadTime(query["startedAfter"]);
+
+  server::Tenant tenant;
+  tenant.policy = client::ParsePolicy({.folder = "/p"}, "[[allow]]\nhost = '*.a.test'", "p.toml");
+  const server::SandboxRecord wanted = server::ReadNewSandbox(ParseJson(lines[2]), tenant, {});
+  Policy narrowed = tenant.policy;
+  wanted.setup.narrowing.ApplyTo(narrowed);
+  MustHold(narrowed.limits.memory <= tenant.policy.limits.memory &&
+           wanted.timeout_ms <= tenant.policy.limits.timeout_ms);
+  for (const auto& rule : narrowed.allow) MustHold(rule.host.ends_with(".a.test"));
 }
 
 void FuzzHello(std::string_view bytes) { NormalHost(gateway::ReadHello(bytes).server_name); }
@@ -354,6 +404,7 @@ const std::map<std::string, void (*)(std::string_view)>& FuzzTargets() {
       {"record", FuzzRecord},   {"changes", FuzzChanges},   {"ledger", FuzzLedger},
       {"journal", FuzzJournal}, {"listings", FuzzListings}, {"grpc", FuzzGrpc},
       {"http2", FuzzHttp2},     {"ssh", FuzzSsh},           {"terminal", FuzzTerminal},
+      {"envd", FuzzEnvd},       {"server", FuzzServer},
   };
   return kTargets;
 }

@@ -173,6 +173,20 @@ TEST_P(FenceTest, GivesTheVerdictForTheRightReason) {
 INSTANTIATE_TEST_SUITE_P(Packets, FenceTest, testing::ValuesIn(PacketCases()),
                          testing::PrintToStringParamName());
 
+TEST_F(FenceTest, ARememberedSubnetLeadsOnlyToTheRunsOwnGateway) {
+  Wiring restored = kRun;
+  restored.inner = {{Ip("10.42.8.0")}, kPort + 9};
+  fence.Admit(restored);
+  const auto verdict = [&](std::string_view to, uint16_t port) {
+    return Verdict(Frame::Tcp(to, port).From("10.42.8.2"));
+  };
+  EXPECT_EQ(verdict("10.42.8.1", kPort + 9), kPass);
+  EXPECT_EQ(verdict("10.42.8.1", 22), kDrop);
+  EXPECT_EQ(verdict("10.42.8.2", kPort + 9), kDrop);
+  EXPECT_EQ(verdict("10.42.8.128", 443), kDrop);
+  EXPECT_THAT(fence.DropsOf(restored).by_reason, ElementsAre(Pair("host-port", 1), Pair("sibling", 2)));
+}
+
 TEST_F(FenceTest, DropsEverythingOnALinkWithNoLease) {
   EXPECT_EQ(Verdict(Frame::Tcp()), kDrop);
   fence.Admit(kRun);

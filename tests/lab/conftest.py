@@ -14,6 +14,7 @@ from harness import LAB, Cordon, Ledger, call, eventually  # noqa: E402
 from home import Home  # noqa: E402
 from repository import sh  # noqa: E402
 from screen import Screen  # noqa: E402
+from served import Server  # noqa: E402
 
 
 @pytest.fixture
@@ -80,6 +81,13 @@ def home(cordon, folder):
     for run in home.user.ps():
         home("kill", run["id"])
     home("prune", "--older-than", 0, "--force", "--caches", check=True)
+
+
+@pytest.fixture
+def server(cordon, folder):
+    server = Server(cordon, folder).start()
+    yield server
+    server.kill()
 
 
 @pytest.fixture

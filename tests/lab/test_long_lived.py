@@ -116,7 +116,9 @@ def test_the_example_agent_loop(cordon, folder, ledger):
 
 def test_an_exec_whose_caller_dies_while_it_forks_leaves_no_process(cordon, box):
     for _ in range(20):
-        forker = cordon.spawn("exec", box, "--", "sh", "-c", "echo; for n in 1 2 3 4; do sleep 99 & done; wait")
+        forker = cordon.spawn(
+            "exec", box, "--", "sh", "-c", "echo; for n in 1 2 3 4; do sleep 99 & done; wait"
+        )
         read_line(forker.stdout)
         forker.kill()
     eventually(lambda: cordon("exec", box, "--", "pgrep", "sleep").returncode == 1)

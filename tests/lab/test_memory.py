@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
@@ -164,12 +165,22 @@ def test_a_restored_program_uses_what_it_remembers_and_reaches_only_its_own_gate
 
 def test_forks_draw_on_one_budget_unless_given_their_own(alice, ledger):
     parent = start_keeper(alice, "--llm", "anthropic", "--budget", 1)
-    spend = curl(body=MESSAGE | {"max_tokens": 8000}, greedy=True, delay=0.1, options="-o /dev/null -w '%{http_code} '")
+    spend = curl(
+        body=MESSAGE | {"max_tokens": 8000}, greedy=True, delay=0.1, options="-o /dev/null -w '%{http_code} '"
+    )
     inside(alice, parent, f"{spend}; {spend}")
     family = [parent, *fork(alice, parent, "--count", 2), *fork(alice, parent, "--files")]
-    spenders = [alice.spawn("exec", run, "--", "sh", "-c", f"for n in $(seq 12); do {spend} & done; wait") for run in family]
-    assert {status for one in spenders for status in one.communicate(timeout=90)[0].split()} == {b"200", b"429"}
-    eventually(lambda: sum(alice.json("inspect", run)["calls"] for run in family) == len(ledger.entries("llm")))
+    spenders = [
+        alice.spawn("exec", run, "--", "sh", "-c", f"for n in $(seq 12); do {spend} & done; wait")
+        for run in family
+    ]
+    assert {status for one in spenders for status in one.communicate(timeout=90)[0].split()} == {
+        b"200",
+        b"429",
+    }
+    eventually(
+        lambda: sum(alice.json("inspect", run)["calls"] for run in family) == len(ledger.entries("llm"))
+    )
     assert 0.9 < sum(alice.json("inspect", run)["usd"] for run in family) <= 1.001
 
     alice("pause", family[1], check=True)
@@ -179,12 +190,17 @@ def test_forks_draw_on_one_budget_unless_given_their_own(alice, ledger):
 
 def test_a_run_with_root_keeps_its_system_and_can_be_given_a_new_command(alice):
     parent = start_keeper(alice, "--root")
-    inside(alice, parent, "echo one > /etc/mark; echo two > /tmp/mark; echo three > ~/mark; chown 7 /etc/mark")
+    inside(
+        alice, parent, "echo one > /etc/mark; echo two > /tmp/mark; echo three > ~/mark; chown 7 /etc/mark"
+    )
     alice("snapshot", parent, "env", check=True)
-    show = "cat /etc/mark ~/mark; stat -c %u /etc/mark; pgrep -c python3; cat /tmp/mark; sudo -u nobody id -un"
+    show = (
+        "cat /etc/mark ~/mark; stat -c %u /etc/mark; pgrep -c python3; cat /tmp/mark; sudo -u nobody id -un"
+    )
     assert alice.sh(show, "--from", "env").stdout.split() == ["one", "three", "7", "1", "two", "nobody"]
     assert alice.sh(show, "--from", "env", "--files").stdout.split()[:4] == ["one", "three", "7", "0"]
     alice("pause", parent, check=True)
+    assert "cordon exec" in alice("resume", parent, "--", "bsah").stderr
     assert inside(alice, resume(alice, parent), show).split() == ["one", "three", "7", "1", "two", "nobody"]
 
 
@@ -197,7 +213,9 @@ def test_output_and_the_exit_status_carry_on_through_a_save(alice):
     later = resume(alice, run)
     alice("exec", later, "--", "touch", "go")
     assert alice("wait", later).returncode == 3
-    assert (alice("logs", run).stdout + alice("logs", later).stdout).split() == [str(n) for n in range(1, 401)]
+    assert (alice("logs", run).stdout + alice("logs", later).stdout).split() == [
+        str(n) for n in range(1, 401)
+    ]
     assert alice("logs", later).stderr.split()[-1] == "e400"
 
 
@@ -234,10 +252,14 @@ def test_a_time_limit_can_pause(alice):
 def test_memory_goes_to_another_user_and_what_does_not_suit_offers_the_files(cordon, alice, folder):
     (folder / "lib").mkdir()
     call("cp", "/bin/sleep", folder / "lib/nap")
-    run = alice.sh("echo kept > note; /m/nap 99", "-d", "--mount", f"{folder}/lib:/m", check=True).stdout.strip()
+    run = alice.sh(
+        "echo kept > note; /m/nap 99", "-d", "--mount", f"{folder}/lib:/m", check=True
+    ).stdout.strip()
     eventually(lambda: alice("exec", run, "--", "pgrep", "nap").returncode == 0)
     alice("snapshot", run, "mounted", check=True)
-    assert "cannot be given --root" in alice.sh("true", "--from", "mounted", "--root").stderr.replace("keep-home", "root")
+    assert "cannot be given --root" in alice.sh("true", "--from", "mounted", "--root").stderr.replace(
+        "keep-home", "root"
+    )
     os.utime(folder / "lib/nap", (1, 1))
     changed = alice.sh("true", "--from", "mounted").stderr
     assert ("/m/nap has changed" in changed, "--files" in changed) == (True, True)
@@ -248,18 +270,23 @@ def test_memory_goes_to_another_user_and_what_does_not_suit_offers_the_files(cor
     export = alice("snapshot", "export", "plain", text=False, check=True).stdout
     cordon("snapshot", "import", "theirs", input=export, text=False, check=True)
     try:
-        copy = cordon("run", "-d", "--from", "theirs", check=True).stdout.strip()
+        assert "--trust-memory" in cordon("run", "-d", "--from", "theirs").stderr
+        copy = cordon("run", "-d", "--from", "theirs", "--trust-memory", check=True).stdout.strip()
         assert ask(cordon, copy, "len(state) >> 20") == "100"
         assert ask(cordon, copy, "socket.gethostbyname('example.org')") == "gaierror"
 
         (top,) = cordon.dir.glob("state/**/named/theirs")
         note = (top / "snapshot.json").read_text()
         (top / "snapshot.json").write_text(note.replace('"runsc ', '"runsc 1.'))
-        assert "was saved by runsc 1." in cordon.sh("true", "--from", "theirs").stderr
+        assert "was saved by runsc 1." in cordon.sh("true", "--from", "theirs", "--trust-memory").stderr
         (top / "memory/checkpoint.img").write_text("not an image")
-        assert "damaged" in cordon.sh("true", "--from", "theirs").stderr
-        (top / "snapshot.json").write_text(json.dumps(json.loads(note) | {"body": json.loads(note)["body"] | {"checksums": {}}}))
-        assert "could not restore the memory" in cordon.sh("true", "--from", "theirs").stderr
+        assert "damaged" in cordon.sh("true", "--from", "theirs", "--trust-memory").stderr
+        (top / "snapshot.json").write_text(
+            json.dumps(json.loads(note) | {"body": json.loads(note)["body"] | {"checksums": {}}})
+        )
+        assert (
+            "could not restore the memory" in cordon.sh("true", "--from", "theirs", "--trust-memory").stderr
+        )
     finally:
         cordon("snapshot", "rm", "theirs")
 
@@ -275,6 +302,22 @@ def test_what_cannot_be_saved_says_why_and_the_run_goes_on(alice):
     assert "</dev/null" in alice("pause", run).stderr
     inside(alice, run, "pkill sleep")
     assert ask(alice, fork(alice, run)[0], "len(state) >> 20") == ask(alice, run, "len(state) >> 20") == "100"
+
+
+def test_a_sparse_file_fails_the_save_quickly(alice):
+    run = start_keeper(alice, "--disk", "256M")
+    inside(alice, run, "truncate -s 1T /tmp/holes")
+    assert "sparse files" in alice("pause", run).stderr
+    assert ask(alice, run, "len(state) >> 20") == "100"
+
+
+def test_a_snapshot_follows_its_policy_file(alice, policy):
+    flags = policy("[[allow]]\nhost = 'example.org'")
+    alice("snapshot", start_keeper(alice, *flags), "allowed", check=True)
+    fetch = ("curl -so /dev/null https://example.org", "--from", "allowed")
+    assert alice.sh(*fetch).returncode == 0
+    Path(flags[-1]).write_text("")
+    assert alice.sh(*fetch).returncode == 6
 
 
 def kill_when(title, command):
@@ -307,7 +350,10 @@ def test_a_resume_that_loses_a_step_can_be_tried_again(alice, step):
     assert kill_when(step, resumer)
     assert resumer.wait(90) == 125
     later = resume(alice, run)
-    assert (ask(alice, later, "len(state) >> 20"), inside(alice, later, "stat -c %s big")) == ("100", str(200 << 20))
+    assert (ask(alice, later, "len(state) >> 20"), inside(alice, later, "stat -c %s big")) == (
+        "100",
+        str(200 << 20),
+    )
 
 
 def test_a_full_disk_fails_the_save_and_leaves_nothing(cordon, alice):
@@ -329,7 +375,9 @@ def test_a_fork_is_kept_from_its_parents_gateway_by_either_filter(scratch_host, 
     host = scratch_host
     parent = start_keeper(host)
     (copy,) = fork(host, parent)
-    netplane = next(pid for pid in all_pids() if f"cordon-netplane\0--dir\0{host.dir}\0" in proc(pid, "cmdline"))
+    netplane = next(
+        pid for pid in all_pids() if f"cordon-netplane\0--dir\0{host.dir}\0" in proc(pid, "cmdline")
+    )
     os.kill(netplane, signal.SIGSTOP)  # Or it would put the filter back.
     try:
         if off == "eBPF":

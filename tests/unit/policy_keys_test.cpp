@@ -19,6 +19,7 @@ agent = "codex"
 bring = false
 keep_home = true
 root = true
+on_timeout = "pause"
 workdir = "src"
 caches = ["npm:/home/agent/.npm"]
 runtime = "gvisor-kvm"
@@ -86,7 +87,7 @@ secret = { file = "/p/app.pem" }
 username = "me"
 github_app = "12"
 
-[[allow]]  # p.toml:73
+[[allow]]  # p.toml:74
 host = "*.a.test"
 ports = [8443]
 private = true
@@ -104,7 +105,7 @@ uses = 3
 from = "2027-01-31T17:00:00Z"
 until = "2027-02-01T17:00:00Z"
 
-[[deny]]  # p.toml:91
+[[deny]]  # p.toml:92
 host = "10.0.0.0/8"
 ports = [22]
 

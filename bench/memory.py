@@ -1,0 +1,91 @@
+"""Forks, pauses and snapshots."""
+
+import json
+import shutil
+import subprocess
+import time
+from collections.abc import Iterator
+
+from . import runsc
+from .measure import LAB, Row, detached, in_turn, milliseconds, pids, proc, restart, run, settle
+
+WORK = LAB / "memory"
+HEAP = ["python3", "-c", "import os, time; heap = os.urandom(100 << 20); time.sleep(9999)"]
+
+
+def forks(parent: str, count: int) -> float:
+    settle()
+    taken = milliseconds("cordon", "fork", parent, "--count", count)
+    for copy in json.loads(run("cordon", "ps", "--json")):
+        if copy["id"] != parent:
+            run("cordon", "kill", copy["id"])
+    return taken
+
+
+def bare_fork(parent: str) -> float:
+    image = LAB / "checkpoint"
+    image.mkdir()
+    *_, bundle, name = runsc.command(HEAP, WORK)
+    quiet = [*runsc.RUNSC, "--network=none"]
+    settle()
+    started = time.perf_counter()
+    run(*quiet, "checkpoint", "--leave-running", "--compression=none", f"--image-path={image}", parent)
+    restore = [*quiet, "restore", "--detach", f"--image-path={image}", bundle, name]
+    subprocess.run(
+        restore, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True
+    )
+    taken = (time.perf_counter() - started) * 1000
+    run(*quiet, "delete", "--force", name)
+    shutil.rmtree(image)
+    return taken
+
+
+def rows() -> Iterator[Row]:
+    WORK.mkdir(exist_ok=True)
+    restart("warm = 0")
+    bare = runsc.command(HEAP, WORK)
+    with (
+        detached("--", *HEAP) as name,
+        subprocess.Popen(bare, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL),
+    ):
+        time.sleep(3)
+        try:
+            one, theirs, ten = in_turn(
+                7, lambda: forks(name, 1), lambda: bare_fork(bare[-1]), lambda: forks(name, 10)
+            )
+        finally:
+            run(*runsc.RUNSC, "kill", bare[-1], "KILL")
+        yield Row("A fork with 100 MiB of memory", "ms", one, "`runsc checkpoint` and `restore`", theirs, 1.3)
+        yield Row("Ten forks", "ms", ten, "one", one, 5)
+
+        def processes() -> list[float]:
+            return [
+                sum(
+                    f"cordon-{name}" in proc(pid, "cgroup") or proc(pid, "comm").startswith("cordon")
+                    for pid in pids()
+                )
+            ] * 2
+
+        run("cordon", "pause", name)
+        settle()
+        paused = processes()
+        run("cordon", "rm", name)
+        yield Row("Cordon's processes with a paused run", "processes", paused, "with none", processes(), 1)
+
+    flags = ["cordon", "run", "--root", "--disk", "8G"]
+    run(
+        *flags,
+        "--name",
+        "large",
+        "--",
+        "sh",
+        "-c",
+        "for n in $(seq 2048); do head -c 1M /dev/urandom > /opt/$n; done",
+    )
+    run("cordon", "snapshot", "large", "large")
+    ours, plain = in_turn(
+        3,
+        lambda: milliseconds(*flags, "--from", "large", "--", "true"),
+        lambda: milliseconds(*flags, "--", "true"),
+    )
+    yield Row("A run from a snapshot of 2 GiB of files", "ms", ours, "a plain one", plain, 1.5)

@@ -1,0 +1,19 @@
+// Requests for a sandbox's envd and its other ports.
+#pragma once
+
+#include "server/api/api_call.h"
+
+namespace cordon::server {
+
+struct ProxyTarget {
+  TenantPtr tenant;
+  SandboxPtr sandbox;
+  uint16_t port = 0;
+  bool has_own_origin = false;  // Its host name is the port's, and not the API's.
+};
+
+// Unset if the request is for the server itself. Throws unless it has that sandbox's token.
+std::optional<ProxyTarget> AdmitToSandbox(Service& service, const Request& request);
+Task<> Forward(Service& service, Exchange& exchange, const ProxyTarget& target);
+
+}  // namespace cordon::server

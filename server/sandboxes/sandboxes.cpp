@@ -1,0 +1,434 @@
+#include "server/sandboxes/sandboxes.h"
+
+#include <algorithm>
+#include <set>
+#include <thread>
+
+#include "client/session/holder.h"
+#include "client/session/live_runs.h"
+#include "client/session/stored_runs.h"
+#include "client/workspace/project.h"
+#include "common/base/text.h"
+#include "server/base/api_error.h"
+
+namespace cordon::server {
+namespace {
+
+constexpr size_t kMostWaitingToStart = 512;
+// Its time is set once it is up. This only ends one whose server died before that.
+constexpr uint64_t kTimeToStartMs = 600'000;
+// So that its report and its diff can still be read.
+constexpr int64_t kEndedKeptMs = 86'400'000;
+
+[[noreturn]] void RefuseAsAbsent(const std::string& id) {
+  Refuse(404, "sandbox {} was not found", id.substr(0, 64));
+}
+
+void RequireRunning(const SandboxRecord& record) {
+  if (record.state == State::kEnded) RefuseAsAbsent(record.id);
+  if (record.state == State::kPaused) Refuse(409, "sandbox {} is paused; connect to it first", record.id);
+}
+
+// An ended sandbox is kept only to find its run by.
+void MarkEnded(SandboxRecord& record) {
+  record.state = State::kEnded;
+  record.setup = {};
+  record.metadata.clear();
+}
+
+}  // namespace
+
+// One change to a sandbox at a time.
+class Sandboxes::Turn {
+ public:
+  Turn(SandboxPtr sandbox, Signal& changed) : sandbox_(std::move(sandbox)), changed_(&changed) {
+    sandbox_->is_changing = true;
+  }
+  Turn(Turn&&) = default;
+  Turn& operator=(Turn&&) = delete;
+  ~Turn() {
+    if (!sandbox_) return;
+    sandbox_->is_changing = false;
+    changed_->Notify();
+  }
+
+ private:
+  SandboxPtr sandbox_;
+  Signal* changed_;
+};
+
+// A place among a key's live sandboxes, held while one starts.
+class Sandboxes::Admission : Immovable {
+ public:
+  Admission(Sandboxes& sandboxes, const Key& key, bool is_new) : count_(&sandboxes.admitted_[key.id]) {
+    uint64_t live = *count_;
+    uint64_t stored = *count_;
+    for (const auto& [id, sandbox] : sandboxes.sandboxes_) {
+      if (sandbox->record.key_id != key.id || sandbox->record.state == State::kEnded) continue;
+      live += sandbox->record.state == State::kRunning ? 1 : 0;
+      ++stored;
+    }
+    if (live >= key.max_live) Refuse(429, "this key has {} running sandboxes, which is its most", live);
+    if (is_new && stored >= key.max_stored)
+      Refuse(429, "this key has {} sandboxes, which is its most", stored);
+    ++*count_;
+  }
+  ~Admission() { --*count_; }
+
+ private:
+  uint64_t* count_;
+};
+
+Sandboxes::Sandboxes(const Executor& executor, Instance instance, const client::Environment& environment,
+                     fs::path state)
+    : executor_(executor),
+      instance_(std::move(instance)),
+      environment_(&environment),
+      state_(std::move(state)),
+      files_(state_ / "sandboxes"),
+      links_(instance_),
+      changed_(executor) {
+  MakeFolder(state_ / "tenants", 0700);
+  for (SandboxRecord& record : files_.ReadAll()) {
+    const std::string id = record.id;
+    sandboxes_[id] = std::make_shared<Sandbox>(std::move(record));
+    sandboxes_[id]->is_abandoned = sandboxes_[id]->record.is_for_build;
+  }
+}
+
+// Only one that is or may become paused outlives a reboot.
+void Sandboxes::Store(const SandboxRecord& record) const {
+  record.state == State::kPaused || record.pauses_on_timeout ? files_.Store(record.id, record)
+                                                             : files_.StoreWithoutSync(record.id, record);
+}
+
+SandboxPtr Sandboxes::Find(const Tenant& tenant, const std::string& id, bool may_have_ended) const {
+  const auto found = sandboxes_.find(id);
+  if (found == sandboxes_.end() || found->second->record.key_id != tenant.key.id ||
+      (found->second->record.state == State::kEnded && !may_have_ended))
+    RefuseAsAbsent(id);
+  return found->second;
+}
+
+Task<Sandboxes::Turn> Sandboxes::AwaitTurn(SandboxPtr sandbox) {
+  while (sandbox->is_changing) co_await changed_.Wait();
+  co_return Turn(std::move(sandbox), changed_);
+}
+
+HoldOrder Sandboxes::OrderFor(const Tenant& tenant, const SandboxRecord& record, uint64_t timeout_ms) const {
+  HoldOrder order{record.id, {tenant.key.policy}, record.setup.narrowing};
+  order.is_local = tenant.is_local;
+  if (tenant.is_local) return order;
+  order.project = ProjectOf(tenant.key.id);
+  order.total_budget = tenant.key.total_budget;
+  order.tallies = order.project + "." + client::SavedRun::kTallies;
+  client::FlagValues flags = {{"root", {""}},
+                              {"timeout", {fmt::format("{}ms", timeout_ms)}},
+                              {"on-timeout", {record.pauses_on_timeout ? "pause" : "kill"}}};
+  if (!record.setup.image.empty()) flags["image"] = {record.setup.image};
+  for (const auto& [path, volume] : record.setup.volumes)
+    flags["cache"].push_back(fmt::format("{}{}:{}", client::kVolumePrefix, volume, path));
+  order.layers.push_back({"/", {}, std::move(flags)});
+  return order;
+}
+
+// Sandboxes that boot all at once are up no sooner, and starve the live ones.
+Task<Held> Sandboxes::Start(HoldOrder order) {
+  if (waiting_ >= kMostWaitingToStart) Refuse(429, "too many sandboxes are waiting to start");
+  ++waiting_;
+  const OnExit served([this] { --waiting_; });
+  while (starting_ >= 2UL * std::thread::hardware_concurrency()) co_await changed_.Wait();
+  ++starting_;
+  const OnExit started([this] {
+    --starting_;
+    changed_.Notify();
+  });
+  co_return co_await StartHolder(*environment_, std::move(order));
+}
+
+Task<Held> Sandboxes::StartFrom(const Tenant& tenant, const SandboxRecord& record, const Template& from,
+                                bool& has_memory) {
+  HoldOrder order = OrderFor(tenant, record, kTimeToStartMs);
+  order.snapshot = from.Snapshot();
+  has_memory = !order.snapshot.empty() && client::StoredSnapshot(instance_, order.snapshot).note().memory;
+  try {
+    co_return co_await Start(order);
+  } catch (const Error& error) {
+    // A built template can do without its memory, as it has its start command.
+    if (error.code() != Code::kCannotRestore || !from.sandbox.empty()) throw;
+  }
+  has_memory = false;
+  order.takes_only_files = true;
+  co_return co_await Start(order);
+}
+
+Task<> Sandboxes::MoveEnd(SandboxRecord& record, uint64_t from_now_ms) {
+  const int64_t end_ms = NowMs() + static_cast<int64_t>(from_now_ms);
+  co_await client::ExtendTimeLimit(instance_, record.run, std::max<uint64_t>(from_now_ms, 1), true);
+  record.end_ms = end_ms;
+}
+
+Task<> Sandboxes::Configure(const SandboxRecord& record) {
+  json::object defaults;
+  defaults["envVars"] = Encode(record.setup.variables);
+  defaults["defaultUser"] = record.setup.user;
+  defaults["defaultWorkdir"] = record.setup.folder;
+  co_await links_.AskEnvd(record.run, "POST", "/init", ToJson(defaults));
+}
+
+Task<> Sandboxes::RunStartCommand(const SandboxRecord& record) {
+  const Setup& setup = record.setup;
+  if (setup.start_command.empty()) co_return;
+  CommandOrder order;
+  order.exec.run = record.run;
+  order.exec.command =
+      ShellCommand(R"(cd "${1:-$HOME}" && setsid -f bash -lc "$0" </dev/null >/tmp/start.log 2>&1)");
+  order.exec.command.push_back(setup.start_command);
+  order.exec.command.push_back(setup.folder);
+  order.exec.env = setup.variables;
+  order.exec.user = setup.user.empty() ? "user" : setup.user;
+  const Completed started = co_await Run(std::move(order));
+  if (started.status != 0) Refuse(400, "the start command did not start: {}", started.output);
+}
+
+Task<SandboxPtr> Sandboxes::Adopt(const Tenant& tenant, SandboxRecord record, Held held, bool has_memory) {
+  record.run = held.run;
+  record.state = State::kRunning;
+  record.started_ms = NowMs();
+  std::exception_ptr failure;
+  try {
+    if (!tenant.is_local) co_await client::Both(Configure(record), MoveEnd(record, record.timeout_ms));
+    if (!has_memory) co_await RunStartCommand(record);
+    Store(record);
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  if (failure) {
+    Detach(executor_, client::KillRun(instance_, held.run));
+    std::rethrow_exception(failure);
+  }
+  const std::string id = record.id;
+  co_return sandboxes_[id] = std::make_shared<Sandbox>(std::move(record), false, std::move(held.lifeline));
+}
+
+Task<SandboxPtr> Sandboxes::Create(TenantPtr tenant, SandboxRecord wanted, Template from) {
+  const Admission admission(*this, tenant->key, true);
+  wanted.key_id = tenant->key.id;
+  wanted.template_id = from.id;
+  wanted.template_name = from.name;
+  if (const auto spare = from.Snapshot().empty() ? TakeSpare(tenant, wanted) : std::nullopt) {
+    wanted.id = spare->id;
+    Held held;
+    held.run = spare->run;
+    try {
+      co_return co_await Adopt(*tenant, wanted, std::move(held), false);
+    } catch (const Error& error) {
+      if (error.code() != Code::kNotFound) throw;  // Otherwise someone has killed it.
+    }
+  }
+  wanted.id = NewSandboxId();
+  bool has_memory = false;
+  Held held = co_await StartFrom(*tenant, wanted, from, has_memory);
+  co_return co_await Adopt(*tenant, std::move(wanted), std::move(held), has_memory);
+}
+
+Task<> Sandboxes::StartFork(TenantPtr tenant, SandboxRecord record, HoldOrder order, Forked& result) {
+  try {
+    const Admission admission(*this, tenant->key, true);
+    Held held = co_await Start(std::move(order));
+    result = co_await Adopt(*tenant, std::move(record), std::move(held), true);
+  } catch (const std::exception& error) {
+    const ApiError told = ApiError::Of(error);
+    if (told.status() >= 500) environment_->Notify(error.what());
+    result = Failure{Code::kRefused, told.what(), {{"status", std::to_string(told.status())}}};
+  }
+}
+
+Task<std::vector<Sandboxes::Forked>> Sandboxes::Fork(TenantPtr tenant, SandboxPtr parent, uint64_t count,
+                                                     uint64_t timeout_ms) {
+  std::optional<client::SnapshotDraft> draft;
+  client::SaveRequest request;
+  client::SnapshotNote note;
+  {
+    const Turn turn = co_await AwaitTurn(parent);
+    RequireRunning(parent->record);
+    co_await client::RunOffLoop([&] { request.folder = draft.emplace(instance_).folder(); });
+    request.for_forks = true;
+    links_.CloseAllTo(parent->record.run);
+    note = co_await client::RequestSave(instance_, parent->record.run, request);
+  }
+  std::vector<Forked> results(count);
+  std::optional<Task<>> all;
+  for (Forked& result : results) {
+    SandboxRecord record = parent->record;
+    record.id = NewSandboxId();
+    record.timeout_ms = timeout_ms;
+    HoldOrder order = OrderFor(*tenant, record, kTimeToStartMs);
+    order.draft = request.folder;
+    order.drafts_note = note;
+    Task<> one = StartFork(tenant, std::move(record), std::move(order), result);
+    all.emplace(all ? client::Both(std::move(*all), std::move(one)) : std::move(one));
+  }
+  if (all) co_await std::move(*all);
+  co_await client::RunOffLoop([&] { draft.reset(); });
+  co_return results;
+}
+
+Task<> Sandboxes::Save(SandboxPtr sandbox, std::string snapshot, client::Saving saving) {
+  const Turn turn = co_await AwaitTurn(sandbox);
+  RequireRunning(sandbox->record);
+  const StoredRun run = co_await client::FindStoredRun(instance_, sandbox->record.run);
+  links_.CloseAllTo(run.id);
+  co_await client::RunOffLoop([&] {
+    client::SnapshotDraft draft(instance_, snapshot);
+    draft.Publish(client::SaveRun(instance_, *environment_, run, saving, draft));
+  });
+}
+
+Task<> Sandboxes::SetTimeout(SandboxPtr sandbox, uint64_t from_now_ms) {
+  const Turn turn = co_await AwaitTurn(sandbox);
+  if (sandbox->record.state != State::kRunning) RefuseAsAbsent(sandbox->record.id);
+  co_await MoveEnd(sandbox->record, from_now_ms);
+  Store(sandbox->record);
+}
+
+Task<> Sandboxes::PauseInTurn(Sandbox& sandbox, bool keeps_memory) {
+  SandboxRecord& record = sandbox.record;
+  record.pause_keeps_memory = keeps_memory;
+  files_.Store(record.id, record);
+  links_.CloseAllTo(record.run);
+  co_await client::RequestPause(instance_, record.run);
+  record.state = State::kPaused;
+  record.end_ms = NowMs();
+  Store(record);
+}
+
+Task<bool> Sandboxes::Pause(SandboxPtr sandbox, bool keeps_memory) {
+  const Turn turn = co_await AwaitTurn(sandbox);
+  if (sandbox->record.state == State::kPaused) co_return false;
+  RequireRunning(sandbox->record);
+  co_await PauseInTurn(*sandbox, keeps_memory);
+  co_return true;
+}
+
+Task<> Sandboxes::ResumeInTurn(const Tenant& tenant, Sandbox& sandbox, uint64_t timeout_ms,
+                               bool takes_memory) {
+  SandboxRecord& record = sandbox.record;
+  const Admission admission(*this, tenant.key, false);
+  HoldOrder order = OrderFor(tenant, record, timeout_ms + kTimeToStartMs);
+  order.paused_run = record.run;
+  order.takes_only_files = !takes_memory || !record.pause_keeps_memory.value_or(record.timeout_keeps_memory);
+  const Held held = co_await Start(order);
+  record.run = held.run;
+  record.state = State::kRunning;
+  record.started_ms = NowMs();
+  record.end_ms = NowMs() + static_cast<int64_t>(timeout_ms);
+  record.pause_keeps_memory.reset();
+  Store(record);
+  co_await client::Both(Configure(record), MoveEnd(record, timeout_ms));
+  if (order.takes_only_files) co_await RunStartCommand(record);
+}
+
+Task<bool> Sandboxes::Resume(TenantPtr tenant, SandboxPtr sandbox, uint64_t timeout_ms, bool takes_memory) {
+  const Turn turn = co_await AwaitTurn(sandbox);
+  co_await RefreshInTurn(*sandbox);
+  if (sandbox->record.state == State::kEnded) RefuseAsAbsent(sandbox->record.id);
+  if (sandbox->record.state == State::kRunning) co_return false;
+  co_await ResumeInTurn(*tenant, *sandbox, timeout_ms, takes_memory);
+  co_return true;
+}
+
+Task<> Sandboxes::Narrow(TenantPtr tenant, SandboxPtr sandbox, Narrowing narrowing) {
+  const Turn turn = co_await AwaitTurn(sandbox);
+  SandboxRecord& record = sandbox->record;
+  RequireRunning(record);
+  if (narrowing == record.setup.narrowing) co_return;
+  const int64_t end_ms = record.end_ms;
+  co_await PauseInTurn(*sandbox, true);
+  record.setup.narrowing = std::move(narrowing);
+  Store(record);
+  co_await ResumeInTurn(*tenant, *sandbox, std::max<int64_t>(end_ms - NowMs(), 1), true);
+}
+
+Task<> Sandboxes::Kill(SandboxPtr sandbox) {
+  const Turn turn = co_await AwaitTurn(sandbox);
+  SandboxRecord& record = sandbox->record;
+  if (record.state == State::kEnded) RefuseAsAbsent(record.id);
+  links_.CloseAllTo(record.run);
+  try {
+    if (record.state == State::kRunning)
+      co_await client::KillRun(instance_, record.run, client::KillWait::kUntilDead);
+  } catch (const Error& error) {
+    if (error.code() != Code::kNotFound) throw;
+  }
+  if (record.state == State::kPaused || record.pauses_on_timeout)
+    co_await client::RunOffLoop([&] { client::DiscardPaused(instance_, record.run); });
+  MarkEnded(record);
+  record.end_ms = NowMs();
+  files_.StoreWithoutSync(record.id, record);
+}
+
+Task<> Sandboxes::RefreshInTurn(Sandbox& sandbox) {
+  SandboxRecord& record = sandbox.record;
+  if (record.state == State::kEnded) co_return;
+  SandboxRecord found = record;
+  found.state = State::kEnded;
+  try {
+    // A server that died in the middle of a resume left a later run than it noted.
+    const StoredRun latest = co_await client::FindStoredRun(instance_, record.id);
+    const bool is_current = latest.is_live || latest.work.is_paused || latest.id == record.run;
+    StoredRun run = latest;
+    if (!is_current) run = co_await client::FindStoredRun(instance_, record.run);
+    found.run = run.id;
+    if (run.is_live || run.work.is_paused) found.state = run.is_live ? State::kRunning : State::kPaused;
+  } catch (const Error& error) {
+    if (error.code() != Code::kNotFound) throw;
+  }
+  if (found.state == record.state && found.run == record.run) co_return;
+  record = std::move(found);
+  if (record.state == State::kEnded) MarkEnded(record);
+  record.end_ms = std::min(record.end_ms, NowMs());
+  Store(record);
+}
+
+Task<> Sandboxes::Refresh(SandboxPtr sandbox) {
+  const Turn turn = co_await AwaitTurn(sandbox);
+  co_await RefreshInTurn(*sandbox);
+}
+
+void Sandboxes::ForgetEnded(Keys& keys) {
+  std::multimap<int64_t, SandboxPtr, std::greater<>> newest_first;
+  for (const auto& [id, sandbox] : sandboxes_) {
+    if (sandbox->record.state == State::kEnded) newest_first.emplace(sandbox->record.end_ms, sandbox);
+  }
+  std::map<std::string, uint64_t> kept;
+  for (const auto& [end_ms, sandbox] : newest_first) {
+    const SandboxRecord& record = sandbox->record;
+    const TenantPtr tenant = keys.WithId(record.key_id);
+    if (tenant && NowMs() - end_ms <= kEndedKeptMs && ++kept[record.key_id] <= tenant->key.max_stored)
+      continue;
+    files_.Remove(record.id);
+    sandboxes_.erase(record.id);
+  }
+}
+
+Task<> Sandboxes::Tend(Keys& keys) {
+  links_.CloseIdle();
+  ForgetEnded(keys);
+  if (sandboxes_.empty()) co_return;
+  const std::vector<client::RunView> views = co_await client::ListLiveRuns(instance_, false);
+  std::set<std::string> live;
+  for (const client::RunView& view : views) live.insert(view.run.name);
+  const std::map<std::string, SandboxPtr> listed = sandboxes_;
+  for (const auto& [id, sandbox] : listed) {
+    const SandboxRecord& record = sandbox->record;
+    if (sandbox->is_changing || record.state == State::kEnded) continue;
+    if (sandbox->is_abandoned || !keys.WithId(record.key_id)) {
+      co_await Kill(sandbox);
+    } else if (live.contains(id) != (record.state == State::kRunning)) {
+      co_await Refresh(sandbox);
+    }
+  }
+}
+
+}  // namespace cordon::server

@@ -1,0 +1,177 @@
+#include "server/sandboxes/templates.h"
+
+#include <algorithm>
+
+#include "client/saved/snapshot_store.h"
+#include "common/base/text.h"
+#include "server/base/api_error.h"
+#include "server/base/signer.h"
+
+namespace cordon::server {
+namespace {
+
+struct Reference {
+  std::string_view name;
+  std::string_view tag;  // Empty if none is given.
+
+  explicit Reference(std::string_view text)
+      : name(text.substr(0, text.find(':'))), tag(text.substr(std::min(name.size() + 1, text.size()))) {}
+
+  bool Names(const Tenant& tenant, const Template& build) const {
+    return build.key_id == tenant.key.id && !name.empty() &&
+           (build.id == name || EqualsIgnoringCase(build.name, name));
+  }
+};
+
+// Both are the key's own root file system.
+bool IsBuiltIn(std::string_view name) { return name == "base" || name == "code-interpreter-v1"; }
+
+// With a registry's own host first, and nothing that could be taken for a path.
+bool IsRegistrysImage(const std::string& name) {
+  const std::string host = name.substr(0, name.find('/'));
+  return name.size() < 256 && IsMadeOf(name, "._-/:@") && IsPlainPath(name) &&
+         std::isalnum(name.front()) != 0 && host != name && host.contains('.') && !name.contains(".tar") &&
+         !name.ends_with(".tgz");
+}
+
+}  // namespace
+
+std::string CheckedLabel(std::string_view text) {
+  if (text.empty() || text.size() > 128 || !IsMadeOf(text, "._-"))
+    Refuse(400, "a template's name or tag is 1 to 128 letters, digits, dots, dashes and underscores");
+  return std::string(text);
+}
+
+Templates::Templates(Instance instance, const fs::path& state)
+    : instance_(std::move(instance)), files_(state / "templates") {
+  std::ranges::move(files_.ReadAll(), std::back_inserter(builds_));
+  builds_.sort(
+      [](const Template& left, const Template& right) { return left.created_ms > right.created_ms; });
+}
+
+const Template* Templates::TryFind(const Tenant& tenant, std::string_view reference) const {
+  const Reference asked(reference);
+  const auto found = std::ranges::find_if(builds_, [&](const Template& build) {
+    return asked.Names(tenant, build) && !build.tags.empty() &&
+           (build.build == asked.tag ||
+            std::ranges::count(build.tags, asked.tag.empty() ? kDefaultTag : asked.tag) > 0);
+  });
+  return found == builds_.end() ? nullptr : &*found;
+}
+
+bool Templates::Has(const Tenant& tenant, std::string_view reference) const {
+  return IsBuiltIn(reference) || tenant.key.images.contains(std::string(reference)) ||
+         std::ranges::any_of(
+             builds_, [&](const Template& build) { return Reference(reference).Names(tenant, build); });
+}
+
+Template Templates::Find(const Tenant& tenant, std::string_view reference) const {
+  if (const Template* build = TryFind(tenant, reference)) return *build;
+  const std::string name(reference);
+  if (!IsBuiltIn(name) && !tenant.key.images.contains(name) && !MatchesAnyGlob(tenant.key.pulls, name))
+    Refuse(404, "template '{}' not found", name.substr(0, 200));
+  return {.id = name, .key_id = tenant.key.id, .name = name, .setup = {.image = ImageFor(tenant, name)}};
+}
+
+std::vector<Template> Templates::Of(const Tenant& tenant) const {
+  std::vector<Template> own;
+  std::ranges::copy_if(builds_, std::back_inserter(own), [&](const Template& build) {
+    return build.key_id == tenant.key.id && !build.tags.empty();
+  });
+  return own;
+}
+
+std::string Templates::ImageFor(const Tenant& tenant, const std::string& name) {
+  if (tenant.key.images.contains(name)) return tenant.key.images.at(name);
+  if (IsBuiltIn(name) || Reference(name).name == "e2bdev/base") return "";
+  if (!IsRegistrysImage(name) || !MatchesAnyGlob(tenant.key.pulls, name))
+    Refuse(403, "this key may not use the image {}; --template or --pull of `cordon key create` allows one",
+           name.substr(0, 200));
+  return name;
+}
+
+void Templates::RequireRoom(const Tenant& tenant) const {
+  if (std::ranges::count(builds_, tenant.key.id, &Template::key_id) + tenant.saves_in_flight >=
+      tenant.key.max_stored)
+    Refuse(429, "this key has {} snapshots and templates, which is its most", tenant.key.max_stored);
+}
+
+Template Templates::Draft(const Tenant& tenant, std::string_view reference) const {
+  RequireRoom(tenant);
+
+  const Reference asked(reference);
+  Template build{.build = RandomHex(12), .key_id = tenant.key.id, .created_ms = NowMs()};
+  if (!reference.empty()) build.name = Lowercase(CheckedLabel(asked.name));
+  build.id =
+      "t" + HexOf(Sha256(tenant.key.id + (build.name.empty() ? build.build : build.name))).substr(0, 20);
+  build.tags = {asked.tag.empty() ? kDefaultTag : CheckedLabel(asked.tag)};
+  return build;
+}
+
+Task<> Templates::Create(Tenant& tenant, Template build, Task<> saving) {
+  RequireRoom(tenant);
+  ++tenant.saves_in_flight;
+  const OnExit done([&] { --tenant.saves_in_flight; });
+  // What has no tag is cleared away, so a crash leaves no snapshot behind.
+  Template untagged = build;
+  untagged.tags.clear();
+  files_.StoreWithoutSync(build.build, untagged);
+  try {
+    co_await std::move(saving);
+  } catch (const std::exception&) {
+    builds_.push_back(std::move(untagged));
+    throw;
+  }
+  co_await Publish(std::move(build));
+}
+
+Task<> Templates::Publish(Template build) {
+  files_.Store(build.build, build);
+  builds_.remove_if([&](const Template& other) { return other.build == build.build; });
+  const auto is_taken = [&](const std::string& tag) { return std::ranges::count(build.tags, tag) > 0; };
+  for (Template& other : builds_) {
+    if (other.id == build.id && std::erase_if(other.tags, is_taken) > 0) files_.Store(other.build, other);
+  }
+  builds_.push_front(std::move(build));
+  co_await RemoveUntagged();
+}
+
+Task<bool> Templates::Remove(const Tenant& tenant, std::string reference) {
+  const Reference asked(reference);
+  size_t removed = 0;
+  for (Template& build : builds_) {
+    if (!asked.Names(tenant, build)) continue;
+    if (std::erase_if(build.tags,
+                      [&](const std::string& tag) { return asked.tag.empty() || tag == asked.tag; }) == 0)
+      continue;
+    files_.Store(build.build, build);
+    ++removed;
+  }
+  co_await RemoveUntagged();
+  co_return removed > 0;
+}
+
+Task<> Templates::RemoveOrphans(Keys& keys) {
+  for (Template& build : builds_) {
+    if (!keys.WithId(build.key_id)) build.tags.clear();
+  }
+  return RemoveUntagged();
+}
+
+// One that a sandbox is starting from is left for the next time.
+Task<> Templates::RemoveUntagged() {
+  std::vector<Template> doomed;
+  std::ranges::copy_if(builds_, std::back_inserter(doomed),
+                       [](const Template& build) { return build.tags.empty(); });
+  for (const Template& build : doomed) {
+    try {
+      co_await client::RunOffLoop([&] { client::StoredSnapshot::Remove(instance_, build.Snapshot()); });
+    } catch (const Error& error) {
+      if (error.code() != Code::kNotFound) continue;
+    }
+    files_.Remove(build.build);
+    builds_.remove_if([&](const Template& other) { return other.build == build.build; });
+  }
+}
+
+}  // namespace cordon::server

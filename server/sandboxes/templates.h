@@ -1,0 +1,51 @@
+#pragma once
+
+#include <list>
+
+#include "client/host/async_io.h"
+#include "common/host/instance.h"
+#include "server/base/keys.h"
+#include "server/sandboxes/records.h"
+
+namespace cordon::server {
+
+inline constexpr const char* kDefaultTag = "default";
+
+// Every tenant's templates and snapshots. A reference is a name or an id, perhaps with :TAG.
+class Templates {
+ public:
+  Templates(Instance instance, const fs::path& state);
+
+  // Throws unless the tenant has it.
+  Template Find(const Tenant& tenant, std::string_view reference) const;
+  bool Has(const Tenant& tenant, std::string_view reference) const;
+  // The newest first.
+  std::vector<Template> Of(const Tenant& tenant) const;
+  // The image for a builder's FROM. Throws unless the key allows it.
+  static std::string ImageFor(const Tenant& tenant, const std::string& name);
+
+  // A new build, not yet stored. `reference` may be empty. Throws if the tenant may have no more.
+  Template Draft(const Tenant& tenant, std::string_view reference) const;
+  // Awaits `saving`, which takes its snapshot, and publishes it.
+  Task<> Create(Tenant& tenant, Template build, Task<> saving);
+  // Stores it, or its new tags. They leave the other builds of its name, and one that has none left is
+  // removed.
+  Task<> Publish(Template build);
+  // All its builds, or only the one with the tag. Returns whether there was any.
+  Task<bool> Remove(const Tenant& tenant, std::string reference);
+  Task<> RemoveOrphans(Keys& keys);
+
+ private:
+  const Template* TryFind(const Tenant& tenant, std::string_view reference) const;
+  void RequireRoom(const Tenant& tenant) const;
+  Task<> RemoveUntagged();
+
+  Instance instance_;
+  Documents<Template> files_;
+  std::list<Template> builds_;
+};
+
+// Throws unless it can be a template's name or tag.
+std::string CheckedLabel(std::string_view text);
+
+}  // namespace cordon::server
