@@ -104,7 +104,8 @@ int WaitCommand(Arguments& arguments) {
   arguments.Parse();
   const json::value report = client::ResultOf(client::WaitForRun(OwnInstance(), run));
   if (json) Print(JsonLine(report));
-  if (const auto cause = TextOf(Field(report, "cause")); !json && !cause.empty()) Say(std::string(cause));
+  if (const auto cause = TextOf(Field(report, "cause")); !json && !cause.empty())
+    Say(fmt::format("{}{}", Field(report, "code") == "paused" ? "paused by " : "", cause));
   return static_cast<int>(CountOf(Field(report, "status")).value_or(client::kCordonFailed));
 }
 

@@ -87,7 +87,7 @@ json::object StoredAsJson(const StoredRun& run) {
 }
 
 const char* ChangesState(const StoredRun& run) {
-  if (run.work.IsApplied()) return ", applied";
+  if (run.work.IsApplied()) return ", applied or resumed";
   if (run.work.applied) return ", partly applied";
   return run.has_changes ? ", with changes" : "";
 }

@@ -21,7 +21,7 @@ std::string CeilingAdvice(const std::string& ceiling, const std::string& config)
 std::string NotFoundAdvice(Facts& facts) {
   if (facts.contains("grant"))
     return "`cordon inspect` lists them, and what its policy allows cannot be revoked";
-  if (facts["scope"] == "live") return "`cordon ps --all` also lists those that have ended";
+  if (facts["scope"] == "live") return "`cordon ps --all` also lists those that have ended or are paused";
   return facts["scope"] == "stored" ? "`cordon ps --all` lists them" : "";
 }
 

@@ -49,8 +49,7 @@ void TerminalSettings::ApplyTo(int master) const {
 
 std::vector<std::string> LayoutOf(const Policy& policy) {
   std::vector<std::string> flags = {fmt::format("--pids {}", policy.limits.pids)};
-  if (policy.KeepsHome()) flags.emplace_back("--keep-home");
-  if (policy.root) flags.emplace_back("--root");
+  if (policy.KeepsHome()) flags.emplace_back(policy.root ? "--root" : "--keep-home");
   if (!policy.image.empty()) flags.emplace_back("--image");
   if (!policy.workspace.path.empty()) flags.push_back("--workspace " + policy.workspace.path);
   if (policy.workspace.in_place) flags.emplace_back("--in-place");

@@ -106,8 +106,9 @@ void Publisher::Add(const std::vector<PublishedPort>& ports) {
     const sockaddr_in address{AF_INET, htons(outside), {htonl(INADDR_LOOPBACK)}};
     if (bind(*listener, reinterpret_cast<const sockaddr*>(&address), sizeof address) < 0 ||
         listen(*listener, 128) < 0) {
-      Fail(Code::kPortInUse, "cannot publish on port {} ({}); choose another, as in --publish {}:{}", outside,
-           std::strerror(errno), 10'000 + (outside % 10'000) + 1, inside);
+      Fail(Code::kPortInUse,
+           "cannot publish on port {} ({}); choose another, as in --publish {}:{}, or give --no-publish",
+           outside, std::strerror(errno), 10'000 + (outside % 10'000) + 1, inside);
     }
     opened.push_back({std::move(listener), inside});
   }

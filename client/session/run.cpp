@@ -161,7 +161,7 @@ void Run::Handle(SupervisorChannel::Incoming message) {
   time_limit_ = Clock::time_point(std::chrono::milliseconds(sandbox_.deadline_ms));
   if (options_.terminal) SetTerminal(fds.Take());
   if (options_.terminal && continues_command() && memory_->terminal) memory_->terminal->ApplyTo(terminal());
-  if (saved_ && options_.recipe) saved_->AssignTo(sandbox_.id, *options_.recipe);
+  if (saved_ && options_.recipe && !ResumesPaused()) saved_->AssignTo(id(), *options_.recipe);
 }
 
 void Run::SetTimeLimit(Clock::time_point limit, uint64_t span_ms) {
@@ -368,6 +368,7 @@ bool Run::Start(CommandIo io) {
       io.merges_errors = false;
     }
     const std::vector<Fd> pipes = Connect(std::move(io), plan_.environment(), start);
+    if (ResumesPaused()) saved_->AssignTo(id(), options_.recipe.value());  // As late as can be.
     supervisor_->Post(start, Borrow(pipes));
     has_started_ = true;
   } catch (const std::exception& error) {
@@ -397,8 +398,7 @@ Task<bool> Run::AwaitEnd() {
       news_->Notify();
     };
     news_.emplace(co_await asio::this_coro::executor);
-    if (options_.resumes && options_.resumes->run.work.is_paused)
-      co_await RunOffLoop([this] { ForgetPaused(); });
+    if (ResumesPaused()) co_await RunOffLoop([this] { ForgetPaused(); });
     std::optional<Task<>> all(Race(
         HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr, on_widened, on_recalled)));
     if (policy().pauses_on_timeout) all.emplace(Race(std::move(*all), PauseAtTimeLimit()));
@@ -437,10 +437,6 @@ Task<> Run::CleanUp() {
   } catch (const Error& error) {
     SetFailure(Failure::Of(error));
   }
-  // A paused run that did not go on must still be there to resume.
-  if (const auto& earlier = options_.resumes;
-      earlier && earlier->run.work.is_paused && !has_started_ && !sandbox_.id.empty())
-    BestEffort([&] { saved_->AssignTo(earlier->run.id, saved_->ReadRecipe()); });
   try {
     // Only a run that got as far as its command has the earlier one's changes.
     if (options_.resumes && has_started_ && ended_->ending != Ending::kFailed)

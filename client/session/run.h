@@ -77,6 +77,7 @@ struct RunOptions {
 class Run final : public Command {
  public:
   Run(Instance instance, RunPlan plan, RunOptions options);
+  ~Run();
 
   // Returns true once the sandbox waits for its command.
   Task<bool> Boot();
@@ -137,6 +138,7 @@ class Run final : public Command {
   void SaveFiles(const fs::path& folder, SnapshotNote& note, bool with_system) const;
   Task<> Pause(bool is_out_of_time);
   Task<> PauseAtTimeLimit();
+  bool ResumesPaused() const;
   void ForgetPaused();
 
   // Each deals with what the launcher, the supervisor or the watch of the workspace has for us.

@@ -236,7 +236,16 @@ Task<> Run::PauseAtTimeLimit() {
   while (true) co_await WhenReadable(-1);
 }
 
+bool Run::ResumesPaused() const { return options_.resumes && options_.resumes->run.work.is_paused; }
+
+// A paused run that did not go on must still be there to resume.
+Run::~Run() {
+  if (ResumesPaused() && saved_)
+    BestEffort([&] { saved_->AssignTo(options_.resumes->run.id, saved_->ReadRecipe()); });
+}
+
 void Run::ForgetPaused() {
+  options_.resumes->run.work.is_paused = false;
   try {
     MarkRunPaused(instance_, options_.resumes->run.id, false);
     StoredSnapshot::RemovePaused(instance_, options_.resumes->run.id);

@@ -70,7 +70,7 @@ void Budget::Beat() const {
 }
 
 bool Budget::TrySpend(double amount) {
-  if (shared && (shared->committed += amount) > limit) {
+  if (shared && shared->committed.fetch_add(amount) + amount > limit) {
     shared->committed -= amount;
     return false;
   }

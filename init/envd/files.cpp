@@ -26,7 +26,8 @@ Metadata MetadataOf(const fs::path& path) {
   for (const std::string_view name : Split(names, '\0')) {
     if (!name.starts_with(kMetadataAttribute)) continue;
     std::string value(4 * kKiB, '\0');
-    value.resize(std::max<ssize_t>(getxattr(path.c_str(), name.data(), value.data(), value.size()), 0));
+    value.resize(
+        std::max<ssize_t>(getxattr(path.c_str(), std::string(name).c_str(), value.data(), value.size()), 0));
     metadata.emplace(name.substr(kMetadataAttribute.size()), std::move(value));
   }
   return metadata;

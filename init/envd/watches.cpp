@@ -28,7 +28,7 @@ class Watch {
         top_(RequireFolder(Requester(request).Resolve(TextOf(Field(message, "path"))))),
         is_recursive_(Field(message, "recursive") == true),
         includes_entries_(Field(message, "includeEntry") == true) {
-    Add("");
+    Add("", nullptr);
   }
 
   int fd() const { return *inotify_; }
@@ -48,19 +48,21 @@ class Watch {
   }
 
  private:
-  void Add(const fs::path& below) {
+  // With `events`, the folder is new, and what it holds was made before anything could watch.
+  void Add(const fs::path& below, json::array* events) {
     const int watch = inotify_add_watch(*inotify_, (top_ / below).c_str(),
                                         IN_CREATE | IN_MOVE | IN_MODIFY | IN_DELETE | IN_ATTRIB | IN_ONLYDIR);
     const Fd folder(open((top_ / below).c_str(), O_PATH | O_CLOEXEC));
     if (watch < 0 || !folder) return;  // It has gone.
     folders_[watch] = below;
     for (const FolderEntry& entry : is_recursive_ ? ListFolder(*folder) : std::vector<FolderEntry>()) {
-      if (entry.type == S_IFDIR) Add(below / entry.name);
+      if (events)
+        Describe(entry.type == S_IFREG ? IN_CREATE | IN_MODIFY : IN_CREATE, below / entry.name, *events);
+      if (entry.type == S_IFDIR) Add(below / entry.name, events);
     }
   }
 
   void Describe(uint32_t mask, const fs::path& name, json::array& events) {
-    if (is_recursive_ && (mask & IN_ISDIR) != 0 && (mask & (IN_CREATE | IN_MOVED_TO)) != 0) Add(name);
     for (const auto& [bits, type] : kEventTypes) {
       if ((mask & bits) == 0) continue;
       json::object& event =
@@ -72,6 +74,8 @@ class Watch {
         event.erase("entry");  // It has gone since.
       }
     }
+    if (is_recursive_ && (mask & IN_ISDIR) != 0 && (mask & (IN_CREATE | IN_MOVED_TO)) != 0)
+      Add(name, &events);
   }
 
   Fd inotify_;

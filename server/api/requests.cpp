@@ -52,7 +52,7 @@ std::optional<bool> ReadFlag(const json::value& object, const char* name) {
 }
 
 std::optional<uint64_t> ReadCount(const json::value& object, const char* name) {
-  return ReadAs<std::optional<uint64_t>>(object, name, "a whole number");
+  return ReadAs<std::optional<uint64_t>>(object, name, "a whole number, 0 or more");
 }
 
 std::vector<std::string> ReadTexts(const json::value& object, const char* name) {

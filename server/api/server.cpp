@@ -30,17 +30,43 @@ constexpr std::chrono::seconds kClientIdle{120};
 // Takes part of one of a key's allowances, for as long as it lasts.
 class Share : Immovable {
  public:
-  Share(uint64_t& used, uint64_t amount, uint64_t most, std::string_view what)
-      : used_(&used), amount_(amount) {
-    if (used + amount > most) Refuse(429, "this key has too many {} under way", what);
-    used += amount;
+  Share(uint64_t& used, uint64_t most, const char* what, uint64_t amount = 1)
+      : used_(&used), most_(most), what_(what) {
+    Grow(amount);
   }
   ~Share() { *used_ -= amount_; }
 
+  void Grow(uint64_t amount) {
+    if (*used_ + amount > most_) Refuse(429, "this key has too many {} under way", what_);
+    *used_ += amount;
+    amount_ += amount;
+  }
+
  private:
   uint64_t* used_;
-  uint64_t amount_;
+  uint64_t most_;
+  const char* what_;
+  uint64_t amount_ = 0;
 };
+
+// The SDKs do not say how long it is.
+Task<json::value> ReadJsonBody(Exchange& exchange, Share& memory) {
+  const auto require_fit = [](uint64_t size) {
+    if (size > kLargestJson) Refuse(413, "the body is larger than {}", FormatSize(kLargestJson));
+  };
+  require_fit(exchange.request().body_size.value_or(0));
+  co_await exchange.AcceptBody();
+  std::string text;
+  while (!exchange.client().HasReadBody()) {
+    const std::string_view piece = co_await exchange.client().ReadBody();
+    require_fit(text.size() + piece.size());
+    memory.Grow(piece.size());
+    text += piece;
+  }
+  json::value body = ParseJson(text);
+  if (!text.empty() && !body.is_object()) Refuse(400, "the body is not a JSON object");
+  co_return body;
+}
 
 void CountTowardsRate(Tenant& tenant) {
   if (const auto now = Clock::now(); now - tenant.second >= std::chrono::seconds(1)) {
@@ -120,6 +146,7 @@ class Server : Immovable {
     HttpConnection http;
     bool is_known = false;
     TenantPtr tenant;   // Of its latest request.
+    std::string port;   // ID:PORT, if that was for a sandbox.
     uint64_t rest = 0;  // Its place in resting_.
   };
 
@@ -143,7 +170,8 @@ class Server : Immovable {
       if (listener_.has_tls()) co_await stream.StartTls(listener_.NewSession());
       for (bool is_open = true; is_open;) is_open = co_await ServeRequest(peer);
     } catch (const std::exception&) {
-      stream.Abort();  // Or a body that was cut short could look whole.
+      // Where a close ends a body, one that was cut short would look whole.
+      if (!peer.http.KeepsAlive()) stream.Abort();
     }
   }
 
@@ -153,8 +181,9 @@ class Server : Immovable {
     Exchange exchange(peer.http, std::move(**request));
     const auto began = Clock::now();
     peer.tenant.reset();
+    peer.port.clear();
     std::optional<ApiError> refusal;
-    const OnExit log([&] { BestEffort([&] { Log(exchange, peer.tenant, began); }); });
+    const OnExit log([&] { BestEffort([&] { Log(exchange, peer, began); }); });
     try {
       if (connections_ > kMostConnections) Refuse(429, "the server has too many connections");
       co_await Answer(peer, exchange);
@@ -182,8 +211,9 @@ class Server : Immovable {
     if (!request.target.starts_with('/')) Refuse(400, "this is no proxy");
     if (const auto target = AdmitToSandbox(service_, request)) {
       Recognise(peer, target->tenant);
+      peer.port = fmt::format("{}:{}", target->sandbox->record.id, target->port);
       const bool is_visit = target->port != guest::kEnvdPort && target->port != guest::kInterpreterPort;
-      const Share share(is_visit ? peer.tenant->visits_in_flight : peer.tenant->requests_in_flight, 1,
+      const Share share(is_visit ? peer.tenant->visits_in_flight : peer.tenant->requests_in_flight,
                         kMostRequestsOfOneKey, "requests");
       co_await Forward(service_, exchange, *target);
     } else if (request.Path() == "/health") {
@@ -207,33 +237,24 @@ class Server : Immovable {
       Refuse(401, "the API key or the token is missing or wrong; `cordon key create` makes a key");
     Recognise(peer, call.tenant);
     CountTowardsRate(*call.tenant);
-    const Share share(call.tenant->requests_in_flight, 1, kMostRequestsOfOneKey, "requests");
+    const Share share(call.tenant->requests_in_flight, kMostRequestsOfOneKey, "requests");
     if (!route)
       Refuse(501, "Cordon does not serve {} {}", exchange.request().method,
              exchange.request().Path().substr(0, 200));
-    const uint64_t json_size =
-        route->body == Body::kJson
-            ? std::min(exchange.request().body_size.value_or(kLargestJson), kLargestJson)
-            : 0;
-    const Share memory(call.tenant->json_bytes_in_flight, json_size, kJsonOfOneKey, "large requests");
-    if (route->body == Body::kJson) {
-      const std::string text = co_await exchange.ReadWholeBody(kLargestJson);
-      call.body = ParseJson(text);
-      if (!text.empty() && !call.body.is_object()) Refuse(400, "the body is not a JSON object");
-    }
+    Share memory(call.tenant->json_bytes_in_flight, kJsonOfOneKey, "large requests", 0);
+    if (route->body == Body::kJson) call.body = co_await ReadJsonBody(exchange, memory);
     co_await route->handle(call);
   }
 
   // With no query, header or host, as each may hold a token. The path of a port is the tenant's own business.
-  void Log(const Exchange& exchange, const TenantPtr& tenant, Clock::time_point began) {
+  void Log(const Exchange& exchange, const Peer& peer, Clock::time_point began) {
     const Request& request = exchange.request();
-    const bool is_ports =
-        PortAddress::Parse(request.headers.Get("host")) || request.headers.Count("e2b-sandbox-id") > 0;
+    const TenantPtr& tenant = peer.tenant;
     if (tenant) ++service_.answers[{tenant->key.id, exchange.status()}];
-    if (is_ports && exchange.status() < 400) return;
+    if (!peer.port.empty() && exchange.status() < 400) return;
+    const std::string_view place = peer.port.empty() ? request.Path().substr(0, 200) : peer.port;
     environment_->Notify(fmt::format("{} {} {} {} {}ms", tenant ? tenant->key.name : "-", request.method,
-                                     is_ports || !tenant ? "-" : request.Path().substr(0, 200),
-                                     exchange.status(),
+                                     tenant ? place : "-", exchange.status(),
                                      (Clock::now() - began) / std::chrono::milliseconds(1)));
   }
 

@@ -38,7 +38,10 @@ fs::path UsualStateFolder(const client::Environment& environment) {
 
 std::string Keys::Create(Key key) const {
   ValidateKeyName(key.name);
-  RefuseWhatCannotBeServed(client::StackedPolicy(*environment_, {key.policy}));
+  const Policy policy = client::StackedPolicy(*environment_, {key.policy});
+  RefuseWhatCannotBeServed(policy);
+  if (const std::string& path = policy.workspace.path; !path.empty() && !fs::is_directory(path))
+    Fail("--workspace: there is no folder {}", path);
   const Fd turn = Lock(files_.folder());
   if (fs::exists(files_.FileOf(key.name)))
     Fail(Code::kConflict, "there is a key named {0}; choose another name, or: cordon key rm {0}", key.name);

@@ -112,6 +112,13 @@ Task<std::string> McpSession::TakeSnapshot(SandboxPtr sandbox) {
   co_return saved.id;
 }
 
+std::string McpSession::Announce(const Sandbox& copy) const {
+  if (tenant_->is_local)
+    sandboxes_->environment().Notify(fmt::format(
+        "run {} is a fork of run {}; tell `cordon apply` which you want", copy.record.run, own_->record.run));
+  return copy.record.id;
+}
+
 Task<std::string> McpSession::MakeFork(SandboxPtr sandbox, std::string snapshot) {
   if (!snapshot.empty()) {
     Template from = templates_->Find(*tenant_, snapshot);
@@ -123,11 +130,11 @@ Task<std::string> McpSession::MakeFork(SandboxPtr sandbox, std::string snapshot)
     wanted.mcp_session = sandbox->record.mcp_session;
     wanted.timeout_ms = sandbox->record.timeout_ms;
     const SandboxPtr copy = co_await sandboxes_->Create(tenant_, std::move(wanted), std::move(from));
-    co_return copy->record.id;
+    co_return Announce(*copy);
   }
   const auto forked = co_await sandboxes_->Fork(tenant_, sandbox, 1, sandbox->record.timeout_ms);
   if (const auto* failure = std::get_if<Failure>(&forked.front())) Refuse(409, "{}", failure->message);
-  co_return std::get<SandboxPtr>(forked.front())->record.id;
+  co_return Announce(*std::get<SandboxPtr>(forked.front()));
 }
 
 Task<std::string> McpSession::UseTool(std::string name, const json::value& arguments) {

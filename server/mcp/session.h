@@ -26,6 +26,8 @@ class McpSession {
   Task<std::string> WriteText(const Sandbox& sandbox, std::string path, std::string text);
   Task<std::string> EditText(const Sandbox& sandbox, const json::value& arguments);
   Task<std::string> TakeSnapshot(SandboxPtr sandbox);
+  // Returns its id.
+  std::string Announce(const Sandbox& copy) const;
   Task<std::string> MakeFork(SandboxPtr sandbox, std::string snapshot);
 
   Sandboxes* sandboxes_;

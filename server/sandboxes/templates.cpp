@@ -23,6 +23,12 @@ struct Reference {
   }
 };
 
+// The SDKs take it for a UUID.
+std::string NewBuildId() {
+  return fmt::format("{}-{}-4{}-8{}-{}", RandomHex(4), RandomHex(2), RandomHex(2).substr(1),
+                     RandomHex(2).substr(1), RandomHex(6));
+}
+
 // Both are the key's own root file system.
 bool IsBuiltIn(std::string_view name) { return name == "base" || name == "code-interpreter-v1"; }
 
@@ -100,7 +106,7 @@ Template Templates::Draft(const Tenant& tenant, std::string_view reference) cons
   RequireRoom(tenant);
 
   const Reference asked(reference);
-  Template build{.build = RandomHex(12), .key_id = tenant.key.id, .created_ms = NowMs()};
+  Template build{.build = NewBuildId(), .key_id = tenant.key.id, .created_ms = NowMs()};
   if (!reference.empty()) build.name = Lowercase(CheckedLabel(asked.name));
   build.id =
       "t" + HexOf(Sha256(tenant.key.id + (build.name.empty() ? build.build : build.name))).substr(0, 20);

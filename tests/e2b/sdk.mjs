@@ -142,6 +142,11 @@ sandboxTest("network rules", {}, async (sandbox) => {
   await assert.rejects(Sandbox.create({ network: { egressProxy: { address: "a:1" } } }), /does not serve `egressProxy`/);
 });
 
+test("many calls at once", async () => {
+  const volumes = await Promise.all(Array.from({ length: 30 }, (_, n) => Volume.create(`many-${n}`, { retries: 0 })));
+  assert.equal(new Set(volumes.map((volume) => volume.volumeId)).size, 30);
+});
+
 test("volumes", async () => {
   const volume = await Volume.create(`data-${unique}`);
   await volume.writeFile("/in/note", "from outside");

@@ -257,9 +257,7 @@ def test_memory_goes_to_another_user_and_what_does_not_suit_offers_the_files(cor
     ).stdout.strip()
     eventually(lambda: alice("exec", run, "--", "pgrep", "nap").returncode == 0)
     alice("snapshot", run, "mounted", check=True)
-    assert "cannot be given --root" in alice.sh("true", "--from", "mounted", "--root").stderr.replace(
-        "keep-home", "root"
-    )
+    assert "cannot be given --root" in alice.sh("true", "--from", "mounted", "--root").stderr
     os.utime(folder / "lib/nap", (1, 1))
     changed = alice.sh("true", "--from", "mounted").stderr
     assert ("/m/nap has changed" in changed, "--files" in changed) == (True, True)
@@ -354,6 +352,17 @@ def test_a_resume_that_loses_a_step_can_be_tried_again(alice, step):
         "100",
         str(200 << 20),
     )
+
+
+def test_a_resume_whose_caller_has_gone_leaves_the_run_paused(alice):
+    run = start_keeper(alice)
+    alice("pause", run, check=True)
+    resumer = alice.spawn("resume", "-d", run)
+    (holder,) = eventually(lambda: proc(resumer.pid, f"task/{resumer.pid}/children").split())
+    resumer.kill()
+    resumer.wait()
+    eventually(lambda: not proc(holder, "cmdline"))
+    assert ask(alice, resume(alice, run), "len(state) >> 20") == "100"
 
 
 def test_a_full_disk_fails_the_save_and_leaves_nothing(cordon, alice):

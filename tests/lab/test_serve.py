@@ -51,7 +51,7 @@ def test_with_no_configuration_it_prints_a_key_that_has_no_network(server):
     )
     assert first("POST", "/sandboxes", {"timeout": "soon"}).json == {
         "code": 400,
-        "message": "timeout must be a whole number",
+        "message": "timeout must be a whole number, 0 or more",
     }
     assert first("POST", "/sandboxes", b" " * (5 << 20)).status == 413
 
