@@ -109,7 +109,7 @@ def detached(*flags: object) -> Iterator[str]:
         subprocess.run(["cordon", "logs", name], check=False)
         raise
     finally:
-        subprocess.run(["cordon", "kill", name], check=False)
+        subprocess.run(["cordon", "kill", name], capture_output=True, check=False)
 
 
 @contextlib.contextmanager

@@ -109,7 +109,7 @@ void Foreground::OnEnded() {
   sigprocmask(SIG_SETMASK, &none, nullptr);
 }
 
-void Foreground::Redraw() const {
+void Foreground::Redraw() {
   if (terminal_) terminal_->Redraw();
 }
 

@@ -32,7 +32,7 @@ class Foreground : Immovable {
 
   // For when the command was killed, and so could not undo a full-screen program's modes itself.
   void ResetTerminalModes();
-  void Redraw() const;
+  void Redraw();
 
  private:
   Task<> ForwardSignals();

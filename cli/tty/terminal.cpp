@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <array>
+#include <condition_variable>
 
 #include "common/base/error.h"
 
@@ -52,6 +53,7 @@ Terminal::~Terminal() { EndInput(); }
 void Terminal::EndInput() {
   stop_.write = {};
   input_ = {};
+  EndRedraw();
   Yield();
 }
 
@@ -75,14 +77,26 @@ void Terminal::CopySize() const {
   if (ioctl(outer_, TIOCGWINSZ, &size) == 0) ioctl(*master_, TIOCSWINSZ, &size);
 }
 
-// Programs draw again only for a size that is new to them.
-void Terminal::Redraw() const {
+// Programs draw again only for a size that is new to them. A busy one may not look for a long time, so the
+// other size stays until a key is pressed or that time is over.
+void Terminal::Redraw() {
+  const std::scoped_lock lock(redraw_mutex_);
+  widener_ = {};
   winsize size{};
   if (ioctl(outer_, TIOCGWINSZ, &size) < 0 || size.ws_col < 2) return;
   --size.ws_col;
   ioctl(*master_, TIOCSWINSZ, &size);
-  std::this_thread::sleep_for(std::chrono::milliseconds(150));
-  CopySize();
+  widener_ = std::jthread([this](const std::stop_token& stop) {
+    std::mutex own;
+    std::unique_lock held(own);
+    std::condition_variable_any().wait_for(held, stop, std::chrono::seconds(5), [] { return false; });
+    CopySize();
+  });
+}
+
+void Terminal::EndRedraw() {
+  const std::scoped_lock lock(redraw_mutex_);
+  widener_ = {};
 }
 
 // As a control character, or as either of the protocols that tell such keys apart sends it.
@@ -135,6 +149,7 @@ void Terminal::ForwardInput() {
       Redraw();
       continue;
     }
+    EndRedraw();
     // Nothing to read is Ctrl-D, on a terminal that does its own editing.
     for (std::string_view rest = size > 0 ? std::string_view(buffer.data(), size) : "\x04"; !rest.empty();) {
       const ssize_t written = write(*master_, rest.data(), rest.size());

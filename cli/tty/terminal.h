@@ -35,7 +35,7 @@ class Terminal : Immovable {
   int outer() const { return outer_; }
   void CopySize() const;
   // Has the command draw its screen again.
-  void Redraw() const;
+  void Redraw();
   // While it is, the command's output must wait, or it could change the question.
   bool IsInMenu() const { return is_in_menu_; }
   // If the caller's terminal has closed, closes our side of the sandbox's, so that reading it fails as it
@@ -51,6 +51,7 @@ class Terminal : Immovable {
 
  private:
   void ForwardInput();
+  void EndRedraw();
   bool IsMenuKey(std::string_view typed) const;
   void ShowMenu();
 
@@ -61,7 +62,9 @@ class Terminal : Immovable {
   bool exclusive_;
   Pipe stop_ = MakePipe();
   std::mutex mutex_;
+  std::mutex redraw_mutex_;
   std::optional<termios> saved_;  // While the caller's terminal is raw.
+  std::jthread widener_;          // Undoes what Redraw did.
   std::jthread input_;
 };
 

@@ -124,6 +124,8 @@ Task<SandboxImage> Run::TakeCheckpoint(fs::path folder, bool with_kept_home) {
   }
   launcher_->Post(request, Borrow(fds));
   auto [answer, init] = co_await Await(sandbox_saved_, kCaptureLimit);
+  if (answer.failure && answer.failure->facts["errno"] == "EFBIG")
+    Fail(Code::kCannotSave, "the run's files come to more than twice its --disk; remove its sparse files");
   if (answer.failure && answer.failure->code != Code::kCannotSave) answer.failure->Throw();
   if (answer.failure) {
     const uint64_t size = std::min<uint64_t>(StatusOf(*fds[1]).st_size, 64 * kKiB);

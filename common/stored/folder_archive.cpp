@@ -75,8 +75,8 @@ void WriteTree(int top, const std::set<std::string>& left_out,
 }
 
 void TakeRoom(uint64_t& room, uint64_t size) {
-  if (size > room)
-    Fail("the run's files come to more than twice its --disk; remove its sparse files, or give more");
+  errno = EFBIG;
+  if (size > room) Check(-1, "fit the run's files");
   room -= size;
 }
 

@@ -24,7 +24,6 @@ constexpr auto kOptionalFlags = std::to_array<std::pair<std::string_view, std::s
     // A connection to the outside does not stop a save. It goes on if runsc can do that, and is reset in a
     // copy.
     {"net-disconnect-ok", "true"},
-    {"allow-connected-on-save", "true"},
     {"allow-live-tcp-migration", "false"},
     // A restored sandbox has other uids.
     {"restore-spec-validation", "ignore"},

@@ -81,8 +81,9 @@ sandboxTest("files", {}, async ({ files, commands }) => {
   await files.remove("d");
   assert.equal(await files.exists("d"), false);
   await assert.rejects(files.read("d/moved"), { name: "FileNotFoundError" });
-  await commands.run("umask 77; echo mine > /etc/closed", { user: "root" });
-  await assert.rejects(files.read("/etc/closed"), /Permission denied/);
+  await files.write("/app/anywhere", "");
+  assert.equal((await files.getInfo("/app/anywhere")).owner, "user");
+  await assert.rejects(files.write("/app/anywhere/below", ""), /Not a directory/);
 });
 
 sandboxTest("signed URLs and ports", {}, async (sandbox) => {

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import call, eventually
+from harness import call, eventually, proc
 
 
 class Screen:
@@ -42,4 +42,6 @@ class Screen:
         return self
 
     def close(self):
+        server = call("tmux", "-S", self.socket, "display", "-p", "#{pid}", check=False).stdout.strip()
         call("tmux", "-S", self.socket, "kill-server", check=False)
+        eventually(lambda: not server or not proc(server, "cmdline"))  # Or the next would connect to it.

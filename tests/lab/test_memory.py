@@ -147,7 +147,7 @@ def test_a_restored_program_uses_what_it_remembers_and_reaches_only_its_own_gate
     assert call("grep", "-rlF", "-e", KEY, "-e", SECRET, *stored, check=False).stdout == ""
 
     copy = alice("run", "-d", "--from", "warm", env={"TRACKER": SECRET[::-1]}, check=True).stdout.strip()
-    assert ask(alice, copy, "(held.settimeout(5), held.recv(1))").startswith("Connection")
+    assert ask(alice, copy, "(held.settimeout(5), held.recv(1))").startswith(("Connection", "(None, b'')"))
     assert ask(alice, copy, "socket.gethostbyname('www.example.org')") == address
     get = "urllib.request.urlopen(urllib.request.Request({}), context=trust).status"
     tracker = "'https://tracker.example.org', headers={'Authorization': 'Bearer ' + os.environ['TRACKER']}"
@@ -304,7 +304,7 @@ def test_what_cannot_be_saved_says_why_and_the_run_goes_on(alice):
 
 def test_a_sparse_file_fails_the_save_quickly(alice):
     run = start_keeper(alice, "--disk", "256M")
-    inside(alice, run, "truncate -s 1T /tmp/holes")
+    inside(alice, run, "truncate -s 200M /tmp/holes{1..9}")
     assert "sparse files" in alice("pause", run).stderr
     assert ask(alice, run, "len(state) >> 20") == "100"
 
