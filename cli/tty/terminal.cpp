@@ -26,6 +26,12 @@ bool IsInForeground() {
   return foreground < 0 || foreground == getpgrp();
 }
 
+unsigned ColumnsOf(int terminal) {
+  winsize size{};
+  ioctl(terminal, TIOCGWINSZ, &size);
+  return size.ws_col;
+}
+
 }  // namespace
 
 Terminal::Terminal(Fd master, TerminalOptions options)
@@ -43,7 +49,9 @@ Terminal::Terminal(Fd master, TerminalOptions options)
   }
   if (!options_.is_running) Check(tcsetattr(*master_, TCSANOW, &settings), "set up the sandbox's terminal");
   Check(fcntl(*master_, F_SETFL, O_NONBLOCK), "unblock the sandbox's terminal");
+  const unsigned columns = ColumnsOf(*master_);
   CopySize();
+  is_newly_resized_ = options_.is_running && ColumnsOf(*master_) != columns;
   Resume();
   if (isatty(STDIN_FILENO) != 0) input_ = std::jthread([this] { BestEffort([this] { ForwardInput(); }); });
 }
@@ -81,6 +89,7 @@ void Terminal::CopySize() const {
 // other size stays until a key is pressed or that time is over.
 void Terminal::Redraw() {
   const std::scoped_lock lock(redraw_mutex_);
+  if (std::exchange(is_newly_resized_, false)) return;
   widener_ = {};
   winsize size{};
   if (ioctl(outer_, TIOCGWINSZ, &size) < 0 || size.ws_col < 2) return;

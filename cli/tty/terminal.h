@@ -63,8 +63,9 @@ class Terminal : Immovable {
   Pipe stop_ = MakePipe();
   std::mutex mutex_;
   std::mutex redraw_mutex_;
-  std::optional<termios> saved_;  // While the caller's terminal is raw.
-  std::jthread widener_;          // Undoes what Redraw did.
+  bool is_newly_resized_ = false;  // The command draws again for that alone.
+  std::optional<termios> saved_;   // While the caller's terminal is raw.
+  std::jthread widener_;           // Undoes what Redraw did.
   std::jthread input_;
 };
 
