@@ -19,6 +19,19 @@ constexpr std::chrono::seconds kSaveInterval{1};
 constexpr int kRestFactor = 4;
 constexpr uint64_t kRoundsToReadAll = 60;
 
+constexpr std::chrono::milliseconds kTick{250};
+constexpr std::chrono::minutes kLongestRest{2};
+
+// Time that the sandbox is parked does not count, or each save would wake it, and it would never rest.
+void SleepWhileAwake(Clock::duration time) {
+  for (const auto limit = After(time + kLongestRest);
+       time > Clock::duration::zero() && Clock::now() < limit;) {
+    const auto began = Clock::now();
+    std::this_thread::sleep_for(kTick);
+    if (Clock::now() - began < 3 * kTick) time -= kTick;
+  }
+}
+
 }  // namespace
 
 WritableRoot::WritableRoot(std::vector<Placement> placements) {
@@ -69,7 +82,7 @@ void WritableRoot::KeepSaving() {
   using enum SavedSystem::Compare;
   Clock::duration took{};
   for (uint64_t round = 1;; ++round) {
-    std::this_thread::sleep_for(kSaveInterval + (kRestFactor * took));
+    SleepWhileAwake(kSaveInterval + (kRestFactor * took));
     const auto began = Clock::now();
     // The save at the command's end reports a failure that lasts.
     BestEffort([&] { Save(round % kRoundsToReadAll == 0 ? kContents : kTimes); });

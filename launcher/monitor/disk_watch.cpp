@@ -13,6 +13,9 @@ namespace {
 
 constexpr std::chrono::milliseconds kSampleInterval{100};
 constexpr std::chrono::seconds kWalkInterval{10};
+// For a run that is parked, of which a host may have hundreds.
+constexpr std::chrono::milliseconds kParkedSampleInterval{700};
+constexpr std::chrono::minutes kParkedWalkDelay{5};
 
 struct statvfs SpaceOn(int fd) {
   struct statvfs space{};
@@ -62,9 +65,11 @@ void DiskWatch::Watch(Poller& poller) {
     });
   }
   poller.At(next_sample_, [this] {
-    next_sample_ = After(kSampleInterval);
+    const bool is_parked = slot_->sandbox->cgroup().IsFrozen();
+    next_sample_ = After(is_parked ? kParkedSampleInterval : kSampleInterval);
     Sample();
-    if (!walk_ && !is_over_limit_ && (suspected_ > allowance_ || Clock::now() >= next_walk_)) StartWalk();
+    const bool is_due = Clock::now() >= (is_parked ? next_walk_ + kParkedWalkDelay : next_walk_);
+    if (!walk_ && !is_over_limit_ && (suspected_ > allowance_ || is_due)) StartWalk();
   });
 }
 

@@ -26,6 +26,9 @@ Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submissi
       network(context.instance, {registration.id(), RememberedNetwork(submission)}, identity),
       stage(context.instance),
       inspector_program(Inspector::OpenProgram(context.programs)) {
+  // With version 1 of cgroups, a session is scheduled beside each sandbox. If all monitors and supervisors
+  // shared one, a hundred sandboxes would starve them.
+  setsid();
   const auto make_scratch = [&] {
     scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
   };

@@ -2,12 +2,15 @@
 
 #include <sys/socket.h>
 
+#include <algorithm>
+
 namespace cordon::launcher {
 namespace {
 
 constexpr std::chrono::milliseconds kAwakeFor{1000};
 constexpr std::chrono::milliseconds kFrozenFor{950};
 constexpr std::chrono::milliseconds kThawedFor{12};
+constexpr std::chrono::milliseconds kThawedLongerFor{60};
 // Microseconds of CPU, above what gVisor itself takes in that time.
 constexpr uint64_t kBusyAwake = 50'000;
 constexpr uint64_t kBusyWhileThawed = 3'000;
@@ -46,14 +49,22 @@ bool Parking::HadTraffic() {
   return packets > 0;
 }
 
+// On a loaded host this step comes late, and what gVisor took meanwhile must not count, or the load would
+// feed itself.
+bool Parking::WasBusy() const {
+  const uint64_t late_us = std::max<int64_t>((Clock::now() - next_step_) / std::chrono::microseconds(1), 0);
+  const uint64_t usual = state_ == State::kAwake ? kBusyAwake : kBusyWhileThawed;
+  return sandbox_->CpuMicroseconds() - cpu_before_ > usual + (late_us / 30);
+}
+
 void Parking::Step(bool may_park) {
   if (!may_park || !sandbox_->IsHostCrowded()) {
     Wake();
   } else if (state_ == State::kFrozen) {
     Enter(State::kBrieflyThawed, kThawedFor);
+  } else if (const bool is_busy = WasBusy(); is_busy && state_ == State::kBrieflyThawed) {
+    Enter(State::kThawedLonger, kThawedLongerFor);  // It may have been only the timers that were due.
   } else {
-    const bool is_busy =
-        sandbox_->CpuMicroseconds() - cpu_before_ > (state_ == State::kAwake ? kBusyAwake : kBusyWhileThawed);
     input_was_quiet_ = input_ && !AwaitReadable(*input_, Clock::now());
     is_busy || HadTraffic() ? Wake() : Enter(State::kFrozen, kFrozenFor);
   }

@@ -29,10 +29,11 @@ class Parking : Immovable {
   void Hold(bool held);
 
  private:
-  enum class State : uint8_t { kAwake, kFrozen, kBrieflyThawed };
+  enum class State : uint8_t { kAwake, kFrozen, kBrieflyThawed, kThawedLonger };
 
   void Step(bool may_park);
   void Enter(State state, std::chrono::milliseconds time);
+  bool WasBusy() const;
   bool HadTraffic();
 
   const SandboxHandle* sandbox_;

@@ -11,7 +11,7 @@
 namespace cordon::server {
 namespace {
 
-constexpr std::chrono::seconds kIdleLinkLimit{3};
+constexpr std::chrono::seconds kIdleLinkLimit{1};
 constexpr size_t kMostIdleLinks = 256;
 constexpr std::chrono::seconds kEnvdLimit{90};
 
