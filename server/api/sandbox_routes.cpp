@@ -173,7 +173,10 @@ Task<> PauseSandbox(ApiCall& call) {
 
 Task<> ConnectToSandbox(ApiCall& call) {
   const SandboxPtr sandbox = call.sandbox();
-  RefuseOtherFields(call.body, "timeout memory");
+  RefuseOtherFields(call.body, "timeout memory autoPause");
+  // Older SDKs send false whatever the sandbox has.
+  if (ReadFlag(call.body, "autoPause") == true && !sandbox->record.pauses_on_timeout)
+    Refuse(501, "autoPause can be chosen only when a sandbox is created");
   const uint64_t timeout_ms = ReadTimeout(call.body, *call.tenant);
   const bool has_resumed = co_await call.service.sandboxes.Resume(
       call.tenant, sandbox, timeout_ms, ReadFlag(call.body, "memory").value_or(true));

@@ -262,6 +262,8 @@ def test_what_would_widen_or_be_passed_over_is_refused(server, policy):
     assert tenant("POST", "/v2/sandboxes", {"volumeMounts": mounts}).status == 400
     box = tenant.create(volumeMounts=mounts[:1])
     assert tenant("PUT", f"/sandboxes/{box.id}/network", {"allowPublicTraffic": False}).status == 501
+    resumes = [tenant("POST", f"/sandboxes/{box.id}/resume", {"autoPause": on}) for on in (False, True)]
+    assert [answer.status for answer in resumes] == [200, 501]
 
     with ThreadPoolExecutor() as pool:
         saves = list(pool.map(lambda _: tenant("POST", f"/sandboxes/{box.id}/snapshots", {}), range(4)))
