@@ -100,7 +100,7 @@ def test_prune_spares_unapplied_work_and_applied_runs_make_room(scratch_host, wo
     assert [(run["has_changes"], run["applied"]) for run in alice.json("ps", "--all")] == [(True, False)]
     alice("prune", "--older-than", 0, "--force", check=True)
     sh("head -c 70M /dev/urandom > big", work)
-    assert ("their bases" in alice.sh("true", "--workspace", work).stderr, layers(scratch_host)) == (True, [])
+    assert ("bases, kept" in alice.sh("true", "--workspace", work).stderr, layers(scratch_host)) == (True, [])
 
 
 @pytest.fixture
