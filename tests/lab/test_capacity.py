@@ -196,5 +196,5 @@ def test_verify_fails_the_promise_whose_control_is_weakened(scratch_host, folder
     result = scratch_host.host(folder / "bin/cordon", "verify", check=False)
     assert (
         result.returncode,
-        [line.split()[1] for line in result.stdout.splitlines() if line[:6] == "FAIL P"],
+        [line.split()[1] for line in result.stdout.splitlines() if line.startswith("FAIL")],
     ) == (1, [promise])
