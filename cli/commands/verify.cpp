@@ -344,18 +344,13 @@ int VerifyCommand(Arguments& arguments) {
   RunNothing({}, false);  // If no run can start, that is one error and not eight broken promises.
   Prover prover;
   Findings findings(json);
-  int proven = 0;
-  int number = 0;
-  for (const auto prove : {&Prover::Credentials, &Prover::Reach, &Prover::Neighbours, &Prover::Kernel,
+  for (int number = 1;
+       const auto prove : {&Prover::Credentials, &Prover::Reach, &Prover::Neighbours, &Prover::Kernel,
                            &Prover::Limits, &Prover::Remains, &Prover::Closure, &Prover::Changes}) {
-    findings.Try(fmt::format("P{}", ++number), [&] {
-      std::string proof = (prover.*prove)();
-      ++proven;
-      return proof;
-    });
+    findings.Try(fmt::format("P{}", number++), [&] { return (prover.*prove)(); });
   }
   // It rests on the others, and would only wait out its time limits.
-  if (proven == number) findings.Try("fork", [&] { return prover.Fork(); });
+  if (findings.all_ok()) findings.Try("fork", [&] { return prover.Fork(); });
   return findings.Finish();
 }
 
