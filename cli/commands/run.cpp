@@ -167,10 +167,11 @@ int ResumeCommand(Arguments& arguments) {
       if (update)
         Fail("the paused programs know the workspace as it was; to end them and update it, add --files");
       // Its end would be the run's, and the memory would go with that.
-      if (!run.command.empty())
+      if (!run.command.empty()) {
         Fail(
             "a paused run goes on with its own command; use `cordon resume -d` and `cordon exec`, or add "
             "--files");
+      }
       run.RestoreMemory();
     } else if (run.command.empty() ||
                run.command.front().starts_with('-')) {  // Flags alone are for the same program.

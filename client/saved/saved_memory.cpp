@@ -80,9 +80,10 @@ std::map<std::string, std::string> SharedFiles::Stamp(std::string_view paths_ins
 
 void SharedFiles::RequireUnchanged(const std::map<std::string, std::string>& stamps) const {
   for (const auto& [path, stamp] : stamps) {
-    if (StampOfShared(*this, path) != stamp)
+    if (StampOfShared(*this, path) != stamp) {
       Fail(Code::kCannotRestore, "{} has changed since the memory was saved, and a program was using it",
            path);
+    }
   }
 }
 

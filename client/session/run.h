@@ -77,7 +77,7 @@ struct RunOptions {
 class Run final : public Command {
  public:
   Run(Instance instance, RunPlan plan, RunOptions options);
-  ~Run();
+  ~Run() override;
 
   // Returns true once the sandbox waits for its command.
   Task<bool> Boot();
