@@ -123,6 +123,16 @@ def proc(pid, name):
         return ""
 
 
+def descriptors(pid):
+    """What a process has open, by number. Whatever closes or ends meanwhile is left out."""
+    found = {}
+    with contextlib.suppress(OSError):
+        for fd in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                found[int(fd.name)] = os.readlink(fd)
+    return found
+
+
 def status_of(pid):
     return {
         key: value.strip() for key, _, value in (x.partition(":") for x in proc(pid, "status").splitlines())

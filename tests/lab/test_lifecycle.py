@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import subprocess
-from pathlib import Path
+import time
 
 import pytest
 
@@ -16,6 +16,7 @@ from harness import (
     call,
     cgroups_named,
     daemon_pid,
+    descriptors,
     eventually,
     proc,
     read_line,
@@ -28,7 +29,7 @@ LEFTOVERS = ["run/runs/*", "run/leases/*", "state/records/unsealed/*", "state/re
 def inventory(host):
     """Everything of which a run has one."""
     pins = host.dir / "bpf/cordon"
-    namespaces = {os.readlink(fd) for pid in all_pids() for fd in descriptors(pid)}
+    namespaces = {name for pid in all_pids() if pid != os.getpid() for name in descriptors(pid).values()}
     return {
         "namespaces": {name for name in namespaces if name.startswith(("net:", "mnt:", "user:"))},
         "links": host.host("ip", "-o", "link").stdout,
@@ -46,11 +47,15 @@ def inventory(host):
     }
 
 
-def descriptors(pid):
-    try:
-        return [fd for fd in Path(f"/proc/{pid}/fd").iterdir() if fd.exists() and pid != os.getpid()]
-    except OSError:
-        return []
+def inventory_at_rest(host):
+    """The last run's processes outlive its files by a moment, and must not count as the host's own."""
+
+    def unchanged():
+        first = inventory(host)
+        time.sleep(0.3)
+        return first if inventory(host) == first else None
+
+    return eventually(unchanged)
 
 
 def assert_returns_to(before, host):
@@ -91,7 +96,7 @@ ENDINGS = {
 
 
 def test_twenty_runs_at_once_some_killed_leave_nothing(host):
-    before = inventory(host)
+    before = inventory_at_rest(host)
     runs = [Live(host.spawn("run", "--llm", "anthropic", "--", "sh")) for _ in range(20)]
     assert len({run.describe().address for run in runs}) == 20
     runs[0].sh(f"curl {runs[1].gateway}")

@@ -1,5 +1,6 @@
 """Pausing, forking and taking snapshots of live runs, with their memory."""
 
+import contextlib
 import json
 import os
 import signal
@@ -324,8 +325,9 @@ def kill_when(title, command):
     while command.poll() is None:
         for pid in set(all_pids()) - old:
             if title in proc(pid, "cmdline"):
-                os.kill(pid, signal.SIGKILL)
-                return True
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+                    return True
     return False
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import TOP, all_pids, call, daemon_pid, proc, read_line, status_of
+from harness import TOP, all_pids, call, daemon_pid, descriptors, proc, read_line, status_of
 
 CAPABILITY_SETS = ["CapInh", "CapPrm", "CapEff", "CapBnd", "CapAmb"]
 
@@ -42,10 +42,6 @@ def inject(tmp_path_factory):
 WRITE, OPEN, PWRITE, SOCKET, FORK, KILL, FCNTL, FLOCK, FTRUNCATE, OPENAT, FALLOCATE, PWRITEV2 = (
     1, 2, 18, 41, 57, 62, 72, 73, 77, 257, 285, 328,
 )  # fmt: skip
-
-
-def descriptors(pid):
-    return {int(fd.name): os.readlink(fd) for fd in Path(f"/proc/{pid}/fd").iterdir()}
 
 
 def test_the_supervisor_has_no_capability_and_cannot_open_the_key(cordon, inject):
