@@ -2,7 +2,7 @@
 
 import sys
 
-from . import bulk, changes, daily, gateway, memory, scale, serve, start, work
+from . import bulk, changes, crowd, daily, fence, gateway, growth, memory, serve, start, work
 from .chart import draw
 from .measure import TOP, run
 
@@ -14,13 +14,15 @@ GROUPS = {
     "changes": changes.rows,
     "memory": memory.rows,
     "serve": serve.rows,
-    "scale": scale.rows,
+    "growth": growth.rows,
+    "crowd": crowd.rows,
+    "fence": fence.rows,
     "bulk": bulk.rows,
 }
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):
     sys.exit(f"there is no group {unknown.pop()}; the groups are {', '.join(GROUPS)}")
-print("| Measure | Cordon | Beside | Ratio (quartiles) | Target |\n|---|---|---|---|---|")
+print("| Measure | Cordon | Beside | Ratio (quartiles) |\n|---|---|---|---|")
 rows = []
 for name in sys.argv[1:] or GROUPS:
     for row in GROUPS[name]():

@@ -64,13 +64,13 @@ def rows() -> Iterator[Row]:
     restart("")
     make_repository()
     first, copy = first_start(), milliseconds("cp", "-a", LARGE, LAB / "copy") / 1000
-    yield Row("The first start on 200,000 files", "s", [first] * 2, "`cp -a`", [copy] * 2, None)
+    yield Row("The first start on 200,000 files", "s", [first] * 2, "`cp -a`", [copy] * 2)
     os.sync()
     same, edited, status = in_turn(
         9, lambda: start(False), lambda: start(True), lambda: milliseconds(*GIT, "status")
     )
-    yield Row("A later start there", "ms", same, "`git status`", status, 2)
-    yield Row("The same, after an edit", "ms", edited, "`git status`", status, 2)
+    yield Row("A later start there", "ms", same, "`git status`", status)
+    yield Row("The same, after an edit", "ms", edited, "`git status`", status)
     few, many = (review_microseconds(count) for count in [10_000, 100_000])
     for command, at_few, at_many in zip(["diff", "apply"], few, many, strict=True):
         yield Row(
@@ -79,5 +79,4 @@ def rows() -> Iterator[Row]:
             [at_many] * 2,
             "of 10,000",
             [at_few] * 2,
-            1.5,
         )

@@ -46,5 +46,5 @@ def rows() -> Iterator[Row]:
         lambda: timed("cordon", "resume", "--", "-p", "hi"),
         lambda: timed(UNCOMPRESSED, "claude", "-p", "hi"),
     )
-    yield Row("A whole turn of `claude -p`", "ms", inside, "no sandbox", outside, 2)
-    yield Row("The same, resumed", "ms", resumed, "no sandbox", outside, None)
+    yield Row("A whole turn of `claude -p`", "ms", inside, "no sandbox", outside)
+    yield Row("The same, resumed", "ms", resumed, "no sandbox", outside)

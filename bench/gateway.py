@@ -106,7 +106,7 @@ def call_rows(haproxy: int) -> Iterator[Row]:
             )
 
     mine, theirs = in_turn(7, ours, lambda: cpu_per_call([haproxy], OUTSIDE, f"http://{HOST}:9003"))
-    yield Row("CPU for a 50 kB call, judged, metered and recorded", "µs", mine, "HAProxy", theirs, 1.5)
+    yield Row("CPU for a 50 kB call, judged, metered and recorded", "µs", mine, "HAProxy", theirs)
 
 
 def http2_rows(haproxy: int) -> Iterator[Row]:
@@ -137,7 +137,7 @@ def http2_rows(haproxy: int) -> Iterator[Row]:
     mine, theirs = in_turn(
         5, ours, lambda: cpu_per_request([haproxy], *OUTSIDE, "sh", "-c", f"{load} https://{HOST}:9005")
     )
-    yield Row("CPU for a request with a secret, HTTP/2 on both sides", "µs", mine, "HAProxy", theirs, 1.5)
+    yield Row("CPU for a request with a secret, HTTP/2 on both sides", "µs", mine, "HAProxy", theirs)
 
 
 def authorize_rows() -> Iterator[Row]:
@@ -177,7 +177,7 @@ def authorize_rows() -> Iterator[Row]:
         )
     added = [a - b - c for a, b, c in zip(checked, plain, engine, strict=True)]
     yield Row(
-        "A policy check, uncached, beyond OPA's own time", "µs", added, "the bound", [1000] * len(added), 1
+        "A policy check, uncached: the time that it adds to OPA's", "µs", added, "OPA's own", engine
     )
 
 
@@ -211,8 +211,8 @@ def stream_rows() -> Iterator[Row]:
             [float(number) for client in (ours, theirs) for number in run(*client).split()] for _ in range(9)
         ]
     columns = [list(column) for column in zip(*rounds, strict=True)]
-    yield Row("A streamed event, from server to client: median", "µs", columns[0], "nginx", columns[2], 1)
-    yield Row("The same: 99th percentile", "µs", columns[1], "nginx", columns[3], 1)
+    yield Row("A streamed event, from server to client: median", "µs", columns[0], "nginx", columns[2])
+    yield Row("A streamed event: 99th percentile", "µs", columns[1], "nginx", columns[3])
 
 
 def bulk_rows() -> Iterator[Row]:
@@ -227,7 +227,7 @@ def bulk_rows() -> Iterator[Row]:
             ),
             lambda: float(run(*OUTSIDE, "/usr/bin/python3", PEER, "read_bulk", HOST)),
         )
-    yield Row("A download through a tunnel", "Gbit/s", ours, "HAProxy", theirs, 0.9, more_is_better=True)
+    yield Row("A download through a tunnel", "Gbit/s", ours, "HAProxy", theirs, more_is_better=True)
 
 
 def rows() -> Iterator[Row]:

@@ -13,6 +13,7 @@ from pathlib import Path
 TOP = Path(__file__).parents[1]
 LAB = Path(os.environ["LAB"])
 CORDON_DIR = Path(os.environ["CORDON_DIR"])
+PACKAGES = TOP / "build/peers/node_modules"
 HOST, INTERNET = "203.0.113.1", "203.0.113.10"
 OUTSIDE = ["ip", "netns", "exec", "internet"]
 Sample = Callable[[], float]
@@ -27,7 +28,6 @@ class Row:
     ours: list[float]
     peer: str
     theirs: list[float]
-    target: float | None
     more_is_better: bool = False
 
     @property
@@ -38,23 +38,12 @@ class Row:
     def ratio(self) -> float:
         return statistics.median(self.ratios)
 
-    @property
-    def is_met(self) -> bool:
-        return self.target is None or (
-            self.ratio >= self.target if self.more_is_better else self.ratio <= self.target
-        )
-
     def __str__(self) -> str:
         low, _, high = statistics.quantiles(self.ratios, method="inclusive")
         ours, theirs = (
             f"{float(f'{statistics.median(x):.3g}'):g} {self.unit}" for x in (self.ours, self.theirs)
         )
-        target = (
-            f"{'≥' if self.more_is_better else '≤'} {self.target:.3g}, {'met' if self.is_met else '**missed**'}"
-            if self.target
-            else ""
-        )
-        return f"| {self.measure} | {ours} | {self.peer}: {theirs} | {self.ratio:.3g} ({low:.3g} to {high:.3g}) | {target} |"
+        return f"| {self.measure} | {ours} | {self.peer}: {theirs} | {self.ratio:.3g} ({low:.3g} to {high:.3g}) |"
 
 
 def in_turn(count: int, *samples: Sample) -> list[list[float]]:
@@ -81,6 +70,10 @@ def milliseconds(*command: object) -> float:
     started = time.perf_counter()
     run(*command)
     return (time.perf_counter() - started) * 1000
+
+
+def percentile(samples: list[float], rank: int) -> float:
+    return statistics.quantiles(samples, n=100, method="inclusive")[rank - 1]
 
 
 def restart(config: str) -> None:

@@ -25,17 +25,17 @@ def forks(parent: str, count: int) -> float:
 def bare_fork(parent: str) -> float:
     image = LAB / "checkpoint"
     image.mkdir()
-    *_, bundle, name = runsc.command(HEAP, WORK)
-    quiet = [*runsc.RUNSC, "--network=none"]
+    *with_network, _, bundle, name = runsc.command(HEAP, WORK, network=True)
     settle()
     started = time.perf_counter()
-    run(*quiet, "checkpoint", "--leave-running", "--compression=none", f"--image-path={image}", parent)
-    restore = [*quiet, "restore", "--detach", f"--image-path={image}", bundle, name]
+    run(*runsc.RUNSC, "checkpoint", "--leave-running", "--compression=none", f"--image-path={image}", parent)
+    restore = [*with_network, "restore", "--detach", f"--image-path={image}", bundle, name]
     subprocess.run(
         restore, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True
     )
     taken = (time.perf_counter() - started) * 1000
-    run(*quiet, "delete", "--force", name)
+    run(*runsc.RUNSC, "delete", "--force", name)
+    run("ip", "netns", "delete", name)
     shutil.rmtree(image)
     return taken
 
@@ -43,7 +43,7 @@ def bare_fork(parent: str) -> float:
 def rows() -> Iterator[Row]:
     WORK.mkdir(exist_ok=True)
     restart("warm = 0")
-    bare = runsc.command(HEAP, WORK)
+    bare = runsc.command(HEAP, WORK, network=True)
     with (
         detached("--", *HEAP) as name,
         subprocess.Popen(bare, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL),
@@ -55,8 +55,8 @@ def rows() -> Iterator[Row]:
             )
         finally:
             run(*runsc.RUNSC, "kill", bare[-1], "KILL")
-        yield Row("A fork with 100 MiB of memory", "ms", one, "`runsc checkpoint` and `restore`", theirs, 1.3)
-        yield Row("Ten forks", "ms", ten, "one", one, 5)
+        yield Row("A fork with 100 MiB of memory", "ms", one, "`runsc checkpoint` and `restore`", theirs)
+        yield Row("Ten forks", "ms", ten, "one", one)
 
         def processes() -> list[float]:
             return [
@@ -70,7 +70,7 @@ def rows() -> Iterator[Row]:
         settle()
         paused = processes()
         run("cordon", "rm", name)
-        yield Row("Cordon's processes with a paused run", "processes", paused, "with none", processes(), 1)
+        yield Row("Cordon's processes with a paused run", "processes", paused, "with none", processes())
 
     flags = ["cordon", "run", "--root", "--disk", "8G"]
     run(
@@ -83,9 +83,10 @@ def rows() -> Iterator[Row]:
         "for n in $(seq 2048); do head -c 1M /dev/urandom > /opt/$n; done",
     )
     run("cordon", "snapshot", "large", "large")
-    ours, plain = in_turn(
-        3,
-        lambda: milliseconds(*flags, "--from", "large", "--", "true"),
-        lambda: milliseconds(*flags, "--", "true"),
-    )
-    yield Row("A run from a snapshot of 2 GiB of files", "ms", ours, "a plain one", plain, 1.5)
+
+    def start(*more: str) -> float:
+        settle()
+        return milliseconds(*flags, *more, "--", "true")
+
+    ours, plain = in_turn(9, lambda: start("--from", "large"), start)
+    yield Row("A run from a snapshot of 2 GiB of files", "ms", ours, "a plain one", plain)

@@ -1,4 +1,4 @@
-"""Bare runsc with its defaults, on the host's /usr and one bind mount."""
+"""Bare runsc at its fastest, on the host's /usr and one bind mount."""
 
 import json
 import secrets
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from .measure import LAB, run
 
-RUNSC = ["runsc", f"--root={LAB}/runsc", "--ignore-cgroups"]
+# It caches as many paths as 20,000 descriptors allow in these jobs, and trusts that the host changes nothing.
+RUNSC = ["runsc", f"--root={LAB}/runsc", "--ignore-cgroups", "--file-access-mounts=exclusive", "--dcache=6000"]
 # This runsc takes a new kernel's namespace for the host's, unless /proc/sys/net is hidden. Two mounts are added to
 # its time for that, and to Cordon's too.
 IN_NAMESPACE = [

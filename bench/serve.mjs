@@ -1,4 +1,4 @@
-// Does the job that each line of its input names, and prints the milliseconds that it took.
+// Does the job that each line of its input names, with the size that follows, and prints the milliseconds that it took.
 import assert from "node:assert/strict";
 import { createInterface } from "node:readline";
 import { Sandbox } from "e2b";
@@ -12,6 +12,11 @@ const jobs = {
     await sandbox.kill();
   },
   command: () => live.commands.run("true"),
+  write: (size) => live.files.write(`/tmp/${size}`, new Blob([new Uint8Array(size)])),
+  read: (size) => live.files.read(`/tmp/${size}`, { format: "bytes" }),
+  output: (size) => live.commands.run(`head -c ${size} /dev/zero | tr '\\0' a`),
+  fill: (count) => live.commands.run(`mkdir /tmp/d${count} && cd /tmp/d${count} && seq ${count} | xargs touch`),
+  list: async (count) => assert.equal((await live.files.list(`/tmp/d${count}`)).length, count),
   async gibibyte() {
     const piece = new Uint8Array(1 << 20);
     const patience = { requestTimeoutMs: 600_000 };
@@ -22,9 +27,10 @@ const jobs = {
   },
 };
 
-for await (const job of createInterface({ input: process.stdin })) {
+for await (const line of createInterface({ input: process.stdin })) {
+  const [job, size] = line.split(" ");
   const started = performance.now();
-  await jobs[job]();
+  await jobs[job](Number(size));
   console.log(performance.now() - started);
 }
 await live.kill();

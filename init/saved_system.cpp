@@ -33,17 +33,35 @@ bool IsDisposable(const std::string& path, mode_t type) {
          (path.starts_with("/run/") && type != S_IFDIR);
 }
 
+// Removes what the overlay at `root` has of our own root at `top`, and leaves what it has of the base.
+void RemoveUnderlying(const std::string& root, const std::string& base, const std::string& top) {
+  for (std::vector paths = {top}; !paths.empty();) {
+    const std::string path = std::move(paths.back());
+    paths.pop_back();
+    const auto underlying = StatusAt(AT_FDCWD, path);
+    if (!underlying) continue;
+    const auto in_base = StatusAt(AT_FDCWD, base + path);
+    if (!in_base) fs::remove_all(root + path);
+    if (!in_base || !S_ISDIR(in_base->st_mode) || !S_ISDIR(underlying->st_mode)) continue;
+    for (const FolderEntry& entry : ListFolder(*Open(path, O_PATH))) paths.push_back(path + "/" + entry.name);
+  }
+}
+
 }  // namespace
 
-void SavedSystem::Restore(const fs::path& root) {
+void SavedSystem::Restore(const fs::path& root, const std::string& base) {
   const Fd file = OpenIn(*folder_, kList, O_RDONLY);
   if (!file) return;
   saved_ = Deserialized<SavedFiles>(ReadAll(*file, kList));
   std::pair<std::string, Fd> open;
-  RestoreFiles(saved_, root, Owners::kRestored, [&](const std::string& pack) {
+  const auto open_pack = [&](const std::string& pack) {
     if (open.first != pack) open = {pack, OpenBeneath(*folder_, pack, O_RDONLY)};
     return *open.second;
-  });
+  };
+  if (saved_.completes_base && base.empty()) Fail(Code::kDamaged, "the saved system has lost its base");
+  std::function<void(const std::string&)> remove;
+  if (saved_.completes_base) remove = std::bind_front(RemoveUnderlying, root.native(), base);
+  RestoreFiles(saved_, root, Owners::kRestored, open_pack, remove);
   for (const SavedFile& saved : saved_.files) {
     if (const auto status = saved.contents ? StatusAt(*upper_, "." + saved.path) : std::nullopt)
       copies_[status->st_ino] = {Nanoseconds(status->st_ctim), *saved.contents};
@@ -101,7 +119,7 @@ void SavedSystem::Save(Compare compare) {
     for (const FolderEntry& entry : entries) List(folder, path + "/" + entry.name, entry.name, compare, list);
   }}.From(*upper_);
   pack_ = {};
-  if (list.files == saved_.files) return;
+  if (list.files == saved_.files && !saved_.completes_base) return;
 
   const Fd next = OpenIn(*folder_, "next", O_WRONLY | O_CREAT | O_TRUNC);
   WriteAll(Check(*next, "save the system"), Serialized(list), "the system's list");

@@ -172,7 +172,8 @@ class Server {
       BindFolders(mounts.placements, confinement_);
     }
     if (!trust_store_) trust_store_.emplace(root_.has_value());
-    mounts.is_last ? DropPrivileges(confinement_) : WarmCaches();
+    if (mounts.warms_caches) WarmCaches();
+    if (mounts.is_last) DropPrivileges(confinement_);
     confined_ = mounts.is_last;
     job.channel.Post(Ok{});
   }

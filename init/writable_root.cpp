@@ -32,28 +32,37 @@ void SleepWhileAwake(Clock::duration time) {
   }
 }
 
+// For a folder that the init uses where it is. Empty if there is none.
+std::string TakeSource(std::vector<Placement>& placements, std::string_view target) {
+  const auto found = std::ranges::find(placements, target, &Placement::target);
+  if (found == placements.end()) return "";
+  std::string source = std::move(found->source);
+  placements.erase(found);
+  return source;
+}
+
 }  // namespace
 
 WritableRoot::WritableRoot(std::vector<Placement> placements) {
   const fs::path layer = guest::kSystemLayer;
   const fs::path root = layer / "root";
   for (const char* name : {"upper", "spare", "root"}) MakeFolder(layer / name);
-  const std::string options = fmt::format("lowerdir=/,upperdir={0}/upper,workdir={0}/spare", layer.native());
+  const std::string base = TakeSource(placements, guest::kSystemBase);
+  const std::string options = fmt::format("lowerdir={1}/,upperdir={0}/upper,workdir={0}/spare", layer.native(), base.empty() ? "" : base + ":");
   Check(mount("overlay", root.c_str(), "overlay", 0, options.c_str()), "make the root writable");
   // The host's locks are closed to us, so they could not be copied up.
   for (const char* lock : {"lock", "lock-frontend", "triggers/Lock"})
     unlink((root / "var/lib/dpkg" / lock).c_str());
 
-  const auto system = std::ranges::find(placements, guest::kSavedSystem, &Placement::target);
-  if (system == placements.end()) Fail(Code::kProtocolError, "the run has no folder for its system");
+  const std::string system = TakeSource(placements, guest::kSavedSystem);
+  if (system.empty()) Fail(Code::kProtocolError, "the run has no folder for its system");
   try {
-    saved_.emplace(Open(system->source, O_RDONLY), Open(layer / "upper", O_RDONLY)).Restore(root);
+    saved_.emplace(Open(system, O_RDONLY), Open(layer / "upper", O_RDONLY)).Restore(root, base);
   } catch (const Error& error) {
     if (error.code() == Code::kDamaged) Fail("{}; --no-root resumes without the system", error.what());
     if (!error.facts().contains("errno") || error.facts().at("errno") != "ENOSPC") throw;
     Fail("the saved system does not fit; give a larger --disk");
   }
-  placements.erase(system);
 
   for (const char* path : {"/proc", "/dev", "/sys", guest::kInit})
     Check(mount(path, (root.native() + path).c_str(), nullptr, MS_BIND | MS_REC, nullptr), "mount {}", path);

@@ -67,7 +67,7 @@ int SnapshotExportCommand(Arguments& arguments) {
   if (file == "-" && isatty(STDOUT_FILENO) == 1) Fail("give a file, or send stdout to one");
   const Fd output = file == "-" ? Duplicate(STDOUT_FILENO) : Open(file, O_WRONLY | O_CREAT | O_EXCL, 0600);
   try {
-    if (!client::ExportSnapshot(snapshot, *output).memory && snapshot.note().memory)
+    if (!client::ExportSnapshot(OwnInstance(), snapshot, *output).memory && snapshot.note().memory)
       Say("the memory is left out, as its programs have this host's folders");
   } catch (const Error&) {
     if (file != "-") unlink(file.c_str());

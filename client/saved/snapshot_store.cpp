@@ -8,8 +8,8 @@
 
 #include "client/git/scratch_repository.h"
 #include "client/workspace/project.h"
+#include "client/workspace/system_base.h"
 #include "common/base/text.h"
-#include "common/stored/saved_files.h"
 #include "common/sys/checksum.h"
 
 namespace cordon::client {
@@ -45,31 +45,7 @@ Fd OpenNamed(const fs::path& folder) {
        folder.filename().native());
 }
 
-ino_t ListInode(const fs::path& system) {
-  const auto status = StatusAt(AT_FDCWD, system / SavedFiles::kSystemListName);
-  return status ? status->st_ino : 0;
-}
-
-// Links are quick, so they catch a live run between two saves. Returns false if they did not.
-bool TryToLinkSystem(const fs::path& from, const fs::path& to) {
-  RemoveTree(to);
-  MakeFolder(to, 0700);
-  const ino_t list = ListInode(from);
-  if (list == 0) return true;
-  for (const FolderEntry& file : ListFolder(*Open(from, O_PATH | O_DIRECTORY))) {
-    if (file.type != S_IFREG || !IsMadeOf(file.name, ".") || file.name == guest::kFinalSaveMark) continue;
-    if (link((from / file.name).c_str(), (to / file.name).c_str()) < 0 && errno != ENOENT)
-      Check(-1, "copy the saved system");
-  }
-  return ListInode(to) == list && ListInode(from) == list;
-}
-
 }  // namespace
-
-std::string ChecksumOfFile(const fs::path& file) {
-  const Fd opened = Open(file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-  return Checksum(Extent{*opened, 0, static_cast<uint64_t>(StatusOf(*opened).st_size)});
-}
 
 void SaveChanges(const KeptChanges& kept, const Policy& policy, const fs::path& folder, SnapshotNote& note) {
   std::string layers;
@@ -85,19 +61,6 @@ void SaveChanges(const KeptChanges& kept, const Policy& policy, const fs::path& 
   CopyWhole(kept.contents_file(), folder / snapshot_file::kChanges[1]);
   note.workspace = policy.workspace.path;
   note.shown = policy.workspace.show;
-}
-
-void CopySystem(const fs::path& from, const fs::path& to) {
-  constexpr int kTries = 10;
-  for (int tries = 1; !TryToLinkSystem(from, to); ++tries) {
-    if (tries == kTries) Fail(Code::kConflict, "the run's system changes too quickly to be saved; try again");
-  }
-  // A sandbox can write to its own, so none may stay shared.
-  for (const FolderEntry& file : ListFolder(*Open(to, O_PATH))) {
-    const Fd shared = Open(to / file.name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
-    fs::remove(to / file.name);
-    if (S_ISREG(StatusOf(*shared).st_mode)) CopyWhole(*shared, to / file.name);
-  }
 }
 
 SnapshotDraft::SnapshotDraft(const Instance& instance, const std::string& name)
@@ -130,13 +93,15 @@ void SnapshotDraft::Publish(SnapshotNote note) {
   std::map<std::string, std::string> checksums;
   fs::remove(folder_ / snapshot_file::kNote);
   for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder_)) {
-    if (file.is_directory()) continue;
+    if (file.is_directory() || file.path() == folder_ / SystemBase::kNote) continue;
     checksums[file.path().lexically_relative(folder_)] = ChecksumOfFile(file);
   }
-  note.bytes = SpaceBelow(folder_);
-  if (note.is_imported && note.checksums != checksums)
+  const SystemBase base = SystemBase::Of(folder_).value_or(SystemBase());
+  note.bytes = SpaceBelow(folder_) + base.bytes;
+  if (note.is_imported && (note.checksums != checksums || note.system_base != base.fingerprint))
     Fail(Code::kDamaged, "the snapshot is damaged, as its files do not match their checksums");
   note.checksums = std::move(checksums);
+  note.system_base = base.fingerprint;
   WriteFile(folder_ / snapshot_file::kNote, Serialized(note), 0600);
   Check(syncfs(*lock_), "store the snapshot");
   const int renamed = renameat2(AT_FDCWD, folder_.c_str(), AT_FDCWD, named_.c_str(), RENAME_NOREPLACE);

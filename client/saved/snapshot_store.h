@@ -27,14 +27,15 @@ struct SnapshotNote {
   std::map<std::string, std::string> checksums;  // Of its other files, by their paths.
   std::optional<SavedMemory> memory;
   std::optional<Recipe> recipe;  // With memory, unless it is imported.
+  std::string system_base;  // Its fingerprint, if the system has one.
 };
 CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, shown,
-              is_imported, bytes, checksums, memory, recipe)
+              is_imported, bytes, checksums, memory, recipe, system_base)
 
 // The files that a snapshot may have.
 namespace snapshot_file {
 inline constexpr const char* kNote = "snapshot.json";
-inline constexpr const char* kSystem = "system";  // A folder.
+inline constexpr const char* kSystem = "system";  // A folder, as in a saved run.
 inline constexpr std::array kChanges = {"changes.json", "changes.bin"};
 inline constexpr const char* kMemory = "memory";  // A folder, which the runtime fills.
 inline constexpr const char* kInit = "init";
@@ -109,8 +110,5 @@ class StoredSnapshot {
 
 // Copies the changes into a snapshot's folder, and notes their workspace.
 void SaveChanges(const KeptChanges& kept, const Policy& policy, const fs::path& folder, SnapshotNote& note);
-// Copies a saved system's files, unread. It may be a live run's.
-void CopySystem(const fs::path& from, const fs::path& to);
-std::string ChecksumOfFile(const fs::path& file);
 
 }  // namespace cordon::client

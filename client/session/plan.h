@@ -44,6 +44,8 @@ class RunPlan {
   size_t users_mounts() const { return users_mounts_; }
   // No descriptor if the run has no image.
   Fd OpenImageRoot() const;
+  // One that is a folder of the user's may, unlike one in the cache.
+  bool ImageMayChange() const { return !policy_.image.empty() && !image_.in_use; }
   // `home` is null unless the run keeps one. Settings that it has are merged with the preset's.
   StartCommand CommandFor(const SandboxReady& sandbox, const Folder* home) const;
 

@@ -100,6 +100,7 @@ void Shares::AddKeptFolders() {
   }
   if (plan_->policy().KeepsHome()) add(options_.home);
   if (plan_->policy().root) add(options_.system);
+  if (HasSystemBase()) add(options_.system_base);
 }
 
 void Shares::Add(const fs::path& path, Mode mode, bool is_repository) {

@@ -21,6 +21,7 @@ struct ShareOptions {
   fs::path project;  // Whose caches the run has.
   fs::path home;     // If it keeps one.
   fs::path system;   // If it has root.
+  fs::path system_base;  // If that has one.
   const CarryOver* carried = nullptr;
 };
 
@@ -35,6 +36,7 @@ class Shares : Immovable {
   std::vector<Fd> TakeDescriptors() { return std::move(descriptors_); }
   // Until the launcher lists the run, only these locks keep its layers from being removed.
   void ReleaseLayers() { layer_locks_.clear(); }
+  bool HasSystemBase() const { return !options_.system_base.empty(); }
   HostWatch* watch() { return watch_ ? &*watch_ : nullptr; }
 
   // After the run: sweeps an in-place workspace, and removes the bases that this run's has made needless.

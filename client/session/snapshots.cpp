@@ -8,7 +8,10 @@
 #include "client/git/scratch_repository.h"
 #include "client/host/launcher.h"
 #include "client/saved/saved_run.h"
+#include "client/saved/system_copy.h"
 #include "client/session/copy.h"
+#include "client/workspace/system_base.h"
+#include "common/sys/checksum.h"
 #include "client/session/holder.h"
 #include "client/session/records.h"
 #include "client/workspace/project.h"
@@ -19,7 +22,8 @@ namespace cordon::client {
 namespace {
 
 // An export is this line, a line with the note's size, the note, and then each file in the note's order,
-// after a line with its size.
+// after a line with its size. If the system has a base, an archive of that follows in pieces, each after such
+// a line, and the last is empty.
 constexpr std::string_view kExportHeader = "cordon snapshot 1";
 constexpr uint64_t kLargestNote = 64 * kMiB;
 
@@ -103,6 +107,15 @@ class ExportReader {
   int stream_;
 };
 
+void ImportBase(const Instance& instance, const ExportReader& reader, const fs::path& holder) {
+  const Fd archive = Open(holder, O_TMPFILE | O_RDWR, 0600);
+  for (uint64_t size = 0; (size = reader.Size()) > 0;)
+    reader.Take(size, [&](std::string_view block) { WriteSparsely(*archive, block); });
+  SystemBase::Make(instance, holder, [&](const fs::path& files) {
+    UnpackArchive(*archive, *Open(files, O_PATH), StatusOf(*archive).st_size);
+  });
+}
+
 }  // namespace
 
 SnapshotNote SaveRun(const Instance& instance, const Environment& environment, const StoredRun& run,
@@ -124,7 +137,7 @@ SnapshotNote SaveRun(const Instance& instance, const Environment& environment, c
   } else if (!saved.empty()) {
     WriteArchive(held.emplace(saved).Home(), BoundedWriter(draft.folder() / "home", policy));
   }
-  if (policy.root) CopySystem(SavedRun::SystemIn(saved), draft.folder() / snapshot_file::kSystem);
+  if (policy.root) RebaseSystem(instance, saved, draft.folder(), 2 * policy.limits.disk);
   if (policy.root && !run.is_live) NoteIfCutShort(environment, SavedRun::SystemIn(saved));
 
   if (const KeptChanges kept(instance, environment, run, true); !kept.IsEmpty()) {
@@ -148,7 +161,7 @@ void DiscardPaused(const Instance& instance, const std::string& id) {
   RemoveTree(SavedRun(SavedRun::Find(instance, id)).folder());
 }
 
-SnapshotNote ExportSnapshot(const StoredSnapshot& snapshot, int stream) {
+SnapshotNote ExportSnapshot(const Instance& instance, const StoredSnapshot& snapshot, int stream) {
   SnapshotNote note = snapshot.note();
   MakePortable(note);
   std::erase_if(note.checksums, [&](const auto& file) {
@@ -164,6 +177,11 @@ SnapshotNote ExportSnapshot(const StoredSnapshot& snapshot, int stream) {
     const auto size = static_cast<uint64_t>(StatusOf(*file).st_size);
     write(fmt::format("{}\n", size));
     ReadExtent({*file, 0, size}, write);
+  }
+  if (const auto base = SystemBase::Of(snapshot.folder())) {
+    base->Verify(instance);
+    WriteArchive(base->Files(instance), [&](std::string_view piece) { write(fmt::format("{}\n{}", piece.size(), piece)); });
+    write("0\n");
   }
   return note;
 }
@@ -188,6 +206,7 @@ void ImportSnapshot(const Instance& instance, int stream, const std::string& nam
     const Fd file = Open(draft.folder() / path, O_WRONLY | O_CREAT | O_EXCL, 0600);
     reader.Take(reader.Size(), [&](std::string_view block) { WriteSparsely(*file, block); });
   }
+  if (!note.system_base.empty()) ImportBase(instance, reader, draft.folder());
   draft.Publish(std::move(note));
 }
 

@@ -8,6 +8,7 @@
 
 #include "client/git/scratch_repository.h"
 #include "client/host/launcher.h"
+#include "client/workspace/system_base.h"
 #include "common/base/text.h"
 #include "common/sys/checksum.h"
 
@@ -61,9 +62,9 @@ void SweepPaused(const Instance& instance) {
 }
 
 // So that no crash leaves the count wrong for good.
-void RecountSnapshots(const Instance& instance) {
+void RecountSnapshots(const Instance& instance, uint64_t in_bases) {
   if (!fs::exists(SnapshotBytesFile(instance))) return;
-  const int64_t counted = SpaceBelow(SnapshotsFolder(instance)) + SpaceBelow(PausedFolder(instance));
+  const int64_t counted = SpaceBelow(SnapshotsFolder(instance)) + SpaceBelow(PausedFolder(instance)) + static_cast<int64_t>(in_bases);
   if (const int64_t error = counted - static_cast<int64_t>(SnapshotBytes(instance)))
     AddSnapshotBytes(instance, error);
 }
@@ -128,7 +129,6 @@ void SweepProjects(const Instance& instance) {
   std::error_code absent;
   if (!fs::exists(instance.Projects(geteuid()), absent)) return;
   SweepPaused(instance);
-  RecountSnapshots(instance);
   std::set<std::string> needed = Needed(instance);
   for (const fs::path& project : fs::directory_iterator(instance.Projects(geteuid()))) {
     const Fd lock = Open(project, O_RDONLY);
@@ -150,6 +150,7 @@ void SweepProjects(const Instance& instance) {
       RemoveTree(project / "layers/draft");
     }
   }
+  RecountSnapshots(instance, SweepSystemBases(instance));
 }
 
 uint64_t RemoveCaches(const Instance& instance) {

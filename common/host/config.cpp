@@ -1,5 +1,7 @@
 #include "common/host/config.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "common/base/error.h"
@@ -83,12 +85,20 @@ Config Config::Load(const fs::path& path) {
                 }},
                {"runtimes", [&](const Setting& names) { config.runtimes = ParseRuntimes(names.Texts()); }},
                {"warm", [&](const Setting& count) { config.warm = ParseWarm(count); }},
+               CountKey("warm_max", config.warm_max),
                CountKey("park_above", config.park_above),
                {"metrics", [&](const Setting& address) { config.metrics = ParseListener(address.Text()); }},
                {"ceilings", [&](const Setting& table) { ReadCeilings(table, config.ceilings); }},
                {"runsc", [&](const Setting& runsc) { config.runsc = path.parent_path() / runsc.Text(); }},
            });
   return config;
+}
+
+uint64_t Config::WarmMax() const {
+  if (warm_max) return std::max(*warm_max, warm);
+  if (warm == 0) return 0;
+  const uint64_t installed = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  return std::max(warm, std::min<uint64_t>(installed / (256 * kMiB), 64));
 }
 
 }  // namespace cordon

@@ -29,10 +29,14 @@ struct Config {
   std::string runsc;              // Empty: look in the system's folders.
   std::vector<Ipv4Range> direct;  // What direct rules may name.
   std::vector<std::string> runtimes = {"gvisor"};
-  uint64_t warm = 2;                   // Sandboxes that are booted ahead.
+  uint64_t warm = 2;                   // Default sandboxes that are always booted ahead.
+  std::optional<uint64_t> warm_max;
   std::optional<uint64_t> park_above;  // Live runs. Unset: eight for each processor.
   std::optional<Origin> metrics;       // Where to listen for scrapes.
   Ceilings ceilings;
+
+  // The most that are booted ahead, of all kinds.
+  uint64_t WarmMax() const;
 
   // A missing file means the defaults.
   static Config Load(const fs::path& path);

@@ -37,10 +37,10 @@ CORDON_FIELDS(Placement, source, target)
 // Has the init bind folders in place. Answered with Ok.
 struct SetUpMounts {
   std::vector<Placement> placements;
-  // The init then gives up its capabilities. Until the last, it uses its time to warm the runtime's caches.
-  bool is_last = true;
+  bool is_last = true;  // The init then gives up its capabilities.
+  bool warms_caches = false;
 };
-CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last)
+CORDON_FORMAT(SetUpMounts, ("init.set_up_mounts", 1, true), placements, is_last, warms_caches)
 
 // Carries the init's end of a CommandChannel.
 struct AddJob {};

@@ -56,14 +56,15 @@ struct RunRequest {
   bool detached = false;
   bool cold = false;  // Boot a sandbox, even if a warm one is ready.
   // The workspace and its git folder, if the run has them; the policy's mounts and caches; a kept home; and
-  // root's saved system.
+  // root's saved system, and its base.
   std::vector<Share> shares;
+  bool has_system_base = false;
   bool restores = false;  // Its copy-on-write folders start with an earlier run's changes.
   std::optional<SandboxImage> memory;
   std::string parent;           // For the record: the run that it is forked or resumed from.
   uint64_t snapshot_bytes = 0;  // Of all the caller's snapshots and paused runs.
 };
-CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares,
+CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares, has_system_base,
               restores, memory, parent, snapshot_bytes)
 
 // This and the next two requests go over a run's own connection, in turn, once its init is detached.

@@ -105,11 +105,7 @@ void WriteArchive(int folder, int archive, uint64_t limit) {
 
 void UnpackArchive(int archive, int folder, uint64_t limit) {
   const SavedFiles list = ListOf(archive);
-  // Contents may overlap, so the archive's own size is no bound.
-  std::set<Packed> distinct;
-  for (const SavedFile& saved : list.files) {
-    if (saved.contents && distinct.insert(*saved.contents).second) TakeRoom(limit, saved.contents->size);
-  }
+  TakeRoom(limit, list.ContentBytes());
   RestoreFiles(list, PathOf(folder), Owners::kOurs, [&](const std::string& /*pack*/) { return archive; });
 }
 

@@ -11,7 +11,7 @@ void WriteArchive(const fs::path& folder, const std::function<void(std::string_v
 // Only for use inside a sandbox, as the archive may be a stranger's.
 void UnpackArchive(int archive, const fs::path& folder, Owners owners);
 
-// The same for an inspector, which can look at nothing but the open folder. That has no mounts.
+// The same on the host, for an open folder that has no mounts. The files that are unpacked are the caller's.
 // Both throw for files that come to more than `limit`.
 void WriteArchive(int folder, int archive, uint64_t limit);
 void UnpackArchive(int archive, int folder, uint64_t limit);

@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <ranges>
+#include <set>
 
 #include "common/base/error.h"
 #include "common/base/units.h"
@@ -34,11 +35,11 @@ void RestoreAttributes(const SavedFile& saved, const std::string& path, Owners o
   utimensat(AT_FDCWD, path.c_str(), times.data(), AT_SYMLINK_NOFOLLOW);
 }
 
-// Each file must lie in a folder that the list itself makes, so no path leads through a link or out of the
-// top.
-void RequireTree(const SavedFiles& list) {
+}  // namespace
+
+void SavedFiles::RequireTree() const {
   std::map<std::string_view, uint32_t> modes = {{"", S_IFDIR}};
-  for (const SavedFile& saved : list.files) {
+  for (const SavedFile& saved : files) {
     const std::string_view path = saved.path;
     const auto parent = modes.find(path.substr(0, path.rfind('/')));
     if (!path.starts_with('/') || !IsPlainPath(path.substr(1)) || parent == modes.end() ||
@@ -48,7 +49,16 @@ void RequireTree(const SavedFiles& list) {
   }
 }
 
-}  // namespace
+uint64_t SavedFiles::ContentBytes() const {
+  constexpr uint64_t kEndless = uint64_t{1} << 62;  // So that the sum cannot wrap.
+  std::set<Packed> distinct;
+  uint64_t bytes = 0;
+  for (const SavedFile& saved : files) {
+    if (saved.contents && distinct.insert(*saved.contents).second)
+      bytes = std::min(bytes + std::min(saved.contents->size, kEndless), kEndless);
+  }
+  return bytes;
+}
 
 SavedFile SavedFile::Describe(int folder, const std::string& name, std::string path,
                               const struct stat& status) {
@@ -89,10 +99,15 @@ void WriteSparsely(int file, std::string_view block) {
 }
 
 void RestoreFiles(const SavedFiles& list, const std::string& root, Owners owners,
-                  const std::function<int(const std::string&)>& open_pack) {
-  RequireTree(list);
+                  const std::function<int(const std::string&)>& open_pack,
+ const std::function<void(const std::string&)>& remove) {
+  list.RequireTree();
   std::map<Packed, std::string> made;
   for (const SavedFile& saved : list.files) {
+    if (saved.mode == 0 && remove) {
+      remove(saved.path);
+      continue;
+    }
     const std::string path = root + saved.path;
     const auto there = StatusAt(AT_FDCWD, path);
     if (there && !(S_ISDIR(saved.mode) && S_ISDIR(there->st_mode))) fs::remove_all(path);

@@ -1,5 +1,5 @@
-// Files as a list and packs, which is how a system and a snapshot's folders are stored. Only a sandbox ever
-// makes files from these, so their paths, owners and modes mean nothing on the host.
+// Files as a list and packs, which is how a system and a snapshot's folders are stored. A sandbox wrote them, so
+// their owners and their setuid bits are restored only inside one.
 #pragma once
 
 #include <functional>
@@ -43,8 +43,16 @@ struct SavedFiles {
   static constexpr const char* kSystemListName = "system.json";  // Beside its packs.
 
   std::vector<SavedFile> files;
+  // They are what a system's base could not hold. So a removal is of the image's files, and spares the base's.
+  bool completes_base = false;
+
+  // Throws unless each file lies in a folder that the list itself makes, so that no path leads through a link or
+  // out of the top.
+  void RequireTree() const;
+  // What restoring them writes at most. Contents may overlap, so the packs' own size is no bound.
+  uint64_t ContentBytes() const;
 };
-CORDON_FORMAT(SavedFiles, ("saved_files", 1, true), files)
+CORDON_FORMAT(SavedFiles, ("saved_files", 1, true), files, completes_base)
 
 // Gives each block in turn. Returns the size and the checksum of what it read, which is less if the file has
 // shrunk.
@@ -54,8 +62,10 @@ Packed ReadBlocks(const Extent& from, const std::function<void(std::string_view)
 void WriteSparsely(int file, std::string_view block);
 
 enum class Owners : uint8_t { kRestored, kOurs };
-// Makes the files below `root`. `open_pack` gives a descriptor that it keeps, or -1.
+// Makes the files below `root`. `open_pack` gives a descriptor that it keeps, or -1. `remove`, if given, carries out
+// the list's removals.
 void RestoreFiles(const SavedFiles& list, const std::string& root, Owners owners,
-                  const std::function<int(const std::string&)>& open_pack);
+                  const std::function<int(const std::string&)>& open_pack,
+ const std::function<void(const std::string&)>& remove = nullptr);
 
 }  // namespace cordon

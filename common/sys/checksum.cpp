@@ -54,4 +54,9 @@ std::string Checksum(const Extent& extent) {
   return hasher.Finish();
 }
 
+std::string ChecksumOfFile(const fs::path& file) {
+  const Fd opened = Open(file, O_RDONLY | O_NOFOLLOW | O_NONBLOCK);
+  return Checksum(Extent{*opened, 0, static_cast<uint64_t>(StatusOf(*opened).st_size)});
+}
+
 }  // namespace cordon

@@ -11,5 +11,7 @@ namespace cordon {
 std::string Checksum(std::string_view bytes);
 // The same for part of a file. A hole takes no time.
 std::string Checksum(const Extent& extent);
+// The same for a whole file. It follows no link.
+std::string ChecksumOfFile(const fs::path& file);
 
 }  // namespace cordon

@@ -13,15 +13,13 @@
 #include "launcher/daemon/housekeeper.h"
 #include "launcher/daemon/metrics.h"
 #include "launcher/daemon/requests.h"
+#include "launcher/daemon/warm_pool.h"
 #include "launcher/host/cgroup.h"
 #include "launcher/monitor/pool.h"
 
 namespace cordon::launcher {
 namespace {
 
-// Booting the next warm sandbox takes a processor, so the run that took the last one gets a head start.
-constexpr std::chrono::milliseconds kRefillDelay{50};
-constexpr std::chrono::seconds kRetryDelay{10};
 // Beside its runs, so that no user can fill the host with processes that only wait.
 constexpr size_t kRequestsOfOneUser = 512;
 constexpr size_t kScrapesAtOnce = 4;
@@ -71,9 +69,20 @@ std::optional<gid_t> MembersGroup() {
   return members ? std::optional(members->gr_gid) : std::nullopt;
 }
 
+// The standard three stay too.
+void CloseAllBut(std::vector<int> kept) {
+  std::ranges::sort(kept);
+  unsigned first = STDERR_FILENO + 1;
+  for (const unsigned fd : kept) {
+    if (first < fd) Check(close_range(first, fd - 1, 0), "close the fork server's descriptors");
+    first = std::max(first, fd + 1);
+  }
+  Check(close_range(first, ~0U, 0), "close the fork server's descriptors");
+}
+
 class ForkServer : Immovable {
  public:
-  explicit ForkServer(const Daemon& daemon) : stop_(*daemon.stop), context_(Survey(daemon)) {
+  explicit ForkServer(const Daemon& daemon) : stop_(*daemon.stop), context_(Survey(daemon)), pool_(context_.config, std::bind_front(&ForkServer::StartStandby, this)) {
     Sweep(context_);
     ForgetStandbys(daemon.instance);
     if (daemon.config.metrics) scrapes_ = ListenForScrapes(*daemon.config.metrics);
@@ -83,7 +92,7 @@ class ForkServer : Immovable {
 
   // Runs go on without us, and the next fork server finds them in the registry.
   ~ForkServer() {
-    standbys_.clear();
+    pool_.Clear();
     for (Child& child : children_) child.process.Detach();
   }
 
@@ -91,7 +100,7 @@ class ForkServer : Immovable {
     for (bool stopped = false; !stopped;) {
       Poller poller;
       poller.OnReadable(stop_, [&] { stopped = true; });
-      WatchStandbys(poller);
+      pool_.Watch(poller);
       WatchChildren(poller);
       poller.OnReadable(*listener_, [this] { AcceptCaller(); });
       poller.OnReadable(*scrapes_, [this] {
@@ -110,23 +119,20 @@ class ForkServer : Immovable {
     uid_t user;
   };
 
-  struct Standby {
-    Fd socket;
-    bool booted = false;
-  };
-
-  // The child keeps no socket of ours but `socket`: a run can outlive this daemon, and must not hold its
-  // listener open.
-  Process Fork(const Fd& socket, void (*body)(const Context&, Fd)) const {
+  // The child gets `socket`, and keeps no other descriptor of ours but those in `kept`: a run can outlive this
+  // daemon, and must not hold its listener open.
+  Process Fork(const Fd& socket, const std::function<void(const Context&, Fd)>& body, std::vector<int> kept = {}) const {
     return Process::Fork(0, [&] {
-      constexpr int kKept = 3;
-      Check(dup3(*socket, kKept, O_CLOEXEC), "keep a socket");
-      Check(
-          close_range(kKept + 1, Context::kCountersFd - 1, 0) | close_range(Context::kCountersFd + 1, ~0U, 0),
-          "close the fork server's descriptors");
-      body(context_, Fd(kKept));
+      kept.insert(kept.end(), {*socket, Context::kCountersFd});
+      CloseAllBut(std::move(kept));
+      body(context_, Fd(*socket));
       _exit(0);
     });
+  }
+
+  void StartStandby(const Blueprint& blueprint, const Fd& socket) {
+    const auto body = [&](const Context& context, Fd to_us) { StandBy(context, blueprint, std::move(to_us)); };
+    children_.push_back({Fork(socket, body, Borrow(blueprint.descriptors)), 0});
   }
 
   void StartHousekeeper() {
@@ -156,39 +162,17 @@ class ForkServer : Immovable {
     const Fd socket = Accept(*listener_);
     if (!socket) return;
     const uid_t user = PeerCredentials(*socket).uid;
-    if (user == 0 || ChildrenOf(user) < kRequestsOfOneUser + context_.config.ceilings.runs)
-      children_.push_back({Fork(socket, AnswerCaller), user});
-  }
-
-  void WatchStandbys(Poller& poller) {
-    for (auto standby = standbys_.begin(); standby != standbys_.end(); ++standby) {
-      poller.OnReadable(*standby->socket, [this, standby] {
-        char byte = 0;
-        const bool was_booted = std::exchange(standby->booted, true);
-        if (read(*standby->socket, &byte, 1) == 1) return;
-        standbys_.erase(standby);
-        next_refill_ = was_booted ? After(kRefillDelay) : After(kRetryDelay);
-      });
-    }
-    // They boot one at a time.
-    if (standbys_.size() >= context_.config.warm || !std::ranges::all_of(standbys_, &Standby::booted) ||
-        std::ranges::count(context_.config.runtimes, SandboxSpec().runtime) == 0)
-      return;
-    poller.At(next_refill_, [this] {
-      next_refill_ = After(kRefillDelay);
-      auto [ours, theirs] = MakeSocketPair();
-      children_.push_back({Fork(theirs, StandBy), 0});
-      standbys_.push_back({std::move(ours)});
-    });
+    if (user != 0 && ChildrenOf(user) >= kRequestsOfOneUser + context_.config.ceilings.runs) return;
+    const auto body = [this](const Context& context, Fd caller) { AnswerCaller(context, std::move(caller), pool_.misses()); };
+    children_.push_back({Fork(socket, body, {pool_.misses()}), user});
   }
 
   int stop_;
   Context context_;
+  WarmPool pool_;
   Fd listener_;
   Fd scrapes_;
   std::list<Child> children_;
-  std::list<Standby> standbys_;
-  Clock::time_point next_refill_;
   std::optional<Process> housekeeper_;
   Fd wake_housekeeper_;
   Clock::time_point next_housekeeper_;

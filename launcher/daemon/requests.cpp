@@ -4,6 +4,7 @@
 
 #include "common/base/text.h"
 #include "launcher/daemon/metrics.h"
+#include "launcher/daemon/warm_pool.h"
 #include "launcher/host/ceilings.h"
 #include "launcher/host/store.h"
 #include "launcher/monitor/monitor.h"
@@ -18,8 +19,8 @@ constexpr std::chrono::minutes kSealLimit{1};
 
 class Request {
  public:
-  Request(const Context& context, ClientConnection& client, std::vector<Fd> fds)
-      : context_(&context),
+  Request(const Context& context, ClientConnection& client, std::vector<Fd> fds, int misses)
+      : context_(&context), misses_(misses),
         client_(&client),
         caller_(Caller::Of(client.fd())),
         fds_(std::move(fds)),
@@ -31,14 +32,17 @@ class Request {
     Validate(request.policy);
     ValidateRunName(request.name);
     Submission submission(*client_, std::move(request), std::move(fds_));
-    const SandboxSpec spec = submission.Spec();
-    if (spec.IsDefault() && !submission.request.cold && HandOver(instance(), submission)) return;
+    const Blueprint blueprint = submission.MakeBlueprint();
+    const bool may_be_warm = !submission.request.cold && !blueprint.spec.IsRestored();
+    if (may_be_warm && HandOver(instance(), blueprint.Kind(), submission)) return;
 
     // What would refuse the run is tried before it costs a boot.
-    Runtime::Named(*context_, spec.runtime);
+    Runtime::Named(*context_, blueprint.spec.runtime);
     if (!caller_.IsRoot()) AdmitBesideLiveRuns(*context_, caller_, submission.request, LiveRuns(instance()));
     AdmitToStore(*context_, caller_, submission.request);
-    Slot slot(*context_, spec, &submission);
+    if (may_be_warm) ReportMiss(misses_, blueprint);
+    FreeSubnetIfShort(*context_);
+    Slot slot(*context_, blueprint, &submission);
     try {
       Monitor(*context_, slot, submission, false).Run();
     } catch (const std::exception& error) {
@@ -196,6 +200,7 @@ class Request {
   }
 
   const Context* context_;
+  int misses_;
   ClientConnection* client_;
   Caller caller_;
   std::vector<Fd> fds_;
@@ -204,11 +209,11 @@ class Request {
 
 }  // namespace
 
-void AnswerCaller(const Context& context, Fd socket) {
+void AnswerCaller(const Context& context, Fd socket, int misses) {
   ClientConnection client(std::move(socket), "the client");
   try {
     if (auto request = client.Receive())
-      std::visit(Request(context, client, std::move(request->fds)), std::as_const(request->message));
+      std::visit(Request(context, client, std::move(request->fds), misses), std::as_const(request->message));
   } catch (const std::exception& error) {
     client.Post(Failure::Of(error));
   }

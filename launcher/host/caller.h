@@ -5,6 +5,8 @@
 #include <string_view>
 #include <vector>
 
+#include "common/base/codec.h"
+
 namespace cordon::launcher {
 
 // Who is at the other end of a connection, on the kernel's word.
@@ -22,5 +24,6 @@ struct Caller {
     return word == id ? MayControl(owner) : owner == uid && !word.empty() && (word == name || word == "last");
   }
 };
+CORDON_FIELDS(Caller, uid, gid, groups)
 
 }  // namespace cordon::launcher

@@ -18,6 +18,16 @@ constexpr std::chrono::seconds kClaimLimit{2};
 
 fs::path WarmFolder(const Instance& instance) { return instance.Runtime() / "warm"; }
 
+bool AreSubnetsShort(const Instance& instance) {
+  return ConnectToNetplane(instance).Ask<NetworkStatus>(NetworkQuery{}).free_subnets <= kSpareSubnets;
+}
+
+// Whoever removes a standby's name has claimed it. No descriptor if another was quicker.
+Fd Claim(const fs::path& address) {
+  Fd standby = Connect(address);
+  return unlink(address.c_str()) < 0 ? Fd() : std::move(standby);
+}
+
 // A process that is killed takes a while to end, and a frozen runtime does not notice when its Sentry does.
 class HealthCheck {
  public:
@@ -51,9 +61,8 @@ class HealthCheck {
 
 // A RunRequest, with the caller's socket as its last descriptor. Unset if the fork server, or any part of the
 // slot, goes first.
-std::optional<ClientConnection::Incoming> AwaitRequest(const Context& context, Slot& slot, int fork_server) {
+std::optional<ClientConnection::Incoming> AwaitRequest(const fs::path& address, Slot& slot, int fork_server) {
   const HealthCheck health(slot.VitalProcesses());
-  const fs::path address = WarmFolder(context.instance) / std::to_string(getpid());
   const Fd listener = Listen(address);
   const OnExit unlist([&] { unlink(address.c_str()); });
   WriteAll(fork_server, "!", "to the fork server");
@@ -64,7 +73,7 @@ std::optional<ClientConnection::Incoming> AwaitRequest(const Context& context, S
     ClientConnection claimer(Accept(*listener), "the launcher");
     auto submission = claimer.Receive();
     if (!submission) continue;  // It lost the race for us.
-    if (!health.Passes()) break;
+    if (!submission->As<RunRequest>() || !health.Passes()) break;
     claimer.Send(Ok{});
     slot.sandbox->Freeze(false);
     return submission;
@@ -74,14 +83,14 @@ std::optional<ClientConnection::Incoming> AwaitRequest(const Context& context, S
 
 }  // namespace
 
-void StandBy(const Context& context, Fd fork_server) {
-  if (ConnectToNetplane(context.instance).Ask<NetworkStatus>(NetworkQuery{}).free_subnets <= kSpareSubnets)
-    return;
+void StandBy(const Context& context, const Blueprint& blueprint, Fd fork_server) {
+  if (AreSubnetsShort(context.instance)) return;
   MakeFolder(WarmFolder(context.instance), 0700);
-  Slot slot(context, SandboxSpec(), nullptr);
-  slot.WarmUp();
+  Slot slot(context, blueprint, nullptr);
+  slot.WarmUp(blueprint.spec);
   slot.sandbox->Freeze(true);
-  auto handed = AwaitRequest(context, slot, *fork_server);
+  const fs::path address = WarmFolder(context.instance) / fmt::format("{}.{}", getpid(), blueprint.Kind());
+  auto handed = AwaitRequest(address, slot, *fork_server);
   fork_server = {};
   if (!handed) return;
 
@@ -94,14 +103,14 @@ void StandBy(const Context& context, Fd fork_server) {
   }
 }
 
-bool HandOver(const Instance& instance, const Submission& submission) {
+bool HandOver(const Instance& instance, const std::string& kind, const Submission& submission) {
   std::vector<int> fds = submission.Descriptors();
   fds.push_back(submission.client.fd());
   std::error_code absent;
   for (const fs::path& address : fs::directory_iterator(WarmFolder(instance), absent)) {
-    LauncherChannel standby(Connect(address), "a warm sandbox");
-    // Whoever removes the name has claimed it.
-    if (unlink(address.c_str()) < 0 || standby.fd() < 0) continue;
+    if (address.extension() != "." + kind) continue;
+    LauncherChannel standby(Claim(address), "a warm sandbox");
+    if (standby.fd() < 0) continue;
     const Fd monitor = TryOpenPidfd(PeerCredentials(standby.fd()).pid);
     try {
       const auto deadline = After(kClaimLimit);
@@ -116,6 +125,19 @@ bool HandOver(const Instance& instance, const Submission& submission) {
     }
   }
   return false;
+}
+
+void FreeSubnetIfShort(const Context& context) {
+  const Instance& instance = context.instance;
+  if (CountStandingBy(instance) <= context.config.warm || !AreSubnetsShort(instance)) return;
+  for (const fs::path& address : fs::directory_iterator(WarmFolder(instance))) {
+    LauncherChannel standby(Claim(address), "a warm sandbox");
+    if (standby.fd() < 0) continue;
+    const Fd monitor = TryOpenPidfd(PeerCredentials(standby.fd()).pid);
+    standby.Post(Shutdown{});
+    if (monitor) AwaitReadable(*monitor, After(kReplyLimit));
+    return;
+  }
 }
 
 size_t CountStandingBy(const Instance& instance) {

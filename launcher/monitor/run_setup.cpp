@@ -123,7 +123,7 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
   const Sharer sharer{&submission.caller, *submission.mount_namespace, slot.identity.ids};
   mounts_ = {.placements = slot.placements};
   if (!policy.workspace.path.empty()) mounts_.placements.pop_back();  // The empty /work.
-  if (!submission.image) submission.MakeMountPoints(slot.stage / "root");
+  if (!submission.image) submission.NeededMountPoints().MakeBelow(slot.stage / "root");
   shares.emplace(*slot.sandbox, slot.stage, *slot.scratch, sharer, submission.shares);
   std::ranges::copy(shares->placements(), std::back_inserter(mounts_.placements));
   // The rest is done while the init mounts. But gVisor caches what it sees, so it must not look too early.

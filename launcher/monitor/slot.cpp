@@ -21,7 +21,7 @@ std::optional<InnerNetwork> RememberedNetwork(const Submission* submission) {
 
 }  // namespace
 
-Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submission)
+Slot::Slot(const Context& context, const Blueprint& blueprint, Submission* submission)
     : registration(context),
       network(context.instance, {registration.id(), RememberedNetwork(submission)}, identity),
       stage(context.instance),
@@ -29,10 +29,11 @@ Slot::Slot(const Context& context, const SandboxSpec& spec, Submission* submissi
   // With version 1 of cgroups, a session is scheduled beside each sandbox. If all monitors and supervisors
   // shared one, a hundred sandboxes would starve them.
   setsid();
+  const SandboxSpec& spec = blueprint.spec;
   const auto make_scratch = [&] {
     scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
   };
-  BuildRoot(context.instance, spec, submission);
+  BuildRoot(context.instance, blueprint);
   if (spec.runs_as_root) make_scratch();  // The runtime keeps root's files there.
   sandbox = Sandbox::Boot(context, stage, registration.id(), spec, identity);
   // The rest is made while it boots.
@@ -93,8 +94,10 @@ void Slot::StartSupervising(const Context& context, Submission* submission) {
       fds);
 }
 
-void Slot::WarmUp() {
-  supervisor->channel.Ask<Ok>(SetUpMounts{{placements.begin(), placements.end() - 1}, false});
+void Slot::WarmUp(const SandboxSpec& spec) {
+  if (spec.runs_as_root) return;  // Its root is made in one step, with the run's own system.
+  // No program of an image's may run before a record is kept.
+  supervisor->channel.Ask<Ok>(SetUpMounts{{placements.begin(), placements.end() - 1}, false, !spec.has_image});
   placements.erase(placements.begin(), placements.end() - 1);
 }
 
@@ -104,7 +107,8 @@ std::vector<pid_t> Slot::VitalProcesses() const {
   return pids;
 }
 
-void Slot::BuildRoot(const Instance& instance, const SandboxSpec& spec, const Submission* submission) {
+void Slot::BuildRoot(const Instance& instance, const Blueprint& blueprint) {
+  const SandboxSpec& spec = blueprint.spec;
   const fs::path top = stage / (spec.has_image ? "skeleton" : "root");
   const Skeleton skeleton{network.lease().SeenFromInside().subnet.Gateway(), spec.GuestRoot(identity.ids),
                           spec.runs_as_root};
@@ -113,14 +117,13 @@ void Slot::BuildRoot(const Instance& instance, const SandboxSpec& spec, const Su
     return;
   }
   // Nothing is written into the image, where a link could lead anywhere. Our own files are a layer above it.
-  const Policy& policy = submission->request.policy;
+  const ImageRoot& image = blueprint.image.value();
   BuildImageLayer(top, skeleton);
-  submission->MakeMountPoints(top);
+  image.mount_points.MakeBelow(top);
   BindReadOnly(top, top);
-  AttachMount(*MountForRun({&submission->caller, *submission->mount_namespace, identity.ids},
-                           *submission->image, policy.image, Writes::kRefused),
+  AttachMount(*MountForRun({&image.owner, *blueprint.descriptors.at(1), identity.ids}, *blueprint.descriptors.at(0), image.name, Writes::kRefused),
               stage / "image");
-  RefuseMountsBelow(stage / "image", policy.image);
+  RefuseMountsBelow(stage / "image", image.name);
   AttachMount(
       *NewMount("overlay", {{"lowerdir", fmt::format("{0}/skeleton:{0}/image", stage.path().native())}}),
       stage / "root");

@@ -15,17 +15,17 @@
 namespace cordon::launcher {
 
 // A place for one run: a booted sandbox with its network, its disk, its gateway and its supervisor. It holds
-// nothing of any caller's, unless it was booted for a request.
+// nothing of any caller's but an image, unless it was booted for a request.
 //
 // The parts are made in this order and undone in the reverse, so a sandbox is never without its fence or its
 // limits.
 struct Slot : Immovable {
   // `submission` is null for a warm one. Returns once the init has reached the gateway's port.
-  Slot(const Context& context, const SandboxSpec& spec, Submission* submission);
+  Slot(const Context& context, const Blueprint& blueprint, Submission* submission);
   ~Slot();
 
   // Does ahead what it can of a run's start.
-  void WarmUp();
+  void WarmUp(const SandboxSpec& spec);
   // The processes that it cannot serve a run without.
   std::vector<pid_t> VitalProcesses() const;
 
@@ -43,7 +43,7 @@ struct Slot : Immovable {
   std::vector<Placement> placements;
 
  private:
-  void BuildRoot(const Instance& instance, const SandboxSpec& spec, const Submission* submission);
+  void BuildRoot(const Instance& instance, const Blueprint& blueprint);
   void StartSupervising(const Context& context, Submission* submission);
 };
 

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <span>
 
-#include "launcher/sandbox/rootfs.h"
-
 namespace cordon::launcher {
 
 Submission::Submission(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds)
@@ -30,15 +28,25 @@ SandboxSpec Submission::Spec() const {
   const Policy& policy = request.policy;
   const bool is_setgid =
       !policy.workspace.path.empty() && (StatusOf(*shares.front().opened.folder).st_mode & S_ISGID) != 0;
-  return {policy.limits,         policy.runtime, policy.alarms, is_setgid,
-          !policy.image.empty(), policy.root,    *saved_init};
+  const Limits& all = policy.limits;
+  return {{all.memory, all.cpus, all.pids, all.descriptors, all.disk}, policy.runtime, policy.alarms, is_setgid,
+          !policy.image.empty(), policy.root, *saved_init};
 }
 
-void Submission::MakeMountPoints(const fs::path& root) const {
-  const Policy& policy = request.policy;
-  for (const OpenedShare& share : std::span(shares).last(FoldersBesideWorkspace(policy)))
-    MakeMountPoint(root, share.target, S_ISDIR(StatusOf(*share.opened.folder).st_mode));
-  MakeWorkFolder(root, GuestWorkspace(policy));
+Blueprint Submission::MakeBlueprint() const {
+  Blueprint blueprint{Spec()};
+  if (!image) return blueprint;
+  const struct stat status = StatusOf(*image);
+  blueprint.image = {request.policy.image, status.st_dev, status.st_ino, caller, NeededMountPoints()};
+  for (const int fd : {*image, *mount_namespace}) blueprint.descriptors.push_back(Duplicate(fd));
+  return blueprint;
+}
+
+MountPoints Submission::NeededMountPoints() const {
+  MountPoints points{.workspace = GuestWorkspace(request.policy)};
+  for (const OpenedShare& share : std::span(shares).last(FoldersBesideWorkspace(request)))
+    points.shares.push_back({share.target, S_ISDIR(StatusOf(*share.opened.folder).st_mode)});
+  return points;
 }
 
 std::vector<int> Submission::Descriptors() const {

@@ -4,6 +4,7 @@
 
 #include "common/protocol/launcher.h"
 #include "launcher/host/caller.h"
+#include "launcher/monitor/blueprint.h"
 #include "launcher/sandbox/shares.h"
 
 namespace cordon::launcher {
@@ -15,8 +16,8 @@ struct Submission : Immovable {
   Submission(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds);
 
   SandboxSpec Spec() const;
-  // Makes what the shares and /work are mounted on, below `root`.
-  void MakeMountPoints(const fs::path& root) const;
+  Blueprint MakeBlueprint() const;
+  MountPoints NeededMountPoints() const;
   // As the request carried them, for a warm sandbox, which restores no memory.
   std::vector<int> Descriptors() const;
 

@@ -390,15 +390,6 @@ class OciSandbox final : public Sandbox {
 
 }  // namespace
 
-bool SandboxSpec::IsDefault() const {
-  const auto key = [](const SandboxSpec& spec) {
-    const Limits& of = spec.limits;
-    return std::tie(of.memory, of.cpus, of.pids, of.descriptors, of.disk, spec.runtime, spec.wants_trace,
-                    spec.allows_setgid, spec.has_image, spec.runs_as_root);
-  };
-  return key(*this) == key(SandboxSpec()) && !IsRestored();
-}
-
 std::unique_ptr<Sandbox> Sandbox::Boot(const Context& context, const Stage& stage, const std::string& id,
                                        const SandboxSpec& spec, const RunIdentity& identity) {
   return std::make_unique<OciSandbox>(context, stage, id, spec, identity);

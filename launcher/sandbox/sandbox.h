@@ -19,7 +19,7 @@ namespace cordon::launcher {
 
 // What must be known of a sandbox before it boots.
 struct SandboxSpec {
-  Limits limits;
+  Limits limits;  // Only those on memory, processors, processes, descriptors and disk.
   std::string runtime = "gvisor";
   bool wants_trace = true;
   bool allows_setgid = false;
@@ -31,9 +31,8 @@ struct SandboxSpec {
   // The host's uid for root inside, which the Sentry has too. With --root that is the agent's, so the agent's
   // files are root's.
   uid_t GuestRoot(const RunIds& ids) const { return runs_as_root ? ids.agent : ids.sentry; }
-  // Whether a sandbox that was booted ahead will do.
-  bool IsDefault() const;
-};
+  };
+CORDON_FIELDS(SandboxSpec, limits, runtime, wants_trace, allows_setgid, has_image, runs_as_root)
 
 // The streams to one init. Root hands them on unread.
 struct Console {

@@ -16,8 +16,9 @@ constexpr size_t kMaxCovers = 10'000;
 
 }  // namespace
 
-size_t FoldersBesideWorkspace(const Policy& policy) {
-  return policy.mounts.size() + policy.caches.size() + (policy.KeepsHome() ? 1 : 0) + (policy.root ? 1 : 0);
+size_t FoldersBesideWorkspace(const RunRequest& request) {
+  const Policy& policy = request.policy;
+  return policy.mounts.size() + policy.caches.size() + (policy.KeepsHome() ? 1 : 0) + (policy.root ? 1 : 0) + (policy.root && request.has_system_base ? 1 : 0);
 }
 
 std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds) {
@@ -33,12 +34,13 @@ std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds) {
   if (!policy.workspace.path.empty()) {
     const auto access = policy.workspace.in_place ? kInPlace : kCopyOnWrite;
     add(GuestWorkspace(policy), access);
-    if (request.shares.size() > 1 + FoldersBesideWorkspace(policy)) add(guest::kGitDir, access);
+    if (request.shares.size() > 1 + FoldersBesideWorkspace(request)) add(guest::kGitDir, access);
   }
   for (const Mount& mount : policy.mounts) add(mount.target, mount.writable ? kCopyOnWrite : kReadOnly);
   for (const Cache& cache : policy.caches) add(cache.target, kInPlace);
   if (policy.KeepsHome()) add(guest::kHome, kInPlace);
   if (policy.root) add(guest::kSavedSystem, kInPlace);
+  if (policy.root && request.has_system_base) add(guest::kSystemBase, kReadOnly);
   return shares;
 }
 
@@ -59,7 +61,7 @@ ShareMounts::ShareMounts(Sandbox& sandbox, const Stage& stage, const Scratch& sc
                           access == kInPlace ? Writes::kAllowed : Writes::kRefused);
     }
     const bool is_runs_own =
-        access == kCopyOnWrite || target == guest::kHome || target == guest::kSavedSystem;
+        access == kCopyOnWrite || target == guest::kHome || target == guest::kSavedSystem || target == guest::kSystemBase;
     const SharedFolder shared = sandbox.Share(*mount, std::to_string(placements_.size()),
                                               is_runs_own ? Sharing::kExclusive : Sharing::kShared);
     placements_.push_back({shared.in_guest, target});

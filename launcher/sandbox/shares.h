@@ -20,7 +20,7 @@ struct OpenedShare {
 };
 
 // How many of a request's last shares are mounts, caches, the home and the system.
-size_t FoldersBesideWorkspace(const Policy& policy);
+size_t FoldersBesideWorkspace(const RunRequest& request);
 // Throws unless the request's shares are those that its policy names.
 std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds);
 

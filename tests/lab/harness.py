@@ -190,9 +190,9 @@ class Cordon:
     def record(self, run="last"):
         return [json.loads(line) for line in self("audit", run, "--json", check=True).stdout.splitlines()]
 
-    def configure(self, text, warm=0):
+    def configure(self, text, warm=0, warm_max=0):
         """Before the daemons start. Most tests that have a host of their own count what is on it."""
-        (self.dir / "config.toml").write_text(f"runtimes = ['gvisor', 'crun']\nwarm = {warm}\n{text}")
+        (self.dir / "config.toml").write_text(f"runtimes = ['gvisor', 'crun']\nwarm = {warm}\nwarm_max = {warm_max}\n{text}")
 
     def await_warm(self, count=1):
         eventually(lambda: len(list(self.dir.glob("run/warm/*"))) >= count)

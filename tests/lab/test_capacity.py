@@ -12,7 +12,7 @@ head -n 1 /proc/meminfo; ps -eo comm=; df --output=size /work"""
 
 
 def standing_by(host):
-    return [int(path.name) for path in host.dir.glob("run/warm/*")]
+    return [int(path.stem) for path in host.dir.glob("run/warm/*")]
 
 
 def is_frozen(cgroup):

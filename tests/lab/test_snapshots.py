@@ -20,6 +20,7 @@ def alice(cordon):
     yield user
     for snapshot in user.json("snapshot", "ls"):
         user("snapshot", "rm", snapshot["name"], check=True)
+    user("prune", "--older-than", 0, "--force", check=True)
     assert not list(cordon.dir.glob("state/**/snapshots/*/*"))
 
 

@@ -80,7 +80,7 @@ def test_a_warm_sandbox_that_is_unfit_costs_only_a_cold_start(scratch_host, titl
     host.configure("", warm=2)
     host("up", check=True)
     host.await_warm(2)
-    victims = monitors = [int(path.name) for path in host.dir.glob("run/warm/*")]
+    victims = monitors = [int(path.stem) for path in host.dir.glob("run/warm/*")]
     if title != "monitor":
         ours = set(monitors)
         for pid in all_pids() * 2:

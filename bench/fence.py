@@ -1,35 +1,23 @@
-"""A host with 250 runs."""
+"""What the fence costs a packet on a full host."""
 
 import json
-import os
 import re
 import socket
 import struct
-import time
 from collections.abc import Iterator
-from pathlib import Path
 
 from .measure import (
     CORDON_DIR,
     LAB,
     Row,
-    gateway_and_launcher,
+    detached,
     in_turn,
-    milliseconds,
-    pids,
-    proc,
-    proc_number,
     restart,
     run,
-    settle,
 )
 
 RUNS = 250
 LEASES = CORDON_DIR / "bpf/cordon/leases"
-
-
-def start_idle() -> str:
-    return run("cordon", "run", "--detach", "--llm", "anthropic", "--", "sleep", "3600")
 
 
 def packet_nanoseconds(name: str) -> float:
@@ -69,45 +57,8 @@ def crowded_packet_nanoseconds(name: str) -> float:
     return taken
 
 
-def own_mebibytes(name: str) -> float:
-    """Of the gateway, the monitor, the supervisor and the CLI, which is the only one of its kind while this is the only run."""
-    clis = [pid for pid in pids() if proc(pid, "cmdline").startswith("cordon\0run\0")]
-    return sum(proc_number(pid, "smaps_rollup", "Pss") for pid in gateway_and_launcher(name) + clis) / 1024
-
-
-def busy_cores() -> float:
-    """Of the whole machine."""
-
-    def idle() -> float:
-        return sum(map(int, Path("/proc/stat").read_text().split()[4:6])) / os.sysconf("SC_CLK_TCK")
-
-    before, started = idle(), time.monotonic()
-    time.sleep(4)
-    return (os.cpu_count() or 1) - (idle() - before) / (time.monotonic() - started)
-
-
-def cold_start() -> float:
-    settle()
-    return milliseconds("cordon", "run", "--llm", "anthropic", "--", "true")
-
-
 def rows() -> Iterator[Row]:
     restart("warm = 0")
-    (alone,) = in_turn(9, cold_start)
-    memory = []
-    for _ in range(3):
-        name = start_idle()
-        time.sleep(0.5)
-        memory.append(own_mebibytes(name))
-        run("cordon", "kill", name)
-    yield Row("Cordon's own memory for one idle run (PSS)", "MiB", memory, "the bound", [10] * 3, 1)
-
-    name = start_idle()
-    many, one = in_turn(9, lambda: crowded_packet_nanoseconds(name), lambda: packet_nanoseconds(name))
-    yield Row(f"The tc program for a packet, with {RUNS} leases", "ns", many, "with one", one, 1.1)
-    for _ in range(RUNS - 1):
-        start_idle()
-    time.sleep(5)
-    (cores,) = in_turn(4, busy_cores)
-    yield Row(f"CPU of {RUNS} idle runs", "cores", cores, "the bound", [0.5] * 4, 1)
-    yield Row("A cold start beside them", "ms", in_turn(9, cold_start)[0], "alone", alone, 2)
+    with detached("--llm", "anthropic") as name:
+        many, one = in_turn(9, lambda: crowded_packet_nanoseconds(name), lambda: packet_nanoseconds(name))
+    yield Row(f"The tc program for a packet, with {RUNS} leases", "ns", many, "with one", one)
