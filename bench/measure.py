@@ -85,10 +85,12 @@ def restart(config: str) -> None:
 def settle(warm: int = 0) -> None:
     """Waits until the pool is full and the last run has been cleared away, so that neither slows the next sample."""
     live = len(json.loads(run("cordon", "ps", "--json")))
+    deadline = time.monotonic() + 20 + warm
     while (
         len(list(CORDON_DIR.glob("run/warm/*"))) < warm
         or len(list(CORDON_DIR.glob("run/leases/*"))) > warm + live
     ):
+        assert time.monotonic() < deadline, f"the pool did not settle at {warm}"
         time.sleep(0.01)
     time.sleep(0.05)
 

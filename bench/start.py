@@ -137,7 +137,7 @@ def kind_rows() -> Iterator[Row]:
         "a snapshot of 2,500 files": ["--from", "lately"],
     }
     for flags in list(kinds.values())[:2]:
-        cordon(0, *flags)
+        run("cordon", "run", *flags, *RUN[2:])
     plain, *others = in_turn(15, *(partial(cordon, 4, *flags) for flags in [[], *kinds.values()]))
     for name, ours in zip(kinds, others, strict=True):
         yield Row(f"A warm run with {name}", "ms", ours, "a default one", plain)

@@ -14,6 +14,7 @@ namespace cordon::launcher {
 namespace {
 
 constexpr uint64_t kCpuPeriodMicroseconds = 100'000;
+constexpr const char* kInner = "inner";
 
 }  // namespace
 
@@ -36,19 +37,21 @@ std::vector<fs::path> Cgroup::Folders(const host::Cgroups& host, std::string_vie
 
 void Cgroup::Remove(const fs::path& folder) {
   const auto deadline = Clock::now() + std::chrono::seconds(5);
-  while (rmdir(folder.c_str()) < 0 && errno != ENOENT) {
+  const auto is_gone = [](const fs::path& group) { return rmdir(group.c_str()) == 0 || errno == ENOENT; };
+  while (!is_gone(folder / kInner) || !is_gone(folder)) {
     if (errno != EBUSY || Clock::now() > deadline) Check(-1, "remove the cgroup {}", folder.native());
     if (fs::exists(folder / "cgroup.kill")) WriteSetting(folder / "cgroup.kill", "1");
     std::this_thread::sleep_for(std::chrono::milliseconds(5));
   }
 }
 
-Cgroup::Cgroup(const host::Cgroups& host, std::string name, const CgroupLimits& limits)
+Cgroup::Cgroup(const host::Cgroups& host, std::string name, const CgroupLimits& limits, bool has_inner)
     : host_(&host), name_(std::move(name)) {
   try {
     for (const auto& folder : Folders(host, name_)) {
       Check(mkdir(folder.c_str(), 0755), "create the cgroup {}", folder.native());
     }
+    if (has_inner) Check(mkdir(FolderOf(Part::kInner).c_str(), 0755), "create the inner cgroup");
     Apply(limits);
     folder_ = Open(File("freezer", ""), O_PATH);
   } catch (...) {
@@ -96,16 +99,27 @@ void Cgroup::Join() const {
   }
 }
 
-void Cgroup::Freeze(bool frozen) const { WriteSetting(File("freezer", "cgroup.freeze"), frozen ? "1" : "0"); }
+fs::path Cgroup::FolderOf(Part part) const { return File("freezer", part == Part::kInner ? kInner : ""); }
 
-bool Cgroup::IsFrozen() const { return ReadFile(File("freezer", "cgroup.events")).contains("frozen 1"); }
+uint64_t Cgroup::id() const {
+  return StatusAt(*folder_, kInner).value_or(StatusOf(*folder_)).st_ino;
+}
+
+void Cgroup::MoveToInner(pid_t pid) const {
+  if (std::ranges::count(Processes(), pid) == 0) Fail(Code::kSandboxFailed, "the sandbox has died");
+  WriteSetting(FolderOf(Part::kInner) / "cgroup.procs", std::to_string(pid));
+}
+
+void Cgroup::Freeze(Part part, bool frozen) const { WriteSetting(FolderOf(part) / "cgroup.freeze", frozen ? "1" : "0"); }
+
+bool Cgroup::IsFrozen(Part part) const { return ReadFile(FolderOf(part) / "cgroup.events").contains("frozen 1"); }
 
 Fd Cgroup::OpenKillSwitch() const { return Open(File("freezer", "cgroup.kill"), O_WRONLY); }
 
 void Cgroup::Kill() const { WriteAll(*OpenKillSwitch(), "1", "cgroup.kill"); }
 
-CgroupFiles Cgroup::OpenFiles() const {
-  return {.freeze = Open(File("freezer", "cgroup.freeze"), O_WRONLY),
+CgroupFiles Cgroup::OpenFiles(Part to_freeze) const {
+  return {.freeze = Open(FolderOf(to_freeze) / "cgroup.freeze", O_WRONLY),
           .cpu_statistics = Open(File("freezer", "cpu.stat"), O_RDONLY),
           .memory_statistics = Open(File("memory", "memory.stat"), O_RDONLY),
           .memory_events =
@@ -119,7 +133,8 @@ uint64_t Cgroup::MemoryInUse(const host::Cgroups& host, std::string_view name) {
 
 std::vector<pid_t> Cgroup::Processes() const {
   std::vector<pid_t> pids;
-  const std::string list = ReadFile(File("pids", "cgroup.procs"));
+  std::string list = ReadFile(File("pids", "cgroup.procs"));
+  if (const fs::path inner = File("pids", kInner); fs::exists(inner)) list += ReadFile(inner / "cgroup.procs");
   for (const auto line : Split(list, '\n')) {
     if (!line.empty()) pids.push_back(static_cast<pid_t>(ParseCount(line)));
   }

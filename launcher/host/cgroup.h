@@ -34,26 +34,30 @@ class Cgroup : Immovable {
   // Waits a little for the last process to go.
   static void Remove(const fs::path& folder);
 
-  Cgroup(const host::Cgroups& host, std::string name, const CgroupLimits& limits);
+  Cgroup(const host::Cgroups& host, std::string name, const CgroupLimits& limits, bool has_inner = false);
   ~Cgroup();
 
   // To start a process in. It must then call Join, while it has one thread, for the groups of version 1.
   int fd() const { return *folder_; }
   void Join() const;
-  void Freeze(bool frozen) const;
+  // It may have an inner group, for a process that is frozen without the rest. A move takes milliseconds.
+  enum class Part : uint8_t { kAll, kInner };
+  void MoveToInner(pid_t pid) const;
+  void Freeze(Part part, bool frozen) const;
   // Freezing takes a moment.
-  bool IsFrozen() const;
+  bool IsFrozen(Part part) const;
   // None of its processes runs another instruction of its own, though they take a while to go.
   void Kill() const;
   // Writing "1" to it does the same.
   Fd OpenKillSwitch() const;
-  CgroupFiles OpenFiles() const;
-  // As eBPF sees it. A later group has a higher one.
-  uint64_t id() const { return StatusOf(*folder_).st_ino; }
+  CgroupFiles OpenFiles(Part to_freeze) const;
+  // The highest of its ids, as eBPF sees them. A later group has a higher one.
+  uint64_t id() const;
   std::vector<pid_t> Processes() const;
 
  private:
   fs::path File(const std::string& controller, std::string_view name) const;
+  fs::path FolderOf(Part part) const;
   void Apply(const CgroupLimits& limits) const;
   void RemoveAll() const noexcept;
 

@@ -65,7 +65,7 @@ void DiskWatch::Watch(Poller& poller) {
     });
   }
   poller.At(next_sample_, [this] {
-    const bool is_parked = slot_->sandbox->cgroup().IsFrozen();
+    const bool is_parked = slot_->sandbox->IsFrozen();
     next_sample_ = After(is_parked ? kParkedSampleInterval : kSampleInterval);
     Sample();
     const bool is_due = Clock::now() >= (is_parked ? next_walk_ + kParkedWalkDelay : next_walk_);

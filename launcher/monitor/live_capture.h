@@ -13,6 +13,7 @@ class LiveCapture : Immovable {
  public:
   // The caller has asked the supervisor to freeze the sandbox, and has it thawed once this is done.
   LiveCapture(const Slot& slot, const RunSetup& setup, std::vector<ClientConnection> reviewers);
+  ~LiveCapture();
 
   // The supervisor has stopped thawing the sandbox for its own reasons.
   void NoteHeld() { is_held_ = true; }
@@ -20,12 +21,14 @@ class LiveCapture : Immovable {
   bool IsDone() const { return reviewers_.empty(); }
 
  private:
+  bool FreezeRest();
   void Step();
 
   const Slot* slot_;
   const RunSetup* setup_;
   std::vector<ClientConnection> reviewers_;
   bool is_held_ = false;
+  bool has_frozen_rest_ = false;
   Clock::time_point deadline_ = After(kReplyLimit);
   std::optional<ChangeCapture> capture_;
 };

@@ -129,6 +129,7 @@ void Monitor::WatchReviewers(Poller& poller) {
     Tell(Freeze{false});
   }
   if (!live_capture_ && !setup_.steps.IsBusy() && kill_socket_.HasReviewers()) {
+    slot_->sandbox->PrepareToFreeze();
     live_capture_.emplace(*slot_, setup_, kill_socket_.TakeReviewers());
     Tell(Freeze{true});
   }
@@ -205,6 +206,7 @@ void Monitor::HandleSupervisor(Envelope<ToMonitor> incoming) {
 }
 
 void Monitor::Handle(const OpenTap& /*request*/, std::vector<Fd>& /*fds*/) {
+  slot_->sandbox->PrepareToFreeze();  // The supervisor parks nothing before it has a tap.
   const Fd tap = slot_->identity.Socket(AF_PACKET, SOCK_RAW, htons(ETH_P_ALL));
   const int least = 1;  // One packet is enough to tell that there is traffic.
   setsockopt(*tap, SOL_SOCKET, SO_RCVBUF, &least, sizeof least);

@@ -88,6 +88,7 @@ void StandBy(const Context& context, const Blueprint& blueprint, Fd fork_server)
   MakeFolder(WarmFolder(context.instance), 0700);
   Slot slot(context, blueprint, nullptr);
   slot.WarmUp(blueprint.spec);
+  slot.sandbox->PrepareToFreeze();
   slot.sandbox->Freeze(true);
   const fs::path address = WarmFolder(context.instance) / fmt::format("{}.{}", getpid(), blueprint.Kind());
   auto handed = AwaitRequest(address, slot, *fork_server);

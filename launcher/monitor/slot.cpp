@@ -60,7 +60,7 @@ Slot::~Slot() { sandbox.reset(); }
 void Slot::StartSupervising(const Context& context, Submission* submission) {
   supervisor.emplace(context, identity.ids.supervisor);
   BootStreams streams = sandbox->TakeBootStreams();
-  CgroupFiles cgroup = sandbox->cgroup().OpenFiles();
+  CgroupFiles cgroup = sandbox->cgroup().OpenFiles(sandbox->part_to_freeze());
   SupervisorHandles handles{.init = std::move(streams.console.init),
                             .gateway = Duplicate(gateway->channel.fd()),
                             .control_listener = registration.TakeControlListener(),

@@ -106,7 +106,7 @@ class OciSandbox final : public Sandbox {
         id_(std::move(id)),
         spec_(std::move(spec)),
         runtime_(Runtime::Named(context, spec_.runtime)),
-        cgroup_(context.cgroups, "cordon-" + id_, SandboxLimits(spec_.limits)) {
+        cgroup_(context.cgroups, "cordon-" + id_, SandboxLimits(spec_.limits), !runtime_->SharesKernel()) {
     const fs::path init = context.programs / "cordon-init";
     spec_.IsRestored() ? CopySavedInit() : BindReadOnly(init, stage / "init");
     WriteFile(stage / "config.json", OciSpec(spec_, identity.ids, runtime_->SharesKernel()));
@@ -176,6 +176,7 @@ class OciSandbox final : public Sandbox {
              NamespaceOf(pid, "net") == StatusOf(*identity_->network_namespace).st_ino;
     });
     if (sentry == vital_.end()) Fail(Code::kSandboxFailed, "the sandbox has no Sentry");
+    sentry_to_move_ = *sentry;
     ShowMountsTo(*sentry);
     if (spec_.wants_trace) EnlargeTraceBuffer(*sentry);
     return ArmTripwire{spec_.GuestRoot(identity_->ids), cgroup_.id()};
@@ -239,7 +240,16 @@ class OciSandbox final : public Sandbox {
 
   const Cgroup& cgroup() const override { return cgroup_; }
   const std::vector<pid_t>& vital_processes() const override { return vital_; }
-  void Freeze(bool frozen) override { cgroup_.Freeze(frozen); }
+
+  // Freezing a stub interrupts its wait for the Sentry. If the Sentry answers just then, the stub misses the call,
+  // and a program crashes. So the Sentry is frozen first and thawed last. It is also all that an idle sandbox runs.
+  Cgroup::Part part_to_freeze() const override {
+    return runtime_->SharesKernel() ? Cgroup::Part::kAll : Cgroup::Part::kInner;
+  }
+  void PrepareToFreeze() override {
+    if (sentry_to_move_) cgroup_.MoveToInner(*std::exchange(sentry_to_move_, {}));
+  }
+
   void Kill() override { cgroup_.Kill(); }
 
   void Watch(Poller& poller) override {
@@ -363,7 +373,9 @@ class OciSandbox final : public Sandbox {
     const OnExit go_back([&] {
       if (setns(*own, CLONE_NEWPID) < 0) std::abort();
     });
-    Freeze(false);  // Or the child would never reach its exec, which we wait for.
+    // Or the child would never reach its exec, which we wait for.
+    cgroup_.Freeze(Cgroup::Part::kAll, false);
+    Freeze(false);
     return Start(std::move(program), [&] {
       NarrowProcessors(spec_.limits.cpus, spread_);
       Check(setns(*first, CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),
@@ -386,6 +398,7 @@ class OciSandbox final : public Sandbox {
   std::optional<Process> creation_;
   std::list<Process> processes_;  // The runtime is first, and is the last to end.
   std::vector<pid_t> vital_;
+  std::optional<pid_t> sentry_to_move_;
 };
 
 }  // namespace

@@ -101,7 +101,12 @@ class Sandbox : Immovable {
   virtual const Cgroup& cgroup() const = 0;
   // Those of them that it cannot work without, once it has booted.
   virtual const std::vector<pid_t>& vital_processes() const = 0;
-  virtual void Freeze(bool frozen) = 0;
+  // The part of them to freeze, so that it is idle at no cost. With that frozen, the rest can be too.
+  virtual Cgroup::Part part_to_freeze() const = 0;
+  // Once it has booted, and before the first freeze. It takes some milliseconds the first time.
+  virtual void PrepareToFreeze() = 0;
+  void Freeze(bool frozen) const { cgroup().Freeze(part_to_freeze(), frozen); }
+  bool IsFrozen() const { return cgroup().IsFrozen(part_to_freeze()); }
   virtual void Kill() = 0;
 
   // Reaps its processes as they end.

@@ -86,7 +86,7 @@ class Live:
     def pids(self, part=""):
         """The host's processes in the sandbox's cgroup, or in the one for `part`."""
         name = f"cordon-{self.id}{part}"
-        return [p for p in all_pids() if any(line.endswith(name) for line in proc(p, "cgroup").splitlines())]
+        return [p for p in all_pids() if any(line.endswith((name, f"{name}/inner")) for line in proc(p, "cgroup").splitlines())]
 
     def pid_of(self, title):
         return min(pid for pid in self.pids() if proc(pid, "cmdline").startswith(title))

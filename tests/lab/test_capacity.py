@@ -16,7 +16,7 @@ def standing_by(host):
 
 
 def is_frozen(cgroup):
-    events = [path / "cgroup.events" for path in cgroups_named(cgroup)]
+    events = [path / "inner/cgroup.events" for path in cgroups_named(cgroup)]
     return any(path.exists() and "frozen 1" in path.read_text() for path in events)
 
 
@@ -198,3 +198,13 @@ def test_verify_fails_the_promise_whose_control_is_weakened(scratch_host, folder
         result.returncode,
         [line.split()[1] for line in result.stdout.splitlines() if line.startswith("FAIL")],
     ) == (1, [promise])
+
+
+def test_programs_that_start_while_a_run_is_frozen_and_thawed_do_not_crash(cordon, work):
+    run = cordon.live("--workspace", work)
+    run.send("for n in 1 2 3; do (until test -e /tmp/stop; do /bin/true || echo crashed; done; echo ended) & done >/tmp/said 2>&1")
+    run.sh("echo new > file")
+    for _ in range(40):
+        assert "+new" in cordon("diff", run.id, check=True).stdout
+    run.send("touch /tmp/stop; wait")
+    assert run.sh("cat /tmp/said").split() == ["ended"] * 3

@@ -28,7 +28,7 @@ TEST(PathCache, FitsBothTheDescriptorsAndTheMemory) {
 int FilteredErrno(const std::function<long()>& call) {
   return Process::Fork(0,
                        [&] {
-                         LoadHostFilter(false);
+                         LoadHostFilter(false, true);
                          _exit(call() < 0 ? errno : 0);
                        })
       .Wait();
