@@ -127,13 +127,15 @@ Fd TryOpenPidfd(pid_t pid) { return Fd(static_cast<int>(syscall(SYS_pidfd_open, 
 
 Fd OpenPidfd(pid_t pid) { return Fd(Check(TryOpenPidfd(pid).Release(), "open process {}", pid)); }
 
-uint64_t BirthOf(pid_t pid) {
+ProcessState StateOf(pid_t pid) {
   std::array<char, 1024> status{};
   const Fd file(open(fmt::format("/proc/{}/stat", pid).c_str(), O_RDONLY | O_CLOEXEC));
-  if (read(*file, status.data(), status.size() - 1) <= 0) return 0;
+  if (read(*file, status.data(), status.size() - 1) <= 0) return {};
   // Past the name, which may hold anything.
   const auto fields = Split(std::strrchr(status.data(), ')') + 2, ' ');
-  return fields.at(0) == "Z" ? 0 : std::strtoull(std::string(fields.at(19)).c_str(), nullptr, 10);
+  const auto number = [&](size_t index) { return std::strtoull(std::string(fields.at(index)).c_str(), nullptr, 10); };
+  if (fields.at(0) == "Z") return {};
+  return {fields[0] == "R" || fields[0] == "D", number(11), number(19)};
 }
 
 void SendSignal(int pidfd, int signal) { syscall(SYS_pidfd_send_signal, pidfd, signal, nullptr, 0); }

@@ -68,8 +68,14 @@ int ShellStatus(int wait_status);
 Fd OpenPidfd(pid_t pid);
 // No descriptor if the process has gone.
 Fd TryOpenPidfd(pid_t pid);
-// When it started, in ticks since boot. 0 if it has ended.
-uint64_t BirthOf(pid_t pid);
+// All is zero for one that has ended.
+struct ProcessState {
+  bool is_active = false;  // Running, or waiting for a processor or a disk.
+  uint64_t user_ticks = 0;
+  uint64_t birth = 0;  // In ticks since boot.
+};
+ProcessState StateOf(pid_t pid);
+inline uint64_t BirthOf(pid_t pid) { return StateOf(pid).birth; }
 void SendSignal(int pidfd, int signal);
 // As far as we may. A walk holds a descriptor for each level of a tree.
 void RaiseDescriptorLimit();

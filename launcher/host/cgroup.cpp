@@ -106,7 +106,7 @@ uint64_t Cgroup::id() const {
 }
 
 void Cgroup::MoveToInner(pid_t pid) const {
-  if (std::ranges::count(Processes(), pid) == 0) Fail(Code::kSandboxFailed, "the sandbox has died");
+  if (std::ranges::count(Processes(), pid) == 0) return;  // It has ended, and its pid may be another's.
   WriteSetting(FolderOf(Part::kInner) / "cgroup.procs", std::to_string(pid));
 }
 

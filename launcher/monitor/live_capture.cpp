@@ -5,16 +5,21 @@ namespace cordon::launcher {
 LiveCapture::LiveCapture(const Slot& slot, const RunSetup& setup, std::vector<ClientConnection> reviewers)
     : slot_(&slot), setup_(&setup), reviewers_(std::move(reviewers)) {}
 
-LiveCapture::~LiveCapture() {
-  if (has_frozen_rest_) BestEffort([this] { slot_->sandbox->cgroup().Freeze(Cgroup::Part::kAll, false); });
-}
-
-// A program can write through a mapping without the part that the supervisor freezes. Returns whether all is still.
-bool LiveCapture::FreezeRest() {
+// With the Sentry frozen, each program stops at its next system call or page fault. One that only computes could
+// still write through a mapping, so its stub joins the Sentry. No stub that runs the Sentry's calls can compute.
+bool LiveCapture::StopStragglers() {
+  constexpr uint64_t kComputingTicks = 2;
   const Sandbox& sandbox = *slot_->sandbox;
   if (!sandbox.IsFrozen()) return false;
-  if (!std::exchange(has_frozen_rest_, true)) sandbox.cgroup().Freeze(Cgroup::Part::kAll, true);
-  return sandbox.cgroup().IsFrozen(Cgroup::Part::kAll);
+  bool is_still = true;
+  for (const pid_t pid : sandbox.cgroup().Processes()) {
+    const ProcessState state = StateOf(pid);
+    if (!state.is_active) continue;
+    is_still = false;
+    const uint64_t first_seen = user_ticks_.try_emplace(pid, state.user_ticks).first->second;
+    if (state.user_ticks >= first_seen + kComputingTicks) sandbox.cgroup().MoveToInner(pid);
+  }
+  return is_still;
 }
 
 void LiveCapture::Watch(Poller& poller) {
@@ -34,7 +39,7 @@ void LiveCapture::Step() {
   try {
     if (Clock::now() >= deadline_) Fail(Code::kNoAnswer, "the live run's changes were not captured in time");
     if (!capture_) {
-      if (!FreezeRest()) return;
+      if (!StopStragglers()) return;
       setup_->StartCapture(*slot_, capture_);
       deadline_ = After(kCaptureLimit);
       return;

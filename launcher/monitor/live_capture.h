@@ -1,6 +1,6 @@
 #pragma once
 
-#include <functional>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -13,7 +13,6 @@ class LiveCapture : Immovable {
  public:
   // The caller has asked the supervisor to freeze the sandbox, and has it thawed once this is done.
   LiveCapture(const Slot& slot, const RunSetup& setup, std::vector<ClientConnection> reviewers);
-  ~LiveCapture();
 
   // The supervisor has stopped thawing the sandbox for its own reasons.
   void NoteHeld() { is_held_ = true; }
@@ -21,14 +20,15 @@ class LiveCapture : Immovable {
   bool IsDone() const { return reviewers_.empty(); }
 
  private:
-  bool FreezeRest();
+  // Returns whether all is still.
+  bool StopStragglers();
   void Step();
 
   const Slot* slot_;
   const RunSetup* setup_;
   std::vector<ClientConnection> reviewers_;
   bool is_held_ = false;
-  bool has_frozen_rest_ = false;
+  std::map<pid_t, uint64_t> user_ticks_;  // Of each straggler, when it was first seen.
   Clock::time_point deadline_ = After(kReplyLimit);
   std::optional<ChangeCapture> capture_;
 };

@@ -1,6 +1,5 @@
 #include "launcher/sandbox/host_filter.h"
 
-#include <linux/seccomp.h>
 #include <sys/socket.h>
 
 #include <cerrno>
@@ -15,7 +14,7 @@ constexpr int kMseal = 462;
 
 }  // namespace
 
-void LoadHostFilter(bool allows_setgid, bool allows_notifications) {
+void LoadHostFilter(bool allows_setgid) {
   // An errno, not a kill: the Sentry passes some of the guest's calls on. With ENOSYS, runsc does without a
   // call as it would on an older kernel. That is how it does without clone3 and openat2, which must never be
   // listed here: a filter cannot read their flags or the mode of the file that they create.
@@ -32,7 +31,7 @@ void LoadHostFilter(bool allows_setgid, bool allows_notifications) {
       .Allow("rt_sigtimedwait rt_tgsigqueueinfo sched_getaffinity sched_yield set_robust_list")
       .Allow("set_tid_address setpgid getpriority setpriority setsid sigaltstack tgkill tkill wait4 waitid")
       .Allow("getrandom getrlimit getrusage prlimit64 setrlimit sysinfo uname")
-      .Allow("seccomp", {ArgumentBits(1, SECCOMP_FILTER_FLAG_NEW_LISTENER, 0)})
+      .Allow("seccomp")
       // Time and waiting.
       .Allow("clock_getres clock_gettime clock_nanosleep gettimeofday nanosleep setitimer time")
       .Allow("timer_create timer_delete timer_settime")
@@ -61,10 +60,6 @@ void LoadHostFilter(bool allows_setgid, bool allows_notifications) {
   for (const int family : {AF_UNIX, AF_NETLINK, AF_PACKET, AF_INET}) {
     filter.Allow("socket", {ArgumentBits(0, 0xffffffff, family)});
   }
-
-  // Without them systrap signals its stubs with futexes, and a program takes twice as long to start.
-  const auto notifies = ArgumentBits(1, SECCOMP_FILTER_FLAG_NEW_LISTENER, SECCOMP_FILTER_FLAG_NEW_LISTENER);
-  allows_notifications ? filter.Allow("seccomp", {notifies}) : filter.Refuse("seccomp", EINVAL, {notifies});
 
   // A guest's mode reaches the host's file whether or not the mount is nosuid.
   filter.AllowPlainModes(allows_setgid).Load();

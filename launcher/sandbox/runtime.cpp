@@ -77,11 +77,7 @@ class Gvisor final : public Runtime {
     // kernels (gvisor#10704). Newer ones need nothing here.
     AttachMount(*NewMount("tmpfs", {}), "/proc/sys/net");
   }
-  void Confine(bool allows_setgid) const override {
-    // Until March 2026, runsc killed a program whose seccomp notification a freeze had interrupted. No flag came
-    // with the fix, and this one came later.
-    LoadHostFilter(allows_setgid, runsc_.flags.contains("sidecar-release-enforcement-policy"));
-  }
+  void Confine(bool allows_setgid) const override { LoadHostFilter(allows_setgid); }
 
  private:
   host::Runsc runsc_;

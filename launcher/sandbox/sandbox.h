@@ -101,7 +101,7 @@ class Sandbox : Immovable {
   virtual const Cgroup& cgroup() const = 0;
   // Those of them that it cannot work without, once it has booted.
   virtual const std::vector<pid_t>& vital_processes() const = 0;
-  // The part of them to freeze, so that it is idle at no cost. With that frozen, the rest can be too.
+  // The part of them to freeze, so that it is idle at no cost.
   virtual Cgroup::Part part_to_freeze() const = 0;
   // Once it has booted, and before the first freeze. It takes some milliseconds the first time.
   virtual void PrepareToFreeze() = 0;

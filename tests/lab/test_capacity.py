@@ -208,3 +208,23 @@ def test_programs_that_start_while_a_run_is_frozen_and_thawed_do_not_crash(cordo
         assert "+new" in cordon("diff", run.id, check=True).stdout
     run.send("touch /tmp/stop; wait")
     assert run.sh("cat /tmp/said").split() == ["ended"] * 3
+
+
+COUNTER = """import mmap
+file = open("counts", "w+b")
+file.write(bytes(32 << 20))
+file.flush()
+mapped = mmap.mmap(file.fileno(), 0)
+for count in range(1 << 60):
+    mapped[:8] = mapped[-8:] = count.to_bytes(8)
+    count or print("counting", flush=True)
+"""
+
+
+def test_a_program_that_only_writes_to_a_mapping_stands_still_for_a_capture(cordon, work):
+    run = cordon.spawn("run", "--workspace", work, "--name", "counter", "--", "python3", "-c", COUNTER)
+    read_line(run.stdout)
+    cordon("apply", "counter", check=True)
+    counts = (work / "counts").read_bytes()
+    assert int.from_bytes(counts[:8]) - int.from_bytes(counts[-8:]) in (0, 1)
+    assert any(counts[:8])

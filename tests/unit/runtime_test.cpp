@@ -28,7 +28,7 @@ TEST(PathCache, FitsBothTheDescriptorsAndTheMemory) {
 int FilteredErrno(const std::function<long()>& call) {
   return Process::Fork(0,
                        [&] {
-                         LoadHostFilter(false, true);
+                         LoadHostFilter(false);
                          _exit(call() < 0 ? errno : 0);
                        })
       .Wait();
