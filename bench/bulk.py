@@ -20,6 +20,4 @@ def rows() -> Iterator[Row]:
     restart("warm = 0")
     peaks = [peak_mebibytes(PUSH), peak_mebibytes(CLONE)]
     idle = [peak_mebibytes("true") for _ in peaks]
-    yield Row(
-        "The gateway's peak memory in a 1 GiB push, and a clone", "MiB", peaks, "idle", idle
-    )
+    yield Row("The gateway's peak memory in a 1 GiB push, and a clone", "MiB", peaks, "idle", idle)

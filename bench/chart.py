@@ -18,9 +18,7 @@ def draw(rows: list[Row]) -> str:
     shown = [row for row in rows if any(peer in row.peer for peer in PEERS)]
     height = STEP * (len(shown) + 3)
     parts = [f'<rect width="{WIDTH}" height="{height}" fill="white"/>']
-    parts.append(
-        f'<text x="{LABELS}" y="16">Cost beside the peer (less is better)</text>'
-    )
+    parts.append(f'<text x="{LABELS}" y="16">Cost beside the peer (less is better)</text>')
     for ratio, label in [(1 / 16, "1/16"), (1 / 4, "1/4"), (1, "same"), (4, "4 times")]:
         parts.append(f'<path d="M{position(ratio):.0f} 26V{height - 26}" stroke="#ccc"/>')
         parts.append(f'<text x="{position(ratio):.0f}" y="{height - 10}" text-anchor="middle">{label}</text>')

@@ -61,7 +61,10 @@ def call_rows(api: Api, crowd: str, with_few: list[list[float]]) -> Iterator[Row
 
 def rows() -> Iterator[Row]:
     restart("pool = '10.40.0.0/14'\nwarm = 0")
-    with served("crowd", "--max-live", 1000, "--max-stored", 10_000) as api, ThreadPoolExecutor(CORES) as pool:
+    with (
+        served("crowd", "--max-live", 1000, "--max-stored", 10_000) as api,
+        ThreadPoolExecutor(CORES) as pool,
+    ):
         live = [api.create() for _ in range(FEW)]
         with_few = call_times(api)
         live += pool.map(lambda _: api.create(), range(LIVE - FEW))

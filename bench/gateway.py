@@ -176,9 +176,7 @@ def authorize_rows() -> Iterator[Row]:
             lambda: latency("wrk", "-s", "ask.lua", document),
         )
     added = [a - b - c for a, b, c in zip(checked, plain, engine, strict=True)]
-    yield Row(
-        "A policy check, uncached: the time that it adds to OPA's", "µs", added, "OPA's own", engine
-    )
+    yield Row("A policy check, uncached: the time that it adds to OPA's", "µs", added, "OPA's own", engine)
 
 
 def stream_rows() -> Iterator[Row]:

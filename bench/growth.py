@@ -37,13 +37,24 @@ def output(megabytes: int) -> float:
 
 def audit(programs: int) -> float:
     if f"audit-{programs}" not in run("cordon", "ps", "--all"):
-        run("cordon", "run", "--name", f"audit-{programs}", "--", "sh", "-c", f"seq {programs} | xargs -n1 true")
+        run(
+            "cordon",
+            "run",
+            "--name",
+            f"audit-{programs}",
+            "--",
+            "sh",
+            "-c",
+            f"seq {programs} | xargs -n1 true",
+        )
     return milliseconds("cordon", "audit", f"audit-{programs}")
 
 
 def snapshot_and_start(count: int) -> float:
     run("cordon", "run", "--root", "--", "sh", "-c", FILL.format("/opt/files", count))
-    taken = milliseconds("cordon", "snapshot", "last", "grown") + milliseconds("cordon", "run", "--from", "grown", "--", "true")
+    taken = milliseconds("cordon", "snapshot", "last", "grown") + milliseconds(
+        "cordon", "run", "--from", "grown", "--", "true"
+    )
     run("cordon", "snapshot", "rm", "grown")
     return taken
 
@@ -78,7 +89,9 @@ def api_rows() -> Iterator[Row]:
 def mcp_rows() -> Iterator[Row]:
     (project := LAB / "mcp").mkdir()
     command = ["cordon", "mcp", "--workspace", str(project)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as server:
 
         def ask(method: str, **params: object) -> float:
             assert server.stdin
@@ -96,7 +109,11 @@ def mcp_rows() -> Iterator[Row]:
         def edit(kilobytes: int) -> float:
             path = "/tmp/file"
             taken = use("write_file", path=path, content="old" + "line\n" * 200 * kilobytes)
-            return taken + use("edit_file", path=path, old_text="old", new_text="new") + use("read_file", path=path)
+            return (
+                taken
+                + use("edit_file", path=path, old_text="old", new_text="new")
+                + use("read_file", path=path)
+            )
 
         def diff(count: int) -> float:
             use("run", command="rm -rf made; " + FILL.format("made", count))
@@ -104,7 +121,11 @@ def mcp_rows() -> Iterator[Row]:
 
         ask("initialize", protocolVersion="2025-06-18")
         yield growth("MCP: writing, editing and reading {} kB", edit, 50)
-        yield growth("MCP: `run` with {} MB of output", lambda size: use("run", command=f"yes | head -c {size * MB}"), 2)
+        yield growth(
+            "MCP: `run` with {} MB of output",
+            lambda size: use("run", command=f"yes | head -c {size * MB}"),
+            2,
+        )
         yield growth("MCP: `diff` of {} files", diff, 200)
 
 

@@ -7,7 +7,13 @@ from pathlib import Path
 from .measure import LAB, run
 
 # It caches as many paths as 20,000 descriptors allow in these jobs, and trusts that the host changes nothing.
-RUNSC = ["runsc", f"--root={LAB}/runsc", "--ignore-cgroups", "--file-access-mounts=exclusive", "--dcache=6000"]
+RUNSC = [
+    "runsc",
+    f"--root={LAB}/runsc",
+    "--ignore-cgroups",
+    "--file-access-mounts=exclusive",
+    "--dcache=6000",
+]
 # This runsc takes a new kernel's namespace for the host's, unless /proc/sys/net is hidden. Two mounts are added to
 # its time for that, and to Cordon's too.
 IN_NAMESPACE = [

@@ -30,7 +30,9 @@ def driver(api: Api) -> Iterator[Callable[..., float]]:
     """Gives a function that has serve.mjs do a job, and returns the milliseconds."""
     variables = os.environ | {"E2B_API_KEY": api.key, "E2B_API_URL": URL, "E2B_SANDBOX_URL": URL}
     command = ["node", shutil.copy(TOP / "bench/serve.mjs", SDK)]
-    with subprocess.Popen(command, env=variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as sdk:
+    with subprocess.Popen(
+        command, env=variables, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as sdk:
 
         def timed(job: str, after_seconds: float = 0) -> float:
             assert sdk.stdin
@@ -52,9 +54,7 @@ def rows() -> Iterator[Row]:
 
         settle(2)
         ours, theirs = in_turn(20, lambda: timed("life", SPARE_SECONDS), warm_run)
-        yield Row(
-            "Through the SDK: create, a command, and kill", "ms", ours, "a warm `cordon run`", theirs
-        )
+        yield Row("Through the SDK: create, a command, and kill", "ms", ours, "a warm `cordon run`", theirs)
 
         with detached() as name:
             ours, theirs, same = in_turn(
@@ -75,5 +75,6 @@ def rows() -> Iterator[Row]:
             "The server's peak memory in a 1 GiB upload and download",
             "MiB",
             [peak] * 2,
-            "before them", [before] * 2,
+            "before them",
+            [before] * 2,
         )

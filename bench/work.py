@@ -96,5 +96,9 @@ def rows() -> Iterator[Row]:
     yield from job_rows("Compiling tree-sitter", COMPILE)
     for project, size in [(PROJECT, "2,500"), (LARGE, "43,000")]:
         yield from job_rows(f"The first `git status` of {size} files", "git status --short", project)
-        yield from job_rows(f"Unpacking and deleting {size} files, in `/tmp`", UNPACK.format("/tmp/made"), project)
-        yield from job_rows(f"Unpacking and deleting {size} files, in the workspace", UNPACK.format("made"), project)
+        yield from job_rows(
+            f"Unpacking and deleting {size} files, in `/tmp`", UNPACK.format("/tmp/made"), project
+        )
+        yield from job_rows(
+            f"Unpacking and deleting {size} files, in the workspace", UNPACK.format("made"), project
+        )

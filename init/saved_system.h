@@ -17,7 +17,8 @@ class SavedSystem : Immovable {
   // `upper` is the overlay's top layer.
   SavedSystem(Fd folder, Fd upper) : folder_(std::move(folder)), upper_(std::move(upper)) {}
 
-  // Makes the saved changes again below `root`, which is the overlay of `base`, if there is one, on our own root.
+  // Makes the saved changes again below `root`, which is the overlay of `base`, if there is one, on our own
+  // root.
   void Restore(const fs::path& root, const std::string& base);
   // A write through a mapping leaves a file's times alone, so only its contents tell.
   enum class Compare : uint8_t { kTimes, kContents };

@@ -48,7 +48,8 @@ WritableRoot::WritableRoot(std::vector<Placement> placements) {
   const fs::path root = layer / "root";
   for (const char* name : {"upper", "spare", "root"}) MakeFolder(layer / name);
   const std::string base = TakeSource(placements, guest::kSystemBase);
-  const std::string options = fmt::format("lowerdir={1}/,upperdir={0}/upper,workdir={0}/spare", layer.native(), base.empty() ? "" : base + ":");
+  const std::string options = fmt::format("lowerdir={1}/,upperdir={0}/upper,workdir={0}/spare",
+                                          layer.native(), base.empty() ? "" : base + ":");
   Check(mount("overlay", root.c_str(), "overlay", 0, options.c_str()), "make the root writable");
   // The host's locks are closed to us, so they could not be copied up.
   for (const char* lock : {"lock", "lock-frontend", "triggers/Lock"})

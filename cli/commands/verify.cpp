@@ -310,10 +310,9 @@ class Prover : Immovable {
     for (const auto& [name, type, inode] : ListFolder(*Open("/proc", O_PATH))) {
       std::string status;
       BestEffort([&] {
-        status =
-            std::isdigit(name[0]) != 0 && read("/proc/" + name + "/cgroup").contains("/cordon-" + id + "\n")
-                ? read("/proc/" + name + "/status")
-                : "";
+        const std::string groups = std::isdigit(name[0]) != 0 ? read("/proc/" + name + "/cgroup") : "";
+        if (groups.contains("/cordon-" + id + "\n") || groups.contains("/cordon-" + id + "/"))
+          status = read("/proc/" + name + "/status");
       });
       if (!status.empty() && !status.contains("\nState:\tZ")) statuses.push_back(std::move(status));
     }

@@ -86,7 +86,11 @@ SnapshotDraft::SnapshotDraft(const Instance& instance, Place place)
 }
 
 SnapshotDraft::~SnapshotDraft() {
-  BestEffort([this] { RemoveTree(folder_); });
+  BestEffort([this] {
+    const bool held_base = fs::exists(folder_ / SystemBase::kNote);
+    RemoveTree(folder_);
+    if (held_base) SweepProjects(instance_);
+  });
 }
 
 void SnapshotDraft::Publish(SnapshotNote note) {

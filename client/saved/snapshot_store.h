@@ -27,7 +27,7 @@ struct SnapshotNote {
   std::map<std::string, std::string> checksums;  // Of its other files, by their paths.
   std::optional<SavedMemory> memory;
   std::optional<Recipe> recipe;  // With memory, unless it is imported.
-  std::string system_base;  // Its fingerprint, if the system has one.
+  std::string system_base;       // Its fingerprint, if the system has one.
 };
 CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, shown,
               is_imported, bytes, checksums, memory, recipe, system_base)

@@ -12,7 +12,7 @@
 #include "common/base/text.h"
 #include "common/base/units.h"
 #include "common/policy/guest.h"
-#include "common/stored/saved_files.h"
+#include "common/stored/folder_archive.h"
 
 namespace cordon::client {
 namespace {
@@ -21,7 +21,7 @@ namespace {
 constexpr uint64_t kCostOfFile = 16 * kKiB;
 // Less is copied in a moment.
 constexpr uint64_t kWorthABase = 4 * kMiB;
-constexpr uint64_t kLargestList = 512 * kMiB;
+constexpr uint64_t kLargestList = 128 * kMiB;
 // A base lies deep in the host's tree, and no path there may be longer than PATH_MAX.
 constexpr size_t kLongestPathInBase = 1024;
 constexpr mode_t kFolderInBase = S_IFDIR | 0755;
@@ -64,10 +64,11 @@ void ReplaceLinksWithCopies(const fs::path& system) {
   }
 }
 
-// Inside, a base's files are all root's. On the host they are the caller's, who must be able to read and remove
-// them, and none may be setuid.
+// Inside, a base's files are all root's. On the host they are the caller's, who must be able to read and
+// remove them, and none may be setuid.
 bool FitsInBase(const SavedFile& saved) {
-  const bool is_plain_file = S_ISREG(saved.mode) && (saved.mode & (S_ISUID | S_ISGID | S_ISVTX | S_IRUSR)) == S_IRUSR;
+  const bool is_plain_file =
+      S_ISREG(saved.mode) && (saved.mode & (S_ISUID | S_ISGID | S_ISVTX | S_IRUSR)) == S_IRUSR;
   return saved.uid == 0 && saved.gid == 0 && saved.path.size() <= kLongestPathInBase &&
          (is_plain_file || S_ISLNK(saved.mode) || saved.mode == kFolderInBase);
 }
@@ -101,7 +102,8 @@ SavedFiles RestOf(const SavedFiles& system) {
 }
 
 // Moves the contents into one new pack, and leaves nothing else in the folder but that and the list.
-void Repack(const fs::path& system, SavedFiles list, const std::function<int(const std::string&)>& open_pack) {
+void Repack(const fs::path& system, SavedFiles list,
+            const std::function<int(const std::string&)>& open_pack) {
   const std::string name = RandomHex(8);
   const Fd pack = Open(system / name, O_WRONLY | O_CREAT | O_EXCL, 0600);
   std::map<Packed, uint64_t> offsets;
@@ -126,15 +128,19 @@ void Repack(const fs::path& system, SavedFiles list, const std::function<int(con
   WriteFile(system / SavedFiles::kSystemListName, Serialized(list), 0600);
 }
 
-// Empty if there is none that could be read in reasonable memory.
+// Empty if there is none, or it is damaged or too long. The system is then copied unread.
 SavedFiles ListIn(int system) {
   const Fd file = OpenBeneath(system, SavedFiles::kSystemListName, O_RDONLY | O_NONBLOCK);
   if (!file) return {};
   const struct stat status = StatusOf(*file);
   if (!S_ISREG(status.st_mode) || std::cmp_greater(status.st_size, kLargestList)) return {};
-  auto list = Deserialized<SavedFiles>(TextOf(Extent{*file, 0, static_cast<uint64_t>(status.st_size)}));
-  list.RequireTree();
-  return list;
+  try {
+    auto list = Deserialized<SavedFiles>(TextOf(Extent{*file, 0, static_cast<uint64_t>(status.st_size)}));
+    list.RequireTree();
+    return list;
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 }  // namespace
@@ -161,6 +167,17 @@ void RebaseSystem(const Instance& instance, const fs::path& from, const fs::path
     RestoreFiles(ChangesToBase(list), files, Owners::kOurs, open_pack);
   });
   Repack(system, RestOf(list), open_pack);
+}
+
+void ImportSystemBase(const Instance& instance, int archive, const fs::path& holder) {
+  SavedFiles list = ListOfArchive(archive, kLargestList);
+  for (SavedFile& saved : list.files) saved.uid = saved.gid = 0;  // They are the exporter's.
+  if (!std::ranges::all_of(list.files, FitsInBase) ||
+      std::cmp_greater(list.ContentBytes(), StatusOf(archive).st_size))
+    Fail(Code::kDamaged, "the snapshot's system is damaged");
+  SystemBase::Make(instance, holder, [&](const fs::path& files) {
+    RestoreFiles(list, files, Owners::kOurs, [archive](const std::string& /*pack*/) { return archive; });
+  });
 }
 
 }  // namespace cordon::client

@@ -16,9 +16,9 @@
 #include "client/policy/price_list.h"
 #include "client/saved/system_copy.h"
 #include "client/session/gateway_service.h"
-#include "client/workspace/system_base.h"
 #include "client/workspace/project.h"
 #include "client/workspace/secret_files.h"
+#include "client/workspace/system_base.h"
 #include "common/base/text.h"
 
 namespace cordon::client {
@@ -122,7 +122,7 @@ void Run::PostRequest() {
                              .detached = options_.detached,
                              .cold = options_.cold || plan_.ImageMayChange(),
                              .shares = shares_->list(),
-.has_system_base = shares_->HasSystemBase(),
+                             .has_system_base = shares_->HasSystemBase(),
                              .restores = restores,
                              .memory = memory_ ? std::optional(memory_->image) : std::nullopt,
                              .parent = has_parent ? options_.from->note().run : "",
@@ -306,9 +306,9 @@ void Run::PrepareFolders() {
     folders.home = saved_->Home();
     folders.system = SavedRun::SystemIn(saved_->folder());
     if (policy().root && !options_.from) NoteIfCutShort(environment, folders.system);
-    if (policy().root && options_.from && !resumes)
-      CopySystem(options_.from->folder(), saved_->folder());
-    if (const auto base = policy().root ? SystemBase::Of(saved_->folder()) : std::nullopt) folders.system_base = base->Files(instance_);
+    if (policy().root && options_.from && !resumes) CopySystem(options_.from->folder(), saved_->folder());
+    if (const auto base = policy().root ? SystemBase::Of(saved_->folder()) : std::nullopt)
+      folders.system_base = base->Files(instance_);
     if (!memory_ && !fs::exists(folders.home)) plan_.belongings().FillHome(folders.home);
   }
   shares_.emplace(instance_, plan_, std::move(folders));

@@ -138,8 +138,7 @@ Task<SandboxImage> Run::TakeCheckpoint(fs::path folder, bool with_kept_home) {
 
 // Even with no changes, as the programs know their base.
 void Run::SaveFiles(const fs::path& folder, SnapshotNote& note, bool with_system) const {
-  if (policy().root && with_system)
-    CopySystem(saved_->folder(), folder);
+  if (policy().root && with_system) CopySystem(saved_->folder(), folder);
   if (std::ranges::all_of(shares_->list(), [](const Share& share) { return share.tree.layers.empty(); }))
     return;
   const KeptChanges kept(instance_, plan_.environment(), ResultOf(FindStoredRun(instance_, id())), true);

@@ -17,10 +17,10 @@ namespace cordon::client {
 
 struct ShareOptions {
   std::vector<fs::path>
-      policy_files;  // Where one lies in a folder that the run can write to, it may not change it.
-  fs::path project;  // Whose caches the run has.
-  fs::path home;     // If it keeps one.
-  fs::path system;   // If it has root.
+      policy_files;      // Where one lies in a folder that the run can write to, it may not change it.
+  fs::path project;      // Whose caches the run has.
+  fs::path home;         // If it keeps one.
+  fs::path system;       // If it has root.
   fs::path system_base;  // If that has one.
   const CarryOver* carried = nullptr;
 };

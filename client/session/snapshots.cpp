@@ -10,13 +10,13 @@
 #include "client/saved/saved_run.h"
 #include "client/saved/system_copy.h"
 #include "client/session/copy.h"
-#include "client/workspace/system_base.h"
-#include "common/sys/checksum.h"
 #include "client/session/holder.h"
 #include "client/session/records.h"
 #include "client/workspace/project.h"
+#include "client/workspace/system_base.h"
 #include "common/base/text.h"
 #include "common/stored/folder_archive.h"
+#include "common/sys/checksum.h"
 
 namespace cordon::client {
 namespace {
@@ -111,9 +111,7 @@ void ImportBase(const Instance& instance, const ExportReader& reader, const fs::
   const Fd archive = Open(holder, O_TMPFILE | O_RDWR, 0600);
   for (uint64_t size = 0; (size = reader.Size()) > 0;)
     reader.Take(size, [&](std::string_view block) { WriteSparsely(*archive, block); });
-  SystemBase::Make(instance, holder, [&](const fs::path& files) {
-    UnpackArchive(*archive, *Open(files, O_PATH), StatusOf(*archive).st_size);
-  });
+  ImportSystemBase(instance, *archive, holder);
 }
 
 }  // namespace
@@ -180,7 +178,8 @@ SnapshotNote ExportSnapshot(const Instance& instance, const StoredSnapshot& snap
   }
   if (const auto base = SystemBase::Of(snapshot.folder())) {
     base->Verify(instance);
-    WriteArchive(base->Files(instance), [&](std::string_view piece) { write(fmt::format("{}\n{}", piece.size(), piece)); });
+    WriteArchive(base->Files(instance),
+                 [&](std::string_view piece) { write(fmt::format("{}\n{}", piece.size(), piece)); });
     write("0\n");
   }
   return note;

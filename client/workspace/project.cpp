@@ -64,7 +64,8 @@ void SweepPaused(const Instance& instance) {
 // So that no crash leaves the count wrong for good.
 void RecountSnapshots(const Instance& instance, uint64_t in_bases) {
   if (!fs::exists(SnapshotBytesFile(instance))) return;
-  const int64_t counted = SpaceBelow(SnapshotsFolder(instance)) + SpaceBelow(PausedFolder(instance)) + static_cast<int64_t>(in_bases);
+  const int64_t counted = SpaceBelow(SnapshotsFolder(instance)) + SpaceBelow(PausedFolder(instance)) +
+                          static_cast<int64_t>(in_bases);
   if (const int64_t error = counted - static_cast<int64_t>(SnapshotBytes(instance)))
     AddSnapshotBytes(instance, error);
 }
@@ -114,9 +115,12 @@ void AddSnapshotBytes(const Instance& instance, int64_t bytes) {
 
 int64_t SpaceBelow(const fs::path& folder) {
   int64_t bytes = 0;
+  std::set<ino_t> linked;
   std::error_code absent;
   for (const fs::path& file : fs::recursive_directory_iterator(folder, absent)) {
-    if (const auto status = StatusAt(AT_FDCWD, file)) bytes += static_cast<int64_t>(SpaceOf(*status));
+    const auto status = StatusAt(AT_FDCWD, file);
+    if (status && (status->st_nlink == 1 || linked.insert(status->st_ino).second))
+      bytes += static_cast<int64_t>(SpaceOf(*status));
   }
   return bytes;
 }

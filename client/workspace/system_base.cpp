@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 
 #include "client/git/scratch_repository.h"
 #include "client/workspace/project.h"
@@ -27,13 +28,18 @@ std::vector<std::string> SortedPathsBelow(const fs::path& top) {
 
 std::string FingerprintOf(const fs::path& top) {
   std::string fingerprint = Checksum("");
+  std::map<ino_t, std::string> checksums;  // A file may have thousands of names.
   for (const std::string& path : SortedPathsBelow(top)) {
     const std::string whole = top.native() + path;
-    const mode_t mode = StatusAt(AT_FDCWD, whole).value().st_mode;
+    const struct stat status = StatusAt(AT_FDCWD, whole).value();
+    const mode_t mode = status.st_mode;
     std::string content = S_ISLNK(mode) ? ReadLinkAt(AT_FDCWD, whole) : "";
-    if (S_ISREG(mode)) content = ChecksumOfFile(whole);
-    // A folder's mode is left out, as the host may add the setgid bit.
-    fingerprint = Checksum(fmt::format("{}{}{:o} {}", fingerprint, Checksum(path), S_ISDIR(mode) ? 0 : mode, content));
+    if (S_ISREG(mode)) {
+      const auto [known, is_new] = checksums.try_emplace(status.st_ino);
+      if (is_new) known->second = ChecksumOfFile(whole);
+      content = known->second;
+    }
+    fingerprint = Checksum(fmt::format("{}{}{:o} {}", fingerprint, Checksum(path), mode, content));
   }
   return fingerprint;
 }

@@ -29,7 +29,7 @@ struct Config {
   std::string runsc;              // Empty: look in the system's folders.
   std::vector<Ipv4Range> direct;  // What direct rules may name.
   std::vector<std::string> runtimes = {"gvisor"};
-  uint64_t warm = 2;                   // Default sandboxes that are always booted ahead.
+  uint64_t warm = 2;  // Default sandboxes that are always booted ahead.
   std::optional<uint64_t> warm_max;
   std::optional<uint64_t> park_above;  // Live runs. Unset: eight for each processor.
   std::optional<Origin> metrics;       // Where to listen for scrapes.

@@ -45,7 +45,7 @@ inline constexpr const char* kSharedMounts = "/run/cordon/shared";
 inline constexpr const char* kSystemLayer = "/run/cordon/layer";
 inline constexpr const char* kSavedSystem = "/run/cordon/system";
 inline constexpr const char* kSystemBase = "/run/cordon/base";  // The files that it has from a snapshot.
-inline constexpr const char* kFinalSaveMark = "final";  // A file there, unless the run was cut short.
+inline constexpr const char* kFinalSaveMark = "final";          // A file there, unless the run was cut short.
 
 // Docker's usual capabilities, less those for raw packets and devices.
 inline constexpr std::array<std::pair<int, const char*>, 11> kRootsCapabilities = {{

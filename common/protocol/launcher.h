@@ -64,8 +64,8 @@ struct RunRequest {
   std::string parent;           // For the record: the run that it is forked or resumed from.
   uint64_t snapshot_bytes = 0;  // Of all the caller's snapshots and paused runs.
 };
-CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares, has_system_base,
-              restores, memory, parent, snapshot_bytes)
+CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares,
+              has_system_base, restores, memory, parent, snapshot_bytes)
 
 // This and the next two requests go over a run's own connection, in turn, once its init is detached.
 struct StopPrograms {};

@@ -80,17 +80,18 @@ void TakeRoom(uint64_t& room, uint64_t size) {
   room -= size;
 }
 
-SavedFiles ListOf(int archive) {
+}  // namespace
+
+SavedFiles ListOfArchive(int archive, uint64_t longest) {
   const uint64_t size = StatusOf(archive).st_size;
   if (size == 0) return {};
   const uint64_t list_end = size - std::min(size, kSizeDigits);
   const uint64_t list_size =
       std::strtoull(TextOf(Extent{archive, list_end, size - list_end}).c_str(), nullptr, 10);
+  if (list_size > longest) Fail("the list of saved files is longer than {}", FormatSize(longest));
   if (list_size > list_end) Fail(Code::kDamaged, "the list of saved files is damaged");
   return Deserialized<SavedFiles>(TextOf(Extent{archive, list_end - list_size, list_size}));
 }
-
-}  // namespace
 
 void WriteArchive(const fs::path& folder, const std::function<void(std::string_view)>& write) {
   WriteTree(*Open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW), MountPointsBelow(folder), write);
@@ -104,13 +105,13 @@ void WriteArchive(int folder, int archive, uint64_t limit) {
 }
 
 void UnpackArchive(int archive, int folder, uint64_t limit) {
-  const SavedFiles list = ListOf(archive);
+  const SavedFiles list = ListOfArchive(archive);
   TakeRoom(limit, list.ContentBytes());
   RestoreFiles(list, PathOf(folder), Owners::kOurs, [&](const std::string& /*pack*/) { return archive; });
 }
 
 void UnpackArchive(int archive, const fs::path& folder, Owners owners) {
-  SavedFiles list = ListOf(archive);
+  SavedFiles list = ListOfArchive(archive);
   // A cache or a project that is mounted there is not the snapshot's, and the way to it stays a folder.
   const std::set<std::string> mounted = MountPointsBelow(folder);
   std::erase_if(list.files, [&](const SavedFile& saved) {

@@ -100,7 +100,7 @@ void WriteSparsely(int file, std::string_view block) {
 
 void RestoreFiles(const SavedFiles& list, const std::string& root, Owners owners,
                   const std::function<int(const std::string&)>& open_pack,
- const std::function<void(const std::string&)>& remove) {
+                  const std::function<void(const std::string&)>& remove) {
   list.RequireTree();
   std::map<Packed, std::string> made;
   for (const SavedFile& saved : list.files) {

@@ -1,5 +1,5 @@
-// Files as a list and packs, which is how a system and a snapshot's folders are stored. A sandbox wrote them, so
-// their owners and their setuid bits are restored only inside one.
+// Files as a list and packs, which is how a system and a snapshot's folders are stored. A sandbox wrote them,
+// so their owners and their setuid bits are restored only inside one.
 #pragma once
 
 #include <functional>
@@ -43,11 +43,12 @@ struct SavedFiles {
   static constexpr const char* kSystemListName = "system.json";  // Beside its packs.
 
   std::vector<SavedFile> files;
-  // They are what a system's base could not hold. So a removal is of the image's files, and spares the base's.
+  // They are what a system base could not hold. A removal of /opt/app then removes what the image has there,
+  // and leaves what the system base has.
   bool completes_base = false;
 
-  // Throws unless each file lies in a folder that the list itself makes, so that no path leads through a link or
-  // out of the top.
+  // Throws unless each file lies in a folder that the list itself makes, so that no path leads through a link
+  // or out of the top.
   void RequireTree() const;
   // What restoring them writes at most. Contents may overlap, so the packs' own size is no bound.
   uint64_t ContentBytes() const;
@@ -62,10 +63,10 @@ Packed ReadBlocks(const Extent& from, const std::function<void(std::string_view)
 void WriteSparsely(int file, std::string_view block);
 
 enum class Owners : uint8_t { kRestored, kOurs };
-// Makes the files below `root`. `open_pack` gives a descriptor that it keeps, or -1. `remove`, if given, carries out
-// the list's removals.
+// Makes the files below `root`. `open_pack` gives a descriptor that it keeps, or -1. `remove`, if given,
+// carries out the list's removals.
 void RestoreFiles(const SavedFiles& list, const std::string& root, Owners owners,
                   const std::function<int(const std::string&)>& open_pack,
- const std::function<void(const std::string&)>& remove = nullptr);
+                  const std::function<void(const std::string&)>& remove = nullptr);
 
 }  // namespace cordon

@@ -133,7 +133,9 @@ ProcessState StateOf(pid_t pid) {
   if (read(*file, status.data(), status.size() - 1) <= 0) return {};
   // Past the name, which may hold anything.
   const auto fields = Split(std::strrchr(status.data(), ')') + 2, ' ');
-  const auto number = [&](size_t index) { return std::strtoull(std::string(fields.at(index)).c_str(), nullptr, 10); };
+  const auto number = [&](size_t index) {
+    return std::strtoull(std::string(fields.at(index)).c_str(), nullptr, 10);
+  };
   if (fields.at(0) == "Z") return {};
   return {fields[0] == "R" || fields[0] == "D", number(11), number(19)};
 }

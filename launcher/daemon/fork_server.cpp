@@ -82,7 +82,10 @@ void CloseAllBut(std::vector<int> kept) {
 
 class ForkServer : Immovable {
  public:
-  explicit ForkServer(const Daemon& daemon) : stop_(*daemon.stop), context_(Survey(daemon)), pool_(context_.config, std::bind_front(&ForkServer::StartStandby, this)) {
+  explicit ForkServer(const Daemon& daemon)
+      : stop_(*daemon.stop),
+        context_(Survey(daemon)),
+        pool_(context_.config, std::bind_front(&ForkServer::StartStandby, this)) {
     Sweep(context_);
     ForgetStandbys(daemon.instance);
     if (daemon.config.metrics) scrapes_ = ListenForScrapes(*daemon.config.metrics);
@@ -119,9 +122,10 @@ class ForkServer : Immovable {
     uid_t user;
   };
 
-  // The child gets `socket`, and keeps no other descriptor of ours but those in `kept`: a run can outlive this
-  // daemon, and must not hold its listener open.
-  Process Fork(const Fd& socket, const std::function<void(const Context&, Fd)>& body, std::vector<int> kept = {}) const {
+  // The child gets `socket`, and keeps no other descriptor of ours but those in `kept`: a run can outlive
+  // this daemon, and must not hold its listener open.
+  Process Fork(const Fd& socket, const std::function<void(const Context&, Fd)>& body,
+               std::vector<int> kept = {}) const {
     return Process::Fork(0, [&] {
       kept.insert(kept.end(), {*socket, Context::kCountersFd});
       CloseAllBut(std::move(kept));
@@ -131,7 +135,9 @@ class ForkServer : Immovable {
   }
 
   void StartStandby(const Blueprint& blueprint, const Fd& socket) {
-    const auto body = [&](const Context& context, Fd to_us) { StandBy(context, blueprint, std::move(to_us)); };
+    const auto body = [&](const Context& context, Fd to_us) {
+      StandBy(context, blueprint, std::move(to_us));
+    };
     children_.push_back({Fork(socket, body, Borrow(blueprint.descriptors)), 0});
   }
 
@@ -163,7 +169,9 @@ class ForkServer : Immovable {
     if (!socket) return;
     const uid_t user = PeerCredentials(*socket).uid;
     if (user != 0 && ChildrenOf(user) >= kRequestsOfOneUser + context_.config.ceilings.runs) return;
-    const auto body = [this](const Context& context, Fd caller) { AnswerCaller(context, std::move(caller), pool_.misses()); };
+    const auto body = [this](const Context& context, Fd caller) {
+      AnswerCaller(context, std::move(caller), pool_.misses());
+    };
     children_.push_back({Fork(socket, body, {pool_.misses()}), user});
   }
 

@@ -9,6 +9,9 @@
 namespace cordon::launcher {
 namespace {
 
+// A round reads something of every run, so rounds are further apart on a full host.
+constexpr size_t kRunsForEachSecond = 256;
+
 // A run's monitor and supervisor both keep its time limit. This is for when neither can.
 void StopOverdueRuns(const Instance& instance, std::vector<LiveRun> runs) {
   const int64_t now_ms = Clock::now().time_since_epoch() / std::chrono::milliseconds(1);
@@ -30,12 +33,14 @@ void KeepHouse(const Context& context, Fd wake) {
     if (AwaitReadable(*wake, next_round) && read(*wake, bytes.data(), bytes.size()) <= 0) return;
     Sweep(context);
     if (Clock::now() < next_round) continue;
+    size_t live = 0;
     BestEffort([&] {
       const auto runs = LiveRuns(context.instance);
+      live = runs.size();
       StopOverdueRuns(context.instance, runs);
       EnforceCeilings(context, runs, ++round % 3 == 0);
     });
-    next_round = After(std::chrono::seconds(1));
+    next_round = After(std::chrono::seconds(1 + (live / kRunsForEachSecond)));
   }
 }
 

@@ -20,7 +20,8 @@ constexpr std::chrono::minutes kSealLimit{1};
 class Request {
  public:
   Request(const Context& context, ClientConnection& client, std::vector<Fd> fds, int misses)
-      : context_(&context), misses_(misses),
+      : context_(&context),
+        misses_(misses),
         client_(&client),
         caller_(Caller::Of(client.fd())),
         fds_(std::move(fds)),
@@ -34,15 +35,17 @@ class Request {
     Submission submission(*client_, std::move(request), std::move(fds_));
     const Blueprint blueprint = submission.MakeBlueprint();
     const bool may_be_warm = !submission.request.cold && !blueprint.spec.IsRestored();
-    if (may_be_warm && HandOver(instance(), blueprint.Kind(), submission)) return;
+    if (may_be_warm && HandOver(instance(), blueprint.KindName(), submission)) return;
 
     // What would refuse the run is tried before it costs a boot.
     Runtime::Named(*context_, blueprint.spec.runtime);
     if (!caller_.IsRoot()) AdmitBesideLiveRuns(*context_, caller_, submission.request, LiveRuns(instance()));
     AdmitToStore(*context_, caller_, submission.request);
-    if (may_be_warm) ReportMiss(misses_, blueprint);
     FreeSubnetIfShort(*context_);
     Slot slot(*context_, blueprint, &submission);
+    // Only a boot shows that the caller's descriptors are what they should be, and so are safe for the daemon
+    // to hold.
+    if (may_be_warm) ReportMiss(misses_, blueprint);
     try {
       Monitor(*context_, slot, submission, false).Run();
     } catch (const std::exception& error) {

@@ -12,6 +12,8 @@ namespace {
 
 // Booting takes a processor, so the run that has just come gets a head start.
 constexpr std::chrono::milliseconds kRefillDelay{50};
+// While runs come faster than sandboxes boot, one that is booted for later only slows those that wait now.
+constexpr std::chrono::seconds kLullBeforeGrowth{1};
 constexpr std::chrono::seconds kRetryDelay{10};
 constexpr std::chrono::minutes kReviewInterval{5};
 constexpr size_t kLargestBlueprint = 32 * kKiB;
@@ -23,13 +25,13 @@ size_t BootsAtOnce() { return std::max(sysconf(_SC_NPROCESSORS_ONLN) / 2, 1L); }
 size_t WarmPool::Kind::Ready() const { return std::ranges::count_if(standbys, &Standby::booted); }
 
 WarmPool::WarmPool(const Config& config, StartStandby start)
-    : most_(config.WarmMax()), start_(std::move(start)), next_review_(After(kReviewInterval)) {
+    : max_total_(config.WarmMax()), start_(std::move(start)), next_review_(After(kReviewInterval)) {
   std::array<int, 2> ends{};
   Check(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()), "make a socket");
   misses_ = Fd(ends[0]);
   misses_to_send_ = Fd(ends[1]);
   if (config.warm > 0 && std::ranges::count(config.runtimes, SandboxSpec().runtime) > 0)
-    kinds_.push_back({.name = Blueprint().Kind(), .least = config.warm, .wanted = config.warm});
+    kinds_.push_back({.name = Blueprint().KindName(), .minimum = config.warm, .wanted = config.warm});
 }
 
 void WarmPool::Watch(Poller& poller) {
@@ -49,20 +51,23 @@ void WarmPool::TakeMiss() {
   text.resize(Check(ReceiveWithFds(*misses_, text, fds), "hear of a cold start"));
   auto blueprint = Deserialized<Blueprint>(text);
   blueprint.descriptors = std::move(fds);
-  const std::string name = blueprint.Kind();
+  const std::string name = blueprint.KindName();
   auto kind = std::ranges::find(kinds_, name, &Kind::name);
   if (kind == kinds_.end()) kind = kinds_.insert(kind, {name, std::move(blueprint)});
   kinds_.splice(kinds_.begin(), kinds_, kind);
   ++kind->wanted;
   kind->fewest_ready = 0;
   next_boot_ = After(kRefillDelay);
+  next_growth_ = After(kLullBeforeGrowth);
 
   size_t wanted = 0;
   for (const Kind& each : kinds_) wanted += each.wanted;
-  if (wanted <= most_) return;
-  // The kind that has the most beyond its least gives way, so that one user's burst leaves others a sandbox.
-  // Among equals, it is the one that was used longest ago.
-  --std::ranges::max_element(std::views::reverse(kinds_), {}, [](const Kind& each) { return each.wanted - each.least; })->wanted;
+  if (wanted <= max_total_) return;
+  // The kind that has the most beyond its minimum gives way, so that one user's burst leaves others a
+  // sandbox. Among equals, it is the one that was used longest ago.
+  --std::ranges::max_element(std::views::reverse(kinds_), {}, [](const Kind& each) {
+      return each.wanted - each.minimum;
+    })->wanted;
 }
 
 // It has booted, or else it has been claimed or has died.
@@ -76,7 +81,7 @@ void WarmPool::HearFrom(std::list<Kind>::iterator kind, std::list<Standby>::iter
     kinds_.splice(kinds_.begin(), kinds_, kind);
     next_boot_ = After(kRefillDelay);
   } else {
-    kind->wanted = std::clamp(kind->standbys.size(), kind->least, kind->wanted);
+    kind->wanted = std::clamp(kind->standbys.size(), kind->minimum, kind->wanted);
     kind->next_boot = After(kRetryDelay);
   }
 }
@@ -84,7 +89,7 @@ void WarmPool::HearFrom(std::list<Kind>::iterator kind, std::list<Standby>::iter
 void WarmPool::Review() {
   next_review_ = After(kReviewInterval);
   for (Kind& kind : kinds_) {
-    kind.wanted -= std::min(kind.fewest_ready, kind.wanted - kind.least);
+    kind.wanted -= std::min(kind.fewest_ready, kind.wanted - kind.minimum);
     kind.fewest_ready = std::min(kind.Ready(), kind.wanted);
   }
 }
@@ -102,13 +107,17 @@ void WarmPool::WatchForRefill(Poller& poller) {
   size_t booting = 0;
   Kind* neediest = nullptr;
   const auto now = Clock::now();
-  const auto rank = [now](const Kind& kind) { return std::pair(std::max(kind.next_boot, now), kind.standbys.size()); };
+  const auto rank = [&](const Kind& kind) {
+    const bool is_growth = kind.standbys.size() >= std::max<size_t>(kind.minimum, 1);
+    return std::pair(std::max({kind.next_boot, next_boot_, is_growth ? next_growth_ : now, now}),
+                     kind.standbys.size());
+  };
   for (Kind& kind : kinds_) {
     booting += kind.standbys.size() - kind.Ready();
     if (kind.standbys.size() < kind.wanted && (!neediest || rank(kind) < rank(*neediest))) neediest = &kind;
   }
   if (!neediest || booting >= BootsAtOnce()) return;
-  poller.At(std::max(next_boot_, neediest->next_boot), [this, neediest] {
+  poller.At(rank(*neediest).first, [this, neediest] {
     next_boot_ = After(kRefillDelay);
     auto [ours, theirs] = MakeSocketPair();
     start_(neediest->blueprint, theirs);

@@ -9,7 +9,8 @@
 namespace cordon::launcher {
 
 // Decides which sandboxes are booted ahead. Each run that finds none adds one of its kind, and those that go
-// unused for some minutes are ended. The administrator sets the least of the default kind, and the most of all.
+// unused for some minutes are ended. The administrator sets the least of the default kind, and the most of
+// all.
 class WarmPool : Immovable {
  public:
   // Starts a monitor that stands by, with its end of a socket to us.
@@ -31,7 +32,7 @@ class WarmPool : Immovable {
   struct Kind {
     std::string name;
     Blueprint blueprint;
-    size_t least = 0;
+    size_t minimum = 0;
     size_t wanted = 0;
     size_t fewest_ready = 0;  // Since the last review.
     Clock::time_point next_boot;
@@ -46,12 +47,13 @@ class WarmPool : Immovable {
   void EndSurplus();
   void WatchForRefill(Poller& poller);
 
-  size_t most_;
+  size_t max_total_;
   StartStandby start_;
   Fd misses_to_send_;
   Fd misses_;
   std::list<Kind> kinds_;  // The one that was used last is first.
   Clock::time_point next_boot_;
+  Clock::time_point next_growth_;
   Clock::time_point next_review_;
 };
 

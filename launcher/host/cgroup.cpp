@@ -101,18 +101,23 @@ void Cgroup::Join() const {
 
 fs::path Cgroup::FolderOf(Part part) const { return File("freezer", part == Part::kInner ? kInner : ""); }
 
-uint64_t Cgroup::id() const {
-  return StatusAt(*folder_, kInner).value_or(StatusOf(*folder_)).st_ino;
-}
+uint64_t Cgroup::id() const { return StatusAt(*folder_, kInner).value_or(StatusOf(*folder_)).st_ino; }
 
 void Cgroup::MoveToInner(pid_t pid) const {
   if (std::ranges::count(Processes(), pid) == 0) return;  // It has ended, and its pid may be another's.
-  WriteSetting(FolderOf(Part::kInner) / "cgroup.procs", std::to_string(pid));
+  const std::string text = std::to_string(pid);
+  if (write(*Open(FolderOf(Part::kInner) / "cgroup.procs", O_WRONLY), text.data(), text.size()) < 0 &&
+      errno != ESRCH)
+    Check(-1, "move a process to the inner cgroup");
 }
 
-void Cgroup::Freeze(Part part, bool frozen) const { WriteSetting(FolderOf(part) / "cgroup.freeze", frozen ? "1" : "0"); }
+void Cgroup::Freeze(Part part, bool frozen) const {
+  WriteSetting(FolderOf(part) / "cgroup.freeze", frozen ? "1" : "0");
+}
 
-bool Cgroup::IsFrozen(Part part) const { return ReadFile(FolderOf(part) / "cgroup.events").contains("frozen 1"); }
+bool Cgroup::IsFrozen(Part part) const {
+  return ReadFile(FolderOf(part) / "cgroup.events").contains("frozen 1");
+}
 
 Fd Cgroup::OpenKillSwitch() const { return Open(File("freezer", "cgroup.kill"), O_WRONLY); }
 
@@ -134,7 +139,8 @@ uint64_t Cgroup::MemoryInUse(const host::Cgroups& host, std::string_view name) {
 std::vector<pid_t> Cgroup::Processes() const {
   std::vector<pid_t> pids;
   std::string list = ReadFile(File("pids", "cgroup.procs"));
-  if (const fs::path inner = File("pids", kInner); fs::exists(inner)) list += ReadFile(inner / "cgroup.procs");
+  if (const fs::path inner = File("pids", kInner); fs::exists(inner))
+    list += ReadFile(inner / "cgroup.procs");
   for (const auto line : Split(list, '\n')) {
     if (!line.empty()) pids.push_back(static_cast<pid_t>(ParseCount(line)));
   }

@@ -29,6 +29,10 @@ fs::path FolderOf(const Instance& instance, pid_t monitor) {
   return instance.Registry() / std::to_string(monitor);
 }
 
+// A link to each run's folder, named as its cgroup is, so that finding one by its id does not read them all.
+fs::path IndexOf(const Instance& instance) { return instance.Runtime() / "ids"; }
+std::string CgroupName(const std::string& id) { return "cordon-" + id; }
+
 // Held while folders are made or judged, so that one being made is never taken for dead.
 Fd LockRegistry(const Instance& instance) {
   Fd registry = Open(instance.Registry(), O_RDONLY);
@@ -68,8 +72,10 @@ std::vector<fs::path> CgroupsOf(const fs::path& folder) {
   return groups;
 }
 
-void ClearAway(const fs::path& folder) {
-  std::ranges::for_each(CgroupsOf(folder), Cgroup::Remove);
+void ClearAway(const Instance& instance, const fs::path& folder) {
+  const std::vector<fs::path> groups = CgroupsOf(folder);
+  std::ranges::for_each(groups, Cgroup::Remove);
+  if (!groups.empty()) fs::remove(IndexOf(instance) / groups.front().filename());
   fs::remove_all(folder);
 }
 
@@ -110,18 +116,21 @@ Registration::Registration(const Context& context)
     : instance_(&context.instance), id_(RandomHex(4)), folder_(FolderOf(context.instance, getpid())) {
   {
     const Fd registry = LockRegistry(context.instance);
-    if (fs::exists(folder_)) ClearAway(folder_);  // An earlier holder of this pid crashed.
+    if (fs::exists(folder_)) ClearAway(context.instance, folder_);  // An earlier holder of this pid crashed.
     MakeFolder(folder_, 0711);
     lock_ = Lock(folder_);
   }
   control_listener_ = Listen(folder_ / kControl);
   kill_listener_ = Listen(Instance::KillSocket(folder_));
-  const auto groups = Cgroup::Folders(context.cgroups, "cordon-" + id_);
+  const auto groups = Cgroup::Folders(context.cgroups, CgroupName(id_));
   WriteFile(folder_ / kCgroups, Join({groups.rbegin(), groups.rend()}, "\n"), 0600);
+  fs::create_directory(IndexOf(context.instance));
+  fs::create_symlink(folder_.lexically_relative(IndexOf(context.instance)),
+                     IndexOf(context.instance) / CgroupName(id_));
 }
 
 Registration::~Registration() {
-  BestEffort([this] { ClearAway(folder_); });
+  BestEffort([this] { ClearAway(*instance_, folder_); });
 }
 
 void Registration::Publish(const LiveRun& run,
@@ -148,6 +157,9 @@ std::vector<LiveRun> LiveRuns(const Instance& instance) {
 }
 
 LiveRun FindLiveRun(const Instance& instance, const Caller& caller, const std::string& name) {
+  const auto by_id =
+      name.size() == 8 && IsMadeOf(name, "") ? ReadRun(IndexOf(instance) / CgroupName(name)) : std::nullopt;
+  if (by_id && by_id->id == name && caller.MayControl(by_id->owner)) return *by_id;
   const auto runs = LiveRuns(instance);
   for (const LiveRun& run : runs | std::views::reverse) {
     if (caller.Means(name, run.id, run.name, run.owner)) return run;
@@ -193,7 +205,7 @@ void SweepDeadRuns(const Instance& instance) {
     if (IsLive(folder)) continue;
     BestEffort([&] {
       const Fd registry = LockRegistry(instance);
-      if (!IsLive(folder)) ClearAway(folder);
+      if (!IsLive(folder)) ClearAway(instance, folder);
     });
   }
 }

@@ -12,7 +12,7 @@ void MountPoints::MakeBelow(const fs::path& root) const {
   MakeWorkFolder(root, workspace);
 }
 
-std::string Blueprint::Kind() const {
+std::string Blueprint::KindName() const {
   const std::string text = Serialized(*this);
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
   SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data());

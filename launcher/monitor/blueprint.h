@@ -43,7 +43,7 @@ struct Blueprint {
   std::vector<Fd> descriptors;
 
   // A name that only an equal blueprint has, whatever a user chooses.
-  std::string Kind() const;
+  std::string KindName() const;
 };
 CORDON_FORMAT(Blueprint, ("launcher.blueprint", 1, true), spec, image)
 

@@ -14,7 +14,10 @@ namespace {
 constexpr std::chrono::milliseconds kSampleInterval{100};
 constexpr std::chrono::seconds kWalkInterval{10};
 // For a run that is parked, of which a host may have hundreds.
-constexpr std::chrono::milliseconds kParkedSampleInterval{700};
+constexpr std::chrono::milliseconds kParkedSampleInterval{1000};
+constexpr std::chrono::seconds kParkedCountInterval{15};
+// A parked run is thawed for a moment now and then.
+constexpr std::chrono::milliseconds kLongestThaw{150};
 constexpr std::chrono::minutes kParkedWalkDelay{5};
 
 struct statvfs SpaceOn(int fd) {
@@ -65,16 +68,25 @@ void DiskWatch::Watch(Poller& poller) {
     });
   }
   poller.At(next_sample_, [this] {
-    const bool is_parked = slot_->sandbox->IsFrozen();
-    next_sample_ = After(is_parked ? kParkedSampleInterval : kSampleInterval);
-    Sample();
-    const bool is_due = Clock::now() >= (is_parked ? next_walk_ + kParkedWalkDelay : next_walk_);
+    const auto now = Clock::now();
+    const bool is_frozen = slot_->sandbox->IsFrozen();
+    if (is_frozen) parked_until_ = now + kParkedSampleInterval + kLongestThaw;
+    const bool is_parked = now < parked_until_;
+    next_sample_ = After(is_frozen ? kParkedSampleInterval : kSampleInterval);
+    // Asking each of its processes what it has written is the dear part, and those counts only grow.
+    if (!is_parked || now >= next_count_) {
+      Sample();
+    } else {
+      suspected_ += Growth(used_, UsedSpace());
+    }
+    const bool is_due = now >= (is_parked ? next_walk_ + kParkedWalkDelay : next_walk_);
     if (!walk_ && !is_over_limit_ && (suspected_ > allowance_ || is_due)) StartWalk();
   });
 }
 
 // What others free must not make up for what the run writes, so only growth counts.
 void DiskWatch::Sample() {
+  next_count_ = After(kParkedCountInterval);
   suspected_ += std::max(Growth(used_, UsedSpace()), Growth(written_, WrittenBySandbox()));
 }
 

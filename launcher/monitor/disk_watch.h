@@ -45,7 +45,9 @@ class DiskWatch : Immovable {
   uint64_t allowance_ = 0;  // How much may be suspected before the next.
   Clock::time_point next_sample_;
   Clock::time_point walk_began_ = Clock::now();
-  Clock::time_point next_walk_;  // However little is suspected.
+  Clock::time_point next_walk_;
+  Clock::time_point next_count_;
+  Clock::time_point parked_until_;  // However little is suspected.
   std::optional<Inspector> walk_;
   bool clears_setgid_ = false;
   bool is_over_limit_ = false;

@@ -5,10 +5,12 @@ namespace cordon::launcher {
 LiveCapture::LiveCapture(const Slot& slot, const RunSetup& setup, std::vector<ClientConnection> reviewers)
     : slot_(&slot), setup_(&setup), reviewers_(std::move(reviewers)) {}
 
-// With the Sentry frozen, each program stops at its next system call or page fault. One that only computes could
-// still write through a mapping, so its stub joins the Sentry. No stub that runs the Sentry's calls can compute.
-bool LiveCapture::StopStragglers() {
+// With the Sentry frozen, each program stops at its next system call or page fault. One that only computes
+// could still write through a mapping, so its stub is frozen too. A stub that answers the Sentry must never
+// be, and it takes no user time meanwhile.
+bool LiveCapture::TryToStopAll() {
   constexpr uint64_t kComputingTicks = 2;
+  constexpr uint64_t kStopped = UINT64_MAX - kComputingTicks;
   const Sandbox& sandbox = *slot_->sandbox;
   if (!sandbox.IsFrozen()) return false;
   bool is_still = true;
@@ -17,7 +19,10 @@ bool LiveCapture::StopStragglers() {
     if (!state.is_active) continue;
     is_still = false;
     const uint64_t first_seen = user_ticks_.try_emplace(pid, state.user_ticks).first->second;
-    if (state.user_ticks >= first_seen + kComputingTicks) sandbox.cgroup().MoveToInner(pid);
+    if (state.user_ticks < first_seen + kComputingTicks) continue;
+    sandbox.cgroup().MoveToInner(pid);
+    user_ticks_[pid] = kStopped;
+    deadline_ = After(kReplyLimit);  // Under a low limit on processors, each takes a while to show itself.
   }
   return is_still;
 }
@@ -39,7 +44,7 @@ void LiveCapture::Step() {
   try {
     if (Clock::now() >= deadline_) Fail(Code::kNoAnswer, "the live run's changes were not captured in time");
     if (!capture_) {
-      if (!StopStragglers()) return;
+      if (!TryToStopAll()) return;
       setup_->StartCapture(*slot_, capture_);
       deadline_ = After(kCaptureLimit);
       return;

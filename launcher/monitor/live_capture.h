@@ -20,15 +20,14 @@ class LiveCapture : Immovable {
   bool IsDone() const { return reviewers_.empty(); }
 
  private:
-  // Returns whether all is still.
-  bool StopStragglers();
+  bool TryToStopAll();
   void Step();
 
   const Slot* slot_;
   const RunSetup* setup_;
   std::vector<ClientConnection> reviewers_;
   bool is_held_ = false;
-  std::map<pid_t, uint64_t> user_ticks_;  // Of each straggler, when it was first seen.
+  std::map<pid_t, uint64_t> user_ticks_;  // Of each process that went on, when it was first seen.
   Clock::time_point deadline_ = After(kReplyLimit);
   std::optional<ChangeCapture> capture_;
 };

@@ -90,7 +90,8 @@ void StandBy(const Context& context, const Blueprint& blueprint, Fd fork_server)
   slot.WarmUp(blueprint.spec);
   slot.sandbox->PrepareToFreeze();
   slot.sandbox->Freeze(true);
-  const fs::path address = WarmFolder(context.instance) / fmt::format("{}.{}", getpid(), blueprint.Kind());
+  const fs::path address =
+      WarmFolder(context.instance) / fmt::format("{}.{}", getpid(), blueprint.KindName());
   auto handed = AwaitRequest(address, slot, *fork_server);
   fork_server = {};
   if (!handed) return;

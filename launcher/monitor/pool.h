@@ -10,10 +10,11 @@ namespace cordon::launcher {
 // Writes to it once booted, and closes it on being claimed.
 void StandBy(const Context& context, const Blueprint& blueprint, Fd fork_server);
 
-// Gives the request, with the caller's socket, to a monitor that stands by with a sandbox of that kind. Returns false if
-// there is none.
+// Gives the request, with the caller's socket, to a monitor that stands by with a sandbox of that kind.
+// Returns false if there is none.
 bool HandOver(const Instance& instance, const std::string& kind, const Submission& submission);
-// Before a cold start: if subnets are short, ends a warm sandbox, so that the pool keeps no run from starting.
+// Before a cold start: if subnets are short, ends a warm sandbox, so that the pool keeps no run from
+// starting.
 void FreeSubnetIfShort(const Context& context);
 
 size_t CountStandingBy(const Instance& instance);

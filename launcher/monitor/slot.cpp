@@ -89,6 +89,7 @@ void Slot::StartSupervising(const Context& context, Submission* submission) {
                 .traced = static_cast<bool>(handles.trace_listener),
                 .has_client = submission != nullptr,
                 .park_above = context.config.park_above.value_or(8 * sysconf(_SC_NPROCESSORS_ONLN)),
+                .thaw_less_above = static_cast<uint64_t>(128 * sysconf(_SC_NPROCESSORS_ONLN)),
                 .link = "cordon-" + registration.id(),
                 .is_restored = submission && submission->request.memory},
       fds);
@@ -97,7 +98,8 @@ void Slot::StartSupervising(const Context& context, Submission* submission) {
 void Slot::WarmUp(const SandboxSpec& spec) {
   if (spec.runs_as_root) return;  // Its root is made in one step, with the run's own system.
   // No program of an image's may run before a record is kept.
-  supervisor->channel.Ask<Ok>(SetUpMounts{{placements.begin(), placements.end() - 1}, false, !spec.has_image});
+  supervisor->channel.Ask<Ok>(
+      SetUpMounts{{placements.begin(), placements.end() - 1}, false, !spec.has_image});
   placements.erase(placements.begin(), placements.end() - 1);
 }
 
@@ -121,7 +123,8 @@ void Slot::BuildRoot(const Instance& instance, const Blueprint& blueprint) {
   BuildImageLayer(top, skeleton);
   image.mount_points.MakeBelow(top);
   BindReadOnly(top, top);
-  AttachMount(*MountForRun({&image.owner, *blueprint.descriptors.at(1), identity.ids}, *blueprint.descriptors.at(0), image.name, Writes::kRefused),
+  AttachMount(*MountForRun({&image.owner, *blueprint.descriptors.at(1), identity.ids},
+                           *blueprint.descriptors.at(0), image.name, Writes::kRefused),
               stage / "image");
   RefuseMountsBelow(stage / "image", image.name);
   AttachMount(

@@ -29,8 +29,13 @@ SandboxSpec Submission::Spec() const {
   const bool is_setgid =
       !policy.workspace.path.empty() && (StatusOf(*shares.front().opened.folder).st_mode & S_ISGID) != 0;
   const Limits& all = policy.limits;
-  return {{all.memory, all.cpus, all.pids, all.descriptors, all.disk}, policy.runtime, policy.alarms, is_setgid,
-          !policy.image.empty(), policy.root, *saved_init};
+  return {{all.memory, all.cpus, all.pids, all.descriptors, all.disk},
+          policy.runtime,
+          policy.alarms,
+          is_setgid,
+          !policy.image.empty(),
+          policy.root,
+          *saved_init};
 }
 
 Blueprint Submission::MakeBlueprint() const {
@@ -38,7 +43,9 @@ Blueprint Submission::MakeBlueprint() const {
   if (!image) return blueprint;
   const struct stat status = StatusOf(*image);
   blueprint.image = {request.policy.image, status.st_dev, status.st_ino, caller, NeededMountPoints()};
-  for (const int fd : {*image, *mount_namespace}) blueprint.descriptors.push_back(Duplicate(fd));
+  blueprint.descriptors.push_back(
+      Open(PathOf(*image), O_PATH));  // Closing this kind never waits for a file system.
+  blueprint.descriptors.push_back(Duplicate(*mount_namespace));
   return blueprint;
 }
 

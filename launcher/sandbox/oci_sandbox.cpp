@@ -241,8 +241,8 @@ class OciSandbox final : public Sandbox {
   const Cgroup& cgroup() const override { return cgroup_; }
   const std::vector<pid_t>& vital_processes() const override { return vital_; }
 
-  // Only the Sentry, which is all that an idle sandbox runs. Freezing a stub would cancel the seccomp notification
-  // with which it answers the Sentry, and its program would crash.
+  // Only the Sentry, which is all that an idle sandbox runs. Freezing a stub would cancel the seccomp
+  // notification with which it answers the Sentry, and its program would crash.
   Cgroup::Part part_to_freeze() const override {
     return runtime_->SharesKernel() ? Cgroup::Part::kAll : Cgroup::Part::kInner;
   }
@@ -373,7 +373,7 @@ class OciSandbox final : public Sandbox {
     const OnExit go_back([&] {
       if (setns(*own, CLONE_NEWPID) < 0) std::abort();
     });
-    Freeze(false);  // Or the child would never reach its exec, which we wait for.
+    Freeze(false);  // The child needs the sandbox awake.
     return Start(std::move(program), [&] {
       NarrowProcessors(spec_.limits.cpus, spread_);
       Check(setns(*first, CLONE_NEWNS | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS),

@@ -31,7 +31,7 @@ struct SandboxSpec {
   // The host's uid for root inside, which the Sentry has too. With --root that is the agent's, so the agent's
   // files are root's.
   uid_t GuestRoot(const RunIds& ids) const { return runs_as_root ? ids.agent : ids.sentry; }
-  };
+};
 CORDON_FIELDS(SandboxSpec, limits, runtime, wants_trace, allows_setgid, has_image, runs_as_root)
 
 // The streams to one init. Root hands them on unread.

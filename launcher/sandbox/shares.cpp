@@ -18,7 +18,8 @@ constexpr size_t kMaxCovers = 10'000;
 
 size_t FoldersBesideWorkspace(const RunRequest& request) {
   const Policy& policy = request.policy;
-  return policy.mounts.size() + policy.caches.size() + (policy.KeepsHome() ? 1 : 0) + (policy.root ? 1 : 0) + (policy.root && request.has_system_base ? 1 : 0);
+  return policy.mounts.size() + policy.caches.size() + (policy.KeepsHome() ? 1 : 0) + (policy.root ? 1 : 0) +
+         (policy.root && request.has_system_base ? 1 : 0);
 }
 
 std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds) {
@@ -60,8 +61,8 @@ ShareMounts::ShareMounts(Sandbox& sandbox, const Stage& stage, const Scratch& sc
       mount = MountForRun(sharer, *opened.folder, share->tree.path,
                           access == kInPlace ? Writes::kAllowed : Writes::kRefused);
     }
-    const bool is_runs_own =
-        access == kCopyOnWrite || target == guest::kHome || target == guest::kSavedSystem || target == guest::kSystemBase;
+    const bool is_runs_own = access == kCopyOnWrite || target == guest::kHome ||
+                             target == guest::kSavedSystem || target == guest::kSystemBase;
     const SharedFolder shared = sandbox.Share(*mount, std::to_string(placements_.size()),
                                               is_runs_own ? Sharing::kExclusive : Sharing::kShared);
     placements_.push_back({shared.in_guest, target});

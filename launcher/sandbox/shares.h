@@ -19,7 +19,7 @@ struct OpenedShare {
   Access access;
 };
 
-// How many of a request's last shares are mounts, caches, the home and the system.
+// How many of a request's last shares are mounts, caches, the home, the system and its base.
 size_t FoldersBesideWorkspace(const RunRequest& request);
 // Throws unless the request's shares are those that its policy names.
 std::vector<OpenedShare> OpenShares(const RunRequest& request, FdQueue& fds);

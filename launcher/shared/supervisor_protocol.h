@@ -22,11 +22,12 @@ struct Supervise {
   bool traced = false;
   bool has_client = false;  // Not if the sandbox is booted ahead.
   uint64_t park_above = 0;
+  uint64_t thaw_less_above = 1;  // Sandboxes on the host.
   std::string link;
   bool is_restored = false;  // Then there is no init until RunPrepared, and it is set up already.
 };
-CORDON_FORMAT(Supervise, ("supervisor.supervise", 1), handshake, traced, has_client, park_above, link,
-              is_restored)
+CORDON_FORMAT(Supervise, ("supervisor.supervise", 1), handshake, traced, has_client, park_above,
+              thaw_less_above, link, is_restored)
 
 // All that a supervisor can reach. It can open nothing.
 struct SupervisorHandles {

@@ -9,6 +9,7 @@ namespace {
 
 constexpr std::chrono::milliseconds kAwakeFor{1000};
 constexpr std::chrono::milliseconds kFrozenFor{950};
+constexpr double kMostTimesLonger = 10;
 constexpr std::chrono::milliseconds kThawedFor{12};
 constexpr std::chrono::milliseconds kThawedLongerFor{60};
 // Microseconds of CPU, above what gVisor itself takes in that time.
@@ -57,8 +58,25 @@ bool Parking::WasBusy() const {
   return sandbox_->CpuMicroseconds() - cpu_before_ > usual + (late_us / 30);
 }
 
+// Each of hundreds counts all the rest, so the more there are, the longer a count stands.
+size_t Parking::SandboxesOnHost() {
+  if (Clock::now() >= next_count_) {
+    sandboxes_ = sandbox_->SandboxesOnHost();
+    next_count_ = After(sandboxes_ * std::chrono::milliseconds(50));
+  }
+  return sandboxes_;
+}
+
+// Each thaw takes most of a millisecond, so on a very full host there must be fewer.
+std::chrono::milliseconds Parking::TimeToStayFrozen() const {
+  const double fullness =
+      static_cast<double>(sandboxes_) / static_cast<double>(sandbox_->settings().thaw_less_above);
+  return std::chrono::round<std::chrono::milliseconds>(
+      kFrozenFor * std::clamp(fullness * fullness, 1.0, kMostTimesLonger));
+}
+
 void Parking::Step(bool may_park) {
-  if (!may_park || !sandbox_->IsHostCrowded()) {
+  if (!may_park || SandboxesOnHost() <= sandbox_->settings().park_above) {
     Wake();
   } else if (state_ == State::kFrozen) {
     Enter(State::kBrieflyThawed, kThawedFor);
@@ -66,7 +84,7 @@ void Parking::Step(bool may_park) {
     Enter(State::kThawedLonger, kThawedLongerFor);  // It may have been only the timers that were due.
   } else {
     input_was_quiet_ = input_ && !AwaitReadable(*input_, Clock::now());
-    is_busy || HadTraffic() ? Wake() : Enter(State::kFrozen, kFrozenFor);
+    is_busy || HadTraffic() ? Wake() : Enter(State::kFrozen, TimeToStayFrozen());
   }
 }
 

@@ -35,12 +35,16 @@ class Parking : Immovable {
   void Enter(State state, std::chrono::milliseconds time);
   bool WasBusy() const;
   bool HadTraffic();
+  size_t SandboxesOnHost();
+  std::chrono::milliseconds TimeToStayFrozen() const;
 
   const SandboxHandle* sandbox_;
   std::function<void()> request_tap_;
   State state_ = State::kAwake;
   Clock::time_point next_step_ = After(std::chrono::seconds(1));
   uint64_t cpu_before_ = 0;
+  size_t sandboxes_ = 0;
+  Clock::time_point next_count_;
   Fd tap_;
   Fd input_;
   bool is_held_ = false;

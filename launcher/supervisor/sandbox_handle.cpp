@@ -80,9 +80,7 @@ std::pair<uint64_t, uint64_t> SandboxHandle::Traffic() const {
   return {columns.front(), columns.back()};
 }
 
-bool SandboxHandle::IsHostCrowded() const {
-  return CountEntries(*handles_.registry, settings_.park_above + 1) > settings_.park_above;
-}
+size_t SandboxHandle::SandboxesOnHost() const { return CountEntries(*handles_.registry, SIZE_MAX); }
 
 Fd ReceiveTerminal(int listener) {
   std::vector<Fd> fds;

@@ -36,8 +36,7 @@ class SandboxHandle {
   bool RanOutOfMemory() const;
   // Bytes from the sandbox, and to it.
   std::pair<uint64_t, uint64_t> Traffic() const;
-  // Whether the host has so many sandboxes that idle ones should be parked.
-  bool IsHostCrowded() const;
+  size_t SandboxesOnHost() const;
 
  private:
   Supervise settings_;

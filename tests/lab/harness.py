@@ -86,7 +86,11 @@ class Live:
     def pids(self, part=""):
         """The host's processes in the sandbox's cgroup, or in the one for `part`."""
         name = f"cordon-{self.id}{part}"
-        return [p for p in all_pids() if any(line.endswith((name, f"{name}/inner")) for line in proc(p, "cgroup").splitlines())]
+        return [
+            p
+            for p in all_pids()
+            if any(line.endswith((name, f"{name}/inner")) for line in proc(p, "cgroup").splitlines())
+        ]
 
     def pid_of(self, title):
         return min(pid for pid in self.pids() if proc(pid, "cmdline").startswith(title))
@@ -192,7 +196,9 @@ class Cordon:
 
     def configure(self, text, warm=0, warm_max=0):
         """Before the daemons start. Most tests that have a host of their own count what is on it."""
-        (self.dir / "config.toml").write_text(f"runtimes = ['gvisor', 'crun']\nwarm = {warm}\nwarm_max = {warm_max}\n{text}")
+        (self.dir / "config.toml").write_text(
+            f"runtimes = ['gvisor', 'crun']\nwarm = {warm}\nwarm_max = {warm_max}\n{text}"
+        )
 
     def await_warm(self, count=1):
         eventually(lambda: len(list(self.dir.glob("run/warm/*"))) >= count)

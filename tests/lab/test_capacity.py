@@ -202,7 +202,9 @@ def test_verify_fails_the_promise_whose_control_is_weakened(scratch_host, folder
 
 def test_programs_that_start_while_a_run_is_frozen_and_thawed_do_not_crash(cordon, work):
     run = cordon.live("--workspace", work)
-    run.send("for n in 1 2 3; do (until test -e /tmp/stop; do /bin/true || echo crashed; done; echo ended) & done >/tmp/said 2>&1")
+    run.send(
+        "for n in 1 2 3; do (until test -e /tmp/stop; do /bin/true || echo crashed; done; echo ended) & done >/tmp/said 2>&1"
+    )
     run.sh("echo new > file")
     for _ in range(40):
         assert "+new" in cordon("diff", run.id, check=True).stdout

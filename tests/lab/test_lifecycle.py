@@ -23,7 +23,13 @@ from harness import (
     status_of,
 )
 
-LEFTOVERS = ["run/runs/*", "run/leases/*", "state/records/unsealed/*", "state/records/*/*/scratch.img"]
+LEFTOVERS = [
+    "run/runs/*",
+    "run/ids/*",
+    "run/leases/*",
+    "state/records/unsealed/*",
+    "state/records/*/*/scratch.img",
+]
 
 
 def inventory(host):

@@ -77,5 +77,8 @@ def test_a_base_is_exported_whole_and_damage_is_found_at_either_end(alice):
     for bad in [exported.replace(b"needle", b"noodle"), exported.replace(b'"/opt/app/n"', b'"/opt/app/m"')]:
         assert b"damaged" in alice("snapshot", "import", "bad", input=bad, text=False).stderr
     assert b"cut short" in alice("snapshot", "import", "bad", input=exported[:-2], text=False).stderr
+    opened = exported.replace(b'"mode":%d' % 0o40755, b'"mode":%d' % 0o40777)
+    assert b"damaged" in alice("snapshot", "import", "bad", input=opened, text=False).stderr
+    assert bases(alice) == [base]
     alice("snapshot", "import", "two", input=exported, text=False, check=True)
     assert alice.sh(LIST, "--from", "two").stdout == first

@@ -18,7 +18,9 @@ def start(host, text="", **pool):
 
 def await_pool(host, count):
     """Each has a lease from the start of its boot to the end of its clean-up."""
-    eventually(lambda: [len(list(host.dir.glob(f"run/{kind}/*"))) for kind in ("warm", "leases")] == [count] * 2, 60)
+    eventually(
+        lambda: [len(list(host.dir.glob(f"run/{kind}/*"))) for kind in ("warm", "leases")] == [count] * 2, 60
+    )
 
 
 def was_warm(host, *flags):
@@ -28,7 +30,12 @@ def was_warm(host, *flags):
 
 @pytest.mark.parametrize(
     "flags",
-    [("--memory", "1G", "--cpus", "1", "--disk", "1G"), ("--root",), ("--image", DEBIAN), ("--runtime", "crun")],
+    [
+        ("--memory", "1G", "--cpus", "1", "--disk", "1G"),
+        ("--root",),
+        ("--image", DEBIAN),
+        ("--runtime", "crun"),
+    ],
     ids=["limits", "root", "image", "crun"],
 )
 def test_a_kind_that_was_used_starts_warm_and_looks_the_same(scratch_host, flags):
