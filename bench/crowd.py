@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from .api import Api, served
@@ -51,7 +52,7 @@ def call_times(api: Api) -> list[list[float]]:
         time.sleep(SPARE_SECONDS)
         return taken
 
-    return in_turn(9, lambda: timed(lambda: api("GET", f"/v2/sandboxes?limit={FEW}")), create)
+    return in_turn(9, lambda: timed(partial(api, "GET", f"/v2/sandboxes?limit={FEW}")), create)
 
 
 def call_rows(api: Api, crowd: str, with_few: list[list[float]]) -> Iterator[Row]:

@@ -138,7 +138,8 @@ def kind_rows() -> Iterator[Row]:
     }
     for flags in list(kinds.values())[:2]:
         run("cordon", "run", *flags, *RUN[2:])
-    plain, *others = in_turn(15, *(partial(cordon, 4, *flags) for flags in [[], *kinds.values()]))
+    samples = [partial(cordon, 4, *flags) for flags in kinds.values()]
+    plain, *others = in_turn(15, lambda: cordon(4), *samples)
     for name, ours in zip(kinds, others, strict=True):
         yield Row(f"A warm run with {name}", "ms", ours, "a default one", plain)
 

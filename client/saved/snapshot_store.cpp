@@ -21,8 +21,6 @@ fs::path NamedFolder(const Instance& instance, const std::string& name) {
   return SnapshotsFolder(instance) / name;
 }
 
-fs::path DraftsFolder(const Instance& instance) { return SnapshotsFolder(instance).parent_path() / "drafts"; }
-
 // Under another name, so that one which is half removed is never taken for a whole one.
 void Discard(const Instance& instance, const fs::path& folder) {
   const fs::path doomed = DraftsFolder(instance) / RandomHex(8);
@@ -76,11 +74,8 @@ SnapshotDraft::SnapshotDraft(const Instance& instance, Place place)
   fs::create_directories(SnapshotsFolder(instance));
   fs::create_directory(PausedFolder(instance));
   MakeFolder(folder_.parent_path(), 0700);
+  if (SweepDrafts(instance)) SweepProjects(instance);
   const Fd turn = Lock(folder_.parent_path());
-  for (const FolderEntry& draft : ListFolder(*turn)) {
-    const Fd left = OpenBeneath(*turn, draft.name, O_RDONLY);
-    if (left && !IsLocked(*left)) RemoveTree(folder_.parent_path() / draft.name);
-  }
   MakeFolder(folder_, 0700);
   lock_ = Lock(folder_);
 }

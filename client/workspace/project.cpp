@@ -102,6 +102,21 @@ fs::path SnapshotsFolder(const Instance& instance) {
 
 fs::path PausedFolder(const Instance& instance) { return instance.Projects(geteuid()) / "snapshots/paused"; }
 
+fs::path DraftsFolder(const Instance& instance) { return instance.Projects(geteuid()) / "snapshots/drafts"; }
+
+bool SweepDrafts(const Instance& instance) {
+  if (!fs::exists(DraftsFolder(instance))) return false;
+  const Fd turn = Lock(DraftsFolder(instance));
+  bool found = false;
+  for (const FolderEntry& draft : ListFolder(*turn)) {
+    const Fd left = OpenBeneath(*turn, draft.name, O_RDONLY);
+    if (!left || IsLocked(*left)) continue;
+    RemoveTree(DraftsFolder(instance) / draft.name);
+    found = true;
+  }
+  return found;
+}
+
 uint64_t SnapshotBytes(const Instance& instance) {
   const Fd file(open(SnapshotBytesFile(instance).c_str(), O_RDONLY | O_CLOEXEC));
   return file ? std::strtoull(ReadAll(*file, "the snapshots' size").c_str(), nullptr, 10) : 0;
@@ -133,6 +148,7 @@ void SweepProjects(const Instance& instance) {
   std::error_code absent;
   if (!fs::exists(instance.Projects(geteuid()), absent)) return;
   SweepPaused(instance);
+  SweepDrafts(instance);
   std::set<std::string> needed = Needed(instance);
   for (const fs::path& project : fs::directory_iterator(instance.Projects(geteuid()))) {
     const Fd lock = Open(project, O_RDONLY);

@@ -44,7 +44,12 @@ fs::path SnapshotsFolder(const Instance& instance);
 inline constexpr std::string_view kVolumePrefix = "volume-";
 // Each paused run has a snapshot here, under its id.
 fs::path PausedFolder(const Instance& instance);
-// What both kinds take on disk, for the administrator's ceiling. It is kept, as every start asks.
+// Snapshots that are being made or removed. Whoever does that holds a lock on the snapshot's folder.
+fs::path DraftsFolder(const Instance& instance);
+// Removes those that a crash left. Returns whether there were any.
+bool SweepDrafts(const Instance& instance);
+// What snapshots and paused runs take on disk, for the administrator's ceiling. It is kept, as every start
+// asks.
 uint64_t SnapshotBytes(const Instance& instance);
 void AddSnapshotBytes(const Instance& instance, int64_t bytes);
 int64_t SpaceBelow(const fs::path& folder);

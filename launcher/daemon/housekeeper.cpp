@@ -5,6 +5,7 @@
 #include "launcher/host/ceilings.h"
 #include "launcher/host/registry.h"
 #include "launcher/host/store.h"
+#include "launcher/monitor/pool.h"
 
 namespace cordon::launcher {
 namespace {
@@ -24,6 +25,7 @@ void StopOverdueRuns(const Instance& instance, std::vector<LiveRun> runs) {
 
 void Sweep(const Context& context) {
   BestEffort([&] { SweepDeadRuns(context.instance); });
+  BestEffort([&] { ForgetDeadStandbys(context.instance); });
   BestEffort([&] { Store(context).SealAbandoned(); });
 }
 

@@ -147,6 +147,13 @@ size_t CountStandingBy(const Instance& instance) {
   return std::distance(fs::directory_iterator(WarmFolder(instance), absent), {});
 }
 
+void ForgetDeadStandbys(const Instance& instance) {
+  std::error_code absent;
+  for (const fs::path& address : fs::directory_iterator(WarmFolder(instance), absent)) {
+    if (!fs::exists(instance.Registry() / address.stem())) fs::remove(address);
+  }
+}
+
 void ForgetStandbys(const Instance& instance) { fs::remove_all(WarmFolder(instance)); }
 
 }  // namespace cordon::launcher

@@ -18,6 +18,8 @@ bool HandOver(const Instance& instance, const std::string& kind, const Submissio
 void FreeSubnetIfShort(const Context& context);
 
 size_t CountStandingBy(const Instance& instance);
+// A monitor that was killed has left its name.
+void ForgetDeadStandbys(const Instance& instance);
 // For a new daemon: those of the last one have ended.
 void ForgetStandbys(const Instance& instance);
 

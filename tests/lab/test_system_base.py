@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import call
+from harness import call, eventually
 from repository import ALICE
 
 # Every kind of change: to files, links and folders, to those of the host's /usr, and with every owner and mode.
@@ -32,7 +32,7 @@ def alice(cordon):
 
 
 def bases(user):
-    return list(user.dir.glob("state/**/snapshots/bases/*"))
+    return list(user.dir.glob("state/projects/*/snapshots/bases/*"))
 
 
 def make(user, name, script, *flags):
@@ -82,3 +82,13 @@ def test_a_base_is_exported_whole_and_damage_is_found_at_either_end(alice):
     assert bases(alice) == [base]
     alice("snapshot", "import", "two", input=exported, text=False, check=True)
     assert alice.sh(LIST, "--from", "two").stdout == first
+
+
+def test_what_a_killed_snapshot_leaves_goes_with_its_run(alice):
+    alice.sh("head -c 300M /dev/urandom > /opt/big", "--root", "--name", "large", check=True)
+    saver = alice.spawn("snapshot", "large", "cut")
+    eventually(lambda: bases(alice))
+    saver.kill()
+    saver.wait()
+    alice("rm", "large", check=True)
+    assert list(alice.dir.glob("state/projects/*/snapshots/*/*")) == []

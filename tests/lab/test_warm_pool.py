@@ -78,3 +78,12 @@ def test_the_pool_gives_its_subnets_to_runs_of_another_kind(scratch_host):
         was_warm(host, "--pids", pids)
         await_pool(host, pids - 100)
     assert len({host.live("--pids", 200 + number).address for number in range(8)}) == 8
+
+
+def test_a_killed_one_is_replaced_and_no_longer_counted(scratch_host):
+    host = start(scratch_host, warm=1)
+    await_pool(host, 1)
+    (first,) = host.dir.glob("run/warm/*")
+    call("kill", "-9", first.stem)
+    eventually(lambda: not first.exists())
+    await_pool(host, 1)
