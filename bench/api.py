@@ -31,6 +31,9 @@ class Api:
     def create(self) -> str:
         return str(self("POST", "/sandboxes", {"templateID": "base", "timeout": 7200})["sandboxID"])
 
+    def pause(self, name: str) -> None:
+        self("POST", f"/sandboxes/{name}/pause", {})
+
 
 @contextlib.contextmanager
 def served(name: str, *flags: object) -> Iterator[Api]:

@@ -76,5 +76,5 @@ def rows() -> Iterator[Row]:
         yield Row("Cordon's own memory for each (PSS)", "MiB", [*own], "gVisor's", [*gvisor])
         yield from call_rows(api, f"{LIVE} live", with_few)
 
-        list(pool.map(lambda name: api("POST", f"/sandboxes/{name}/pause", {}), live))
+        list(pool.map(api.pause, live))
         yield from call_rows(api, f"{LIVE} paused", with_few)

@@ -36,7 +36,7 @@ def output(megabytes: int) -> float:
 
 
 def audit(programs: int) -> float:
-    if f"audit-{programs}" not in run("cordon", "ps", "--all"):
+    if f"audit-{programs}" not in run("cordon", "ps", "--all").split():
         run(
             "cordon",
             "run",

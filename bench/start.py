@@ -194,7 +194,9 @@ def neighbour_rows() -> Iterator[Row]:
     noise = "while :; do dd if=/dev/zero of=/tmp/$$ bs=1M count=1024 conv=fsync; done"
 
     def samples(name: str) -> list[list[float]]:
-        return in_turn(15, lambda: cordon(2), lambda: milliseconds("cordon", "exec", name, "--", "true"))
+        inside = partial(milliseconds, "cordon", "exec", name, "--")
+        writing = partial(inside, "dd", "if=/dev/zero", "of=/tmp/file", "bs=1M", "count=64", "conv=fsync")
+        return in_turn(15, lambda: cordon(2), partial(inside, "true"), writing)
 
     restart("warm_max = 2")
     with detached() as name:
@@ -202,7 +204,7 @@ def neighbour_rows() -> Iterator[Row]:
         with detached("--", "sh", "-c", f"for n in 1 2 3 4; do sh -c '{noise}' & done; wait"):
             time.sleep(3)
             noisy = samples(name)
-    for what, ours, theirs in zip(["A warm run", "`exec`"], noisy, quiet, strict=True):
+    for what, ours, theirs in zip(["A warm run", "`exec`", "Writing 64 MiB to the disk"], noisy, quiet, strict=True):
         yield Row(f"{what} beside a run that floods the disk", "ms", ours, "on a quiet host", theirs)
 
 

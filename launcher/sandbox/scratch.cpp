@@ -75,6 +75,19 @@ Scratch::Scratch(const fs::path& image, uid_t checker, fs::path mount_point)
   Mount(MOUNT_ATTR_RDONLY);
 }
 
+// The device keeps its settings for whoever has it next.
+Scratch::~Scratch() {
+  if (former_queue_depth_) BestEffort([this] { WriteSetting(QueueDepthFile(), *former_queue_depth_); });
+}
+
+fs::path Scratch::QueueDepthFile() const { return fs::path("/sys/block") / device_name_ / "queue/nr_requests"; }
+
+void Scratch::ShareBandwidth() {
+  if (former_queue_depth_) return;
+  former_queue_depth_ = ReadFile(QueueDepthFile());
+  WriteSetting(QueueDepthFile(), "4");
+}
+
 void Scratch::LimitTo(uint64_t bytes) const {
   struct statvfs space{};
   Check(statvfs(path_.c_str(), &space), "measure the scratch disk");

@@ -1,11 +1,12 @@
 """The warm pool, parking, the administrator's ceilings, and `cordon verify`."""
 
+import re
 import shutil
 from pathlib import Path
 
 import pytest
 
-from harness import KEY, LAB, call, cgroups_named, eventually, read_line
+from harness import KEY, LAB, call, cgroups_named, eventually, proc, read_line
 
 VIEW = """id; env | cut -d= -f1 | sort; cat /proc/mounts /proc/self/limits | sed 's/fdno=[0-9]*//g' | sort; nproc; ls -A / /run/cordon ~
 head -n 1 /proc/meminfo; ps -eo comm=; df --output=size /work"""
@@ -230,3 +231,10 @@ def test_a_program_that_only_writes_to_a_mapping_stands_still_for_a_capture(cord
     counts = (work / "counts").read_bytes()
     assert int.from_bytes(counts[:8]) - int.from_bytes(counts[-8:]) in (0, 1)
     assert any(counts[:8])
+
+
+def test_a_run_has_only_a_few_requests_at_the_hosts_disk(cordon):
+    run = cordon.live()
+    mounts = proc(run.launcher_pid, "mounts")
+    device = re.search(r"^/dev/(loop\d+) \S+/stage/scratch ", mounts, re.M)[1]
+    eventually(lambda: Path(f"/sys/block/{device}/queue/nr_requests").read_text() == "4\n")
