@@ -204,7 +204,9 @@ def neighbour_rows() -> Iterator[Row]:
         with detached("--", "sh", "-c", f"for n in 1 2 3 4; do sh -c '{noise}' & done; wait"):
             time.sleep(3)
             noisy = samples(name)
-    for what, ours, theirs in zip(["A warm run", "`exec`", "Writing 64 MiB to the disk"], noisy, quiet, strict=True):
+    for what, ours, theirs in zip(
+        ["A warm run", "`exec`", "Writing 64 MiB to the disk"], noisy, quiet, strict=True
+    ):
         yield Row(f"{what} beside a run that floods the disk", "ms", ours, "on a quiet host", theirs)
 
 

@@ -100,7 +100,8 @@ void Monitor::WatchLiveRun(Poller& poller) {
   poller.At(next_disk_check_, [this] {
     next_disk_check_ = After(std::chrono::seconds(1));
     was_disk_full_ = was_disk_full_ || slot_->scratch->IsFull();
-    BestEffort([this] { slot_->scratch->ShareBandwidth(); });  // Only now, so that a short run never waits for it.
+    BestEffort(
+        [this] { slot_->scratch->ShareBandwidth(); });  // Only now, so that a short run never waits for it.
   });
   if (setup_.disk_watch && setup_.disk_watch->IsOverLimit()) poller.At({}, [this] { Stop(kOverDiskLimit); });
   poller.OnReadable(*signals_, [this] { Stop(StopRun{Code::kKilled, "a signal to its monitor"}); });

@@ -80,7 +80,9 @@ Scratch::~Scratch() {
   if (former_queue_depth_) BestEffort([this] { WriteSetting(QueueDepthFile(), *former_queue_depth_); });
 }
 
-fs::path Scratch::QueueDepthFile() const { return fs::path("/sys/block") / device_name_ / "queue/nr_requests"; }
+fs::path Scratch::QueueDepthFile() const {
+  return fs::path("/sys/block") / device_name_ / "queue/nr_requests";
+}
 
 void Scratch::ShareBandwidth() {
   if (former_queue_depth_) return;
