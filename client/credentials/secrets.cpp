@@ -46,9 +46,8 @@ std::string SudoAdvice(std::string_view variable) {
 }
 
 std::string ReadSecret(const Environment& environment, const SecretSource& source, std::string_view purpose) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   const std::string raw = ReadRaw(environment, source, purpose);
-  const std::string_view secret = Trim(std::string_view(raw).substr(raw.starts_with(kByteOrderMark) ? 3 : 0));
+  const std::string_view secret = Trim(WithoutByteOrderMark(raw));
   if (secret.empty()) Fail(Code::kSecretUnavailable, "{} is empty", purpose);
   return std::string(secret);
 }

@@ -20,6 +20,7 @@ bool IsMadeOf(std::string_view text, std::string_view punctuation);
 std::string Lowercase(std::string_view text);
 bool EqualsIgnoringCase(std::string_view left, std::string_view right);
 std::string_view Trim(std::string_view text);
+std::string_view WithoutByteOrderMark(std::string_view text);
 std::vector<std::string_view> Split(std::string_view text, char separator);
 std::string Join(const std::vector<std::string>& items, std::string_view separator);
 // "a, b and 3 more".
