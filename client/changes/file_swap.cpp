@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "client/changes/renames.h"
 #include "client/git/scratch_repository.h"
 #include "client/workspace/parallel.h"
 #include "common/base/text.h"
@@ -73,6 +74,7 @@ class Swapper {
         slots_(folder_.TryOpen(swap.staging, O_PATH | O_DIRECTORY)) {}
 
   void Run(bool touches) {
+    if (!steps_) MendExchanges();
     const auto indices = std::views::iota(size_t{0}, swap_->paths.size());
     for (const size_t index : indices | std::views::reverse) Remove(index);
     for (const size_t index : indices) {
@@ -101,16 +103,23 @@ class Swapper {
   Fd Parent(size_t index) const { return folder_.Open(ParentOf(PathAt(index)), O_PATH | O_DIRECTORY); }
 
   // Going forward, the slot then has the user's file, which must still be the one that was merged.
-  void Rename(size_t index, unsigned flags, bool is_out) const {
+  void Rename(size_t index, int (*rename)(const Place&, const Place&), bool is_out) const {
     const Fd parent = Parent(index);
     const OpenedUp opened(*parent);
-    const std::string slot = std::to_string(index);
-    const std::string name = Name(index);
-    Check(is_out ? renameat2(*parent, name.c_str(), *slots_, slot.c_str(), flags)
-                 : renameat2(*slots_, slot.c_str(), *parent, name.c_str(), flags),
-          "replace {}", PathAt(index));
-    if (steps_ && is_out && StampOf(StatusAt(*slots_, slot)) != (*steps_)[index].stamp)
+    const Place file{*parent, Name(index)};
+    const Place slot{*slots_, std::to_string(index)};
+    Check(is_out ? rename(file, slot) : rename(slot, file), "replace {}", PathAt(index));
+    if (steps_ && is_out && StampOf(StatusAt(*slots_, slot.name)) != (*steps_)[index].stamp)
       Fail(Code::kConflict, "{} was changed during the apply; apply again", PathAt(index));
+  }
+
+  void MendExchanges() const {
+    for (const std::string& slot : InterruptedExchanges(*slots_)) {
+      const size_t index = std::stoul(slot);
+      const Fd parent = Parent(index);
+      const OpenedUp opened(*parent);
+      Check(MendExchange({*parent, Name(index)}, {*slots_, slot}), "put back {}", PathAt(index));
+    }
   }
 
   void Remove(size_t index) const {
@@ -119,7 +128,7 @@ class Swapper {
       return;
     if (!source.IsFolder()) {
       // Going back, the slot is taken if the user made the same file before we could.
-      if (steps_ || !StatusAt(*slots_, std::to_string(index))) Rename(index, RENAME_NOREPLACE, true);
+      if (steps_ || !StatusAt(*slots_, std::to_string(index))) Rename(index, RenameIfVacant, true);
       return;
     }
     const Fd parent = Parent(index);
@@ -140,7 +149,7 @@ class Swapper {
       folder_.MakeFolders(ParentOf(PathAt(index)));
     }
     if (NeedsSlot(source, target)) {
-      Rename(index, replaces ? RENAME_EXCHANGE : RENAME_NOREPLACE, replaces);
+      Rename(index, replaces ? ExchangeFiles : RenameIfVacant, replaces);
       return true;
     }
     const Fd parent = Parent(index);
@@ -190,7 +199,7 @@ TreeSwap TreeSwap::Plan(const KeptTree& tree, const std::vector<FileStep>& steps
   const bool has_git_dir = git_dir && S_ISDIR(git_dir->st_mode) &&
                            git_dir->st_dev == StatusOf(folder.fd()).st_dev &&
                            faccessat(folder.fd(), ".git", W_OK, 0) == 0;
-  TreeSwap swap{tree.tree().path, StatusOf(folder.fd()).st_ino,
+  TreeSwap swap{tree.tree().path, LastingInode(folder.fd()),
                 Below(has_git_dir ? ".git" : "", fmt::format("{}{}", kOwnPrefix, RandomHex(4)))};
   for (const FileStep& step : steps) swap.paths.push_back({step.path, step.from, step.to.state});
   return swap;

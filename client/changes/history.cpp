@@ -4,8 +4,7 @@
 
 #include <algorithm>
 
-#include <openssl/evp.h>
-
+#include "client/host/sha256.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/text.h"
 #include "common/base/units.h"
@@ -49,16 +48,6 @@ std::optional<Git> UsersGit(const Environment& environment, const fs::path& comm
   std::error_code absent;
   if (fs::canonical(common, absent) != common || !fs::exists(common / "HEAD", absent)) return std::nullopt;
   return Git::In(environment, common).WithVariable("GIT_DIR", common);
-}
-
-std::string Sha256(const Extent& extent) {
-  const Owned<EVP_MD_CTX, EVP_MD_CTX_free> context(EVP_MD_CTX_new());
-  EVP_DigestInit(context.get(), EVP_sha256());
-  ReadExtent(extent,
-             [&](std::string_view piece) { EVP_DigestUpdate(context.get(), piece.data(), piece.size()); });
-  std::array<unsigned char, 32> digest{};
-  EVP_DigestFinal(context.get(), digest.data(), nullptr);
-  return Hex(digest);
 }
 
 }  // namespace
@@ -345,12 +334,13 @@ void History::CopyLargeFile(const std::string& name, const Version& version) con
   const std::string folder = fmt::format("lfs/objects/{}/{}", name.substr(0, 2), name.substr(2, 2));
   if (Sha256(bytes.extent) != name || common.Status(Below(folder, name))) return;
   common.MakeFolders(folder);
-  const Fd file = common.Open(folder, O_TMPFILE | O_WRONLY, 0644);
+  common.MakeFolders("lfs/tmp");  // git-lfs clears away what is left there.
+  const std::string draft = RandomHex(8);
+  const Fd file = common.Open(Below("lfs/tmp", draft), O_CREAT | O_EXCL | O_WRONLY, 0644);
   CopyExtent(bytes.extent, *file, 0);
   Check(ftruncate(*file, static_cast<off_t>(bytes.extent.size)) | fdatasync(*file), "store an LFS file");
   const Fd parent = common.Open(folder, O_PATH);
-  Check(linkat(AT_FDCWD, PathOf(*file).c_str(), *parent, name.c_str(), AT_SYMLINK_FOLLOW),
-        "store an LFS file");
+  Check(renameat(*common.Open("lfs/tmp", O_PATH), draft.c_str(), *parent, name.c_str()), "store an LFS file");
   InheritOwner(*parent, name, StatusOf(*parent));
 }
 

@@ -25,8 +25,8 @@ fs::path SlotsOf(const fs::path& folder, size_t tree) { return folder / std::to_
 
 // A folder that the user has removed or replaced since must not block the project for good.
 bool IsStillThere(const TreeSwap& tree) {
-  const auto status = StatusAt(AT_FDCWD, tree.path);
-  return status && S_ISDIR(status->st_mode) && status->st_ino == tree.inode;
+  const Fd folder(open(tree.path.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
+  return folder && LastingInode(*folder) == tree.inode;
 }
 
 // Without its slots, a journal takes no file back again.
@@ -43,6 +43,11 @@ void Discard(const fs::path& folder) {
 
 void RevertPending(const Environment& environment, const Project& project, int lock, const Journal& journal) {
   const fs::path folder = project.Pending();
+  for (const TreeSwap& tree : journal.trees) {
+    if (tree.inode == kRemoteInode && !IsStillThere(tree))
+      Fail(Code::kNotFound, "an apply to {} was cut off; mount that again, so that it can be taken back",
+           tree.path);
+  }
   for (const RepositorySteps& repository : journal.repositories | std::views::reverse)
     repository.Revert(environment, lock);
   for (size_t index = 0; index < journal.trees.size(); ++index) {

@@ -53,7 +53,7 @@ Folder OpenTreeFolder(const std::string& path, uint64_t inode) {
     Fail(Code::kNotFound, "the run's changes are to {}, which is gone; move it back there", path);
   std::error_code broken;
   if (fs::canonical(path, broken) == path) {
-    if (Folder folder(path); inode == 0 || StatusOf(folder.fd()).st_ino == inode) return folder;
+    if (Folder folder(path); inode == 0 || LastingInode(folder.fd()) == inode) return folder;
   }
   Fail(Code::kNotFound,
        "{} is no longer the folder that the run had; move that back, or use: cordon diff | git apply", path);

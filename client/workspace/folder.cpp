@@ -73,4 +73,8 @@ void InheritOwner(int folder, const std::string& name, const struct stat& model)
       fchownat(folder, name.c_str(), geteuid() == 0 ? model.st_uid : -1, model.st_gid, AT_SYMLINK_NOFOLLOW);
 }
 
+uint64_t LastingInode(int folder) {
+  return IsOnRemoteFileSystem(folder) ? kRemoteInode : StatusOf(folder).st_ino;
+}
+
 }  // namespace cordon::client

@@ -80,6 +80,7 @@ class Surveyor {
 
   // Returns whether it chose any.
   bool ChooseLive(const std::function<bool(size_t)>& is_large) {
+    if (IsOnRemoteFileSystem(top_->fd())) return false;  // The run could not be given such a folder.
     std::map<size_t, std::vector<std::string>> by_checkout;
     for (size_t index = 1; index < listing_->size() && !is_repository_; ++index) {
       if (!is_large(index) || IsInGitDir(PathOf(index))) continue;

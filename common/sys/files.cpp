@@ -1,8 +1,10 @@
 #include "common/sys/files.h"
 
 #include <dirent.h>
+#include <linux/magic.h>
 #include <mntent.h>
 #include <sys/file.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -174,6 +176,16 @@ std::vector<MountEntry> ListMounts() {
   for (mntent mount{}; getmntent_r(table.get(), &mount, line.data(), line.size());)
     mounts.push_back({mount.mnt_dir, mount.mnt_type});
   return mounts;
+}
+
+bool IsOnRemoteFileSystem(int fd) {
+  constexpr uint32_t kLustre = 0x0bd00bd0;
+  constexpr uint32_t kVirtualBox = 0x786f4256;
+  constexpr auto kTypes =
+      std::to_array<uint32_t>({NFS_SUPER_MAGIC, FUSE_SUPER_MAGIC, V9FS_MAGIC, CIFS_SUPER_MAGIC,
+                               SMB2_SUPER_MAGIC, CEPH_SUPER_MAGIC, kLustre, kVirtualBox});
+  struct statfs status{};
+  return fstatfs(fd, &status) == 0 && std::ranges::count(kTypes, static_cast<uint32_t>(status.f_type)) > 0;
 }
 
 void RefuseMountsBelow(const fs::path& folder, std::string_view what) {

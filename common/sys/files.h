@@ -44,6 +44,8 @@ struct MountEntry {
   std::string type;
 };
 std::vector<MountEntry> ListMounts();
+// Whether it is on a network file system or FUSE, as virtiofs is. Those have no idmapped mounts.
+bool IsOnRemoteFileSystem(int fd);
 // Throws if anything is mounted below the folder: an overlay would show what that covers.
 void RefuseMountsBelow(const fs::path& folder, std::string_view what);
 

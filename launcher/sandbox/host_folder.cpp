@@ -50,7 +50,9 @@ Fd MountForRun(const Sharer& sharer, int opened, std::string_view what, Writes w
   const struct stat status = StatusOf(opened);
   if (!S_ISDIR(status.st_mode) && !(S_ISREG(status.st_mode) && writes == Writes::kRefused))
     Fail("{} is not a folder{}", what, writes == Writes::kRefused ? " or a regular file" : "");
-  return MountWithIds(sharer, opened, what, writes, *MapIds(sharer, status));
+  // With no map, the run can read there only what every user can.
+  const bool is_unmapped = writes == Writes::kRefused && IsOnRemoteFileSystem(opened);
+  return MountWithIds(sharer, opened, what, writes, *(is_unmapped ? Fd() : MapIds(sharer, status)));
 }
 
 Fd MountForRuntime(const Sharer& sharer, int folder, Writes writes) {

@@ -16,6 +16,12 @@ void Mark(const fs::path& folder, const char* attribute, const std::string& valu
   Check(setxattr(folder.c_str(), attribute, value.data(), value.size(), 0), "set {}", attribute);
 }
 
+// A user's FUSE mount, or NFS, may tell root nothing.
+mode_t ModeOfTop(int folder) {
+  struct stat status{};
+  return (fstat(folder, &status) == 0 ? status.st_mode & (ACCESSPERMS | S_ISGID) : 0) | S_IRWXU;
+}
+
 // With these two options, a renamed folder or file is not copied.
 Fd MountOverlay(const std::vector<fs::path>& lowers, std::map<std::string, std::string> options = {}) {
   // By their descriptors, as an option's value can have only 255 bytes.
@@ -46,7 +52,7 @@ Overlay::Overlay(const Stage& stage, const Scratch& scratch, const Sharer& share
     : own_(stage / "overlays" / std::to_string(index)),
       upper_(UpperLayer(scratch, tree, index)),
       top_(tree.layers.empty() ? "." : Layer::kTop),
-      mode_((StatusOf(*opened.folder).st_mode & (ACCESSPERMS | S_ISGID)) | S_IRWXU) {
+      mode_(ModeOfTop(*opened.folder)) {
   MakeFolder(own_, 0700);
   for (int depth = 0; const Fd& mount : MountLayersForRun(sharer, Borrow(opened.layers))) {
     const fs::path layer = own_ / std::to_string(depth++);

@@ -61,6 +61,13 @@ ShareMounts::ShareMounts(Sandbox& sandbox, const Stage& stage, const Scratch& sc
       mount = MountForRun(sharer, *opened.folder, share->tree.path,
                           access == kInPlace ? Writes::kAllowed : Writes::kRefused);
     }
+    // Such a file system may know a file by other spellings, and may drop a mount on it at any time.
+    if (access == kReadOnly && !share->covers.empty() && IsOnRemoteFileSystem(*opened.folder)) {
+      Fail(Code::kUnshareableFolder,
+           "{} is on a network or FUSE file system, where {} cannot be kept hidden; mount it with :rw, which "
+           "copies it",
+           share->tree.path, share->covers.front().path);
+    }
     const bool is_runs_own = access == kCopyOnWrite || target == guest::kHome ||
                              target == guest::kSavedSystem || target == guest::kSystemBase;
     const SharedFolder shared = sandbox.Share(*mount, std::to_string(placements_.size()),
