@@ -147,18 +147,21 @@ std::string FirstLine(const fs::path& program) {
 
 Install FindInstall(const Environment& environment, const Agent& agent, const Policy& policy) {
   const std::string search_path = SearchPath(environment);
-  const auto program = FindBehindShims(environment, agent.name, search_path);
+  Install install;
+  std::optional<fs::path> program;
+  for (const Agent::Program& choice : agent.programs) {
+    if (!program) program = FindBehindShims(environment, install.program = choice.name, search_path);
+  }
   if (!program) {
     Fail(Code::kNotFound, "{} is not on your PATH; install it{}{}", agent.name,
          agent.install_command.empty() ? "" : ": ", agent.install_command);
   }
-  Install install;
-  Add(install, agent.name, *program, policy);
+  Add(install, install.program, *program, policy);
 
   if (const std::string line = FirstLine(*program); line.starts_with("#!") && line.contains("node")) {
     const auto node =
         FindBehindShims(environment, "node",
-                        host::FindProgram(agent.name, environment.Get("PATH"))
+                        host::FindProgram(install.program, environment.Get("PATH"))
                             ? search_path
                             : fmt::format("{}:{}", program->parent_path().native(), search_path));
     if (!node) Fail(Code::kNotFound, "{} needs node, which is not on your PATH", program->native());

@@ -7,6 +7,7 @@ namespace cordon::client {
 
 // How the caller's own install of an agent appears in the sandbox.
 struct Install {
+  std::string program;                          // Which of the agent's it is.
   std::vector<Mount> mounts;                    // The program or its package, and never the folder around it.
   std::map<std::string, std::string> programs;  // A name for the PATH, and the path inside.
 };

@@ -7,8 +7,10 @@
 #include <array>
 
 #include "client/git/scratch_repository.h"
+#include "client/host/sha256.h"
 #include "client/host/tools.h"
 #include "client/host/users.h"
+#include "client/image/sif.h"
 #include "common/base/error.h"
 #include "common/base/json.h"
 #include "common/base/owned.h"
@@ -65,9 +67,9 @@ std::string ReferenceOf(const std::string& key) { return key.substr(0, key.find(
 // Its progress, if `total` is given, is how much it has read. The tool shares the cache's `lock`, so that if
 // it outlives this process, the next to unpack waits for it. A download may rightly take any time.
 void RunImageTool(const Environment& environment, int lock, const std::string& name,
-                  std::vector<std::string> arguments, uint64_t total = 0) {
+                  std::vector<std::string> arguments, uint64_t total = 0, int input = kDevNull) {
   Tool program = CallersTool(environment, name, std::move(arguments), "unpack an image");
-  program.descriptors = {kDevNull, isatty(environment.tool_errors) != 0 ? environment.tool_errors : kDevNull,
+  program.descriptors = {input, isatty(environment.tool_errors) != 0 ? environment.tool_errors : kDevNull,
                          environment.tool_errors, lock};
   Process tool = StartTool(program);
   const bool shows_bar = total > 0 && isatty(environment.tool_errors) != 0;
@@ -84,8 +86,8 @@ void RunImageTool(const Environment& environment, int lock, const std::string& n
   if (shows_bar) WriteAll(environment.tool_errors, "\r\033[K", "the progress");
   if (tool.Wait() != 0) {
     Fail(Code::kToolFailed,
-         "{} could not read the image; give an OCI or Docker archive, an OCI layout, a registry's reference "
-         "or a root folder",
+         "{} could not read the image; give an OCI or Docker archive, an OCI layout, a registry's reference, "
+         "a .sif or a root folder",
          name);
   }
 }
@@ -108,17 +110,9 @@ std::string Transport(const Environment& environment, const std::string& referen
   return (has("manifest.json") ? "docker-archive:" : "oci-archive:") + (draft / "source").native();
 }
 
-fs::path Unpack(const Environment& environment, int lock, const std::string& reference) {
-  const fs::path draft = ImageCache(environment) / "draft";
-  RemoveTree(draft);
-  MakeFolder(draft, 0700);
-  const OnExit tidy([&] {
-    try {
-      RemoveTree(draft);
-    } catch (const std::exception& error) {
-      environment.Notify(error.what());
-    }
-  });
+// This and the next return the image's folder in the cache. Unless that is there, they fill `draft`/image.
+fs::path UnpackOci(const Environment& environment, int lock, const std::string& reference,
+                   const fs::path& draft) {
   const std::string layout = (draft / "layout").native() + ":image";
   RunImageTool(
       environment, lock, "skopeo",
@@ -144,6 +138,50 @@ fs::path Unpack(const Environment& environment, int lock, const std::string& ref
                {"--log=error", "raw", "unpack", "--rootless", "--image", layout, draft / "image/rootfs"},
                size);
   fs::copy_file(config, draft / "image/config.json");
+  return folder;
+}
+
+fs::path UnpackSif(const Environment& environment, int lock, const std::string& reference,
+                   const fs::path& draft) {
+  const Fd file = Open(reference, O_RDONLY);
+  const Extent root = FindSifRoot(*file, reference);
+  fs::path folder = ImageCache(environment) / Sha256(root);
+  if (fs::exists(folder)) return folder;
+
+  environment.Notify(fmt::format("unpacking {} ({}), once", reference, FormatSize(root.size)));
+  MakeFolder(draft / "image", 0700);
+  // Without privilege, it makes no device and no setuid file, and gives no file away.
+  std::vector<std::string> command = {
+      CallersTool(environment, "unsquashfs", {}, "unpack a .sif, which takes squashfs-tools").path,
+      "-quiet",
+      "-no-progress",
+      "-no-xattrs",
+      "-no-exit-code",
+      "-offset",
+      std::to_string(root.offset),
+      "-dest",
+      draft / "image/rootfs",
+      "/dev/stdin"};
+  if (geteuid() == 0) command.insert(command.begin(), {"unshare", "--user", "--map-user=1", "--map-group=1"});
+  RunImageTool(environment, lock, command.front(), {command.begin() + 1, command.end()}, root.size, *file);
+  WriteFile(draft / "image/config.json", SifConfiguration());
+  return folder;
+}
+
+fs::path Unpack(const Environment& environment, int lock, const std::string& reference) {
+  const fs::path draft = ImageCache(environment) / "draft";
+  RemoveTree(draft);
+  MakeFolder(draft, 0700);
+  const OnExit tidy([&] {
+    try {
+      RemoveTree(draft);
+    } catch (const std::exception& error) {
+      environment.Notify(error.what());
+    }
+  });
+  const bool is_sif = reference.starts_with('/') && IsSif(reference);
+  fs::path folder = (is_sif ? UnpackSif : UnpackOci)(environment, lock, reference, draft);
+  if (fs::exists(folder)) return folder;
   WriteFile(draft / "image/sources", "");
   fs::rename(draft / "image", folder);
   return folder;
@@ -172,6 +210,12 @@ fs::path FindOrUnpack(const Environment& environment, const std::string& referen
 
 }  // namespace
 
+bool IsImagePath(std::string_view given) {
+  return given.starts_with('/') || given.starts_with('.') || given.starts_with('~') || given.ends_with('/') ||
+         given.contains(".tar") || given.ends_with(".tgz") || given.ends_with(".sif") ||
+         DevContainer::IsOne(given);
+}
+
 std::string NormalImage(const Environment& environment, std::string_view given, const fs::path& base) {
   given = Trim(given);
   for (const std::string_view transport : {"docker://", "oci:", "oci-archive:", "docker-archive:"}) {
@@ -179,9 +223,10 @@ std::string NormalImage(const Environment& environment, std::string_view given, 
   }
   const fs::path path = environment.HostPath(given, base);
   // A bare name is a registry's, even if an agent has left a folder of that name here.
-  const bool is_path = given.starts_with('/') || given.starts_with('.') || given.starts_with('~') ||
-                       given.contains(".tar") || given.ends_with('/') || given.ends_with(".tgz");
+  const bool is_path = IsImagePath(given);
   if (is_path && !fs::exists(path)) Fail(Code::kNotFound, "there is no image at {}", path.native());
+  // A link's own name says what kind of file it is.
+  if (DevContainer::IsOne(given)) return fs::canonical(path.parent_path()) / path.filename();
   if (is_path) return fs::canonical(path);
   if (std::error_code closed; fs::exists(path, closed)) {
     Fail(
@@ -194,6 +239,14 @@ std::string NormalImage(const Environment& environment, std::string_view given, 
 }
 
 Image OpenImage(const Environment& environment, const std::string& reference, bool refresh) {
+  if (reference.starts_with('/') && DevContainer::IsOne(reference)) {
+    DevContainer container(environment, reference);
+    environment.Notify(
+        fmt::format("{} names the image {}", fs::path(reference).filename().native(), container.image()));
+    Image image = OpenImage(environment, container.image(), refresh);
+    image.dev_container = std::move(container);
+    return image;
+  }
   if (reference.starts_with('/') && fs::is_directory(reference) &&
       !fs::exists(fs::path(reference) / "oci-layout"))
     return {reference};

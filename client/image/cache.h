@@ -4,6 +4,7 @@
 #include <map>
 
 #include "client/host/environment.h"
+#include "client/image/devcontainer.h"
 #include "common/sys/files.h"
 
 namespace cordon::client {
@@ -15,8 +16,11 @@ struct Image {
   std::vector<std::string> command;  // Its entry point and default arguments.
   Fd in_use;                         // Keeps `image rm` from it.
   std::string folder;                // Its command starts there.
+  std::optional<DevContainer> dev_container;
 };
 
+// Whether it is spelt as a path, and not as a registry's reference.
+bool IsImagePath(std::string_view given);
 // An absolute path if it names something on disk, and otherwise a registry's reference.
 std::string NormalImage(const Environment& environment, std::string_view given, const fs::path& base = {});
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <set>
 
+#include "client/image/devcontainer.h"
 #include "client/packages/managers.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -54,7 +55,12 @@ void AllowSourcesOfImage(Registries& registries) {
     std::ranges::copy_if(WordsOf(ReadSources(file)), std::inserter(urls, urls.end()), IsRepositoryUrl);
   }
   if (urls.empty()) Fail("the image has no sources in /etc/apt");
-  for (const std::string& url : urls) registries.AllowPublic(url);
+  // With a dev container, a repository's author has chosen the image, and must not choose hosts as well.
+  const bool is_authors = DevContainer::IsOne(registries.policy().image);
+  for (const std::string& url : urls) {
+    if (!is_authors || MatchesAnyGlob({"*.debian.org", "*.ubuntu.com"}, Url::Parse(url).origin.host))
+      registries.AllowPublic(url);
+  }
 }
 
 // Copies the host's sources and their keys into the home folder.
@@ -148,7 +154,7 @@ void SetUpApt(Registries& registries) {
   } else {
     AllowSourcesOfImage(registries);
   }
-  if (registries.has_root()) {
+  if (registries.policy().root) {
     // Its caches would only make the saved system larger.
     config += "Dir::Cache::pkgcache \"\";\nDir::Cache::srcpkgcache \"\";\n";
     for (const char* name : {".local/bin/apt", ".local/bin/apt-get"}) files[name] = kUpdateFirst;

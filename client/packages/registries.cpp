@@ -62,8 +62,7 @@ std::vector<std::string> WordsOf(std::string_view text) {
 std::string ReadConfigFile(const fs::path& file) {
   std::error_code closed;
   if (!fs::is_regular_file(file, closed) || access(file.c_str(), R_OK) < 0) return "";
-  const std::string text = Replaced(ReadFile(file, kMiB), "\r\n", "\n");
-  return text.substr(text.starts_with("\xef\xbb\xbf") ? 3 : 0);
+  return Replaced(std::string(WithoutByteOrderMark(ReadFile(file, kMiB))), "\r\n", "\n");
 }
 
 json::value ReadYamlFile(const fs::path& file) {

@@ -49,7 +49,7 @@ class Registries {
 
   const Environment& environment() const { return *environment_; }
   const fs::path& image() const { return image_; }
-  bool has_root() const { return policy_->root; }
+  const Policy& policy() const { return *policy_; }
   fs::path Home() const { return environment_->Absolute(environment_->Get("HOME")); }
   fs::path ConfigHome() const;
   bool HasTool(std::string_view name) const;

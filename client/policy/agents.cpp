@@ -53,12 +53,22 @@ Agent ReadPreset(std::string_view name, std::string_view text, std::string_view 
                 {"settings", read_keys}});
     for (const auto* paths : {&brought.copied, &brought.shown}) std::ranges::for_each(*paths, HomePath);
   };
+  const auto read_programs = [&](const Setting& tables) {
+    agent.programs.clear();
+    tables.ForEachItem([&](const Setting& table) {
+      Agent::Program& program = agent.programs.emplace_back();
+      table.Read({TextKey("name", program.name), ListKey("arguments", program.arguments)});
+      if (program.name.empty() || !IsMadeOf(program.name, "._-+"))
+        Fail("give each [[program]] the name of one on your PATH");
+    });
+  };
   ReadToml(text, source,
            {VersionKey(1),
             TextKey("install", agent.install_command),
             TextKey("tested", agent.tested_version),
             ListKey("background", agent.background_hosts),
             ListKey("resume", agent.resume_arguments),
+            {"program", read_programs},
             {"bring", read_brought},
             TableKey("defaults", agent.defaults),
             TableKey("env", agent.settings.env),
@@ -109,6 +119,13 @@ void Agent::FillPolicy(const Environment& environment, Policy& policy) const {
     });
   }
   policy.llm.try_emplace((chosen == providers.end() ? providers.front() : *chosen).name);
+}
+
+void Agent::SetProgram(const std::string& program, StartCommand& command) const {
+  std::vector<std::string> arguments = std::ranges::find(programs, program, &Program::name)->arguments;
+  for (std::string& argument : arguments) argument = Replaced(argument, "${folder}", command.folder);
+  command.argv.front() = program;
+  command.argv.insert(command.argv.begin() + 1, arguments.begin(), arguments.end());
 }
 
 void Agent::SetUpHome(const std::string& upstream, const llm::Placeholders& inside,

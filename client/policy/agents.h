@@ -37,7 +37,13 @@ struct Agent {
     std::map<std::string, std::vector<std::string>> keys;  // For each file of settings, the ones to take.
   };
 
-  std::string name;  // Of its program, too.
+  struct Program {
+    std::string name;
+    std::vector<std::string> arguments;  // Templates, which go before the caller's.
+  };
+
+  std::string name;
+  std::vector<Program> programs = {{name}};  // The first that is installed stands for it.
   std::string install_command;
   std::string tested_version;
   std::vector<std::string> background_hosts;  // It tries these unasked, and does well without them.
@@ -52,6 +58,8 @@ struct Agent {
   // The first of its providers that the policy has. Empty if there is none.
   std::string UpstreamIn(const Policy& policy) const;
   bool IsBackground(const Refusal& refusal) const;
+  // Puts one of its programs in the place of the command's first word.
+  void SetProgram(const std::string& program, StartCommand& command) const;
   // Adds its first-run settings. `upstream` is empty if it has no providers.
   void SetUpHome(const std::string& upstream, const llm::Placeholders& inside,
                  const std::string& key_variable, StartCommand& command) const;

@@ -177,7 +177,7 @@ constexpr auto kTopKeys = std::to_array<KeyOf<Policy>>({
          Runtimes}),
     Member<&Policy::image,
            [](std::string& to, In in) { to = NormalImage(*in.environment, in.Text(), in.folder); }>(
-        {"image", kText, "The root: an archive, an OCI layout, a registry's image or a folder",
+        {"image", kText, "The root: a registry's image, an archive, a .sif, a devcontainer.json or a folder",
          "the host's /usr", "image IMAGE"}),
     Member<&Policy::prices, AsPath>(
         {"prices", kText, "A file of prices to use before the built-in ones", "", "prices FILE"}),

@@ -25,6 +25,7 @@
 namespace cordon::client {
 namespace {
 
+constexpr const char* kUsualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 constexpr uint64_t kLargestSettings = 64 * kMiB;  // Claude Code keeps its history in its own.
 
 void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
@@ -94,6 +95,12 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
       tokens_(std::move(tokens)) {
   if (!policy_.image.empty()) image_ = OpenImage(environment, policy_.image);
   PlanFolders();
+  if (image_.dev_container) {
+    // The file may refer to these.
+    for (const auto& [name, value] : policy_.env) image_.env[name] = value;
+    image_.env.insert({{"HOME", guest::kHome}, {"PATH", kUsualPath}});
+    image_.dev_container->AddVariables(GuestWorkspace(policy_), image_.env);
+  }
   if (command_.empty() && may_idle) command_ = {guest::kInit, "idle"};
   if (command_.empty() && policy_.agent.empty()) command_ = image_.command;
   if (command_.empty() && policy_.agent.empty())
@@ -170,7 +177,7 @@ std::string RunPlan::SearchPath() const {
   if (image_.env.contains("PATH")) return fmt::format("{}:{}", own, image_.env.at("PATH"));
   std::vector<std::string> folders = belongings_.toolchains().path;
   folders.insert(folders.begin(), own);
-  for (const char* usual : {"/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"}) {
+  for (const std::string_view usual : Split(kUsualPath, ':')) {
     if (std::ranges::count(folders, usual) == 0) folders.emplace_back(usual);
   }
   return Join(folders, ":");
@@ -341,6 +348,9 @@ StartCommand RunPlan::CommandFor(const SandboxReady& sandbox, const Folder* home
   if (std::ranges::any_of(policy_.allow, &AllowRule::Intercepts))
     start.env.try_emplace("npm_config_cafile", start.env.at("SSL_CERT_FILE"));
   for (const auto& [name, path] : install_.programs) start.home_links[".local/bin/" + name] = path;
+  if (agent_ && start.argv.front() == agent_->name) agent_->SetProgram(install_.program, start);
+  if (image_.dev_container)
+    start.argv = image_.dev_container->AfterSetUp(start.argv, GuestWorkspace(policy_), image_.env);
   return start;
 }
 

@@ -13,6 +13,8 @@ namespace cordon::guest {
 inline constexpr uid_t kId = 10000;  // The agent's uid and gid.
 inline constexpr const char* kUser = "agent";
 inline constexpr const char* kHostname = "cordon";
+// With this variable, the init starts each command as Apptainer does.
+inline constexpr const char* kApptainerVariable = "APPTAINER_CONTAINER";
 inline constexpr const char* kHome = "/home/agent";
 inline constexpr const char* kWork = "/work";
 inline constexpr const char* kInit = "/run/cordon/init";

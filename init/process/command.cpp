@@ -49,6 +49,17 @@ std::string FindCommand(const StartCommand& command) {
   return found;
 }
 
+// A .sif keeps its variables as scripts. Those that the command was given win, apart from the PATH.
+StartCommand WithApptainersVariables(StartCommand command) {
+  constexpr const char* kScript = R"sh(cordon_given=$(unset PATH; export -p)
+for cordon_script in /.singularity.d/env/*.sh; do [ ! -f "$cordon_script" ] || . "$cordon_script"; done </dev/null >&2
+eval "$cordon_given"
+PATH=$HOME/.local/bin:$PATH
+exec "$@")sh";
+  command.argv.insert(command.argv.begin(), {"/bin/sh", "-c", kScript, "cordon"});
+  return command;
+}
+
 }  // namespace
 
 std::map<std::string, std::string> OwnVariables() {
@@ -61,7 +72,8 @@ std::map<std::string, std::string> OwnVariables() {
 }
 
 // With vfork, as copying an address space is most of what gVisor takes to start a program.
-pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes, bool takes_terminal) {
+pid_t Execute(StartCommand command, const std::vector<Fd>& pipes, bool takes_terminal) {
+  if (command.env.contains(guest::kApptainerVariable)) command = WithApptainersVariables(std::move(command));
   const std::string path = FindCommand(command);
   const auto account = command.user.empty() ? std::nullopt : std::optional(Account::Find(command.user));
   if (account && getuid() != 0 && account->uid != getuid())

@@ -11,7 +11,7 @@ void WriteHomeFiles(const std::map<std::string, std::string>& files);
 std::map<std::string, std::string> OwnVariables();
 // If it cannot be run, it says why and exits with 126 or 127. With `takes_terminal`, its stdin is a new
 // terminal.
-pid_t Execute(const StartCommand& command, const std::vector<Fd>& pipes, bool takes_terminal);
+pid_t Execute(StartCommand command, const std::vector<Fd>& pipes, bool takes_terminal);
 
 // The command, started as a shell starts a job: in a process group of its own, and in the terminal's
 // foreground if there is one.

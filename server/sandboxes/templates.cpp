@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "client/image/cache.h"
 #include "client/saved/snapshot_store.h"
 #include "common/base/text.h"
 #include "server/base/api_error.h"
@@ -36,8 +37,7 @@ bool IsBuiltIn(std::string_view name) { return name == "base" || name == "code-i
 bool IsRegistrysImage(const std::string& name) {
   const std::string host = name.substr(0, name.find('/'));
   return name.size() < 256 && IsMadeOf(name, "._-/:@") && IsPlainPath(name) &&
-         std::isalnum(name.front()) != 0 && host != name && host.contains('.') && !name.contains(".tar") &&
-         !name.ends_with(".tgz");
+         std::isalnum(name.front()) != 0 && host != name && host.contains('.') && !client::IsImagePath(name);
 }
 
 }  // namespace

@@ -14,6 +14,7 @@ from pathlib import Path
 from mocks.lab import LAB, LEDGER
 
 TOP = Path(__file__).parents[2]
+PEERS = TOP / "build/conda/peers"
 CLIENTS = Path(os.environ.get("LAB_CLIENTS", TOP / "build/clients/node_modules"))
 SDKS = Path(os.environ.get("LAB_SDKS", TOP / "build/conda/sdks"))
 CLOUDS = TOP / "build/conda/clouds/bin"

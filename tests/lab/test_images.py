@@ -10,7 +10,7 @@ import tarfile
 
 import pytest
 
-from harness import NPM, TOP, call, eventually, show_npm
+from harness import LAB, NPM, PEERS, TOP, call, eventually, show_npm
 from mocks.certificates import KEYS, server_context
 from mocks.lab import INTERNET
 
@@ -88,7 +88,10 @@ def test_an_archive_is_unpacked_once_and_cached_by_digest(cordon, alice, layout,
     assert list((folder / "cache/cordon/images-1").iterdir()) == []
 
 
-def test_an_image_from_a_real_registry(alice, layout, folder):
+@pytest.fixture(scope="session")
+def registry(layout):
+    """Gives the reference of an image in it."""
+    folder = layout.parent
     server_context(host := "images.example.org")
     tls = {"certificate": f"{KEYS}/{host}.pem", "key": f"{KEYS}/{host}.key"}
     config = {
@@ -98,20 +101,25 @@ def test_an_image_from_a_real_registry(alice, layout, folder):
     }
     (folder / "registry.yml").write_text(json.dumps(config))
     command = ["ip", "netns", "exec", "internet", "docker-registry", "serve", folder / "registry.yml"]
-    registry = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        reference = f"{host}:5000/debian:lab"
-        eventually(
-            lambda: call("skopeo", "copy", f"oci:{layout}", f"docker://{reference}", check=False).returncode
-            == 0
-        )
-        (closed := folder / "closed").mkdir(mode=0o700)
-        alice("image", "pull", reference, check=True, cwd=closed)
-        assert "could not read the image" in alice.sh("true", "--image", f"{host}:5000/nope").stderr
-    finally:
-        registry.kill()
-        registry.wait()
-    assert alice.sh(IDENTIFY, "--image", reference).stdout == IDENTIFIED
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        try:
+            reference = f"{host}:5000/debian:lab"
+            eventually(
+                lambda: call(
+                    "skopeo", "copy", f"oci:{layout}", f"docker://{reference}", check=False
+                ).returncode
+                == 0
+            )
+            yield reference
+        finally:
+            server.kill()
+
+
+def test_an_image_from_a_real_registry(alice, registry, folder):
+    (closed := folder / "closed").mkdir(mode=0o700)
+    alice("image", "pull", registry, check=True, cwd=closed)
+    assert "could not read the image" in alice.sh("true", "--image", f"{registry}-nope").stderr
+    assert alice.sh(IDENTIFY, "--image", registry).stdout == IDENTIFIED
 
 
 def test_a_plain_folder_whose_links_lead_to_the_host(cordon, folder):
@@ -140,6 +148,98 @@ def test_a_hostile_layer_writes_nothing_outside_its_folder(cordon, folder):
         check=True,
     )
     assert list(outside.iterdir()) == []
+
+
+@pytest.fixture(scope="session")
+def sif():
+    """Debian, as the real Apptainer builds it."""
+    (top := LAB / "sif").mkdir()
+    (top / "root").mkdir()
+    call("tar", "-xf", DEBIAN, "-C", top / "root")
+    (top / "recipe").write_text(
+        f"Bootstrap: localimage\nFrom: {top}/root\n%environment\nexport FROM_IMAGE=yes GIVEN=image\n"
+        "export PATH=$PATH:/opt/tools\n%runscript\necho its own command\n"
+    )
+    build = ["apptainer", "build", "--mksquashfs-args", "-comp lz4", top / "debian.sif", top / "recipe"]
+    call(*build, env=os.environ | {"PATH": f"{PEERS}/bin:{os.environ['PATH']}", "APPTAINER_TMPDIR": str(top)})
+    return top / "debian.sif"
+
+
+def test_a_sif_runs_with_its_variables_and_its_runscript(alice, sif):
+    first = alice.sh(IDENTIFY, "--image", sif)
+    assert (first.stdout, "unpacking" in first.stderr) == (IDENTIFIED, True)
+    second = alice("run", "--image", sif)
+    assert (second.stdout, second.stderr) == ("its own command\n", "")
+    run = alice.live("--image", sif, "--env", "GIVEN=it's mine")
+    inside = alice("exec", run.id, "--", "sh", "-c", "echo $FROM_IMAGE $GIVEN ${PATH##*:}", check=True)
+    assert inside.stdout == "yes it's mine /opt/tools\n"
+
+
+def test_root_unpacks_a_sif_without_its_privilege(cordon, sif, folder):
+    cordon("image", "pull", sif, env={"XDG_CACHE_HOME": folder}, check=True)
+    privileged = ["(", "-perm", "/6000", "-type", "f", "-o", "-type", "c", "-o", "!", "-uid", "0", ")"]
+    assert "usr/bin/su" in call("find", sif.parent / "root", *privileged).stdout
+    assert (call("find", folder, *privileged).stdout, len(list(folder.glob("*/*/*/rootfs/usr/bin/su")))) == (
+        "",
+        1,
+    )
+
+
+@pytest.mark.parametrize("kept", [200, 5000, 1 << 20])
+def test_a_sif_that_is_cut_short_is_refused(alice, sif, folder, kept):
+    (folder / "part.sif").write_bytes(sif.read_bytes()[:kept])
+    result = alice.sh("true", "--image", "part.sif", cwd=folder)
+    assert (result.returncode, "cut short" in result.stderr, alice.json("image", "ls")) == (125, True, [])
+
+
+DEV_CONTAINER = """\ufeff// With a comment, a byte order mark and trailing commas, as editors save it.\r
+{
+  "image": "%s",
+  "containerEnv": {"FIRST": "${containerEnv:FROM_IMAGE}", "TAKEN": "${localEnv:HOST_SECRET:absent}"},
+  "remoteEnv": {"PATH": "${containerEnv:PATH}:${containerWorkspaceFolder}/bin", "SECOND": "${containerEnv:FIRST}!",},
+  "initializeCommand": "touch on-the-host",
+  "onCreateCommand": ["sh", "-c", "echo $0 > log", "it's; created"],
+  "postCreateCommand": {"one": "echo $SECOND $(id -un) >> log; cat; echo noise"},
+  "postStartCommand": "echo started >> log; test -z \\"$FAILS\\"",
+}"""
+
+
+def test_a_dev_container_gives_its_image_and_variables_and_is_set_up_inside(alice, registry, folder):
+    (work := folder / "project").mkdir()
+    (work / ".devcontainer.json").write_text(DEV_CONTAINER % registry)
+    call("chown", "-R", "2001:2001", work)
+    flags = "--image", ".devcontainer.json", "--workspace", ".", "--keep-home"
+    script = "cat log -; echo $TAKEN ${PATH##*:}"
+    first = alice.sh(script, *flags, cwd=work, env={"HOST_SECRET": "canary"}, input="typed\n", check=True)
+    assert first.stdout == f"it's; created\nyes! agent\nstarted\ntyped\nabsent {work}/bin\n"
+    assert ("leaving out initializeCommand" in first.stderr, os.listdir(work)) == (
+        True,
+        [".devcontainer.json"],
+    )
+    assert (
+        alice("resume", "--", "cat", "log", cwd=work).stdout
+        == "it's; created\nyes! agent\nstarted\nstarted\n"
+    )
+    failed = alice.sh("echo ran", *flags, "--env", "FAILS=1", cwd=work)
+    assert (failed.returncode, failed.stdout) == (125, "")
+    assert "postStartCommand of devcontainer.json ended with status 1" in failed.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ('{"image": "/"}', "must be a registry's reference"),
+        ('{"image": "../.."}', "must be a registry's reference"),
+        ('{"build": {"dockerfile": "Dockerfile"}}', "Cordon builds none"),
+        ('{"image": "a", "postCreateCommand": 3}', "postCreateCommand in devcontainer.json must be"),
+        ('{"image": "a", "containerEnv": {"A=B": "c"}}', "variables' names and strings"),
+        ('{"image": ', "is not a JSON object"),
+    ],
+)
+def test_a_dev_container_that_cannot_be_obeyed_is_refused(cordon, folder, text, complaint):
+    (folder / "devcontainer.json").write_text(text)
+    result = cordon.sh("true", "--image", folder / "devcontainer.json")
+    assert (result.returncode, complaint in result.stderr) == (125, True)
 
 
 def test_the_untrusted_tier(cordon, folder):
