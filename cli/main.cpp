@@ -40,6 +40,8 @@ constexpr auto kCommands = std::to_array<Subcommand>({
     {"inspect", "Show a run's state and policy", InspectCommand, kViews},
     {"top", "Watch your live runs", TopCommand, kViews},
     {"audit", "Print a run's record", AuditCommand, kViews},
+    {"telemetry", "Send your runs' records to an OpenTelemetry collector, as traces", TelemetryCommand,
+     kViews},
     {"diff", "Print a run's changes as a patch", DiffCommand, kResults},
     {"apply", "Merge a run's changes into its workspace", ApplyCommand, kResults},
     {"undo", "Take back the last apply in this project", UndoCommand, kResults},

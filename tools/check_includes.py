@@ -9,7 +9,10 @@ from pathlib import Path
 # include itself and the folders before it. An empty name stands for the files directly in the part.
 ORDER: list[tuple[str, list[str]]] = [
     ("common/{base,sys,net,policy,protocol,stored,host,llm,llm/dialects,llm/providers,http}", []),
-    ("client/{host,git,image,workspace,changes,credentials,packages,policy,bring,saved,session}", ["common"]),
+    (
+        "client/{host,git,image,workspace,changes,credentials,packages,policy,bring,saved,session,telemetry}",
+        ["common"],
+    ),
     ("server/{base,sandboxes,mcp,api}", ["common", "client"]),
     ("cli/{tty,commands,}", ["common", "client", "server"]),
     ("gateway/{core,egress,git,llm,}", ["common"]),

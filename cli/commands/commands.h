@@ -55,6 +55,7 @@ int MetricsCommand(Arguments& arguments);
 int AttachCommand(Arguments& arguments);
 int SshConfigCommand(Arguments& arguments);
 int AuditCommand(Arguments& arguments);
+int TelemetryCommand(Arguments& arguments);
 int PolicyCommand(Arguments& arguments);
 int SnapshotCommand(Arguments& arguments);
 int ImageCommand(Arguments& arguments);

@@ -102,6 +102,8 @@ fs::path SnapshotsFolder(const Instance& instance) {
 
 fs::path PausedFolder(const Instance& instance) { return instance.Projects(geteuid()) / "snapshots/paused"; }
 
+fs::path TelemetryFolder(const Instance& instance) { return instance.Projects(geteuid()) / "telemetry"; }
+
 fs::path DraftsFolder(const Instance& instance) { return instance.Projects(geteuid()) / "snapshots/drafts"; }
 
 bool SweepDrafts(const Instance& instance) {

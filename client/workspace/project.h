@@ -37,6 +37,8 @@ class Project {
 
 // Has the launcher make the caller's folder for all of this, if need be.
 void MakeProjectsFolder(const Instance& instance);
+// Where it is noted which records each collector has had.
+fs::path TelemetryFolder(const Instance& instance);
 // The caller's snapshots, each in a folder of its name. A file there lists the layers that it needs, one a
 // line.
 fs::path SnapshotsFolder(const Instance& instance);

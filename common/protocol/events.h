@@ -43,9 +43,11 @@ struct LlmCall {
   bool estimated = false;  // It ended before the provider said what it had used.
   bool unpriced = false;
   bool notional = false;  // A subscription pays for it, so `usd` is only what it would have cost.
+  std::string dialect;
+  uint64_t duration_ms = 0;  // From when it was sent.
 };
 CORDON_FORMAT(LlmCall, ("event.llm_call", 1), provider, model, status, usage, usd, estimated, unpriced,
-              notional)
+              notional, dialect, duration_ms)
 
 // A ref that a server has updated.
 struct GitPush {

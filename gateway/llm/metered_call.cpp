@@ -114,6 +114,8 @@ void MeteredCall::Charge() {
   if (std::exchange(charged_, true)) return;
   llm::Report report = meter_ ? meter_->report() : llm::Report();
   entry_.status = status();
+  entry_.dialect = dialect_->name;
+  if (sent_at_) entry_.duration_ms = (Clock::now() - *sent_at_) / std::chrono::milliseconds(1);
   // A call that was never sent, or that the provider rejected before it generated anything, needs no
   // estimate.
   const bool is_rejected = status() >= 300 || (report.failed && meter_->text_bytes() == 0);
