@@ -16,9 +16,16 @@ add_compile_options(
   -Wno-subobject-linkage  # Raised for every local type in a file that a unity build includes.
   -Wno-mismatched-new-delete  # GCC 12 misreads Asio's coroutine frames once it inlines their allocator.
   -Wno-restrict  # GCC 12 misreads std::string's operator+ (GCC bug 105329).
-  -fPIE -fstack-protector-strong -fstack-clash-protection -fcf-protection -ffunction-sections -fdata-sections)
+  -fPIE -fstack-protector-strong -fstack-clash-protection -ffunction-sections -fdata-sections
+  -fsigned-char)  # As on x86-64.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL aarch64)
+  add_compile_options(-mbranch-protection=standard)
+else()
+  add_compile_options(-fcf-protection)
+  add_link_options(LINKER:-z,pack-relative-relocs)
+endif()
 add_compile_definitions($<${optimised}:_FORTIFY_SOURCE=3> _GLIBCXX_ASSERTIONS)
-add_link_options(-pie LINKER:-z,relro,-z,now,-z,pack-relative-relocs,--as-needed,--gc-sections)
+add_link_options(-pie LINKER:-z,relro,-z,now,--as-needed,--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR})
 
 set(Boost_USE_STATIC_LIBS ON)
@@ -33,7 +40,12 @@ pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libmnl libnftnl)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(ldns REQUIRED IMPORTED_TARGET ldns)
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2>=1.47)
-find_library(re2 libre2.a REQUIRED)
+# Static, as loading it would slow every command. A newer one needs many small libraries of Abseil's.
+pkg_check_modules(re2 REQUIRED re2)
+list(FILTER re2_STATIC_LIBRARIES INCLUDE REGEX "^(re2|absl_|icu)")
+list(TRANSFORM re2_STATIC_LIBRARIES REPLACE ".+" "-l:lib\\0.a")
+list(JOIN re2_STATIC_LIBRARIES , re2)
+set(re2 -Wl,--start-group,${re2},--end-group)
 find_library(yaml libyaml.a REQUIRED)
 
 # A library of every source in the folders, apart from a main.cpp: cordon_library(NAME FOLDER… PUBLIC LIBRARY…)

@@ -1,4 +1,4 @@
-find_program(BPF_CLANG clang-19 REQUIRED)
+find_program(BPF_CLANG NAMES clang-19 clang REQUIRED)
 find_program(BPFTOOL bpftool PATHS /usr/sbin REQUIRED)
 
 foreach(name fence tripwire)

@@ -5,9 +5,11 @@ install(TARGETS cordon cordon-gateway cordon-init cordon-inspector cordon-launch
         DESTINATION lib/cordon)
 file(CREATE_LINK ../lib/cordon/cordon ${CMAKE_CURRENT_BINARY_DIR}/cordon SYMBOLIC)
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cordon TYPE BIN)
+install(PROGRAMS host-setup DESTINATION lib/cordon)
+install(FILES cordon.apparmor DESTINATION lib/cordon RENAME apparmor)
 
 # The prefix is known only when installing.
-foreach(unit cordon-netplane.service cordon-launcher.service cordon-server.service)
+foreach(unit cordon-netplane.service cordon-launcher.service cordon-server.service cordon-telemetry@.service)
   install(CODE "
     set(programs \"\${CMAKE_INSTALL_PREFIX}/lib/cordon\")
     string(REGEX REPLACE \"^.*/_CPack_Packages/.*\" /usr/lib/cordon programs \"\${programs}\")
@@ -16,7 +18,8 @@ foreach(unit cordon-netplane.service cordon-launcher.service cordon-server.servi
 endforeach()
 
 install(CODE "execute_process(COMMAND_ERROR_IS_FATAL ANY
-  COMMAND python3 \"${CMAKE_CURRENT_SOURCE_DIR}/manual.py\" \"$<TARGET_FILE:cordon>\" \"${CMAKE_CURRENT_BINARY_DIR}/man1\")")
+  COMMAND python3 \"${CMAKE_CURRENT_SOURCE_DIR}/manual.py\" \"${CMAKE_CURRENT_BINARY_DIR}/man1\"
+          ${CMAKE_CROSSCOMPILING_EMULATOR} \"$<TARGET_FILE:cordon>\")")
 install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/man1 TYPE MAN)
 install(FILES cordon.sysusers DESTINATION lib/sysusers.d RENAME cordon.conf)
 install(FILES cordon.bash DESTINATION share/bash-completion/completions RENAME cordon)
@@ -38,7 +41,7 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION admin)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "ca-certificates, e2fsprogs, git (>= 1:2.38), passwd, runsc (>= 0.0~20240729)")
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "skopeo, umoci")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "skopeo, squashfs-tools, umoci")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "bpftool, crun, nftables")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${CMAKE_CURRENT_SOURCE_DIR}/postinst ${CMAKE_CURRENT_SOURCE_DIR}/prerm)
 include(CPack)

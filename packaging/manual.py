@@ -1,11 +1,11 @@
-"""Writes the man pages from the CLI's own help: manual.py CORDON FOLDER"""
+"""Writes the man pages from the CLI's own help: manual.py FOLDER [EMULATOR] CORDON"""
 
 import re
 import subprocess
 import sys
 from pathlib import Path
 
-CORDON, FOLDER = sys.argv[1], Path(sys.argv[2])
+FOLDER, CORDON = Path(sys.argv[1]), sys.argv[2:]
 ENDING = """.SH "EXIT STATUS"
 125 if Cordon failed. 1 if a check failed, or if apply left something alone.
 .PP
@@ -26,9 +26,9 @@ def escape(text: str) -> str:
 
 def describe(words: list[str]) -> str:
     """A command's part of its page, with those of its own subcommands. Those of `cordon` itself get pages."""
-    summary, usage, *rest = subprocess.check_output([CORDON, *words, "--help"], text=True).splitlines()
+    summary, usage, *rest = subprocess.check_output([*CORDON, *words, "--help"], text=True).splitlines()
     text = (
-        f".PP\n.B {escape(usage.removeprefix('Usage: ').replace(CORDON, 'cordon'))}\n.PP\n{escape(summary)}\n"
+        f".PP\n.B {escape(usage.removeprefix('Usage: ').replace(CORDON[-1], 'cordon'))}\n.PP\n{escape(summary)}\n"
     )
     below = ""
     for line in re.sub(r"\n {20,}", "  ", "\n".join(rest)).splitlines():

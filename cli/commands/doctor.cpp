@@ -43,6 +43,23 @@ std::string CheckFirewall(const Instance& instance, const Config& config) {
   return "a new sandbox reached its gateway";
 }
 
+std::string CheckAppArmor() {
+  std::error_code absent;
+  for (const fs::path& profile :
+       fs::directory_iterator("/sys/kernel/security/apparmor/policy/profiles", absent)) {
+    if (profile.filename().stem() == "cordon-runsc" && OwnInstance().dir.empty())
+      return "Cordon's profiles are loaded";
+  }
+  // Ubuntu's. It lets only a program that has a profile make a user namespace, as runsc does.
+  constexpr const char* kLimit = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
+  if (fs::exists(kLimit) && Trim(ReadFile(kLimit)) == "1") {
+    Fail(Code::kUnsupportedHost,
+         "this host limits user namespaces to programs with a profile; install Cordon's package or archive, "
+         "and leave CORDON_DIR unset");
+  }
+  return "Cordon's profiles are not in use";
+}
+
 // A newer agent may send a field that the gateway does not know. That is no fault of the host's.
 void NoteAgents(Findings& findings) {
   for (const std::string& name : client::AgentNames(OwnEnvironment())) {
@@ -95,6 +112,7 @@ int DoctorCommand(Arguments& arguments) {
       check("routes", [&] { return CheckRoutes(instance, config); })) {
     check("firewall", [&] { return CheckFirewall(instance, config); });
   }
+  if (fs::exists("/sys/kernel/security/apparmor")) check("apparmor", CheckAppArmor);
   NoteAgents(findings);
   return findings.Finish();
 }

@@ -11,10 +11,13 @@
 namespace cordon::client {
 namespace {
 
+// With Abseil, RE2's view is a type of its own.
+re2::StringPiece Piece(std::string_view text) { return {text.data(), text.size()}; }
+
 bool NamesCredential(std::string_view name) {
   static const RE2 kWords(
       "(?i)(key|token|secret|passw(or)?d|pass|auth|authorization|credentials?|cookie|bearer|basic|pat)$");
-  return RE2::PartialMatch(name, kWords);
+  return RE2::PartialMatch(Piece(name), kWords);
 }
 
 // As --token, Authorization:, PASSWORD= before a quote, and Bearer do.
@@ -27,7 +30,7 @@ bool AnnouncesCredential(std::string_view word) {
 // A password in a URL or after NAME= may hold what would end any other word.
 std::string_view FirstWord(std::string_view text) {
   static const RE2 kWithPassword(R"(([\w+.-]+://[^/\s]*@[^\s"'`;)]*))");
-  re2::StringPiece rest(text);
+  re2::StringPiece rest = Piece(text);
   if (re2::StringPiece url; RE2::Consume(&rest, kWithPassword, &url)) return text.substr(0, url.size());
   const std::string_view word = text.substr(0, text.find_first_of(" \t\n\"'`();<>|"));
   if (!word.contains('=') || !NamesCredential(word.substr(0, word.find('=')))) return word;
@@ -43,9 +46,9 @@ bool HoldsVariables(std::string_view key) {
 bool LooksLikeCredential(std::string_view word) {
   static const RE2 kUrlWithSecret(R"(://([^/]*@|[^?#]*[?#].))");
   static const RE2 kLongRun("([[:alnum:]]{16,}|[[:xdigit:]]{8}-[[:xdigit:]-]{27})");
-  if (RE2::PartialMatch(word, kUrlWithSecret)) return true;
+  if (RE2::PartialMatch(Piece(word), kUrlWithSecret)) return true;
   std::string run;
-  for (re2::StringPiece rest(word); RE2::FindAndConsume(&rest, kLongRun, &run);) {
+  for (re2::StringPiece rest = Piece(word); RE2::FindAndConsume(&rest, kLongRun, &run);) {
     if (run.find_first_of("0123456789") != std::string::npos) return true;
   }
   return false;
@@ -61,7 +64,7 @@ std::string Scrubber::WithPlaceholders(std::string text) const {
 
 bool Scrubber::IsPlain(std::string_view word) const {
   static const RE2 kReference(R"(["']?(\$\{?\w+\}?|\{env:\w+\})["']?)");
-  return word.size() < kShortestSecret || RE2::FullMatch(word, kReference) ||
+  return word.size() < kShortestSecret || RE2::FullMatch(Piece(word), kReference) ||
          std::ranges::any_of(placeholders_, [&](const auto& entry) { return word == entry.second; });
 }
 
@@ -88,7 +91,7 @@ std::string Scrubber::ScrubWord(std::string_view word, std::string_view previous
                           !LooksLikeCredential(name) && (NamesCredential(name) || !word.ends_with('='));
   const std::string_view value = is_setting ? word.substr(name.size() + 1) : word;
   const bool is_named =
-      follows_name || (is_setting ? NamesCredential(name) : RE2::FullMatch(word, kAttachedPassword));
+      follows_name || (is_setting ? NamesCredential(name) : RE2::FullMatch(Piece(word), kAttachedPassword));
   if (IsPlain(value) || !(is_named || LooksLikeCredential(value))) return std::string(word);
   return std::string(word.substr(0, word.size() - value.size())) + Withhold();
 }

@@ -17,11 +17,27 @@ namespace cordon::host {
 namespace {
 
 constexpr std::string_view kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-constexpr std::string_view kInstallRunsc = "sudo apt-get install -t bookworm-backports runsc";
 constexpr std::string_view kRequiredRunscFlags = "dcache directfs ignore-cgroups overlay2 pod-init-config";
 
 bool Lists(std::string_view list, char separator, std::string_view item) {
   return std::ranges::count(Split(Trim(list), separator), item) > 0;
+}
+
+std::string InstallCommand(std::string_view package) {
+  for (const auto& [manager, verb] :
+       {std::pair{"apt-get", "install"}, {"dnf", "install"}, {"zypper", "install"}, {"pacman", "-S"}}) {
+    if (FindProgram(manager, kSystemPath)) return fmt::format("sudo {} {} {}", manager, verb, package);
+  }
+  return fmt::format("your distribution's {}", package);
+}
+
+// Only Debian's own is new enough. Ubuntu's is older, and most others have none.
+std::string HowToGetRunsc() {
+  const std::string system = fs::exists("/etc/os-release") ? ReadFile("/etc/os-release") : "";
+  if (!Lists(system, '\n', "ID=debian"))
+    return "take gVisor's own, from https://gvisor.dev/docs/user_guide/install";
+  return InstallCommand(Lists(system, '\n', "VERSION_CODENAME=bookworm") ? "-t bookworm-backports runsc"
+                                                                         : "runsc");
 }
 
 // This process's group in the version 1 hierarchy that has `controller`.
@@ -41,7 +57,7 @@ std::string AskRunsc(const fs::path& runsc, const std::string& question) {
     return OutputOf({.path = runsc, .arguments = {question}});
   } catch (const Error& error) {
     Fail(Code::kUnsupportedHost, "runsc does not work: {}; reinstall it: {}", Trim(error.what()),
-         kInstallRunsc);
+         HowToGetRunsc());
   }
 }
 
@@ -65,14 +81,12 @@ std::string CheckKernel() {
   Check(uname(&system), "read the kernel's version");
   if (strverscmp(system.release, "5.19") < 0) {
     Fail(Code::kUnsupportedHost,
-         "Linux {} is too old; install 5.19 or later: sudo apt-get install linux-image-generic",
+         "Linux {} is too old; install 5.19 or later, which on Ubuntu 22.04 is linux-generic-hwe-22.04",
          system.release);
   }
   if (syscall(SYS_landlock_create_ruleset, nullptr, 0, LANDLOCK_CREATE_RULESET_VERSION) < 1) {
-    Fail(
-        Code::kUnsupportedHost,
-        "Landlock is off; add landlock to the lsm= list in /etc/default/grub, then: sudo update-grub && sudo "
-        "reboot");
+    Fail(Code::kUnsupportedHost,
+         "Landlock is off; add landlock to the lsm= list on the kernel's command line, and reboot");
   }
   if (!fs::exists("/dev/loop-control"))
     Fail(Code::kUnsupportedHost, "there are no loop devices; load them: sudo modprobe loop");
@@ -89,7 +103,7 @@ Runsc FindRunsc(const Config& config) {
   if (!runsc.path.is_absolute() || !fs::exists(runsc.path)) {
     Fail(Code::kUnsupportedHost, "{} is not installed; {}install it: {}", runsc.path.native(),
          config.runsc.empty() ? "" : "correct `runsc` in the configuration, or remove that and ",
-         kInstallRunsc);
+         HowToGetRunsc());
   }
   CheckSidecars(runsc.path);
   // "runsc version release-20240729.0" from upstream, "runsc version 0.0~20240729.0" from Debian.
@@ -104,7 +118,7 @@ Runsc FindRunsc(const Config& config) {
   for (const auto flag : Split(kRequiredRunscFlags, ' ')) {
     if (!runsc.flags.contains(flag)) {
       Fail(Code::kUnsupportedHost, "runsc {} has no --{}; upgrade it: {}", runsc.version, flag,
-           kInstallRunsc);
+           HowToGetRunsc());
     }
   }
   return runsc;
@@ -113,7 +127,7 @@ Runsc FindRunsc(const Config& config) {
 fs::path FindTool(std::string_view name, std::string_view package) {
   const auto path = FindProgram(name, kSystemPath);
   if (!path)
-    Fail(Code::kUnsupportedHost, "{} is not installed; install it: sudo apt-get install {}", name, package);
+    Fail(Code::kUnsupportedHost, "{} is not installed; install it: {}", name, InstallCommand(package));
   return *path;
 }
 
@@ -139,8 +153,8 @@ Cgroups FindCgroups() {
   for (const auto& controller : needed) {
     if (found.parents.contains(controller)) continue;
     Fail(Code::kUnsupportedHost,
-         "the {0} cgroup controller is missing; add cgroup_enable={0} to the kernel's command line in "
-         "/etc/default/grub, then: sudo update-grub && sudo reboot",
+         "the {0} cgroup controller is missing; add cgroup_enable={0} to the kernel's command line, and "
+         "reboot",
          controller);
   }
   if (!found.parents.contains("freezer")) {

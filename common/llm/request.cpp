@@ -73,8 +73,8 @@ class Walk {
       const std::string name = SnakeCase(field.key());
       if (known &&
           (CamelCase(name) != field.key() || name.starts_with('_') || value.get_object().contains(name))) {
-        throw BadRequest(
-            fmt::format("the field \"{}\" is misspelt or repeated", field.key().substr(0, kLongestName)));
+        throw BadRequest(fmt::format("the field \"{}\" is misspelt or repeated",
+                                     std::string_view(field.key()).substr(0, kLongestName)));
       }
       VisitField(value, name, field.value(), known);
     }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/sys/privileges.h"
+#include "launcher/host/apparmor.h"
 
 namespace cordon::launcher {
 namespace {
@@ -20,6 +21,7 @@ GatewayProcess::GatewayProcess(const Context& context, const std::string& run, u
                      .cgroup = cgroup.fd(),
                      .prepare = [&] {
                        cgroup.Join();
+                       RequestAppArmorProfile(context.instance, "cordon-gateway");
                        BecomeUnprivileged(uid);
                      }})) {}
 
@@ -27,6 +29,9 @@ SupervisorProcess::SupervisorProcess(const Context& context, uid_t uid, std::pai
     : channel(std::move(ends.first), "the run's supervisor", kMaxToMonitor),
       process(Spawn({.path = context.programs / "cordon-supervisor",
                      .descriptors = {*ends.second, kDevNull, STDERR_FILENO},
-                     .prepare = [uid] { BecomeUnprivileged(uid); }})) {}
+                     .prepare = [&] {
+                       RequestAppArmorProfile(context.instance, "cordon-supervisor");
+                       BecomeUnprivileged(uid);
+                     }})) {}
 
 }  // namespace cordon::launcher

@@ -15,6 +15,7 @@
 #include "common/policy/guest.h"
 #include "common/sys/process.h"
 #include "common/sys/unix_socket.h"
+#include "launcher/host/apparmor.h"
 #include "launcher/host/mounts.h"
 #include "launcher/sandbox/oci_spec.h"
 #include "launcher/sandbox/rootfs.h"
@@ -101,7 +102,8 @@ class OciSandbox final : public Sandbox {
  public:
   OciSandbox(const Context& context, const Stage& stage, std::string id, SandboxSpec spec,
              const RunIdentity& identity)
-      : stage_(&stage),
+      : instance_(&context.instance),
+        stage_(&stage),
         identity_(&identity),
         id_(std::move(id)),
         spec_(std::move(spec)),
@@ -348,6 +350,7 @@ class OciSandbox final : public Sandbox {
     program.cgroup = cgroup_.fd();
     program.prepare = [&, first = std::move(program.prepare)] {
       cgroup_.Join();
+      if (!runtime_->SharesKernel()) RequestAppArmorProfile(*instance_, "cordon-runsc");
       if (first) first();
       const std::vector<gid_t> groups = runtime_->Groups();
       Check(setgroups(groups.size(), groups.data()), "drop root's groups");
@@ -382,6 +385,7 @@ class OciSandbox final : public Sandbox {
     });
   }
 
+  const Instance* instance_;
   const Stage* stage_;
   const RunIdentity* identity_;
   std::string id_;

@@ -24,7 +24,7 @@ void Confine() {
   RestrictFiles({});
   BasicFilter()
       .Allow("accept4 recvfrom sendto shutdown")
-      .Allow("dup2", {ArgumentBits(1, 0xffffffff, STDERR_FILENO)})
+      .Allow("dup2 dup3", {ArgumentBits(1, 0xffffffff, STDERR_FILENO)})
       .Allow("socketpair",
              {ArgumentBits(1, 0xf, SOCK_STREAM)})  // Connected for good, unlike a datagram pair.
       .Load();

@@ -30,6 +30,29 @@ def test_the_package_runs_an_agent_with_the_checkout_gone(cordon, package, folde
     )
 
 
+def test_the_archive_installs_runs_without_the_hosts_libraries_and_is_removed(cordon, folder):
+    archive = TOP / call(TOP / "tools/package", "archive", timeout=600).stdout.strip()
+    call("tar", "-xf", archive, "--strip-components=1", "-C", folder)
+    cordon("down", check=True)
+    script = """
+        mkdir upper spare; mount -t overlay -o lowerdir=/usr/local,upperdir=upper,workdir=spare own /usr/local
+        for library in /usr/lib/*/lib{bpf,ldns,nftnl,nghttp2,simdjson}.so.?*; do mount --bind /dev/null $library; done
+        ./install && ./install
+        cordon run --llm anthropic -- echo it ran
+        ./install --remove
+        find upper ! -type d"""
+    result = cordon.host(
+        "unshare",
+        "--mount",
+        "bash",
+        "-ec",
+        script,
+        env={"PATH": "/usr/local/bin:/usr/bin:/usr/sbin"},
+        cwd=folder,
+    )
+    assert result.stdout.endswith("\nit ran\n")
+
+
 def test_an_install_has_sound_units_man_pages_and_completions(folder):
     call("cmake", "--install", TOP / "build", "--prefix", folder)
     verified = call("systemd-analyze", "--man=no", "verify", *folder.glob("lib/systemd/system/*"))
