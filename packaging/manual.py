@@ -27,9 +27,7 @@ def escape(text: str) -> str:
 def describe(words: list[str]) -> str:
     """A command's part of its page, with those of its own subcommands. Those of `cordon` itself get pages."""
     summary, usage, *rest = subprocess.check_output([*CORDON, *words, "--help"], text=True).splitlines()
-    text = (
-        f".PP\n.B {escape(usage.removeprefix('Usage: ').replace(CORDON[-1], 'cordon'))}\n.PP\n{escape(summary)}\n"
-    )
+    text = f".PP\n.B {escape(usage.removeprefix('Usage: ').replace(CORDON[-1], 'cordon'))}\n.PP\n{escape(summary)}\n"
     below = ""
     for line in re.sub(r"\n {20,}", "  ", "\n".join(rest)).splitlines():
         if entry := re.fullmatch(r"  (\S.*?) {2,}(.*)", line):

@@ -117,12 +117,10 @@ void DevContainer::AddVariables(const fs::path& workspace, Variables& variables)
     const Variables before = variables;
     size_t total = 0;
     for (const auto& [name, value] : *entries) {
-      if (value.is_null()) {
-        variables.erase(name);
-      } else if ((total += (variables[name] = Substituted(TextOf(value), workspace, before)).size()) >
-                 kLargestDevContainer) {
-        Fail("the variables of devcontainer.json grow too long");
-      }
+      variables[name] = Substituted(TextOf(value), workspace, before);
+      total += variables[name].size();
+      if (total > kLargestDevContainer) Fail("the variables of devcontainer.json grow too long");
+      if (value.is_null()) variables.erase(name);
     }
   }
 }

@@ -38,10 +38,11 @@ Url TracesUrl(const Environment& environment, const std::string& endpoint) {
   if (text.empty())
     Fail("name the collector: --endpoint http://localhost:4318, or set OTEL_EXPORTER_OTLP_ENDPOINT");
   if (!text.contains("://")) Fail("start the collector's address with http:// or https://");
-  if (endpoint.empty() && environment.Get(ExporterVariable(environment, "PROTOCOL")) == "grpc")
+  if (endpoint.empty() && environment.Get(ExporterVariable(environment, "PROTOCOL")) == "grpc") {
     Fail(
         "the OTEL_ variables ask for gRPC; give the collector's HTTP address, usually port 4318, with "
         "--endpoint");
+  }
   Url url = Url::Parse(text);
   const bool is_whole = url.path.ends_with(kPath) || (endpoint.empty() && variable.contains("TRACES"));
   if (!is_whole) url.path += kPath;

@@ -41,18 +41,20 @@ Listener::Listener(const std::string& address, const std::string& certificate,
   if (getaddrinfo(bare.c_str(), port.c_str(), &hints, &found) != 0)
     Fail("\"{}\" is no place to listen; give ADDRESS:PORT, such as 127.0.0.1:4980", address);
   const Owned<addrinfo, freeaddrinfo> place(found);
-  if (!tls_ && !Address::Parse(bare)->ToString().starts_with("127.") && bare != "::1")
+  if (!tls_ && !Address::Parse(bare)->ToString().starts_with("127.") && bare != "::1") {
     Fail(
         "keys and tokens would cross the network as they are; give --tls-cert and --tls-key, or listen on "
         "loopback");
+  }
 
   socket_ =
       Fd(Check(socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
   const int on = 1;
   setsockopt(*socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (bind(*socket_, place->ai_addr, place->ai_addrlen) < 0 || listen(*socket_, SOMAXCONN) < 0)
+  if (bind(*socket_, place->ai_addr, place->ai_addrlen) < 0 || listen(*socket_, SOMAXCONN) < 0) {
     Fail(Code::kPortInUse, "cannot listen on {} ({}); choose another with --listen", address,
          std::strerror(errno));
+  }
   sockaddr_in6 bound{};  // The port is in the same place for both families.
   socklen_t size = sizeof bound;
   Check(getsockname(*socket_, reinterpret_cast<sockaddr*>(&bound), &size), "listen");

@@ -242,9 +242,10 @@ Task<> MeasureSandbox(ApiCall& call) {
     const auto before = co_await client::ListLiveRuns(sandboxes.instance(), true, record.run);
     co_await Sleep(std::chrono::milliseconds(100));
     const auto after = co_await client::ListLiveRuns(sandboxes.instance(), true, record.run);
-    if (before.at(0).status && after.at(0).status)
+    if (before.at(0).status && after.at(0).status) {
       samples.push_back(DescribeSample(LimitsOf(call, record), *before[0].status, *after[0].status,
                                        Clock::now() - began, disk));
+    }
   }
   co_await call.Respond(samples);
 }

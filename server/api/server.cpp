@@ -238,9 +238,10 @@ class Server : Immovable {
     Recognise(peer, call.tenant);
     CountTowardsRate(*call.tenant);
     const Share share(call.tenant->requests_in_flight, kMostRequestsOfOneKey, "requests");
-    if (!route)
+    if (!route) {
       Refuse(501, "Cordon does not serve {} {}", exchange.request().method,
              exchange.request().Path().substr(0, 200));
+    }
     Share memory(call.tenant->json_bytes_in_flight, kJsonOfOneKey, "large requests", 0);
     if (route->body == Body::kJson) call.body = co_await ReadJsonBody(exchange, memory);
     co_await route->handle(call);

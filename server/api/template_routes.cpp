@@ -55,9 +55,10 @@ Task<> ListSnapshots(ApiCall& call) {
   std::vector<PageItem> items;
   for (const Template& build : call.service.templates.Of(*call.tenant)) {
     if (!build.sandbox.empty() && (sandbox.empty() || sandbox == build.sandbox) &&
-        (name.empty() || name == build.name || name == build.id))
+        (name.empty() || name == build.name || name == build.id)) {
       items.emplace_back(CursorOf(build.created_ms, build.build),
                          [build] { return DescribeSnapshot(build); });
+    }
   }
   return call.RespondWithPage(std::move(items));
 }
@@ -197,9 +198,10 @@ Task<> ListTags(ApiCall& call) {
   json::array tags;
   for (const Template& build : call.service.templates.Of(*call.tenant)) {
     if (build.id != call.parameters[0] && build.name != call.parameters[0]) continue;
-    for (const std::string& tag : build.tags)
+    for (const std::string& tag : build.tags) {
       tags.push_back(
           {{"tag", tag}, {"buildID", build.build}, {"createdAt", FormatExactTime(build.created_ms)}});
+    }
   }
   return call.Respond(tags);
 }

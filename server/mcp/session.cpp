@@ -113,9 +113,10 @@ Task<std::string> McpSession::TakeSnapshot(SandboxPtr sandbox) {
 }
 
 std::string McpSession::Announce(const Sandbox& copy) const {
-  if (tenant_->is_local)
+  if (tenant_->is_local) {
     sandboxes_->environment().Notify(fmt::format(
         "run {} is a fork of run {}; tell `cordon apply` which you want", copy.record.run, own_->record.run));
+  }
   return copy.record.id;
 }
 
@@ -143,9 +144,10 @@ Task<std::string> McpSession::UseTool(std::string name, const json::value& argum
   if (!tenant_->is_local) co_await sandboxes_->SetTimeout(sandbox, sandbox->record.timeout_ms);
   if (name == "run") co_return co_await RunScript(*sandbox, arguments);
   if (name == "read_file") co_return co_await ReadText(*sandbox, RequiredText(arguments, "path"));
-  if (name == "write_file")
+  if (name == "write_file") {
     co_return co_await WriteText(*sandbox, RequiredText(arguments, "path"),
                                  RequiredText(arguments, "content"));
+  }
   if (name == "edit_file") co_return co_await EditText(*sandbox, arguments);
   if (name == "diff") co_return co_await PatchOf(*sandboxes_, *tenant_, sandbox->record.run, kLargestText);
   if (name == "snapshot") co_return co_await TakeSnapshot(sandbox);

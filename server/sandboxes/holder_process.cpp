@@ -75,7 +75,8 @@ Task<Held> StartHolder(const client::Environment& environment, HoldOrder order) 
   Program program;
   program.path = SiblingProgram("cordon");
   program.arguments.emplace_back(kHolderWord);
-  for (const auto& [name, value] : environment.variables) program.environment.push_back(name + "=" + value);
+  for (const auto& [name, value] : environment.variables)
+    program.environment.push_back(fmt::format("{}={}", name, value));
   program.descriptors.front() = *ends.second;
   program.dies_with_parent = false;
   Process first = Spawn(program);

@@ -28,9 +28,10 @@ std::vector<AllowRule> RulesFor(const Policy& policy, const client::HostSpec& as
     if (asked.port) std::erase_if(rule.ports, [&](uint16_t port) { return port != asked.port; });
     if (!Includes(asked.host, rule.host) || rule.ports.empty()) continue;
     // Each copy would have all the uses.
-    if (!taken.insert(i).second && rule.uses)
+    if (!taken.insert(i).second && rule.uses) {
       Refuse(403, "this key's rule for {} has a number of uses, so it can be named only once",
              policy.allow[i].host);
+    }
     rules.push_back(std::move(rule));
   }
   return rules;

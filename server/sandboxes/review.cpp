@@ -14,7 +14,8 @@ Task<std::string> PatchOf(const Sandboxes& sandboxes, const Tenant& tenant, std:
   co_await client::RunOffLoop([&] {
     const client::KeptChanges kept(sandboxes.instance(), sandboxes.environment(), stored, false);
     client::WritePatch(client::Review(kept, {}), client::PatchForm::kText, [&](std::string_view piece) {
-      if ((patch += piece).size() > limit) Refuse(413, "the diff is larger than {}", FormatSize(limit));
+      patch += piece;
+      if (patch.size() > limit) Refuse(413, "the diff is larger than {}", FormatSize(limit));
     });
   });
   co_return patch;

@@ -90,9 +90,10 @@ std::vector<Template> Templates::Of(const Tenant& tenant) const {
 std::string Templates::ImageFor(const Tenant& tenant, const std::string& name) {
   if (tenant.key.images.contains(name)) return tenant.key.images.at(name);
   if (IsBuiltIn(name) || Reference(name).name == "e2bdev/base") return "";
-  if (!IsRegistrysImage(name) || !MatchesAnyGlob(tenant.key.pulls, name))
+  if (!IsRegistrysImage(name) || !MatchesAnyGlob(tenant.key.pulls, name)) {
     Refuse(403, "this key may not use the image {}; --template or --pull of `cordon key create` allows one",
            name.substr(0, 200));
+  }
   return name;
 }
 
