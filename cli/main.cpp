@@ -88,7 +88,7 @@ int Main(const std::vector<std::string>& words) {
     for (const std::string& agent : agents) {
       if (std::ranges::count(kCommands, agent, &Subcommand::name) == 0 && IsMadeOf(agent, "_-") &&
           !agent.starts_with('-')) {
-        commands.push_back({agent, "Start this agent in this folder, with your settings and your login",
+        commands.push_back({agent, "Start it in this folder, with your settings and any login that it needs",
                             AgentCommand, kAgents});
       }
     }

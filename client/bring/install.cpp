@@ -153,7 +153,9 @@ Install FindInstall(const Environment& environment, const Agent& agent, const Po
     if (!program) program = FindBehindShims(environment, install.program = choice.name, search_path);
   }
   if (!program) {
-    Fail(Code::kNotFound, "{} is not on your PATH; install it{}{}", agent.name,
+    std::vector<std::string> names(agent.programs.size());
+    std::ranges::transform(agent.programs, names.begin(), &Agent::Program::name);
+    Fail(Code::kNotFound, "{} is not on your PATH; install it{}{}", Join(names, " or "),
          agent.install_command.empty() ? "" : ": ", agent.install_command);
   }
   Add(install, install.program, *program, policy);

@@ -44,7 +44,7 @@ void Discard(const fs::path& folder) {
 void RevertPending(const Environment& environment, const Project& project, int lock, const Journal& journal) {
   const fs::path folder = project.Pending();
   for (const TreeSwap& tree : journal.trees) {
-    if (tree.inode == kRemoteInode && !IsStillThere(tree)) {
+    if ((tree.inode & kRemoteMark) != 0 && !IsStillThere(tree)) {
       Fail(Code::kNotFound, "an apply to {} was cut off; mount that again, so that it can be taken back",
            tree.path);
     }

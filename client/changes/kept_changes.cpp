@@ -55,6 +55,8 @@ Folder OpenTreeFolder(const std::string& path, uint64_t inode) {
   if (fs::canonical(path, broken) == path) {
     if (Folder folder(path); inode == 0 || LastingInode(folder.fd()) == inode) return folder;
   }
+  if ((inode & kRemoteMark) != 0)
+    Fail(Code::kNotFound, "what the run had at {} is no longer mounted there; mount it again", path);
   Fail(Code::kNotFound,
        "{} is no longer the folder that the run had; move that back, or use: cordon diff | git apply", path);
 }

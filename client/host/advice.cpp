@@ -26,7 +26,7 @@ std::string NotFoundAdvice(Facts& facts) {
 }
 
 std::string UnshareableAdvice(const std::string& why) {
-  if (why == "idmap") return "move it to ext4, XFS or Btrfs";
+  if (why == "idmap") return "move it to ext4, XFS or Btrfs, or leave out any --in-place";
   return why == "submount" ? "use a folder without, or for a workspace --in-place" : "";
 }
 

@@ -157,6 +157,9 @@ fs::path UnpackSif(const Environment& environment, int lock, const std::string& 
       "-no-progress",
       "-no-xattrs",
       "-no-exit-code",
+      "-exclude-list",
+      "dev",
+      ";",
       "-offset",
       std::to_string(root.offset),
       "-dest",
@@ -180,6 +183,8 @@ fs::path Unpack(const Environment& environment, int lock, const std::string& ref
     }
   });
   const bool is_sif = reference.starts_with('/') && IsSif(reference);
+  if (!is_sif && reference.starts_with('/') && reference.ends_with(".sif"))
+    Fail("{} is not in Apptainer's format; fetch or build it again", reference);
   fs::path folder = (is_sif ? UnpackSif : UnpackOci)(environment, lock, reference, draft);
   if (fs::exists(folder)) return folder;
   WriteFile(draft / "image/sources", "");
@@ -225,6 +230,7 @@ std::string NormalImage(const Environment& environment, std::string_view given, 
   // A bare name is a registry's, even if an agent has left a folder of that name here.
   const bool is_path = IsImagePath(given);
   if (is_path && !fs::exists(path)) Fail(Code::kNotFound, "there is no image at {}", path.native());
+  if (is_path && fs::exists(path / "devcontainer.json")) return fs::canonical(path) / "devcontainer.json";
   // A link's own name says what kind of file it is.
   if (DevContainer::IsOne(given)) return fs::canonical(path.parent_path()) / path.filename();
   if (is_path) return fs::canonical(path);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include <boost/json/parse.hpp>
+#include <boost/json/parser.hpp>
 #include <boost/json/value_to.hpp>
 
 #include "common/base/error.h"
@@ -29,11 +29,15 @@ constexpr std::string_view kQuietKeys =
 json::value ReadJsonWithComments(const fs::path& file) {
   json::parse_options options;
   options.allow_comments = options.allow_trailing_commas = true;
+  const std::string text = std::string(WithoutByteOrderMark(ReadFile(file, kLargestDevContainer))) + "\n";
+  json::parser parser({}, options);
   json::error_code error;
-  json::value value = json::parse(
-      std::string(WithoutByteOrderMark(ReadFile(file, kLargestDevContainer))) + "\n", error, {}, options);
-  if (!value.is_object())
-    Fail("{} is not a JSON object in UTF-8{}", file.native(), error ? ": " + error.message() : "");
+  const std::string_view read = std::string_view(text).substr(0, parser.write(text, error));
+  if (error)
+    Fail("{}, line {}: this is not JSON in UTF-8: {}", file.native(), std::ranges::count(read, '\n') + 1,
+         error.message());
+  json::value value = parser.release();
+  if (!value.is_object()) Fail("{} is not a JSON object", file.native());
   return value;
 }
 
@@ -84,7 +88,10 @@ std::vector<std::vector<std::string>> CommandsOf(const json::value& step, std::s
 DevContainer::DevContainer(const Environment& environment, const fs::path& file)
     : settings_(ReadJsonWithComments(file)), image_(Trim(TextOf(Field(settings_, "image")))) {
   if (image_.empty())
-    Fail("{} names no \"image\", and Cordon builds none; build it, and give that to --image", file.native());
+    Fail(
+        "{} needs \"image\": \"NAME\", as Cordon builds none; for a Dockerfile, build it and give that to "
+        "--image",
+        file.native());
   if (!IsMadeOf(image_, "._-/:@") || !IsMadeOf(image_.substr(0, 1), ""))
     Fail("the \"image\" of {} must be a registry's reference, such as debian:12", file.native());
 

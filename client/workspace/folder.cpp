@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "common/base/error.h"
+#include "common/base/text.h"
+#include "common/sys/checksum.h"
 
 namespace cordon::client {
 namespace {
@@ -74,7 +76,17 @@ void InheritOwner(int folder, const std::string& name, const struct stat& model)
 }
 
 uint64_t LastingInode(int folder) {
-  return IsOnRemoteFileSystem(folder) ? kRemoteInode : StatusOf(folder).st_ino;
+  if (!IsOnRemoteFileSystem(folder)) return StatusOf(folder).st_ino;
+  struct statx status{};
+  Check(statx(folder, "", AT_EMPTY_PATH, STATX_MNT_ID, &status), "find a folder's mount");
+  // A line is "ID PARENT DEVICE ROOT PLACE … - TYPE SOURCE OPTIONS".
+  const std::string mounts = ReadFile("/proc/self/mountinfo");
+  std::string mounted;
+  for (const std::string_view line : Split(mounts, '\n')) {
+    if (const auto fields = Split(line, ' '); fields.front() == std::to_string(status.stx_mnt_id))
+      mounted = fmt::format("{} {}", fields.at(fields.size() - 2), fields.at(3));
+  }
+  return kRemoteMark | std::stoull(Checksum(mounted).substr(0, 15), nullptr, 16);
 }
 
 }  // namespace cordon::client

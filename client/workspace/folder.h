@@ -20,11 +20,10 @@ bool IsAtOrBelow(std::string_view path, std::string_view folder);
 std::optional<std::string> RelativeTo(const fs::path& top, const fs::path& path);
 
 // An open folder, below which paths are reached through no symbolic link.
-// Stands for the inode of a folder on a network or FUSE file system, which may have another each time it is
-// mounted.
-inline constexpr uint64_t kRemoteInode = 1;
-// What tells a folder from one that later takes its place.
+// What tells a folder from one that later takes its place. On a network or FUSE file system, inodes may
+// change with each mount, so there it is a hash of what is mounted, with kRemoteMark set.
 uint64_t LastingInode(int folder);
+inline constexpr uint64_t kRemoteMark = uint64_t{1} << 62;
 
 class Folder {
  public:

@@ -167,7 +167,7 @@ def sif():
 
 def test_a_sif_runs_with_its_variables_and_its_runscript(alice, sif):
     first = alice.sh(IDENTIFY, "--image", sif)
-    assert (first.stdout, "unpacking" in first.stderr) == (IDENTIFIED, True)
+    assert (first.stdout, "unpacking" in first.stderr, first.stderr.count("\n")) == (IDENTIFIED, True, 1)
     second = alice("run", "--image", sif)
     assert (second.stdout, second.stderr) == ("its own command\n", "")
     run = alice.live("--image", sif, "--env", "GIVEN=it's mine")
@@ -233,12 +233,12 @@ def test_a_dev_container_gives_its_image_and_variables_and_is_set_up_inside(alic
         ('{"build": {"dockerfile": "Dockerfile"}}', "Cordon builds none"),
         ('{"image": "a", "postCreateCommand": 3}', "postCreateCommand in devcontainer.json must be"),
         ('{"image": "a", "containerEnv": {"A=B": "c"}}', "variables' names and strings"),
-        ('{"image": ', "is not a JSON object"),
+        ('{\n"image": "a" "name": "b"}', "line 2: this is not JSON"),
     ],
 )
 def test_a_dev_container_that_cannot_be_obeyed_is_refused(cordon, folder, text, complaint):
     (folder / "devcontainer.json").write_text(text)
-    result = cordon.sh("true", "--image", folder / "devcontainer.json")
+    result = cordon.sh("true", "--image", folder)
     assert (result.returncode, complaint in result.stderr) == (125, True)
 
 

@@ -36,6 +36,19 @@ def test_a_workspace_is_run_on_applied_to_and_undone(cordon, remote, work):
     assert {name: state for name, state in tree(work).items() if ".git/" not in name} == before
 
 
+def test_changes_go_only_to_what_was_mounted_then(cordon, remote, work, folder):
+    cordon.sh("echo agent > new", "--workspace", remote, check=True)
+    (other := folder / "other").mkdir()
+    call("bindfs", "-o", "nonempty", other, remote)
+    refused = cordon("apply", "last")
+    call("umount", remote)
+    assert ("mount it again" in refused.stderr, os.listdir(other)) == (True, [])
+    call("umount", "-l", remote)
+    call("bindfs", work, remote)
+    cordon("apply", "last", check=True)
+    assert (work / "new").read_text() == "agent\n"
+
+
 def test_a_kill_at_any_step_of_an_exchange_loses_nothing(cordon, remote, work):
     alice = cordon.as_user(ALICE)
     alice.sh("echo agent | tee a > src/b", "--workspace", remote, check=True)
