@@ -6,18 +6,19 @@ It reads requests with OpenTelemetry's own schema, and refuses one that has anyt
 import json
 import sys
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from typing import Any
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 
-def values(attributes):
+def values(attributes: Any) -> dict[str, object]:
     return {pair.key: getattr(pair.value, pair.value.WhichOneof("value")) for pair in attributes}
 
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
 
-    def do_POST(self):
+    def do_POST(self) -> None:
         request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
         whole = request.ByteSize()
         request.DiscardUnknownFields()
