@@ -33,9 +33,10 @@ json::value ReadJsonWithComments(const fs::path& file) {
   json::parser parser({}, options);
   json::error_code error;
   const std::string_view read = std::string_view(text).substr(0, parser.write(text, error));
-  if (error)
+  if (error) {
     Fail("{}, line {}: this is not JSON in UTF-8: {}", file.native(), std::ranges::count(read, '\n') + 1,
          error.message());
+  }
   json::value value = parser.release();
   if (!value.is_object()) Fail("{} is not a JSON object", file.native());
   return value;
@@ -87,11 +88,12 @@ std::vector<std::vector<std::string>> CommandsOf(const json::value& step, std::s
 
 DevContainer::DevContainer(const Environment& environment, const fs::path& file)
     : settings_(ReadJsonWithComments(file)), image_(Trim(TextOf(Field(settings_, "image")))) {
-  if (image_.empty())
+  if (image_.empty()) {
     Fail(
         "{} needs \"image\": \"NAME\", as Cordon builds none; for a Dockerfile, build it and give that to "
         "--image",
         file.native());
+  }
   if (!IsMadeOf(image_, "._-/:@") || !IsMadeOf(image_.substr(0, 1), ""))
     Fail("the \"image\" of {} must be a registry's reference, such as debian:12", file.native());
 
