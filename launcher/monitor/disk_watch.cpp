@@ -93,11 +93,13 @@ void DiskWatch::Sample() {
 void DiskWatch::Finish(bool clears_setgid) {
   next_sample_ = kNever;
   clears_setgid_ = clears_setgid;
-  if (clears_setgid || (!is_over_limit_ && (walk_ || suspected_ > allowance_))) StartWalk();
+  // A walk of a live run's folders misses a file that is renamed meanwhile, so it settles nothing for good.
+  const bool may_be_over = walk_ || suspected_ > allowance_ || suspected_earlier_ + suspected_ > limit_;
+  if (clears_setgid || (!is_over_limit_ && may_be_over)) StartWalk();
 }
 
 void DiskWatch::StartWalk() {
-  suspected_ = 0;
+  suspected_earlier_ += std::exchange(suspected_, 0);
   walk_began_ = Clock::now();
   walk_.emplace(Inspector::AsAgent(*slot_->inspector_program, slot_->identity.ids))
       .Start(MeasureChanges{started_ns_, limit_, clears_setgid_}, Borrow(folders_));

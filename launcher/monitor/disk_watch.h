@@ -42,6 +42,7 @@ class DiskWatch : Immovable {
   uint64_t used_ = 0;
   uint64_t written_;
   uint64_t suspected_ = 0;  // Since the last walk began.
+  uint64_t suspected_earlier_ = 0;
   uint64_t allowance_ = 0;  // How much may be suspected before the next.
   Clock::time_point next_sample_;
   Clock::time_point walk_began_ = Clock::now();
