@@ -15,12 +15,10 @@ namespace {
 // The parts of the host's /etc that /usr cannot work without, and that are generated or often edited. None of
 // them is meant to hold a credential.
 constexpr const char* kSharedEtc =
-    "/etc/"
-    "{alternatives,ca-certificates,crypto-policies,debian_version,fonts,inputrc,java-*,ld.so.cache,locale."
-    "alias,"
-    "localtime,magic,maven/m2.conf,maven/logging,mime.types,os-release,pki/ca-trust,pki/java,"
-    "pki/tls/cert.pem,pki/tls/certs,pki/tls/openssl.cnf,protocols,python3*,services,ssl/ca-bundle.pem,"
-    "ssl/cert.pem,ssl/certs,ssl/openssl.cnf,terminfo,timezone}";
+    "/etc/{alternatives,ca-certificates,crypto-policies,debian_version,fonts,inputrc,java-*,ld.so.cache,"
+    "locale.alias,localtime,magic,maven/m2.conf,maven/logging,mime.types,os-release,pki/ca-trust,"
+    "pki/java,pki/tls/cert.pem,pki/tls/certs,pki/tls/openssl.cnf,protocols,python3*,services,"
+    "ssl/ca-bundle.pem,ssl/cert.pem,ssl/certs,ssl/openssl.cnf,terminfo,timezone}";
 
 // What `git lfs install --system` writes.
 constexpr const char* kLfsFilter =
