@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/policy/usage.h"
-#include "gateway/llm/tally_file.h"
+#include "common/stored/tally_file.h"
 
 namespace cordon::gateway {
 

@@ -3,7 +3,7 @@
 
 #include "common/base/json.h"
 #include "server/base/keys.h"
-#include "server/sandboxes/records.h"
+#include "server/base/records.h"
 
 namespace cordon::server {
 

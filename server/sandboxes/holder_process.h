@@ -2,7 +2,7 @@
 #pragma once
 
 #include "client/session/run.h"
-#include "server/sandboxes/narrowing.h"
+#include "server/base/narrowing.h"
 
 namespace cordon::server {
 

@@ -6,10 +6,10 @@
 
 #include "client/session/snapshots.h"
 #include "server/base/keys.h"
+#include "server/base/records.h"
 #include "server/sandboxes/commands.h"
 #include "server/sandboxes/holder_process.h"
 #include "server/sandboxes/links.h"
-#include "server/sandboxes/records.h"
 
 namespace cordon::server {
 

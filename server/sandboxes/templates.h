@@ -5,7 +5,7 @@
 #include "client/host/async_io.h"
 #include "common/host/instance.h"
 #include "server/base/keys.h"
-#include "server/sandboxes/records.h"
+#include "server/base/records.h"
 
 namespace cordon::server {
 

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "common/base/text.h"
-#include "server/sandboxes/narrowing.h"
+#include "server/base/narrowing.h"
 
 namespace cordon::server {
 

@@ -1,11 +1,11 @@
-#include "gateway/llm/tally_file.h"
+#include "common/stored/tally_file.h"
 
 #include <sys/mman.h>
 
 #include "common/protocol/gateway.h"
 #include "common/sys/checksum.h"
 
-namespace cordon::gateway {
+namespace cordon {
 
 TallyFile::TallyFile(int file) {
   void* const mapped = mmap(nullptr, kTallyFileSize, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
@@ -24,4 +24,4 @@ SharedTally& TallyFile::Named(std::string_view name) {
   Fail("more than {} budgets cannot be shared", tallies_.size());
 }
 
-}  // namespace cordon::gateway
+}  // namespace cordon

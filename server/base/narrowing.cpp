@@ -1,4 +1,4 @@
-#include "server/sandboxes/narrowing.h"
+#include "server/base/narrowing.h"
 
 #include <algorithm>
 #include <set>

@@ -7,7 +7,7 @@
 
 #include "common/base/owned.h"
 
-namespace cordon::gateway {
+namespace cordon {
 
 // What several gateways have counted against one limit.
 struct SharedTally {
@@ -30,4 +30,4 @@ class TallyFile : Immovable {
   std::span<SharedTally> tallies_;
 };
 
-}  // namespace cordon::gateway
+}  // namespace cordon
