@@ -243,7 +243,9 @@ class Server {
   }
 
   void Handle(Job& /*job*/, const Splice& splice, std::vector<Fd>& fds) {
-    if (!fds.empty()) splicers_.emplace_back(std::move(fds.front()), splice.port);
+    if (fds.empty()) return;
+    // If nothing listens, it is closed now. A client that waits to be greeted would never wake us.
+    if (splicers_.emplace_back(std::move(fds.front()), splice.port).IsDone()) splicers_.pop_back();
   }
 
   static void Handle(Job& /*job*/, const FilesChanged& changed, std::vector<Fd>& /*fds*/) {

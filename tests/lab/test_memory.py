@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 from pathlib import Path
 
 import pytest
@@ -402,3 +403,19 @@ def test_a_fork_is_kept_from_its_parents_gateway_by_either_filter(scratch_host, 
     eventually(lambda: "from-the-parent" in host("audit", parent).stdout)
     assert "from-the-fork" not in host("audit", parent).stdout
     assert ("from-the-fork" in host("audit", copy).stdout) == (off == "nftables")
+
+
+def test_a_published_port_closes_at_once_until_its_server_listens_also_after_a_fork(alice):
+    run = alice("run", "-d", "--publish", "3100:3000", check=True).stdout.strip()
+
+    def greeting():
+        """This client says nothing first, so nothing of its own wakes the init."""
+        with socket.create_connection(("127.0.0.1", 3100), timeout=10) as client:
+            return client.recv(9)
+
+    assert greeting() == b""
+    fork(alice, run)
+    assert greeting() == b""
+    server = "import socket; socket.create_server(('', 3000)).accept()[0].send(b'hello')"
+    inside(alice, run, f'python3 -c "{server}" </dev/null >/dev/null 2>&1 &')
+    eventually(lambda: greeting() == b"hello")
