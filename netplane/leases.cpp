@@ -1,6 +1,7 @@
 #include "netplane/leases.h"
 
 #include <arpa/inet.h>
+#include <net/if.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
 
@@ -37,6 +38,12 @@ Wiring ReadLease(const fs::path& file) {
          "cannot read the lease {}: {}; install the release that wrote it, or remove it to cut its run off",
          file.native(), error.what());
   }
+}
+
+// An ending run's link goes with its namespace, while its monitor may still be there.
+bool HasLostLink(const Wiring& wiring) {
+  std::array<char, IF_NAMESIZE> name{};
+  return if_indextoname(wiring.link_index, name.data()) == nullptr && errno == ENXIO;
 }
 
 bool HasDirectRules(const std::pair<const pid_t, Wiring>& lease) { return !lease.second.direct.empty(); }
@@ -231,11 +238,15 @@ void Leases::Repair() {
         stderr);
   };
   for (const auto& [owner, wiring] : wirings_) {
-    if (Fence::IsAttached(wiring.link_index) || BirthOf(owner) != wiring.owner_birth) continue;
+    if (Fence::IsAttached(wiring.link_index) || HasLostLink(wiring)) continue;
     BestEffort([&] {
       fence_.Attach(wiring.link_index);
       note("the eBPF filter of " + wiring.link);
     });
+  }
+  if (firewall_.IsIntact()) return;
+  for (const auto& [owner, wiring] : wirings_) {
+    if (HasLostLink(wiring)) firewall_.Forget(wiring);  // Some kernels delete a chain with its link.
   }
   if (firewall_.IsIntact()) return;
   ReplaceFirewall();

@@ -149,6 +149,20 @@ def test_removed_filters_are_noticed_and_restored(host):
     assert run.sh("curl -s $CORDON_GATEWAY") == "cordon: this is your run's gateway"
 
 
+def test_filters_that_went_with_their_link_are_not_restored(host):
+    """An ending run's link goes before its monitor does, and some kernels delete the link's chain with it."""
+    ending, other = host.live(), host.live()
+    netplane = daemon_pid(host, "netplane")
+    os.kill(netplane, signal.SIGSTOP)
+    host.host("nft", "delete", "chain", "netdev", "cordon", ending.link)
+    host.host("ip", "link", "del", ending.link)
+    host.host("tc", "qdisc", "del", "dev", other.link, "clsact")
+    os.kill(netplane, signal.SIGCONT)
+    eventually(lambda: "cordon_fence" in host.host("bpftool", "net", "show", "dev", other.link).stdout)
+    assert "cordon_filter_repairs_total 1" in host("metrics").stdout.splitlines()
+    assert "No such device" not in (host.dir / "state/netplane.log").read_text()
+
+
 def test_down_ends_the_runs_and_removes_the_rules(host):
     run = host.live()
     host("down", check=True)
