@@ -10,6 +10,7 @@
 #include "common/net/address.h"
 #include "common/policy/rules.h"
 #include "common/protocol/channel.h"
+#include "netplane/pool.h"
 
 namespace cordon::netplane {
 namespace {
@@ -25,18 +26,6 @@ fs::path ForwardingSwitch(unsigned link) {
 
 void SetForwarding(unsigned link, bool on) {
   if (const fs::path path = ForwardingSwitch(link); !path.empty()) WriteSetting(path, on ? "1" : "0");
-}
-
-std::vector<Ipv4Range> DeniedRanges(const std::vector<DenyRule>& rules, uint16_t port) {
-  std::vector<Ipv4Range> denied;
-  for (const DenyRule& rule : rules) {
-    const auto range = AddressRange::Parse(rule.host == "*" ? "0.0.0.0/0" : rule.host);
-    if (!range || !range->first.AsIpv4() || range->prefix < 96) continue;
-    if (!rule.ports.empty() && std::ranges::count(rule.ports, port) == 0) continue;
-    Ipv4Range& added = denied.emplace_back(*range->first.AsIpv4(), range->prefix - 96);
-    added.first &= added.Mask();
-  }
-  return denied;
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "common/base/text.h"
+#include "common/net/address.h"
 
 namespace cordon::netplane {
 namespace {
@@ -44,7 +45,8 @@ std::string WhyExhausted(const Pool& pool, const std::vector<Ipv4Range>& network
   }
   const auto other = FirstWithRoom(Config(), networks);
   return fmt::format(
-      "the host routes {}, which covers the pool {}; set {} at the top of {} and restart the daemons",
+      "the host routes or denies {}, which covers the pool {}; set {} at the top of {} and restart the "
+      "daemons",
       Join(pool.overlapping_routes, ", "), pool.range.ToString(),
       other ? fmt::format("pool = \"{}\"", other->ToString())
             : "`pool` to a range that `ip route show table all` does not list",
@@ -53,9 +55,22 @@ std::string WhyExhausted(const Pool& pool, const std::vector<Ipv4Range>& network
 
 }  // namespace
 
+std::vector<Ipv4Range> DeniedRanges(const std::vector<DenyRule>& rules, uint16_t port) {
+  std::vector<Ipv4Range> denied;
+  for (const DenyRule& rule : rules) {
+    const auto range = AddressRange::Parse(rule.host == "*" ? "0.0.0.0/0" : rule.host);
+    if (!range || !range->first.AsIpv4() || range->prefix < 96) continue;
+    if (!rule.ports.empty() && std::ranges::count(rule.ports, port) == 0) continue;
+    Ipv4Range& added = denied.emplace_back(*range->first.AsIpv4(), range->prefix - 96);
+    added.first &= added.Mask();
+  }
+  return denied;
+}
+
 Pool ChoosePool(const Config& config, const std::vector<HostRoute>& routes, const std::vector<Wiring>& leases,
                 const fs::path& config_file) {
-  const std::vector<Ipv4Range> networks = HostNetworks(routes, leases);
+  std::vector<Ipv4Range> networks = HostNetworks(routes, leases);
+  std::ranges::copy(DeniedRanges(config.deny, 0), std::back_inserter(networks));
   Pool pool{.range = FirstWithRoom(config, networks).value_or(config.pool)};
   for (const Ipv4Range& network : networks) {
     if (Competes(network, pool.range)) pool.overlapping_routes.push_back(network.ToString());

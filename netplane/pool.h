@@ -23,6 +23,9 @@ struct Pool {
 Pool ChoosePool(const Config& config, const std::vector<HostRoute>& routes, const std::vector<Wiring>& leases,
                 const fs::path& config_file);
 
+// The IPv4 ranges that the rules deny on this port.
+std::vector<Ipv4Range> DeniedRanges(const std::vector<DenyRule>& rules, uint16_t port);
+
 // The /24s of the pool that no route overlaps, lowest first. A route shorter than /8 does not count: it is a
 // way to everywhere, as a default route or a VPN's two halves are.
 std::vector<Subnet> FreeSubnets(const Ipv4Range& pool, const std::vector<Ipv4Range>& routes);

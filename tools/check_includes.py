@@ -13,7 +13,7 @@ ORDER: list[tuple[str, list[str]]] = [
         "client/{host,git,image,workspace,changes,credentials,packages,policy,bring,saved,session,telemetry}",
         ["common"],
     ),
-    ("server/{base,sandboxes,mcp,api}", ["common", "client"]),
+    ("server/{base,cluster,sandboxes,mcp,api}", ["common", "client"]),
     ("cli/{tty,commands,}", ["common", "client", "server"]),
     ("gateway/{core,egress,git,llm,}", ["common"]),
     ("launcher/{shared,host,sandbox,monitor,daemon}", ["common"]),

@@ -101,6 +101,13 @@ void PrintVariables(const std::string& url, bool makes_first_key) {
   Print(fmt::format("export E2B_API_URL={0}\nexport E2B_SANDBOX_URL={0}\n", url));
 }
 
+// Connections may still be open, so nothing is unwound.
+[[noreturn]] void ExitDrained(size_t stuck) {
+  Say(stuck == 0 ? "the node is drained"
+                 : fmt::format("{} of its sandboxes could not leave this node", stuck));
+  _exit(stuck == 0 ? 0 : client::kCordonFailed);
+}
+
 void PrepareToHoldSecrets() {
   Check(prctl(PR_SET_DUMPABLE, 0), "keep secrets out of core dumps");
   std::signal(SIGPIPE, SIG_IGN);
@@ -112,18 +119,32 @@ int KeyCommand(Arguments& arguments) { return arguments.RunOneOf(kKeyCommands); 
 
 int ServeCommand(Arguments& arguments) {
   bool makes_no_key = false;
+  std::string shared;
   server::ServerOptions options{
-      .on_ready = [&](const std::string& url) { PrintVariables(url, !makes_no_key); }};
+      .on_ready = [&](const std::string& url) { PrintVariables(url, !makes_no_key && shared.empty()); }};
   arguments.Option("--listen", options.listen, "ADDRESS",
                    "Where to listen (127.0.0.1:4980); any but loopback needs TLS");
   arguments.Option("--domain", options.domain, "NAME", "A sandbox's ports are at PORT-ID.NAME (localhost)");
   arguments.Option("--tls-cert", options.certificate, "FILE",
                    "A certificate chain in PEM, for NAME and *.NAME");
   arguments.Option("--tls-key", options.private_key, "FILE", "Its key");
+  arguments.Option("--cluster", shared, "FOLDER",
+                   "Be one node of the servers that share this folder; SIGTERM drains it");
+  arguments.Option("--node-listen", options.node_listen, "ADDRESS",
+                   "Where the cluster's other nodes reach this one");
   arguments.Flag("--no-first-key", makes_no_key, "Make no key, as what is printed goes to a log");
   arguments.Parse();
   if (options.domain.empty() || !IsMadeOf(options.domain, ".-"))
     Fail("--domain takes a name, such as sandboxes.example.org");
+  if (shared.empty() != options.node_listen.empty()) Fail("--cluster and --node-listen go together");
+  Fd drain_signal;
+  if (!shared.empty()) {
+    options.shared = OwnEnvironment().Absolute(shared);
+    if (!fs::is_directory(options.shared)) Fail("--cluster: there is no folder {}", shared);
+    drain_signal = CatchSignals({SIGTERM});
+    options.drain_signal = *drain_signal;
+    options.on_drained = ExitDrained;
+  }
   options.state = server::UsualStateFolder(OwnEnvironment());
   PrepareToHoldSecrets();
   client::ResultOf(

@@ -33,7 +33,8 @@ struct Resumption {
 // A limit in dollars that any number of runs draw on together.
 struct CommonBudget {
   double dollars = 0;
-  fs::path tallies;  // Made if it is not there.
+  fs::path tallies;       // Made if it is not there.
+  bool is_split = false;  // Between hosts. The tallies then say how much this one may spend.
 };
 
 struct SaveRequest {

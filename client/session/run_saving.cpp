@@ -9,6 +9,7 @@
 #include "client/session/run.h"
 #include "client/session/stored_runs.h"
 #include "common/base/text.h"
+#include "common/stored/tally_file.h"
 
 namespace cordon::client {
 namespace {
@@ -17,14 +18,6 @@ namespace {
 constexpr std::chrono::seconds kExecPatience{3};
 constexpr std::chrono::minutes kDetachLimit{10};  // The init saves root's system first.
 constexpr size_t kLongestMappedList = 16 * kMiB;
-
-// In full, as a write to a mapped hole on a full disk would kill the gateway.
-Fd OpenOrMakeTallies(const fs::path& path) {
-  Fd file = Open(path, O_RDWR | O_CREAT, 0600);
-  errno = posix_fallocate(*file, 0, kTallyFileSize);
-  if (errno != 0) Check(-1, "make {}", path.native());
-  return file;
-}
 
 void MarkRunPaused(const Instance& instance, const std::string& id, bool is_paused) {
   ResultOf(AskLauncher<Ok>(instance, StartDaemons::kNever, MarkPaused{id, is_paused}));
@@ -66,10 +59,11 @@ void Run::PrepareToRestore() {
 std::vector<Fd> Run::OpenTallies(GatewaySecrets& secrets) const {
   std::vector<Fd> files;
   secrets.shares_budgets = saved_ && fs::exists(saved_->Tallies());
-  if (secrets.shares_budgets) files.push_back(OpenOrMakeTallies(saved_->Tallies()));
+  if (secrets.shares_budgets) files.push_back(TallyFile::OpenOrMake(saved_->Tallies()));
   if (const auto& common = options_.common_budget) {
     secrets.common_budget = common->dollars;
-    files.push_back(OpenOrMakeTallies(common->tallies));
+    secrets.has_share_of_common = common->is_split;
+    files.push_back(TallyFile::OpenOrMake(common->tallies));
   }
   return files;
 }
@@ -93,7 +87,7 @@ Task<GatewayMemory> Run::PrepareGatewayForSave(bool shares_budgets, bool resets_
       if (!saved_)
         saved_.emplace(SavedRun::Draft(instance_, ProjectFolder())).AssignTo(id(), *options_.recipe);
     });
-    tallies.push_back(OpenOrMakeTallies(saved_->Tallies()));
+    tallies.push_back(TallyFile::OpenOrMake(saved_->Tallies()));
   }
   recalled_.reset();
   gateway_->Post(RecallGateway{resets_connections}, Borrow(tallies));

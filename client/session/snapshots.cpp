@@ -51,6 +51,24 @@ void SaveLiveFolders(const Instance& instance, const Environment& environment, c
   }
 }
 
+// A pause leaves the home and the system with the saved run, and the rest in a snapshot of its own.
+SnapshotNote CopyPaused(const Instance& instance, const StoredRun& run, const fs::path& folder) {
+  const SavedRun saved(SavedRun::Find(instance, run.id));  // Against a resume.
+  const StoredSnapshot paused(instance, PausedRun{run.id});
+  paused.VerifyMemory();
+  fs::copy(paused.folder(), folder, fs::copy_options::recursive | fs::copy_options::create_hard_links);
+  SnapshotNote note = paused.note();
+  const Policy policy = PolicyOf(instance, run);
+  if (policy.root) CopySystem(saved.folder(), folder);
+  if (policy.KeepsHome()) WriteArchive(saved.Home(), BoundedWriter(folder / "home", policy));
+  std::vector<std::string>& archives = note.memory.value().image.folders;
+  archives.clear();
+  for (const auto& [name, inside] : guest::kOwnFolders) {
+    if (fs::exists(folder / name)) archives.emplace_back(name);
+  }
+  return note;
+}
+
 bool IsMemory(const std::string& path) {
   return path == snapshot_file::kInit || fs::path(path).parent_path() == snapshot_file::kMemory;
 }
@@ -119,7 +137,9 @@ void ImportBase(const Instance& instance, const ExportReader& reader, const fs::
 SnapshotNote SaveRun(const Instance& instance, const Environment& environment, const StoredRun& run,
                      Saving saving, const SnapshotDraft& draft, bool for_forks) {
   if (run.owner != geteuid()) Fail(Code::kPermissionDenied, "only its owner can take a snapshot of a run");
-  if (run.work.is_paused) Fail("run {0} is paused; let it go on first: cordon resume -d {0}", run.id);
+  if (run.work.is_paused && (for_forks || saving == Saving::kFiles))
+    Fail("run {0} is paused; let it go on first: cordon resume -d {0}", run.id);
+  if (run.work.is_paused) return CopyPaused(instance, run, draft.folder());
   const SaveRequest request{draft.folder(), saving == Saving::kMemory, for_forks};
   if (run.is_live && request.with_memory) return ResultOf(RequestSave(instance, run.id, request));
 

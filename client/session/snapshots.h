@@ -8,8 +8,9 @@ namespace cordon::client {
 
 enum class Saving : uint8_t { kFiles, kMemory };
 
-// Fills the draft, and returns its note. `run` may be live, and then goes on. Only a live one has scratch
-// folders and memory to save. With `for_forks`, runs that start from the draft have its recipe and budgets.
+// Fills the draft, and returns its note. `run` may be live, and then goes on. Only a live or paused one has
+// scratch folders and memory to save. With `for_forks`, runs that start from the draft have its recipe and
+// budgets.
 SnapshotNote SaveRun(const Instance& instance, const Environment& environment, const StoredRun& run,
                      Saving saving, const SnapshotDraft& draft, bool for_forks = false);
 

@@ -66,6 +66,15 @@ Ipv4Range ParsePool(std::string_view text) {
   return pool;
 }
 
+std::vector<DenyRule> ParseDenials(const std::vector<std::string>& ranges) {
+  std::vector<DenyRule> rules;
+  for (const std::string& range : ranges) {
+    if (!AddressRange::Parse(range)) Fail("\"{}\" is no address or range, such as \"10.96.0.0/12\"", range);
+    rules.push_back({range, {}, "the host's configuration"});
+  }
+  return rules;
+}
+
 }  // namespace
 
 Config Config::Load(const fs::path& path) {
@@ -83,6 +92,7 @@ Config Config::Load(const fs::path& path) {
                 [&](const Setting& ranges) {
                   for (const auto& range : ranges.Texts()) config.direct.push_back(Ipv4Range::Parse(range));
                 }},
+               {"deny", [&](const Setting& ranges) { config.deny = ParseDenials(ranges.Texts()); }},
                {"runtimes", [&](const Setting& names) { config.runtimes = ParseRuntimes(names.Texts()); }},
                {"warm", [&](const Setting& count) { config.warm = ParseWarm(count); }},
                CountKey("warm_max", config.warm_max),

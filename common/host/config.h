@@ -4,6 +4,7 @@
 
 #include "common/net/ipv4.h"
 #include "common/net/url.h"
+#include "common/policy/policy.h"
 #include "common/sys/files.h"
 
 namespace cordon {
@@ -28,6 +29,7 @@ struct Config {
                                            Ipv4Range::Parse("198.19.0.0/16")};
   std::string runsc;              // Empty: look in the system's folders.
   std::vector<Ipv4Range> direct;  // What direct rules may name.
+  std::vector<DenyRule> deny;     // Ranges that no run reaches, and that the pool avoids.
   std::vector<std::string> runtimes = {"gvisor"};
   uint64_t warm = 2;  // Default sandboxes that are always booted ahead.
   std::optional<uint64_t> warm_max;

@@ -27,17 +27,6 @@ int StartConnecting(int socket, const Address& address, uint16_t port) {
   return connect(socket, reinterpret_cast<const sockaddr*>(&peer), sizeof peer);
 }
 
-Task<Stream> ConnectTo(Network& network, Address address, uint16_t port, std::chrono::seconds timeout) {
-  Fd socket = co_await network.OpenSocket(!address.AsIpv4());
-  SendAtOnce(*socket);
-  if (StartConnecting(*socket, address, port) < 0 && errno != EINPROGRESS)
-    Fail(Code::kConnectionFailed, "{}", std::strerror(errno));
-  Stream stream(co_await asio::this_coro::executor, std::move(socket), timeout);
-  co_await stream.AwaitConnected();
-  stream.SetIdleLimit(limits::kDial);
-  co_return stream;
-}
-
 Headers LoginTo(const ParentProxy& proxy) {
   Headers headers;
   if (!proxy.login.empty()) headers.Add("Proxy-Authorization", "Basic " + Base64(proxy.login));
@@ -72,6 +61,16 @@ Task<> AskForTunnel(Stream& stream, const ParentProxy& proxy, const Origin& orig
 
 }  // namespace
 
+Task<Stream> ConnectTo(Fd socket, Address address, uint16_t port, std::chrono::seconds timeout) {
+  SendAtOnce(*socket);
+  if (StartConnecting(*socket, address, port) < 0 && errno != EINPROGRESS)
+    Fail(Code::kConnectionFailed, "{}", std::strerror(errno));
+  Stream stream(co_await asio::this_coro::executor, std::move(socket), timeout);
+  co_await stream.AwaitConnected();
+  stream.SetIdleLimit(limits::kDial);
+  co_return stream;
+}
+
 void SendAtOnce(int socket) {
   const int on = 1;
   setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
@@ -91,7 +90,9 @@ Task<Stream> Dialer::ConnectToAny(std::vector<HostAddress> addresses, uint16_t p
   std::string failure = "the name does not resolve";
   for (const HostAddress& found : addresses) {
     try {
-      co_return co_await ConnectTo(*network_, *Address::Parse(found.address), port,
+      const Address address = Address::Parse(found.address).value();
+      Fd socket = co_await network_->OpenSocket(!address.AsIpv4());
+      co_return co_await ConnectTo(std::move(socket), address, port,
                                    &found == &addresses.back() ? limits::kDial : limits::kDial / 4);
     } catch (const Error& cause) {
       failure = cause.what();

@@ -112,6 +112,8 @@ class Dialer {
   std::deque<Idle> idle_;  // Newest first.
 };
 
+// `socket` is for TCP, and not blocking.
+Task<Stream> ConnectTo(Fd socket, Address address, uint16_t port, std::chrono::seconds timeout);
 void SendAtOnce(int socket);
 
 }  // namespace cordon

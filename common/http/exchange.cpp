@@ -27,7 +27,8 @@ Task<std::string> Exchange::ReadWholeBody(size_t limit) {
   co_return co_await client_->ReadWholeBody(limit);
 }
 
-void Exchange::BeginResponse(const Response& response) {
+void Exchange::BeginResponse(Response response) {
+  if (is_last_ && response.status != 101) response.headers.Set("Connection", "close");
   responded_ = true;
   status_ = response.status;
   client_->Begin(response, request_.method == "HEAD");
@@ -54,7 +55,7 @@ Task<bool> Exchange::Finish() {
     drained += (co_await client_->ReadBody()).size();
     if (drained > limits::kDrainedBytes) co_return false;
   }
-  co_return true;
+  co_return !is_last_;
 }
 
 bool IsToken(std::string_view offered, std::string_view token) {

@@ -23,9 +23,12 @@ class Exchange {
   Task<std::string> ReadWholeBody(size_t limit);
 
   // Queues the head; the body goes through client().
-  void BeginResponse(const Response& response);
+  void BeginResponse(Response response);
   // Throws if a response has already begun, so that the client sees a broken connection.
   Task<> Respond(Reply reply);
+
+  // Has the response say that it is the connection's last, so that the client sends no more on it.
+  void CloseAfterResponse() { is_last_ = true; }
 
   // Takes the socket of an HTTP/1 client for another protocol. It closes when the door returns.
   Stream TakeOver();
@@ -42,6 +45,7 @@ class Exchange {
   bool continued_ = false;
   bool responded_ = false;
   bool taken_over_ = false;
+  bool is_last_ = false;
 };
 
 // Compares in constant time.

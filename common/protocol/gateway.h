@@ -69,9 +69,6 @@ struct GatewayMemory {
 };
 CORDON_FORMAT(GatewayMemory, ("gateway.memory", 1), authorities, names)
 
-// A file of tallies has this size, and starts as zeros. Every gateway that has it counts in it.
-inline constexpr size_t kTallyFileSize = 4096;
-
 // From the client. Carries a file of tallies, unless the gateway has one. Answered with GatewayMemory.
 struct RecallGateway {
   bool resets_connections = false;
@@ -90,9 +87,10 @@ struct GatewaySecrets {
   GatewayMemory memory;
   bool shares_budgets = false;
   std::optional<double> common_budget;  // In dollars, beside the policy's own.
+  bool has_share_of_common = false;     // Other hosts draw on it too, so this one keeps to its share.
 };
 CORDON_FORMAT(GatewaySecrets, ("gateway.secrets", 2, true), llm, prices, git, allow, authorize, route, memory,
-              shares_budgets, common_budget)
+              shares_budgets, common_budget, has_share_of_common)
 
 // A gateway makes no socket and looks up no name. It asks the client, so a run reaches no more than its
 // caller could. Each of these five is answered with the CallerAnswer of the same number.

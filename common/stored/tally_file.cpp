@@ -2,10 +2,23 @@
 
 #include <sys/mman.h>
 
-#include "common/protocol/gateway.h"
+#include "common/base/error.h"
 #include "common/sys/checksum.h"
 
 namespace cordon {
+namespace {
+
+constexpr size_t kTallyFileSize = 4096;
+
+}  // namespace
+
+// In full, as a write to a mapped hole on a full disk would kill the gateway.
+Fd TallyFile::OpenOrMake(const fs::path& path) {
+  Fd file = Open(path, O_RDWR | O_CREAT, 0600);
+  errno = posix_fallocate(*file, 0, kTallyFileSize);
+  if (errno != 0) Check(-1, "make {}", path.native());
+  return file;
+}
 
 TallyFile::TallyFile(int file) {
   void* const mapped = mmap(nullptr, kTallyFileSize, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "common/base/owned.h"
+#include "common/sys/files.h"
 
 namespace cordon {
 
@@ -17,9 +18,15 @@ struct SharedTally {
   std::atomic<int64_t> heartbeat_ms;  // When a gateway last had a call in flight.
 };
 
-// The tallies of a run and its forks, or of a key's sandboxes. The layout is a stored format.
+// The tallies of a run and its forks, or of a key's sandboxes. Every gateway that has the file counts in it.
+// The layout is a stored format.
 class TallyFile : Immovable {
  public:
+  static constexpr const char* kCommon = "the API key's --total-budget";
+  // Its `committed` is the most that kCommon's may come to on this host. Only the server writes it.
+  static constexpr const char* kShareOfCommon = "this host's share";
+
+  static Fd OpenOrMake(const fs::path& path);
   explicit TallyFile(int file);
   ~TallyFile();
 

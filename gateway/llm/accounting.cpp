@@ -14,9 +14,11 @@ Accounting::Accounting(const Executor& executor, const Limits& limits, GatewaySe
     for_all_.push_back(run_budget_);
   }
   if (secrets.common_budget) {
-    for_all_.push_back(&budgets_.emplace_back(Budget::Unit::kDollars, *secrets.common_budget,
-                                              "the API key's --total-budget"));
-    for_all_.back()->ShareIn(common_.emplace(*files.Take()));
+    Budget& common =
+        budgets_.emplace_back(Budget::Unit::kDollars, *secrets.common_budget, TallyFile::kCommon);
+    common.ShareIn(common_.emplace(*files.Take()));
+    if (secrets.has_share_of_common) common.hosts_share = &common_->Named(TallyFile::kShareOfCommon);
+    for_all_.push_back(&common);
   }
   if (common_ && !family_) Detach(executor_, KeepBeating());
 }

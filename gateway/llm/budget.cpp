@@ -35,7 +35,7 @@ struct CallCost {
   double For(uint64_t output) const { return input + (per_output_token * static_cast<double>(output)); }
 };
 
-double Available(const Budget& budget) { return budget.limit - budget.Committed(); }
+double Available(const Budget& budget) { return budget.LimitHere() - budget.Committed(); }
 
 // Unset if not even the input fits.
 std::optional<uint64_t> AffordableOutput(const Budget& budget, const CallSize& call_size, bool at_most) {
@@ -134,11 +134,11 @@ std::variant<Reservation, MustWait, Exhausted> Reserve(std::span<Budget* const> 
   for (Budget* budget : budgets) {
     output = std::min(output, AffordableOutput(*budget, call_size, false));
     if (const uint64_t least = std::min(call_size.max_output, kMinOutput); output < least) {
-      return Exhausted{fmt::format("the budget is {}: {} of {} used, and this call needs about {}; raise {}",
-                                   budget->Committed() > 0 ? "spent" : "too small",
-                                   budget->Format(budget->Committed()), budget->Format(budget->limit),
-                                   budget->Format(CallCost(*budget, call_size, false).For(least)),
-                                   budget->setting)};
+      return Exhausted{
+          fmt::format("the budget is {}: {} of {}{} used, and this call needs about {}; raise {}",
+                      budget->Committed() > 0 ? "spent" : "too small", budget->Format(budget->Committed()),
+                      budget->hosts_share ? "this node's share of " : "", budget->Format(budget->LimitHere()),
+                      budget->Format(CallCost(*budget, call_size, false).For(least)), budget->setting)};
     }
     holds.emplace_back(budget, Available(*budget));
   }

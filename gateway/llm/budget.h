@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
 #include <span>
 #include <utility>
@@ -22,6 +23,7 @@ struct Budget {
   double reserved = 0;
   size_t calls_in_flight = 0;
   SharedTally* shared = nullptr;  // If other gateways draw on it too. It includes what we have counted.
+  const SharedTally* hosts_share = nullptr;  // If other hosts do. It can change at any moment.
 
   void ShareIn(TallyFile& file);
   // Tells the others that our calls are still in flight. It is due every kHeartbeat.
@@ -29,6 +31,7 @@ struct Budget {
   // Counts what needs no reservation. Returns false if that would pass the limit.
   bool TrySpend(double amount);
 
+  double LimitHere() const { return hosts_share ? std::min(limit, hosts_share->committed.load()) : limit; }
   double Committed() const { return shared ? shared->committed.load() : spent + reserved; }
   bool HasCallsInFlight() const;
   std::string Format(double amount) const;

@@ -3,6 +3,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "launcher/host/ceilings.h"
 #include "launcher/host/mounts.h"
 #include "launcher/host/store.h"
@@ -74,6 +76,7 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
     : disk_under_ceiling(AdmitToStore(context, submission.caller, submission.request)),
       run(Describe(slot, submission, warm)),
       folder(Store(context).FolderOf(Store::EntryOf(run))) {
+  std::ranges::copy(context.config.deny, std::back_inserter(submission.request.policy.deny));
   const RunRequest& request = submission.request;
   std::function<void(const std::vector<LiveRun>&)> admit;
   if (!run.name.empty() || !submission.caller.IsRoot()) {

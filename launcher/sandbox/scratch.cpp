@@ -4,6 +4,7 @@
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/statvfs.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,6 +31,17 @@ void Format(const fs::path& mkfs, int image) {
 }
 
 // The device frees itself with its last user.
+// A container's /dev has only the devices that there were when it started.
+Fd OpenLoopDevice(int number) {
+  const std::string path = fmt::format("/dev/loop{}", number);
+  if (!fs::exists(path)) {
+    const std::string numbers = ReadFile(fmt::format("/sys/block/loop{}/dev", number));
+    const dev_t device = makedev(std::stoi(numbers), std::stoi(numbers.substr(numbers.find(':') + 1)));
+    if (mknod(path.c_str(), S_IFBLK | 0600, device) < 0 && errno != EEXIST) Check(-1, "make {}", path);
+  }
+  return Open(path, O_RDWR);
+}
+
 Fd AttachLoopDevice(int image) {
   const Fd control = Open("/dev/loop-control", O_RDWR);
   const loop_config config{.fd = static_cast<uint32_t>(image),
@@ -37,7 +49,7 @@ Fd AttachLoopDevice(int image) {
                            .info = {.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO}};
   for (int tries = 0;; ++tries) {
     const int number = Check(ioctl(*control, LOOP_CTL_GET_FREE), "find a free loop device");
-    Fd device = Open(fmt::format("/dev/loop{}", number), O_RDWR);
+    Fd device = OpenLoopDevice(number);
     if (ioctl(*device, LOOP_CONFIGURE, &config) == 0) return device;
     if (errno != EBUSY || tries == 1000)
       Check(-1, "set up a loop device");  // EBUSY: another run was quicker.

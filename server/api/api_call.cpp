@@ -21,11 +21,6 @@ std::string CursorOf(int64_t time_ms, const std::string& id, bool ascends) {
   return fmt::format("{:019}{}", ascends ? time_ms : std::numeric_limits<int64_t>::max() - time_ms, id);
 }
 
-Task<> FailOnHangUp(Downstream& client) {
-  const bool has_hung_up = co_await client.AwaitHangUp();
-  if (has_hung_up) Fail(Code::kConnectionFailed, "the client hung up");
-}
-
 Reply JsonReply(int status, const json::value& body) {
   if (status == 204) return {status};
   return {status, {{"Content-Type", "application/json"}}, JsonLine(body)};
@@ -35,9 +30,15 @@ Task<> ApiCall::Respond(const json::value& answer, int status) {
   return exchange.Respond(JsonReply(status, answer));
 }
 
-Task<> ApiCall::RespondWithPage(std::vector<PageItem> items) {
+uint64_t ApiCall::PageLimit() const {
   const uint64_t limit = QueryCount("limit").value_or(100);
   if (limit == 0 || limit > 1000) Refuse(400, "limit must be from 1 to 1000");
+  // Another node makes one page of several, and must know whether there is more.
+  return is_from_node ? limit + 1 : limit;
+}
+
+Task<> ApiCall::RespondWithPage(std::vector<PageItem> items) {
+  const uint64_t limit = PageLimit();
   std::erase_if(items, [&](const auto& item) { return item.cursor <= query["nextToken"]; });
   std::ranges::sort(items, {}, &PageItem::cursor);
   json::array page;

@@ -21,6 +21,7 @@ struct ApiCall {
   std::vector<std::string> parameters;  // What the route's stars stand for.
   std::map<std::string, std::string> query;
   json::value body;
+  bool is_from_node = false;
 
   // The one that the first star names.
   SandboxPtr sandbox(bool may_have_ended = false) const {
@@ -28,6 +29,8 @@ struct ApiCall {
   }
   // Throws if it is given and is no whole number.
   std::optional<uint64_t> QueryCount(const std::string& name) const;
+  // Throws if `limit` is out of range.
+  uint64_t PageLimit() const;
   // Sends a page of the items, as `limit` and `nextToken` ask. Their cursors ascend.
   Task<> RespondWithPage(std::vector<PageItem> items);
   Task<> Respond(const json::value& answer, int status = 200);
@@ -55,8 +58,6 @@ std::span<const ApiRoute> CordonRoutes();
 std::optional<std::vector<std::string>> MatchRoute(std::string_view pattern, const Request& request);
 // For a page: the newest first, unless it `ascends`.
 std::string CursorOf(int64_t time_ms, const std::string& id, bool ascends = false);
-// For a Race with what the client waits for.
-Task<> FailOnHangUp(Downstream& client);
 Reply JsonReply(int status, const json::value& body);
 
 }  // namespace cordon::server

@@ -5,6 +5,7 @@
 #include "common/base/text.h"
 #include "server/api/requests.h"
 #include "server/base/api_error.h"
+#include "server/cluster/shared_files.h"
 
 namespace cordon::server {
 namespace {
@@ -86,12 +87,14 @@ void Build::Log(const std::string& message) {
                  {"step", step}});
 }
 
-Builds::Builds(Executor executor, Sandboxes& sandboxes, Templates& templates, const fs::path& state)
+Builds::Builds(Executor executor, Sandboxes& sandboxes, Templates& templates, const fs::path& state,
+               Cluster* cluster)
     : executor_(std::move(executor)),
       sandboxes_(&sandboxes),
       templates_(&templates),
-      uploads_(state / "uploads") {
-  fs::remove_all(uploads_);
+      cluster_(cluster),
+      uploads_((cluster ? cluster->shared() : state) / "uploads") {
+  MakeFolder(uploads_, 0700);
 }
 
 void Builds::Add(Template result) {
@@ -119,17 +122,22 @@ fs::path Builds::UploadOf(const std::string& key, const std::string& hash) const
   return uploads_ / key / hash;
 }
 
-void Builds::ForgetOld() {
+Task<> Builds::ForgetOld() {
   std::erase_if(builds_, [](const auto& entry) {
     return entry.second->status != "building" &&
            std::chrono::milliseconds(NowMs() - entry.second->touched_ms) > kBuildKept;
   });
-  std::error_code absent;
-  for (const fs::path& folder : fs::directory_iterator(uploads_, absent)) {
-    if (std::ranges::none_of(
-            builds_, [&](const auto& entry) { return entry.second->result.key_id == folder.filename(); }))
-      fs::remove_all(folder);
-  }
+  std::vector<std::string> unused = co_await client::OffLoop([this] { return NamesIn(uploads_); });
+  if (unused.empty()) co_return;
+  if (cluster_) co_await cluster_->Sync();
+  std::erase_if(unused, [this](const std::string& key) {
+    return (cluster_ && cluster_->UseElsewhere(key).builds > 0) ||
+           std::ranges::any_of(builds_,
+                               [&](const auto& entry) { return entry.second->result.key_id == key; });
+  });
+  co_await client::RunOffLoop([&] {
+    for (const std::string& key : unused) fs::remove_all(uploads_ / key);
+  });
 }
 
 void Builds::Start(TenantPtr tenant, std::shared_ptr<Build> build, BuildPlan plan) {

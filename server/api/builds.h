@@ -34,7 +34,10 @@ struct Build {
 // Runs the steps of the SDK's template builder in a sandbox, and takes a snapshot of that.
 class Builds {
  public:
-  Builds(Executor executor, Sandboxes& sandboxes, Templates& templates, const fs::path& state);
+  Builds(Executor executor, Sandboxes& sandboxes, Templates& templates, const fs::path& state,
+         Cluster* cluster);
+
+  const std::map<std::string, std::shared_ptr<Build>>& all() const { return builds_; }
 
   void Add(Template result);
   // Throws unless it is the tenant's.
@@ -43,7 +46,7 @@ class Builds {
 
   // Throws unless `hash` is a hash.
   fs::path UploadOf(const std::string& key, const std::string& hash) const;
-  void ForgetOld();
+  Task<> ForgetOld();
 
  private:
   Task<> Conduct(TenantPtr tenant, std::shared_ptr<Build> build, BuildPlan plan);
@@ -54,6 +57,7 @@ class Builds {
   Executor executor_;
   Sandboxes* sandboxes_;
   Templates* templates_;
+  Cluster* cluster_;
   fs::path uploads_;
   std::map<std::string, std::shared_ptr<Build>> builds_;
 };

@@ -6,6 +6,7 @@
 #include "client/session/records.h"
 #include "common/policy/rules.h"
 #include "server/api/api_call.h"
+#include "server/api/relay.h"
 #include "server/api/requests.h"
 #include "server/mcp/session.h"
 #include "server/sandboxes/review.h"
@@ -23,11 +24,16 @@ Task<> RespondWithText(ApiCall& call, std::string text) {
   return call.exchange.Respond({200, {{"Content-Type", "text/plain; charset=utf-8"}}, std::move(text)});
 }
 
+std::string LatestRunOf(const ApiCall& call) {
+  const std::string& run = call.sandbox(true)->record.run;
+  if (run.empty()) Refuse(409, "the sandbox has not run since it left its last node");
+  return run;
+}
+
 Task<> GetOpenApi(ApiCall& call) { return call.Respond(ParseJson(kOpenApi)); }
 
 Task<> GetDiff(ApiCall& call) {
-  std::string patch =
-      co_await PatchOf(call.service.sandboxes, *call.tenant, call.sandbox(true)->record.run, 16 * kMiB);
+  std::string patch = co_await PatchOf(call.service.sandboxes, *call.tenant, LatestRunOf(call), 16 * kMiB);
   co_await RespondWithText(call, std::move(patch));
 }
 
@@ -48,9 +54,8 @@ Task<> StreamRecord(Downstream& tenant, client::LineReader& record) {
 }
 
 Task<> GetRecord(ApiCall& call) {
-  auto record =
-      co_await client::LineReader::Open(call.service.sandboxes.instance(), call.sandbox(true)->record.run,
-                                        OpenStored::Part::kRecord, call.query["follow"] == "true");
+  auto record = co_await client::LineReader::Open(call.service.sandboxes.instance(), LatestRunOf(call),
+                                                  OpenStored::Part::kRecord, call.query["follow"] == "true");
   Response response;
   response.headers.Add("Content-Type", "application/x-ndjson");
   response.body_size.reset();
@@ -63,7 +68,7 @@ Task<> GetReport(ApiCall& call) {
   if (sandbox->record.state == State::kRunning)
     Refuse(409, "the sandbox is running, so it has no report yet");
   const json::object report =
-      co_await client::WaitForRun(call.service.sandboxes.instance(), sandbox->record.run);
+      co_await client::WaitForRun(call.service.sandboxes.instance(), LatestRunOf(call));
   co_await call.Respond(report);
 }
 
@@ -157,6 +162,7 @@ Task<> AnswerMcp(ApiCall& call) {
     sandbox = co_await call.service.sandboxes.Create(call.tenant, wanted, base);
   } else {
     sandbox = SessionOf(call);
+    co_await call.service.templates.Reload();
   }
   McpSession session(call.service.sandboxes, call.service.templates, call.tenant, sandbox);
   const json::value answer = co_await session.Answer(call.body);

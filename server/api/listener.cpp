@@ -25,44 +25,45 @@ TlsContext ServersContext(const std::string& certificate, const std::string& pri
 
 }  // namespace
 
-Listener::Listener(const std::string& address, const std::string& certificate,
-                   const std::string& private_key) {
+ListeningSocket::ListeningSocket(const std::string& place) {
+  const size_t colon = place.rfind(':');
+  host = colon == std::string::npos || colon == 0
+             ? "127.0.0.1"
+             : Replaced(place.substr(0, colon), "localhost", "127.0.0.1");
+  address = Replaced(Replaced(host, "[", ""), "]", "");
+  const std::string service = place.substr(colon + 1);
+  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+  addrinfo* first = nullptr;
+  if (service != "0") ParsePort(service);
+  if (getaddrinfo(address.c_str(), service.c_str(), &hints, &first) != 0)
+    Fail("\"{}\" is no place to listen; give ADDRESS:PORT, such as 127.0.0.1:4980", place);
+  const Owned<addrinfo, freeaddrinfo> found(first);
+
+  fd = Fd(Check(socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
+  const int on = 1;
+  setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
+  if (bind(*fd, found->ai_addr, found->ai_addrlen) < 0 || listen(*fd, SOMAXCONN) < 0)
+    Fail(Code::kPortInUse, "cannot listen on {} ({}); choose another with --listen", place,
+         std::strerror(errno));
+  sockaddr_in6 bound{};  // The port is in the same place for both families.
+  socklen_t size = sizeof bound;
+  Check(getsockname(*fd, reinterpret_cast<sockaddr*>(&bound), &size), "listen");
+  port = ntohs(bound.sin6_port);
+}
+
+Listener::Listener(const std::string& place, const std::string& certificate, const std::string& private_key)
+    : socket_(place) {
   if (certificate.empty() != private_key.empty()) Fail("--tls-cert and --tls-key go together");
   if (!certificate.empty()) tls_ = ServersContext(certificate, private_key);
-  const size_t colon = address.rfind(':');
-  host_ = colon == std::string::npos || colon == 0
-              ? "127.0.0.1"
-              : Replaced(address.substr(0, colon), "localhost", "127.0.0.1");
-  const std::string port = address.substr(colon + 1);
-  const std::string bare = Replaced(Replaced(host_, "[", ""), "]", "");
-  const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  if (port != "0") ParsePort(port);
-  if (getaddrinfo(bare.c_str(), port.c_str(), &hints, &found) != 0)
-    Fail("\"{}\" is no place to listen; give ADDRESS:PORT, such as 127.0.0.1:4980", address);
-  const Owned<addrinfo, freeaddrinfo> place(found);
-  if (!tls_ && !Address::Parse(bare)->ToString().starts_with("127.") && bare != "::1") {
+  if (!tls_ && !Address::Parse(socket_.address)->ToString().starts_with("127.") && socket_.address != "::1") {
     Fail(
         "keys and tokens would cross the network as they are; give --tls-cert and --tls-key, or listen on "
         "loopback");
   }
-
-  socket_ =
-      Fd(Check(socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
-  const int on = 1;
-  setsockopt(*socket_, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (bind(*socket_, place->ai_addr, place->ai_addrlen) < 0 || listen(*socket_, SOMAXCONN) < 0) {
-    Fail(Code::kPortInUse, "cannot listen on {} ({}); choose another with --listen", address,
-         std::strerror(errno));
-  }
-  sockaddr_in6 bound{};  // The port is in the same place for both families.
-  socklen_t size = sizeof bound;
-  Check(getsockname(*socket_, reinterpret_cast<sockaddr*>(&bound), &size), "listen");
-  port_ = ntohs(bound.sin6_port);
 }
 
 std::string Listener::Authority(const std::string& host) const {
-  return port_ == (has_tls() ? 443 : 80) ? host : fmt::format("{}:{}", host, port_);
+  return socket_.port == (has_tls() ? 443 : 80) ? host : fmt::format("{}:{}", host, socket_.port);
 }
 
 TlsSession Listener::NewSession() const {

@@ -4,23 +4,31 @@
 
 namespace cordon::server {
 
-// The server's socket, and its side of TLS.
+struct ListeningSocket {
+  // `place` is ADDRESS:PORT, or only a port of loopback.
+  explicit ListeningSocket(const std::string& place);
+
+  Fd fd;
+  std::string host;     // As in a URL.
+  std::string address;  // Without brackets.
+  uint16_t port = 0;
+};
+
+// The socket for tenants, and its side of TLS.
 class Listener {
  public:
   // Throws for an address other than loopback, unless there is a certificate.
-  Listener(const std::string& address, const std::string& certificate, const std::string& private_key);
+  Listener(const std::string& place, const std::string& certificate, const std::string& private_key);
 
-  int fd() const { return *socket_; }
+  int fd() const { return *socket_.fd; }
   bool has_tls() const { return tls_ != nullptr; }
   // With the port, unless that is the scheme's own.
   std::string Authority(const std::string& host) const;
-  std::string Url() const { return (has_tls() ? "https://" : "http://") + Authority(host_); }
+  std::string Url() const { return (has_tls() ? "https://" : "http://") + Authority(socket_.host); }
   TlsSession NewSession() const;
 
  private:
-  Fd socket_;
-  std::string host_;
-  uint16_t port_ = 0;
+  ListeningSocket socket_;
   TlsContext tls_;
 };
 

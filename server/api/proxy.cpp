@@ -3,15 +3,13 @@
 #include <algorithm>
 
 #include "common/base/text.h"
-#include "common/http/tunnel.h"
 #include "common/policy/guest.h"
+#include "server/api/relay.h"
 #include "server/api/requests.h"
+#include "server/api/routing.h"
 
 namespace cordon::server {
 namespace {
-
-// A cell of the interpreter may rightly print nothing for hours.
-constexpr std::chrono::hours kForwardedIdle{24};
 
 // The SDKs know a sandbox's end by these words.
 ApiError SandboxAbsent(const std::string& id) {
@@ -47,30 +45,49 @@ class SignedUrl {
   std::string after_token_;
 };
 
-// A signed URL names no sandbox, so each is tried.
+// A signed URL names no sandbox, so each is tried. Empty if it is for none.
 std::string SignersSandbox(const Service& service, const SignedUrl& url) {
+  const auto is_signer = [&](const std::string& id) { return url.IsFor(service.EnvdToken(id)); };
   for (const auto& [id, sandbox] : service.sandboxes.all()) {
-    if (sandbox->record.state != State::kEnded && url.IsFor(service.EnvdToken(id))) return id;
+    if (sandbox->record.state != State::kEnded && is_signer(id)) return id;
   }
-  Refuse(401, "the signature is wrong, or its sandbox has ended");
+  if (!service.cluster) return "";
+  for (const NodeState& node : service.cluster->others()) {
+    for (const auto& [id, key] : node.holds) {
+      if (is_signer(id)) return id;
+    }
+  }
+  for (const auto& [id, record] : service.cluster->shelved()) {
+    if (is_signer(id)) return id;
+  }
+  return "";
 }
 
-// From the Host, or else from the SDK's headers.
-std::optional<PortAddress> AddressOf(const Service& service, const Request& request) {
-  if (auto named = PortAddress::Parse(request.headers.Get("host"))) return named;
-  const std::string id(request.headers.Get("e2b-sandbox-id"));
-  if (id.empty() && SignedUrl::IsUsedBy(request))
-    return PortAddress{guest::kEnvdPort, SignersSandbox(service, SignedUrl(request))};
-  if (id.empty()) return std::nullopt;
+// From the Host, or else from the SDK's headers, or else from a signature.
+Task<std::optional<PortAddress>> AddressOf(Service& service, const Request& request) {
+  if (auto named = PortAddress::Parse(request.headers.Get("host"))) co_return named;
+  PortAddress address{guest::kEnvdPort, std::string(request.headers.Get("e2b-sandbox-id"))};
+  if (address.sandbox.empty() && SignedUrl::IsUsedBy(request)) {
+    address.sandbox = SignersSandbox(service, SignedUrl(request));
+    if (address.sandbox.empty() && service.cluster) {
+      co_await service.cluster->Sync();
+      address.sandbox = SignersSandbox(service, SignedUrl(request));
+    }
+    if (address.sandbox.empty()) Refuse(401, "the signature is wrong, or its sandbox has ended");
+    co_return address;
+  }
+  if (address.sandbox.empty()) co_return std::nullopt;
   try {
-    return PortAddress{ParsePort(request.headers.Get("e2b-sandbox-port")), id};
+    address.port = ParsePort(request.headers.Get("e2b-sandbox-port"));
   } catch (const Error&) {
     Refuse(400, "E2b-Sandbox-Port must be a port");
   }
+  co_return address;
 }
 
-bool HasToken(const Service& service, const Request& request, const PortAddress& address,
-              const ProxyTarget& target) {
+bool HasToken(const Service& service, const Request& request, const ProxyTarget& target,
+              bool allows_public_traffic) {
+  const PortAddress& address = target.address;
   if (IsToken(request.headers.Get("x-access-token"), service.EnvdToken(address.sandbox))) return true;
   if (address.port == guest::kEnvdPort) {
     if (!SignedUrl::IsUsedBy(request) || !SignedUrl(request).IsFor(service.EnvdToken(address.sandbox)))
@@ -81,119 +98,83 @@ bool HasToken(const Service& service, const Request& request, const PortAddress&
   const std::string token = service.TrafficToken(address.sandbox);
   if (IsToken(request.headers.Get("e2b-traffic-access-token"), token)) return true;
   // The interpreter runs any code, so a port's name is never enough for it.
-  return target.sandbox->record.allows_public_traffic && address.port != guest::kInterpreterPort &&
-         target.has_own_origin && (target.tenant->key.has_public_ports || IsToken(address.token, token));
+  return allows_public_traffic && address.port != guest::kInterpreterPort && target.has_own_origin &&
+         (target.tenant->key.has_public_ports || IsToken(address.token, token));
 }
 
-Request InwardRequest(const Request& request, const ProxyTarget& target, bool upgrades) {
-  Request inward{request.method, request.target, request.headers.EndToEnd(), request.body_size};
-  for (const char* name : {"x-api-key", "x-access-token", "e2b-traffic-access-token", "expect"})
+Request InwardRequest(const Request& request, uint16_t port, const SandboxRecord& record) {
+  Request inward = OnwardRequest(request);
+  for (const char* name :
+       {"x-api-key", "x-access-token", "e2b-traffic-access-token", Trail::kHops, Trail::kFull})
     inward.headers.Erase(name);
   // A signature names the user, so a header may not name another.
-  if (target.port == guest::kEnvdPort && SignedUrl::IsUsedBy(request)) inward.headers.Erase("authorization");
-  const std::string& mask = target.sandbox->record.masked_host;
-  inward.headers.Set("Host", mask.empty() ? std::string(request.headers.Get("host"))
-                                          : Replaced(mask, "${PORT}", std::to_string(target.port)));
-  if (upgrades) inward.headers.AskForWebSocket();
+  if (port == guest::kEnvdPort && SignedUrl::IsUsedBy(request)) inward.headers.Erase("authorization");
+  if (!record.masked_host.empty())
+    inward.headers.Set("Host", Replaced(record.masked_host, "${PORT}", std::to_string(port)));
   return inward;
 }
 
 // What a sandbox says at the API's own origin must be no page, and set no cookie.
-Response OutwardResponse(const Response& response, const ProxyTarget& target) {
-  Response outward{response.status, response.headers.EndToEnd(), response.body_size};
-  if (response.status == 101) outward.headers.AskForWebSocket();
-  if (target.has_own_origin) return outward;
-  outward.headers.Set("Content-Security-Policy", "sandbox; default-src 'none'");
-  outward.headers.Set("X-Content-Type-Options", "nosniff");
-  outward.headers.Erase("set-cookie");
-  return outward;
+void MakeInert(Response& response) {
+  response.headers.Set("Content-Security-Policy", "sandbox; default-src 'none'");
+  response.headers.Set("X-Content-Type-Options", "nosniff");
+  response.headers.Erase("set-cookie");
 }
 
-Task<> CopyBody(HttpPeer& from, HttpPeer& to) {
-  co_await to.Write("");
-  while (!from.HasReadBody()) {
-    const std::string_view piece = co_await from.ReadBody();
-    if (from.HasReadBody()) {
-      to.End(piece);
-      co_await to.Write("");
-      co_return;
-    }
-    co_await to.Write(piece);
-  }
-  to.End("");
-  co_await to.Write("");
+Task<> RelayToPort(Links& links, Exchange& exchange, const ProxyTarget& target, const SandboxRecord& record) {
+  const std::string run = record.run;
+  const uint16_t port = target.address.port;
+  if (port == guest::kInterpreterPort) co_await links.AskEnvd(run, "POST", "/interpreter");
+  Link link = co_await links.Open(run, port);
+  const Request inward = InwardRequest(exchange.request(), port, record);
+  co_await Relay(exchange, *link.http, inward, std::nullopt, target.has_own_origin ? nullptr : MakeInert);
+  if (port == guest::kEnvdPort && exchange.status() != 101) links.Keep(std::move(link));
 }
 
-Task<> CarryWebSocket(Exchange& exchange, HttpConnection& inside) {
-  co_await exchange.client().Write("");
-  const std::string early_out = inside.TakeUnreadBytes();
-  const std::string early_in = exchange.connection()->TakeUnreadBytes();
-  Stream outside = exchange.TakeOver();
-  co_await outside.Write(early_out);
-  co_await inside.stream().Write(early_in);
-  co_await Tunnel(outside, inside.stream());
-}
-
-Task<> RelayResponse(Exchange& exchange, HttpConnection& inside, const ProxyTarget& target) {
-  const Response response = co_await inside.ReadResponse(exchange.request().method == "HEAD");
-  if (response.status == 101 && !exchange.request().headers.Lists("upgrade", "websocket"))
-    Fail(Code::kProtocolError, "the sandbox switched protocols unasked");
-  exchange.BeginResponse(OutwardResponse(response, target));
-  if (response.status != 101) co_await CopyBody(inside, exchange.client());
-}
-
-Task<> Relay(Service& service, Exchange& exchange, const ProxyTarget& target) {
-  Links& links = service.sandboxes.links();
-  const std::string run = target.sandbox->record.run;
-  if (target.port == guest::kInterpreterPort) co_await links.AskEnvd(run, "POST", "/interpreter");
-  Link link = co_await links.Open(run, target.port);
-  HttpConnection& inside = *link.http;
-  inside.stream().SetIdleLimit(kForwardedIdle);
-  inside.Begin(
-      InwardRequest(exchange.request(), target, exchange.request().headers.Lists("upgrade", "websocket")));
-  co_await exchange.AcceptBody();
-  co_await CopyBody(exchange.client(), inside);
-  co_await Race(RelayResponse(exchange, inside, target), FailOnHangUp(exchange.client()));
-  if (exchange.status() == 101) co_await CarryWebSocket(exchange, inside);
-  if (target.port == guest::kEnvdPort && exchange.status() != 101) links.Keep(std::move(link));
-}
-
-Task<> AwaitRunning(Service& service, const ProxyTarget& target) {
-  const SandboxPtr& sandbox = target.sandbox;
+Task<> AwaitRunning(Service& service, TenantPtr tenant, SandboxPtr sandbox) {
   if (sandbox->is_changing || NowMs() >= sandbox->record.end_ms) co_await service.sandboxes.Refresh(sandbox);
   if (sandbox->record.state == State::kPaused && sandbox->record.resumes_on_traffic) {
-    const uint64_t timeout_ms = std::max(sandbox->record.timeout_ms, ReadTimeout(nullptr, *target.tenant));
-    co_await service.sandboxes.Resume(target.tenant, sandbox, timeout_ms, true);
+    const uint64_t timeout_ms = std::max(sandbox->record.timeout_ms, ReadTimeout(nullptr, *tenant));
+    co_await service.sandboxes.Resume(tenant, sandbox, timeout_ms, true);
   }
   if (sandbox->record.state != State::kRunning) throw SandboxAbsent(sandbox->record.id);
 }
 
 }  // namespace
 
-std::optional<ProxyTarget> AdmitToSandbox(Service& service, const Request& request) {
-  const auto address = AddressOf(service, request);
-  if (!address) return std::nullopt;
-  const auto found = service.sandboxes.all().find(address->sandbox);
-  if (found == service.sandboxes.all().end()) throw SandboxAbsent(address->sandbox);
-  ProxyTarget target{service.keys.WithId(found->second->record.key_id), found->second, address->port,
+Task<std::optional<ProxyTarget>> AdmitToSandbox(Service& service, const Request& request) {
+  std::optional<PortAddress> address = co_await AddressOf(service, request);
+  if (!address) co_return std::nullopt;
+  const std::string owner = co_await FindOwner(service, address->sandbox);
+  ProxyTarget target{service.keys.WithId(owner), std::move(*address),
                      PortAddress::Parse(request.headers.Get("host")).has_value()};
+  // Only the node that has the sandbox knows whether it takes public traffic, and Forward checks again there.
+  const auto here = service.sandboxes.all().find(target.address.sandbox);
+  const bool may_be_public =
+      here == service.sandboxes.all().end() || here->second->record.allows_public_traffic;
   // The same answer as for none, so that an id tells nothing.
-  if (!target.tenant || !HasToken(service, request, *address, target)) throw SandboxAbsent(address->sandbox);
-  return target;
+  if (!target.tenant || !HasToken(service, request, target, may_be_public))
+    throw SandboxAbsent(target.address.sandbox);
+  co_return target;
 }
 
 Task<> Forward(Service& service, Exchange& exchange, const ProxyTarget& target) {
-  co_await AwaitRunning(service, target);
+  const std::string& id = target.address.sandbox;
+  if (!service.sandboxes.all().contains(id)) throw SandboxAbsent(id);
+  const SandboxPtr sandbox = service.sandboxes.all().at(id);
+  if (!HasToken(service, exchange.request(), target, sandbox->record.allows_public_traffic))
+    throw SandboxAbsent(id);
+  co_await AwaitRunning(service, target.tenant, sandbox);
   try {
-    co_await Relay(service, exchange, target);
+    co_await RelayToPort(service.sandboxes.links(), exchange, target, sandbox->record);
     co_return;
   } catch (const ApiError&) {
     throw;
   } catch (const Error&) {
     if (exchange.status() != 0) throw;
   }
-  co_await service.sandboxes.Refresh(target.sandbox);
-  if (target.sandbox->record.state != State::kRunning) throw SandboxAbsent(target.sandbox->record.id);
+  co_await service.sandboxes.Refresh(sandbox);
+  if (sandbox->record.state != State::kRunning) throw SandboxAbsent(id);
   Refuse(502, "The sandbox is running but port is not open");
 }
 

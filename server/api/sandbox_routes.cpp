@@ -9,6 +9,7 @@
 #include "common/policy/guest.h"
 #include "server/api/api_call.h"
 #include "server/api/requests.h"
+#include "server/api/routing.h"
 
 namespace cordon::server {
 namespace {
@@ -91,6 +92,7 @@ std::map<std::string, std::string> ReadVolumeMounts(const ApiCall& call) {
 
 Task<> CreateSandbox(ApiCall& call) {
   const std::string name = ReadText(call.body, "templateID");
+  if (!name.empty() && name != "base") co_await call.service.templates.Reload();
   Template from = call.service.templates.Find(*call.tenant, name.empty() ? "base" : name);
   SandboxRecord wanted = ReadNewSandbox(call.body, *call.tenant, from.setup);
   if (auto volumes = ReadVolumeMounts(call); !volumes.empty()) wanted.setup.volumes = std::move(volumes);
@@ -135,14 +137,28 @@ class ListFilter {
 Task<> ListSandboxes(ApiCall& call) {
   const ListFilter filter(call);
   const bool ascends = call.query["order"] == "asc";
-  std::vector<PageItem> items;
-  for (const auto& [id, sandbox] : call.service.sandboxes.all()) {
-    const SandboxRecord& record = sandbox->record;
-    if (record.key_id != call.tenant->key.id || !filter.Takes(record)) continue;
-    items.emplace_back(CursorOf(record.started_ms, id, ascends),
-                       [&] { return DescribeSandbox(call, record); });
+  std::map<std::string, PageItem> items;  // By the id, as one that is moving can show twice.
+  const auto add = [&](const SandboxRecord& record) {
+    if (record.key_id != call.tenant->key.id || !filter.Takes(record)) return;
+    items[record.id] = {CursorOf(record.started_ms, record.id, ascends),
+                        [&] { return DescribeSandbox(call, record); }};
+  };
+  json::array elsewhere;
+  if (Cluster* cluster = call.service.cluster.get(); cluster && !call.is_from_node) {
+    call.PageLimit();
+    elsewhere = co_await GatherFromOthers(*cluster, call.exchange.request());
+    co_await cluster->TryToSync();
+    for (const auto& [id, record] : cluster->shelved()) add(record);
   }
-  return call.RespondWithPage(std::move(items));
+  for (const json::value& sandbox : elsewhere) {
+    const std::string id = ReadText(sandbox, "sandboxID");
+    items[id] = {CursorOf(ReadTime(ReadText(sandbox, "startedAt")), id, ascends), [&] { return sandbox; }};
+  }
+  for (const auto& [id, sandbox] : call.service.sandboxes.all()) add(sandbox->record);
+  std::vector<PageItem> page;
+  page.reserve(items.size());
+  for (auto& [id, item] : items) page.push_back(std::move(item));
+  co_await call.RespondWithPage(std::move(page));
 }
 
 Task<> GetSandbox(ApiCall& call) {

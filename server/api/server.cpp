@@ -13,6 +13,8 @@
 #include "server/api/listener.h"
 #include "server/api/proxy.h"
 #include "server/api/requests.h"
+#include "server/api/routing.h"
+#include "server/api/upkeep.h"
 
 namespace cordon::server {
 namespace {
@@ -26,6 +28,9 @@ constexpr size_t kMostRequestsOfOneKey = 1024;
 // For a whole head, however it trickles in. It is longer than clients keep an idle connection.
 constexpr std::chrono::seconds kHeadLimit{75};
 constexpr std::chrono::seconds kClientIdle{120};
+// A drained node still passes requests on, until a load balancer has noticed and those under way have ended.
+constexpr std::chrono::seconds kShortestFarewell{5};
+constexpr std::chrono::seconds kLongestFarewell{30};
 
 // Takes part of one of a key's allowances, for as long as it lasts.
 class Share : Immovable {
@@ -68,13 +73,15 @@ Task<json::value> ReadJsonBody(Exchange& exchange, Share& memory) {
   co_return body;
 }
 
-void CountTowardsRate(Tenant& tenant) {
+// Each node of a cluster allows its part of the rate.
+void CountTowardsRate(Tenant& tenant, size_t nodes) {
   if (const auto now = Clock::now(); now - tenant.second >= std::chrono::seconds(1)) {
     tenant.second = now;
     tenant.requests_this_second = 0;
   }
-  if (++tenant.requests_this_second > tenant.key.requests_per_second)
-    Refuse(429, "this key may make {} a second", Count(tenant.key.requests_per_second, "request"));
+  const uint64_t most = std::max<uint64_t>(tenant.key.requests_per_second / nodes, 1);
+  if (++tenant.requests_this_second > most)
+    Refuse(429, "this key may make {} a second{}", Count(most, "request"), nodes > 1 ? " of each node" : "");
 }
 
 Reply ErrorReply(const ApiError& error) {
@@ -98,6 +105,28 @@ const ApiRoute* FindRoute(const Request& request, std::vector<std::string>& word
   return nullptr;
 }
 
+// The sandbox or build that a call is about, if any.
+std::string SubjectOf(const ApiRoute& route, const ApiCall& call) {
+  if (route.pattern.contains("/sandboxes/*")) return call.parameters.at(0);
+  if (route.pattern.contains("/builds/*")) return call.parameters.at(1);
+  return route.pattern.ends_with(" /mcp") ? std::string(call.exchange.request().headers.Get("mcp-session-id"))
+                                          : "";
+}
+
+Task<> Handle(const ApiRoute& route, ApiCall& call) {
+  if (route.pattern.contains("/templates") || route.pattern.contains("/snapshots"))
+    co_await call.service.templates.Reload();
+  co_await route.handle(call);
+}
+
+std::optional<ListeningSocket> ListenForNodes(const ServerOptions& options) {
+  if (options.shared.empty()) return std::nullopt;
+  std::optional<ListeningSocket> socket(options.node_listen);
+  if (socket->address == "0.0.0.0" || socket->address == "::")
+    Fail("--node-listen is also where the other nodes reach this one, so give this host's own address");
+  return socket;
+}
+
 class Server : Immovable {
  public:
   Server(const Executor& executor, const Instance& instance, const client::Environment& environment,
@@ -105,53 +134,69 @@ class Server : Immovable {
       : executor_(executor),
         environment_(&environment),
         listener_(options.listen, options.certificate, options.private_key),
-        service_(executor, instance, environment, options.state) {
+        for_nodes_(ListenForNodes(options)),
+        service_(executor, instance, environment, options.state,
+                 for_nodes_
+                     ? std::optional(ClusterOptions{options.shared, for_nodes_->address, for_nodes_->port})
+                     : std::nullopt) {
     service_.domain = listener_.Authority(options.domain);
     service_.has_tls = listener_.has_tls();
   }
 
-  std::string Url() const { return listener_.Url(); }
-
-  Task<> Accept() {
-    while (true) {
-      co_await client::WhenReadable(listener_.fd());
-      Fd socket(accept4(listener_.fd(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
-      if (socket) {
-        SendAtOnce(*socket);
-        Detach(executor_, ServeConnection(Stream(executor_, std::move(socket), kClientIdle)));
-      } else if (errno != EAGAIN) {
-        co_await Sleep(std::chrono::milliseconds(20));  // Descriptors may have run out.
-      }
+  Task<> Run(const ServerOptions& options) {
+    if (!service_.cluster) {
+      options.on_ready(listener_.Url());
+      return Race(Accept(listener_.fd(), false), KeepUp(service_));
     }
-  }
-
-  Task<> Tend() {
-    std::string last_failure;
-    while (true) {
-      try {
-        service_.builds.ForgetOld();
-        co_await service_.sandboxes.Tend(service_.keys);
-        co_await service_.templates.RemoveOrphans(service_.keys);
-        co_await service_.volumes.RemoveOrphans(service_.keys);
-        last_failure.clear();
-      } catch (const std::exception& error) {
-        if (std::exchange(last_failure, error.what()) != error.what()) environment_->Notify(error.what());
-      }
-      co_await Sleep(std::chrono::seconds(2));
-    }
+    return client::Both(client::Both(Accept(*for_nodes_->fd, true), KeepUp(service_)), BeNode(options));
   }
 
  private:
   struct Peer {
     HttpConnection http;
+    bool is_node = false;
     bool is_known = false;
     TenantPtr tenant;   // Of its latest request.
     std::string port;   // ID:PORT, if that was for a sandbox.
     uint64_t rest = 0;  // Its place in resting_.
   };
 
-  Task<> ServeConnection(Stream stream) {
-    Peer peer{HttpConnection(stream)};
+  Task<> Accept(int listener, bool is_for_nodes) {
+    while (true) {
+      co_await client::WhenReadable(listener);
+      Fd socket(accept4(listener, nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC));
+      if (socket) {
+        SendAtOnce(*socket);
+        Detach(executor_, ServeConnection(Stream(executor_, std::move(socket), kClientIdle), is_for_nodes));
+      } else if (errno != EAGAIN) {
+        co_await Sleep(std::chrono::milliseconds(20));  // Descriptors may have run out.
+      }
+    }
+  }
+
+  Task<> BeNode(const ServerOptions& options) {
+    Cluster& cluster = *service_.cluster;
+    co_await cluster.Sync();
+    options.on_ready(listener_.Url());
+    Detach(executor_, Accept(listener_.fd(), false));
+    co_await client::WhenReadable(options.drain_signal);
+
+    const auto began = Clock::now();
+    environment_->Notify("draining this node");
+    cluster.BeginLeaving();
+    co_await cluster.TryToSync();
+    const size_t stuck = co_await service_.sandboxes.Drain();
+    for (const auto deadline = After(kLongestFarewell);
+         Clock::now() < deadline && (requests_ > 0 || Clock::now() < began + kShortestFarewell);) {
+      co_await Sleep(std::chrono::milliseconds(50));
+    }
+    Task<> last_word = stuck == 0 ? cluster.Leave() : cluster.TryToSync();
+    co_await std::move(last_word);
+    options.on_drained(stuck);
+  }
+
+  Task<> ServeConnection(Stream stream, bool is_node) {
+    Peer peer{HttpConnection(stream), is_node};
     if (strangers_.size() >= kMostStrangers) {
       shutdown(strangers_.front()->http.stream().fd(), SHUT_RDWR);
       strangers_.pop_front();
@@ -167,7 +212,12 @@ class Server : Immovable {
       if (!peer.is_known) strangers_.remove(&peer);
     });
     try {
-      if (listener_.has_tls()) co_await stream.StartTls(listener_.NewSession());
+      if (is_node) {
+        co_await stream.StartTls(service_.cluster->peers().NewSession());
+        Recognise(peer, nullptr);
+      } else if (listener_.has_tls()) {
+        co_await stream.StartTls(listener_.NewSession());
+      }
       for (bool is_open = true; is_open;) is_open = co_await ServeRequest(peer);
     } catch (const std::exception&) {
       // Where a close ends a body, one that was cut short would look whole.
@@ -183,7 +233,12 @@ class Server : Immovable {
     peer.tenant.reset();
     peer.port.clear();
     std::optional<ApiError> refusal;
-    const OnExit log([&] { BestEffort([&] { Log(exchange, peer, began); }); });
+    ++requests_;
+    const OnExit log([&] {
+      --requests_;
+      BestEffort([&] { Log(exchange, peer, began); });
+    });
+    if (IsLeaving()) exchange.CloseAfterResponse();
     try {
       if (connections_ > kMostConnections) Refuse(429, "the server has too many connections");
       co_await Answer(peer, exchange);
@@ -199,6 +254,13 @@ class Server : Immovable {
     co_return peer.http.KeepsAlive() && is_whole&& connections_ <= kMostConnections;
   }
 
+  bool IsLeaving() const { return service_.cluster && service_.cluster->is_leaving(); }
+
+  static Errand ErrandOf(const Peer& peer, Exchange& exchange, std::string subject) {
+    return {exchange, peer.tenant, peer.is_node ? Trail::Of(exchange.request()) : Trail(),
+            std::move(subject)};
+  }
+
   void Recognise(Peer& peer, TenantPtr tenant) {
     peer.tenant = std::move(tenant);
     resting_.erase(peer.rest);
@@ -209,14 +271,18 @@ class Server : Immovable {
   Task<> Answer(Peer& peer, Exchange& exchange) {
     const Request& request = exchange.request();
     if (!request.target.starts_with('/')) Refuse(400, "this is no proxy");
-    if (const auto target = AdmitToSandbox(service_, request)) {
+    const std::optional<ProxyTarget> target = co_await AdmitToSandbox(service_, request);
+    if (target) {
+      const PortAddress& address = target->address;
       Recognise(peer, target->tenant);
-      peer.port = fmt::format("{}:{}", target->sandbox->record.id, target->port);
-      const bool is_visit = target->port != guest::kEnvdPort && target->port != guest::kInterpreterPort;
+      peer.port = fmt::format("{}:{}", address.sandbox, address.port);
+      const bool is_visit = address.port != guest::kEnvdPort && address.port != guest::kInterpreterPort;
       const Share share(is_visit ? peer.tenant->visits_in_flight : peer.tenant->requests_in_flight,
                         kMostRequestsOfOneKey, "requests");
-      co_await Forward(service_, exchange, *target);
+      const std::function<Task<>()> forward = [&] { return Forward(service_, exchange, *target); };
+      co_await Route(service_, ErrandOf(peer, exchange, address.sandbox), forward);
     } else if (request.Path() == "/health") {
+      if (IsLeaving()) Refuse(503, "this node is being drained");
       co_await exchange.Respond(JsonReply(204, nullptr));
     } else {
       co_await AnswerApi(peer, exchange);
@@ -227,6 +293,7 @@ class Server : Immovable {
     const Headers& headers = exchange.request().headers;
     if (headers.Count("origin") > 0) Refuse(403, "the API takes no request from a page in a browser");
     ApiCall call{service_, exchange};
+    call.is_from_node = peer.is_node;
     call.query = ParseQuery(exchange.request().Query());
     const ApiRoute* route = FindRoute(exchange.request(), call.parameters);
     call.tenant = route && route->identify
@@ -236,7 +303,8 @@ class Server : Immovable {
     if (!call.tenant)
       Refuse(401, "the API key or the token is missing or wrong; `cordon key create` makes a key");
     Recognise(peer, call.tenant);
-    CountTowardsRate(*call.tenant);
+    if (!peer.is_node)
+      CountTowardsRate(*call.tenant, service_.cluster ? service_.cluster->CountReachable() : 1);
     const Share share(call.tenant->requests_in_flight, kMostRequestsOfOneKey, "requests");
     if (!route) {
       Refuse(501, "Cordon does not serve {} {}", exchange.request().method,
@@ -244,14 +312,19 @@ class Server : Immovable {
     }
     Share memory(call.tenant->json_bytes_in_flight, kJsonOfOneKey, "large requests", 0);
     if (route->body == Body::kJson) call.body = co_await ReadJsonBody(exchange, memory);
-    co_await route->handle(call);
+    Errand errand = ErrandOf(peer, exchange, SubjectOf(*route, call));
+    if (service_.cluster && route->body == Body::kJson)
+      errand.body = call.body.is_null() ? "" : ToJson(call.body);
+    const std::function<Task<>()> handle = [&] { return Handle(*route, call); };
+    co_await Route(service_, std::move(errand), handle);
   }
 
   // With no query, header or host, as each may hold a token. The path of a port is the tenant's own business.
   void Log(const Exchange& exchange, const Peer& peer, Clock::time_point began) {
     const Request& request = exchange.request();
     const TenantPtr& tenant = peer.tenant;
-    if (tenant) ++service_.answers[{tenant->key.id, exchange.status()}];
+    if (!tenant && request.Path() == "/health") return;
+    if (tenant && !peer.is_node) ++service_.answers[{tenant->key.id, exchange.status()}];
     if (!peer.port.empty() && exchange.status() < 400) return;
     const std::string_view place = peer.port.empty() ? request.Path().substr(0, 200) : peer.port;
     environment_->Notify(fmt::format("{} {} {} {} {}ms", tenant ? tenant->key.name : "-", request.method,
@@ -262,7 +335,9 @@ class Server : Immovable {
   Executor executor_;
   const client::Environment* environment_;
   Listener listener_;
+  std::optional<ListeningSocket> for_nodes_;
   Service service_;
+  size_t requests_ = 0;
   size_t connections_ = 0;
   std::list<Peer*> strangers_;
   std::map<uint64_t, Peer*> resting_;  // Known ones between two requests, the longest first.
@@ -277,8 +352,7 @@ Task<> Serve(Instance instance, const client::Environment& environment, ServerOp
   if (!TryLock(*lock, LOCK_EX, After(std::chrono::seconds(2))))
     Fail(Code::kConflict, "another server is using {}", options.state.native());
   Server server(co_await asio::this_coro::executor, instance, environment, options);
-  options.on_ready(server.Url());
-  co_await Race(server.Accept(), server.Tend());
+  co_await server.Run(options);
 }
 
 }  // namespace cordon::server

@@ -12,6 +12,14 @@ struct ServerOptions {
   std::string domain = "localhost";
   std::string certificate;  // Both are files, or neither is given.
   std::string private_key;
+  // With a folder that other servers share, this one is a node of their cluster. They reach it at
+  // `node_listen`.
+  fs::path shared;
+  std::string node_listen;
+  // When it is readable, the node is drained. `on_drained` is then told how many sandboxes had to stay, and
+  // must end the process.
+  int drain_signal = -1;
+  std::function<void(size_t)> on_drained;
   // Told the server's own URL, once it listens.
   std::function<void(const std::string&)> on_ready;
 };

@@ -9,19 +9,31 @@ namespace cordon::server {
 // All that a request's handler can reach.
 struct Service : Immovable {
   Service(const Executor& executor, const Instance& instance, const client::Environment& environment,
-          const fs::path& state)
+          const fs::path& state, const std::optional<ClusterOptions>& node)
       : signer(state / "secret"),
         keys(state, environment),
-        templates(instance, state),
-        sandboxes(executor, instance, environment, state),
+        cluster(node ? std::make_unique<Cluster>(executor, instance, environment, *node, state, signer, keys,
+                                                 std::bind_front(&Service::CountInto, this))
+                     : nullptr),
+        templates(instance, state, cluster.get()),
+        sandboxes(executor, instance, environment, state, cluster.get()),
         volumes(sandboxes, state),
-        builds(executor, sandboxes, templates, state) {}
+        builds(executor, sandboxes, templates, state, cluster.get()) {}
+
+  void CountInto(NodeState& node) const {
+    sandboxes.CountInto(node);
+    for (const auto& [id, build] : builds.all()) {
+      node.holds[id] = build->result.key_id;
+      ++node.keys[build->result.key_id].builds;
+    }
+  }
 
   std::string EnvdToken(const std::string& sandbox) const { return signer.TokenFor("envd", sandbox); }
   std::string TrafficToken(const std::string& sandbox) const { return signer.TokenFor("traffic", sandbox); }
 
   Signer signer;
   Keys keys;
+  std::unique_ptr<Cluster> cluster;  // Null for a server that stands alone.
   Templates templates;
   Sandboxes sandboxes;
   Volumes volumes;

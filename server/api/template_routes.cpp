@@ -93,6 +93,7 @@ void AddTags(const json::value& body, Template& build) {
 Task<> RequestBuild(ApiCall& call) {
   const std::string name = ReadText(call.body, Field(call.body, "name").is_null() ? "alias" : "name");
   if (name.empty()) Refuse(400, "a template needs a name");
+  if (call.service.cluster) call.service.cluster->RequireStaying();
   Template result = call.service.templates.Draft(*call.tenant, name);
   if (!name.contains(':') && !ReadTexts(call.body, "tags").empty()) result.tags.clear();
   AddTags(call.body, result);
@@ -105,7 +106,8 @@ Task<> RequestBuild(ApiCall& call) {
     limits.memory = *size * kMiB;
   }
   call.service.builds.Add(result);
-  return call.Respond(DescribeTemplate(result), 202);
+  co_await call.service.sandboxes.Announce();
+  co_await call.Respond(DescribeTemplate(result), 202);
 }
 
 std::string UploadToken(const ApiCall& call, const std::string& key, const std::string& hash) {

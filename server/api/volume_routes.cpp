@@ -21,6 +21,7 @@ json::value DescribeVolume(const ApiCall& call, const Volume& volume) {
 }
 
 Task<> CreateVolume(ApiCall& call) {
+  if (call.service.cluster) Refuse(501, "a cluster has no volumes, as a sandbox that had one could not move");
   const Volume volume = co_await call.service.volumes.Create(*call.tenant, ReadText(call.body, "name"));
   co_await call.Respond(DescribeVolume(call, volume), 201);
 }

@@ -9,10 +9,8 @@ ApiError ApiError::Of(const std::exception& thrown) {
   if (const auto* known = dynamic_cast<const ApiError*>(&thrown)) return *known;
   if (const auto* http = dynamic_cast<const HttpError*>(&thrown)) return {http->status(), http->what()};
   const Failure failure = Failure::Of(thrown);
+  if (IsLackOfRoom(failure.code)) return {429, "the host has no room for that now"};
   switch (failure.code) {
-    case Code::kCeilingReached:
-    case Code::kPoolExhausted:
-      return {429, "the host has no room for that now"};
     case Code::kCannotSave:
       return {409, failure.message};
     case Code::kCannotRestore:

@@ -19,9 +19,14 @@ class ApiError : public Error {
   int status_;
 };
 
+// Whether the host had no room for a sandbox, which another might have.
+inline bool IsLackOfRoom(Code code) { return code == Code::kCeilingReached || code == Code::kPoolExhausted; }
+
 template <class... Args>
 [[noreturn]] void Refuse(int status, fmt::format_string<Args...> message, Args&&... args) {
   throw ApiError(status, fmt::format(message, std::forward<Args>(args)...));
 }
+
+[[noreturn]] inline void RefuseAsMoving() { Refuse(503, "the sandbox is moving to another node; try again"); }
 
 }  // namespace cordon::server

@@ -11,7 +11,9 @@ namespace cordon::server {
 template <class T>
 class Documents {
  public:
-  explicit Documents(fs::path folder) : folder_(std::move(folder)) { MakeFolder(folder_, 0700); }
+  explicit Documents(fs::path folder) : folder_(std::move(folder)) {
+    if (!fs::is_directory(folder_)) MakeFolder(folder_, 0700);  // The keys' may be mounted read-only.
+  }
 
   const fs::path& folder() const { return folder_; }
   fs::path FileOf(const std::string& id) const { return folder_ / (id + ".json"); }

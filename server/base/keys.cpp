@@ -1,5 +1,6 @@
 #include "server/base/keys.h"
 
+#include "client/saved/saved_run.h"
 #include "common/base/text.h"
 #include "server/base/signer.h"
 
@@ -34,6 +35,10 @@ fs::path UsualStateFolder(const client::Environment& environment) {
   if (const fs::path home = environment.Get("HOME"); home.is_absolute())
     return home / ".local/state/cordon/server";
   Fail("you have no home folder; set CORDON_SERVER_STATE to one for the server's keys");
+}
+
+fs::path TalliesOfKey(const fs::path& state, const std::string& key) {
+  return state / "tenants" / fmt::format("{}.{}", key, client::SavedRun::kTallies);
 }
 
 std::string Keys::Create(Key key) const {
@@ -85,6 +90,11 @@ TenantPtr Keys::Authenticate(std::string_view offered) {
 TenantPtr Keys::WithId(const std::string& id) {
   Refresh();
   return by_id_.contains(id) ? by_id_.at(id) : nullptr;
+}
+
+std::map<std::string, TenantPtr> Keys::All() {
+  Refresh();
+  return by_id_;
 }
 
 }  // namespace cordon::server

@@ -46,6 +46,9 @@ using TenantPtr = std::shared_ptr<Tenant>;
 // Where the caller's server keeps its state.
 fs::path UsualStateFolder(const client::Environment& environment);
 
+// What the key's sandboxes on this host have spent of its total budget.
+fs::path TalliesOfKey(const fs::path& state, const std::string& key);
+
 class Keys {
  public:
   Keys(const fs::path& state, const client::Environment& environment)
@@ -56,9 +59,10 @@ class Keys {
   std::vector<Key> List() const { return files_.ReadAll(); }
   void Remove(const std::string& name) const;
 
-  // Both see a key that another process has just made or removed. Null if there is none.
+  // These see a key that another process has just made or removed. Null if there is none.
   TenantPtr Authenticate(std::string_view offered);
   TenantPtr WithId(const std::string& id);
+  std::map<std::string, TenantPtr> All();
 
  private:
   void Refresh();

@@ -22,6 +22,8 @@ CORDON_FIELDS(Setup, image, narrowing, volumes, variables, user, folder, start_c
 
 // One build of a template, or a snapshot. Both are a snapshot of Cordon's, under its `build`.
 struct Template {
+  static constexpr const char* kSnapshotPrefix = "served-";
+
   std::string id;  // The same for all builds of one name.
   std::string build;
   std::string key_id;
@@ -32,7 +34,7 @@ struct Template {
   Setup setup;
 
   // Empty for one of the key's own, which is only an image.
-  std::string Snapshot() const { return build.empty() ? "" : "served-" + build; }
+  std::string Snapshot() const { return build.empty() ? "" : kSnapshotPrefix + build; }
 };
 CORDON_FORMAT(Template, ("server.template", 1, true), id, build, key_id, name, tags, sandbox, created_ms,
               setup)

@@ -30,18 +30,23 @@ void ChooseStart(const Instance& instance, HoldOrder& order, client::RunOptions&
     options.restoring = client::Restoring::kMemoryAndCommand;
 }
 
+// The saved programs and their home still hold these.
+std::map<std::string, std::string> TokensOf(const std::optional<client::StoredSnapshot>& snapshot) {
+  if (snapshot && snapshot->note().recipe) return snapshot->note().recipe->tokens;
+  if (snapshot && snapshot->note().memory) return snapshot->note().memory->tokens;
+  return {};
+}
+
 client::Run PlanRun(const Instance& instance, const client::Environment& environment, HoldOrder order) {
   client::RunOptions options{.name = order.name, .project = order.project, .detached = true};
   ChooseStart(instance, order, options);
-  if (order.total_budget) options.common_budget = {*order.total_budget, order.tallies};
+  if (order.total_budget) options.common_budget = {*order.total_budget, order.tallies, order.is_budget_split};
   Policy policy = client::StackedPolicy(
       environment, order.is_local ? client::WithStandingPolicies(environment, order.layers) : order.layers);
   order.narrowing.ApplyTo(policy);
   if (order.drafts_note) policy.publish.clear();
-  const bool has_tokens = options.from && options.from->note().recipe;
-  client::RunPlan plan(
-      environment, std::move(policy), {guest::kInit, order.is_local ? "idle" : "envd"}, false,
-      has_tokens ? options.from->note().recipe->tokens : std::map<std::string, std::string>());
+  client::RunPlan plan(environment, std::move(policy), {guest::kInit, order.is_local ? "idle" : "envd"},
+                       false, TokensOf(options.from));
   options.recipe = {order.layers, "", plan.tokens()};
   return {instance, std::move(plan), std::move(options)};
 }

@@ -16,6 +16,7 @@ struct HoldOrder {
   std::string project;  // Whose caches it has.
   std::optional<double> total_budget;
   std::string tallies;
+  bool is_budget_split = false;  // Between the nodes of a cluster.
   // It is a plain run of the user's, with their standing policies and no envd, and ends with the server.
   bool is_local = false;
 
@@ -27,7 +28,7 @@ struct HoldOrder {
   bool takes_only_files = false;
 };
 CORDON_FORMAT(HoldOrder, ("server.hold", 1, true), name, layers, narrowing, project, total_budget, tallies,
-              is_local, snapshot, paused_run, draft, drafts_note, takes_only_files)
+              is_budget_split, is_local, snapshot, paused_run, draft, drafts_note, takes_only_files)
 
 struct Held {
   std::string run;

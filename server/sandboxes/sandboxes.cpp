@@ -10,13 +10,12 @@
 #include "client/workspace/project.h"
 #include "common/base/text.h"
 #include "server/base/api_error.h"
+#include "server/sandboxes/turns.h"
 
 namespace cordon::server {
 namespace {
 
 constexpr size_t kMostWaitingToStart = 512;
-// Its time is set once it is up. This only ends one whose server died before that.
-constexpr uint64_t kTimeToStartMs = 600'000;
 // So that its report and its diff can still be read.
 constexpr int64_t kEndedKeptMs = 86'400'000;
 
@@ -29,6 +28,11 @@ void RequireRunning(const SandboxRecord& record) {
   if (record.state == State::kPaused) Refuse(409, "sandbox {} is paused; connect to it first", record.id);
 }
 
+void RequireMovable(const Policy& policy) {
+  if (!policy.workspace.path.empty() || !policy.mounts.empty() || !policy.caches.empty())
+    Refuse(501, "this key has a workspace, a mount or a cache, with which no sandbox can move between nodes");
+}
+
 // An ended sandbox is kept only to find its run by.
 void MarkEnded(SandboxRecord& record) {
   record.state = State::kEnded;
@@ -38,53 +42,13 @@ void MarkEnded(SandboxRecord& record) {
 
 }  // namespace
 
-// One change to a sandbox at a time.
-class Sandboxes::Turn {
- public:
-  Turn(SandboxPtr sandbox, Signal& changed) : sandbox_(std::move(sandbox)), changed_(&changed) {
-    sandbox_->is_changing = true;
-  }
-  Turn(Turn&&) = default;
-  Turn& operator=(Turn&&) = delete;
-  ~Turn() {
-    if (!sandbox_) return;
-    sandbox_->is_changing = false;
-    changed_->Notify();
-  }
-
- private:
-  SandboxPtr sandbox_;
-  Signal* changed_;
-};
-
-// A place among a key's live sandboxes, held while one starts.
-class Sandboxes::Admission : Immovable {
- public:
-  Admission(Sandboxes& sandboxes, const Key& key, bool is_new) : count_(&sandboxes.admitted_[key.id]) {
-    uint64_t live = *count_;
-    uint64_t stored = *count_;
-    for (const auto& [id, sandbox] : sandboxes.sandboxes_) {
-      if (sandbox->record.key_id != key.id || sandbox->record.state == State::kEnded) continue;
-      live += sandbox->record.state == State::kRunning ? 1 : 0;
-      ++stored;
-    }
-    if (live >= key.max_live) Refuse(429, "this key has {} running sandboxes, which is its most", live);
-    if (is_new && stored >= key.max_stored)
-      Refuse(429, "this key has {} sandboxes, which is its most", stored);
-    ++*count_;
-  }
-  ~Admission() { --*count_; }
-
- private:
-  uint64_t* count_;
-};
-
 Sandboxes::Sandboxes(const Executor& executor, Instance instance, const client::Environment& environment,
-                     fs::path state)
+                     fs::path state, Cluster* cluster)
     : executor_(executor),
       instance_(std::move(instance)),
       environment_(&environment),
       state_(std::move(state)),
+      cluster_(cluster),
       files_(state_ / "sandboxes"),
       links_(instance_),
       changed_(executor) {
@@ -94,6 +58,7 @@ Sandboxes::Sandboxes(const Executor& executor, Instance instance, const client::
     sandboxes_[id] = std::make_shared<Sandbox>(std::move(record));
     sandboxes_[id]->is_abandoned = sandboxes_[id]->record.is_for_build;
   }
+  if (cluster_) ReleaseOldClaims();
 }
 
 // Only one that is or may become paused outlives a reboot.
@@ -112,7 +77,43 @@ SandboxPtr Sandboxes::Find(const Tenant& tenant, const std::string& id, bool may
 
 Task<Sandboxes::Turn> Sandboxes::AwaitTurn(SandboxPtr sandbox) {
   while (sandbox->is_changing) co_await changed_.Wait();
+  if (sandbox->has_moved) RefuseAsMoving();
   co_return Turn(std::move(sandbox), changed_);
+}
+
+std::optional<std::string> Sandboxes::FindExcess(const Key& key, bool is_new, KeyUse elsewhere) const {
+  uint64_t live = elsewhere.live + admitted_.at(key.id);
+  uint64_t stored = elsewhere.stored + admitted_.at(key.id);
+  for (const auto& [id, sandbox] : sandboxes_) {
+    if (sandbox->record.key_id != key.id || sandbox->record.state == State::kEnded) continue;
+    live += sandbox->record.state == State::kRunning ? 1 : 0;
+    ++stored;
+  }
+  if (live > key.max_live)
+    return fmt::format("this key has {} running sandboxes, which is its most", live - 1);
+  if (is_new && stored > key.max_stored)
+    return fmt::format("this key has {} sandboxes, which is its most", stored - 1);
+  return std::nullopt;
+}
+
+Task<Sandboxes::Admission> Sandboxes::Admit(const Tenant& tenant, bool is_new) {
+  constexpr int kTries = 4;
+  const Key& key = tenant.key;
+  if (cluster_) RequireMovable(tenant.policy);
+  for (int tries = 1;; ++tries) {
+    if (cluster_) cluster_->RequireStaying();
+    Admission admission(admitted_[key.id]);
+    if (const auto excess = FindExcess(key, is_new, {})) Refuse(429, "{}", *excess);
+    if (!cluster_) co_return admission;
+    co_await cluster_->Sync();
+    const auto excess = FindExcess(key, is_new, cluster_->UseElsewhere(key.id));
+    if (!excess) co_return admission;
+    admission.End();
+    co_await Announce();
+    if (tries == kTries) Refuse(429, "{}", *excess);
+    // Two nodes that want the last place both give way, so they must not try again together.
+    co_await Sleep(std::chrono::milliseconds(std::stoi(RandomHex(1), nullptr, 16) / 4));
+  }
 }
 
 HoldOrder Sandboxes::OrderFor(const Tenant& tenant, const SandboxRecord& record, uint64_t timeout_ms) const {
@@ -121,7 +122,8 @@ HoldOrder Sandboxes::OrderFor(const Tenant& tenant, const SandboxRecord& record,
   if (tenant.is_local) return order;
   order.project = ProjectOf(tenant.key.id);
   order.total_budget = tenant.key.total_budget;
-  order.tallies = order.project + "." + client::SavedRun::kTallies;
+  order.tallies = TalliesOfKey(state_, tenant.key.id);
+  order.is_budget_split = cluster_ != nullptr;
   client::FlagValues flags = {{"root", {""}},
                               {"timeout", {fmt::format("{}ms", timeout_ms)}},
                               {"on-timeout", {record.pauses_on_timeout ? "pause" : "kill"}}};
@@ -150,6 +152,7 @@ Task<Held> Sandboxes::StartFrom(const Tenant& tenant, const SandboxRecord& recor
                                 bool& has_memory) {
   HoldOrder order = OrderFor(tenant, record, kTimeToStartMs);
   order.snapshot = from.Snapshot();
+  if (cluster_ && !order.snapshot.empty()) co_await cluster_->snapshots().Fetch(order.snapshot);
   has_memory = !order.snapshot.empty() && client::StoredSnapshot(instance_, order.snapshot).note().memory;
   try {
     co_return co_await Start(order);
@@ -191,7 +194,8 @@ Task<> Sandboxes::RunStartCommand(const SandboxRecord& record) {
   if (started.status != 0) Refuse(400, "the start command did not start: {}", started.output);
 }
 
-Task<SandboxPtr> Sandboxes::Adopt(const Tenant& tenant, SandboxRecord record, Held held, bool has_memory) {
+Task<SandboxPtr> Sandboxes::Adopt(const Tenant& tenant, Admission& admission, SandboxRecord record, Held held,
+                                  bool has_memory) {
   record.run = held.run;
   record.state = State::kRunning;
   record.started_ms = NowMs();
@@ -208,11 +212,15 @@ Task<SandboxPtr> Sandboxes::Adopt(const Tenant& tenant, SandboxRecord record, He
     std::rethrow_exception(failure);
   }
   const std::string id = record.id;
-  co_return sandboxes_[id] = std::make_shared<Sandbox>(std::move(record), false, std::move(held.lifeline));
+  const SandboxPtr sandbox = sandboxes_[id] =
+      std::make_shared<Sandbox>(std::move(record), false, std::move(held.lifeline));
+  admission.End();
+  co_await Announce();
+  co_return sandbox;
 }
 
 Task<SandboxPtr> Sandboxes::Create(TenantPtr tenant, SandboxRecord wanted, Template from) {
-  const Admission admission(*this, tenant->key, true);
+  Admission admission = co_await Admit(*tenant, true);
   wanted.key_id = tenant->key.id;
   wanted.template_id = from.id;
   wanted.template_name = from.name;
@@ -221,7 +229,7 @@ Task<SandboxPtr> Sandboxes::Create(TenantPtr tenant, SandboxRecord wanted, Templ
     Held held;
     held.run = spare->run;
     try {
-      co_return co_await Adopt(*tenant, wanted, std::move(held), false);
+      co_return co_await Adopt(*tenant, admission, wanted, std::move(held), false);
     } catch (const Error& error) {
       if (error.code() != Code::kNotFound) throw;  // Otherwise someone has killed it.
     }
@@ -229,14 +237,14 @@ Task<SandboxPtr> Sandboxes::Create(TenantPtr tenant, SandboxRecord wanted, Templ
   wanted.id = NewSandboxId();
   bool has_memory = false;
   Held held = co_await StartFrom(*tenant, wanted, from, has_memory);
-  co_return co_await Adopt(*tenant, std::move(wanted), std::move(held), has_memory);
+  co_return co_await Adopt(*tenant, admission, std::move(wanted), std::move(held), has_memory);
 }
 
 Task<> Sandboxes::StartFork(TenantPtr tenant, SandboxRecord record, HoldOrder order, Forked& result) {
   try {
-    const Admission admission(*this, tenant->key, true);
+    Admission admission = co_await Admit(*tenant, true);
     Held held = co_await Start(std::move(order));
-    result = co_await Adopt(*tenant, std::move(record), std::move(held), true);
+    result = co_await Adopt(*tenant, admission, std::move(record), std::move(held), true);
   } catch (const std::exception& error) {
     const ApiError told = ApiError::Of(error);
     if (told.status() >= 500) environment_->Notify(error.what());
@@ -308,23 +316,27 @@ Task<bool> Sandboxes::Pause(SandboxPtr sandbox, bool keeps_memory) {
   if (sandbox->record.state == State::kPaused) co_return false;
   RequireRunning(sandbox->record);
   co_await PauseInTurn(*sandbox, keeps_memory);
+  co_await Announce();
   co_return true;
 }
 
 Task<> Sandboxes::ResumeInTurn(const Tenant& tenant, Sandbox& sandbox, uint64_t timeout_ms,
                                bool takes_memory) {
   SandboxRecord& record = sandbox.record;
-  const Admission admission(*this, tenant.key, false);
+  Admission admission = co_await Admit(tenant, false);
   HoldOrder order = OrderFor(tenant, record, timeout_ms + kTimeToStartMs);
   order.paused_run = record.run;
   order.takes_only_files = !takes_memory || !record.pause_keeps_memory.value_or(record.timeout_keeps_memory);
-  const Held held = co_await Start(order);
+  Task<Held> start = sandbox.claimed ? StartClaimed(order) : Start(order);
+  const Held held = co_await std::move(start);
+  admission.End();
   record.run = held.run;
   record.state = State::kRunning;
   record.started_ms = NowMs();
   record.end_ms = NowMs() + static_cast<int64_t>(timeout_ms);
   record.pause_keeps_memory.reset();
   Store(record);
+  if (sandbox.claimed) co_await RemoveClaimed(sandbox);
   co_await client::Both(Configure(record), MoveEnd(record, timeout_ms));
   if (order.takes_only_files) co_await RunStartCommand(record);
 }
@@ -352,7 +364,11 @@ Task<> Sandboxes::Narrow(TenantPtr tenant, SandboxPtr sandbox, Narrowing narrowi
 
 Task<> Sandboxes::Kill(SandboxPtr sandbox) {
   const Turn turn = co_await AwaitTurn(sandbox);
-  SandboxRecord& record = sandbox->record;
+  co_await KillInTurn(*sandbox);
+}
+
+Task<> Sandboxes::KillInTurn(Sandbox& sandbox) {
+  SandboxRecord& record = sandbox.record;
   if (record.state == State::kEnded) RefuseAsAbsent(record.id);
   links_.CloseAllTo(record.run);
   try {
@@ -361,16 +377,20 @@ Task<> Sandboxes::Kill(SandboxPtr sandbox) {
   } catch (const Error& error) {
     if (error.code() != Code::kNotFound) throw;
   }
-  if (record.state == State::kPaused || record.pauses_on_timeout)
+  if (sandbox.claimed) {
+    co_await RemoveClaimed(sandbox);
+  } else if (record.state == State::kPaused || record.pauses_on_timeout) {
     co_await client::RunOffLoop([&] { client::DiscardPaused(instance_, record.run); });
+  }
   MarkEnded(record);
   record.end_ms = NowMs();
   files_.StoreWithoutSync(record.id, record);
+  co_await Announce();
 }
 
 Task<> Sandboxes::RefreshInTurn(Sandbox& sandbox) {
   SandboxRecord& record = sandbox.record;
-  if (record.state == State::kEnded) co_return;
+  if (record.state == State::kEnded || sandbox.claimed) co_return;
   SandboxRecord found = record;
   found.state = State::kEnded;
   try {
@@ -422,7 +442,7 @@ Task<> Sandboxes::Tend(Keys& keys) {
   const std::map<std::string, SandboxPtr> listed = sandboxes_;
   for (const auto& [id, sandbox] : listed) {
     const SandboxRecord& record = sandbox->record;
-    if (sandbox->is_changing || record.state == State::kEnded) continue;
+    if (sandbox->is_changing || sandbox->claimed || record.state == State::kEnded) continue;
     if (sandbox->is_abandoned || !keys.WithId(record.key_id)) {
       co_await Kill(sandbox);
     } else if (live.contains(id) != (record.state == State::kRunning)) {

@@ -7,6 +7,7 @@
 #include "client/session/snapshots.h"
 #include "server/base/keys.h"
 #include "server/base/records.h"
+#include "server/cluster/cluster.h"
 #include "server/sandboxes/commands.h"
 #include "server/sandboxes/holder_process.h"
 #include "server/sandboxes/links.h"
@@ -18,6 +19,12 @@ struct Sandbox {
   bool is_changing = false;  // It is being paused, resumed, saved or killed.
   Fd lifeline;
   bool is_abandoned = false;  // Its build died with an earlier server.
+
+  // Only in a cluster.
+  std::optional<Clock::time_point> claimed;  // It is paused, and its files are in the shared storage.
+  bool was_interrupted = false;              // A drain paused it, so it is to go on.
+  bool is_moving = false;
+  bool has_moved = false;
 };
 using SandboxPtr = std::shared_ptr<Sandbox>;
 
@@ -25,7 +32,7 @@ using SandboxPtr = std::shared_ptr<Sandbox>;
 class Sandboxes : Immovable {
  public:
   Sandboxes(const Executor& executor, Instance instance, const client::Environment& environment,
-            fs::path state);
+            fs::path state, Cluster* cluster = nullptr);
 
   const Instance& instance() const { return instance_; }
   const client::Environment& environment() const { return *environment_; }
@@ -63,7 +70,25 @@ class Sandboxes : Immovable {
     return Complete(instance_, *environment_, std::move(order));
   }
 
+  // In a cluster, tells the other nodes what has changed.
+  Task<> Announce();
+  // The rest is only for a cluster.
+  void CountInto(NodeState& node) const;
+  // Waits for a move that is under way.
+  Task<bool> IsHere(std::string id);
+  // Takes it from the shelf, unless another node is quicker.
+  Task<> Claim(std::string id);
+  Task<> ContinueIfInterrupted(TenantPtr tenant, SandboxPtr sandbox);
+  Task<> Shelve(SandboxPtr sandbox);
+  // Resumes what a drain has interrupted, and returns idle claims. It is due every second or so.
+  Task<> TendShelf(Keys& keys);
+  // Shelves them all, once the node is leaving. Returns how many it could not.
+  Task<size_t> Drain();
+
  private:
+  // Its time is set once it is up. This only ends one whose server died before that.
+  static constexpr uint64_t kTimeToStartMs = 600'000;
+
   // A sandbox that was started ahead, as its like was asked for lately.
   struct Spare {
     std::string key_id;
@@ -76,14 +101,19 @@ class Sandboxes : Immovable {
   class Admission;
 
   Task<Turn> AwaitTurn(SandboxPtr sandbox);
+  // Why the key may not have as many as are now counted, if so.
+  std::optional<std::string> FindExcess(const Key& key, bool is_new, KeyUse elsewhere) const;
+  Task<Admission> Admit(const Tenant& tenant, bool is_new);
   HoldOrder OrderFor(const Tenant& tenant, const SandboxRecord& record, uint64_t timeout_ms) const;
   Task<Held> Start(HoldOrder order);
   Task<Held> StartFrom(const Tenant& tenant, const SandboxRecord& record, const Template& from,
                        bool& has_memory);
-  Task<SandboxPtr> Adopt(const Tenant& tenant, SandboxRecord record, Held held, bool has_memory);
+  Task<SandboxPtr> Adopt(const Tenant& tenant, Admission& admission, SandboxRecord record, Held held,
+                         bool has_memory);
   Task<> StartFork(TenantPtr tenant, SandboxRecord record, HoldOrder order, Forked& result);
   Task<> ResumeInTurn(const Tenant& tenant, Sandbox& sandbox, uint64_t timeout_ms, bool takes_memory);
   Task<> PauseInTurn(Sandbox& sandbox, bool keeps_memory);
+  Task<> KillInTurn(Sandbox& sandbox);
   Task<> RefreshInTurn(Sandbox& sandbox);
   Task<> MoveEnd(SandboxRecord& record, uint64_t from_now_ms);
   void Store(const SandboxRecord& record) const;
@@ -93,16 +123,29 @@ class Sandboxes : Immovable {
   std::optional<Spare> TakeSpare(const TenantPtr& tenant, const SandboxRecord& wanted);
   Task<> StartSpare(TenantPtr tenant, std::list<Spare>::iterator spare);
 
+  // moves.cpp
+  void ReleaseOldClaims();
+  Task<Held> StartClaimed(HoldOrder order);
+  Task<> RemoveClaimed(Sandbox& sandbox);
+  // Leaves it claimed.
+  Task<> MoveOffNode(Sandbox& sandbox);
+  // Without a tenant, it is killed.
+  Task<> TakeOverShelved(TenantPtr tenant, std::string id);
+  Task<> ShelveFrom(std::vector<SandboxPtr>& queue);
+
   Executor executor_;
   Instance instance_;
   const client::Environment* environment_;
   fs::path state_;
+  Cluster* cluster_;
   Documents<SandboxRecord> files_;
   std::map<std::string, SandboxPtr> sandboxes_;
   std::list<Spare> spares_;
   Links links_;
   Signal changed_;
-  std::map<std::string, uint64_t> admitted_;  // By the key: sandboxes that are not yet listed as running.
+  std::map<std::string, uint64_t> admitted_;     // By the key: sandboxes that are not yet listed as running.
+  std::map<std::string, std::string> claiming_;  // The key, by the sandbox.
+  std::map<std::string, Clock::time_point> next_resume_;  // Of shelved ones that failed to go on here.
   size_t starting_ = 0;
   size_t waiting_ = 0;
 };

@@ -7,6 +7,7 @@
 #include "common/base/text.h"
 #include "server/base/api_error.h"
 #include "server/base/signer.h"
+#include "server/cluster/shared_files.h"
 
 namespace cordon::server {
 namespace {
@@ -48,11 +49,44 @@ std::string CheckedLabel(std::string_view text) {
   return std::string(text);
 }
 
-Templates::Templates(Instance instance, const fs::path& state)
-    : instance_(std::move(instance)), files_(state / "templates") {
-  std::ranges::move(files_.ReadAll(), std::back_inserter(builds_));
-  builds_.sort(
-      [](const Template& left, const Template& right) { return left.created_ms > right.created_ms; });
+Templates::Templates(Instance instance, const fs::path& state, Cluster* cluster)
+    : instance_(std::move(instance)),
+      cluster_(cluster),
+      files_((cluster ? cluster->shared() : state) / "templates") {
+  if (!cluster_) Adopt(files_.ReadAll());
+}
+
+void Templates::Adopt(std::vector<Template> builds) {
+  std::ranges::sort(builds, std::greater(), &Template::created_ms);
+  builds_.assign(builds.begin(), builds.end());
+}
+
+Task<> Templates::Reload() {
+  if (!cluster_) co_return;
+  std::string stamp;
+  std::optional<std::vector<Template>> builds;
+  const std::optional<std::string> known = stamp_;
+  co_await client::RunOffLoop([&] {
+    stamp = ReadSharedText(StampFile()).value_or("none");
+    if (stamp == known && !stamp.empty()) return;
+    builds.emplace();
+    for (const std::string& name : NamesIn(files_.folder())) {
+      if (name == StampFile().filename()) continue;
+      if (auto build = ReadShared<Template>(files_.folder() / name)) builds->push_back(std::move(*build));
+    }
+  });
+  if (!builds) co_return;
+  stamp_ = stamp;
+  Adopt(std::move(*builds));
+}
+
+void Templates::Store(const Template& build) const {
+  files_.Store(build.build, build);
+  NoteChange();
+}
+
+void Templates::NoteChange() const {
+  if (cluster_) WriteFile(StampFile(), RandomHex(8), 0600);
 }
 
 const Template* Templates::TryFind(const Tenant& tenant, std::string_view reference) const {
@@ -118,7 +152,17 @@ Template Templates::Draft(const Tenant& tenant, std::string_view reference) cons
 Task<> Templates::Create(Tenant& tenant, Template build, Task<> saving) {
   RequireRoom(tenant);
   ++tenant.saves_in_flight;
-  const OnExit done([&] { --tenant.saves_in_flight; });
+  const std::string snapshot = *saving_.insert(build.Snapshot()).first;
+  const OnExit done([&] {
+    --tenant.saves_in_flight;
+    saving_.erase(snapshot);
+  });
+  if (cluster_) {
+    co_await std::move(saving);
+    co_await cluster_->snapshots().Publish(snapshot);
+    co_await Reload();
+    co_return co_await Publish(std::move(build));
+  }
   // What has no tag is cleared away, so a crash leaves no snapshot behind.
   Template untagged = build;
   untagged.tags.clear();
@@ -133,11 +177,11 @@ Task<> Templates::Create(Tenant& tenant, Template build, Task<> saving) {
 }
 
 Task<> Templates::Publish(Template build) {
-  files_.Store(build.build, build);
+  Store(build);
   builds_.remove_if([&](const Template& other) { return other.build == build.build; });
   const auto is_taken = [&](const std::string& tag) { return std::ranges::count(build.tags, tag) > 0; };
   for (Template& other : builds_) {
-    if (other.id == build.id && std::erase_if(other.tags, is_taken) > 0) files_.Store(other.build, other);
+    if (other.id == build.id && std::erase_if(other.tags, is_taken) > 0) Store(other);
   }
   builds_.push_front(std::move(build));
   co_await RemoveUntagged();
@@ -151,7 +195,7 @@ Task<bool> Templates::Remove(const Tenant& tenant, std::string reference) {
     if (std::erase_if(build.tags,
                       [&](const std::string& tag) { return asked.tag.empty() || tag == asked.tag; }) == 0)
       continue;
-    files_.Store(build.build, build);
+    Store(build);
     ++removed;
   }
   co_await RemoveUntagged();
@@ -159,10 +203,14 @@ Task<bool> Templates::Remove(const Tenant& tenant, std::string reference) {
 }
 
 Task<> Templates::RemoveOrphans(Keys& keys) {
+  co_await Reload();
+  std::set<std::string> snapshots = saving_;
   for (Template& build : builds_) {
-    if (!keys.WithId(build.key_id)) build.tags.clear();
+    if (cluster_ ? cluster_->HasLongLacked(build.key_id) : !keys.WithId(build.key_id)) build.tags.clear();
+    snapshots.insert(build.Snapshot());
   }
-  return RemoveUntagged();
+  if (cluster_) co_await cluster_->snapshots().KeepOnly(std::move(snapshots));
+  co_await RemoveUntagged();
 }
 
 // One that a sandbox is starting from is left for the next time.
@@ -172,11 +220,13 @@ Task<> Templates::RemoveUntagged() {
                        [](const Template& build) { return build.tags.empty(); });
   for (const Template& build : doomed) {
     try {
-      co_await client::RunOffLoop([&] { client::StoredSnapshot::Remove(instance_, build.Snapshot()); });
-    } catch (const Error& error) {
-      if (error.code() != Code::kNotFound) continue;
+      co_await client::RunOffLoop([&] { RemoveLocalSnapshot(instance_, build.Snapshot()); });
+    } catch (const Error&) {
+      continue;
     }
+    if (cluster_) co_await cluster_->snapshots().Remove(build.Snapshot());
     files_.Remove(build.build);
+    NoteChange();
     builds_.remove_if([&](const Template& other) { return other.build == build.build; });
   }
 }

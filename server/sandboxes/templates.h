@@ -6,6 +6,7 @@
 #include "common/host/instance.h"
 #include "server/base/keys.h"
 #include "server/base/records.h"
+#include "server/cluster/cluster.h"
 
 namespace cordon::server {
 
@@ -14,7 +15,10 @@ inline constexpr const char* kDefaultTag = "default";
 // Every tenant's templates and snapshots. A reference is a name or an id, perhaps with :TAG.
 class Templates {
  public:
-  Templates(Instance instance, const fs::path& state);
+  Templates(Instance instance, const fs::path& state, Cluster* cluster = nullptr);
+
+  // In a cluster, takes in what other nodes have changed.
+  Task<> Reload();
 
   // Throws unless the tenant has it.
   Template Find(const Tenant& tenant, std::string_view reference) const;
@@ -39,10 +43,18 @@ class Templates {
   const Template* TryFind(const Tenant& tenant, std::string_view reference) const;
   void RequireRoom(const Tenant& tenant) const;
   Task<> RemoveUntagged();
+  void Adopt(std::vector<Template> builds);
+  void Store(const Template& build) const;
+  void NoteChange() const;
+  // In a cluster, it has other content after each change.
+  fs::path StampFile() const { return files_.folder() / "changed"; }
 
   Instance instance_;
+  Cluster* cluster_;
   Documents<Template> files_;
   std::list<Template> builds_;
+  std::optional<std::string> stamp_;
+  std::set<std::string> saving_;  // The snapshots of builds that are not yet published.
 };
 
 // Throws unless it can be a template's name or tag.

@@ -48,7 +48,7 @@
 #include "launcher/supervisor/tally.h"
 #include "server/api/api_call.h"
 #include "server/api/requests.h"
-#include "server/sandboxes/narrowing.h"
+#include "server/base/narrowing.h"
 
 namespace cordon {
 namespace {

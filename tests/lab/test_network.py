@@ -318,7 +318,7 @@ def test_a_configured_pool_that_a_vpn_covers_is_named_with_one_that_works(scratc
     scratch_host.configure("pool = '10.42.0.0/16'")
     connect_vpn(scratch_host, "10.0.0.0/8")
     refused = scratch_host.sh("true")
-    assert (refused.returncode, "the host routes 10.0.0.0/8" in refused.stderr) == (125, True)
+    assert (refused.returncode, "the host routes or denies 10.0.0.0/8" in refused.stderr) == (125, True)
     scratch_host("down", check=True)
     scratch_host.configure(re.search(r'pool = ".*"', refused.stderr)[0])
     assert scratch_host.sh("true").returncode == 0

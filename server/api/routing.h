@@ -1,0 +1,38 @@
+// Which node of a cluster answers a request. Without a cluster, this one answers all.
+#pragma once
+
+#include "server/api/api_call.h"
+
+namespace cordon::server {
+
+// How a request has come here, which a node tells the next in two headers.
+struct Trail {
+  static constexpr const char* kHops = "Cordon-Hops";
+  static constexpr const char* kFull = "Cordon-Full";
+
+  size_t hops = 0;
+  std::string full;  // The ids of the nodes that had no room for it.
+
+  // Only for a request from another node.
+  static Trail Of(const Request& request);
+};
+
+struct Errand {
+  Exchange& exchange;
+  TenantPtr tenant;
+  Trail trail;
+  std::string subject;              // The id of the sandbox or build that it is about, if any.
+  std::optional<std::string> body;  // If that has been read.
+};
+
+// The id of the key that has the sandbox or build, on whatever node. Empty if there is none.
+Task<std::string> FindOwner(Service& service, std::string subject);
+
+// Has the node with the errand's subject answer it. If that is this one, and it has no room for the sandbox
+// that is needed, the next node gets the errand.
+Task<> Route(Service& service, Errand errand, std::function<Task<>()> answer_here);
+
+// The items that the other nodes answer the same request with. A node that is lost gives none.
+Task<json::array> GatherFromOthers(Cluster& cluster, const Request& request);
+
+}  // namespace cordon::server

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <map>
+
+#include "server/base/records.h"
+
+namespace cordon::server {
+
+// Sandboxes that are on no node, each as a folder in the shared storage. A node claims one by renaming that
+// folder, so no two ever have the same. All these calls block.
+//
+// One whose record says that it is running was interrupted, and is to go on as soon as it can.
+class Shelf {
+ public:
+  static constexpr const char* kSnapshot = "snapshot";
+  static constexpr const char* kTallies = "tallies";
+
+  Shelf(const fs::path& shared, const std::string& node);
+
+  // By their ids. It reads only what it has not read before, and is for one thread at a time.
+  std::map<std::string, SandboxRecord> List();
+
+  // Where a sandbox is while this node has it.
+  fs::path FolderOf(const std::string& id) const { return claimed_ / id; }
+  std::vector<std::string> Claimed() const;
+  // Unset if another node was quicker.
+  std::optional<SandboxRecord> Claim(const std::string& id) const;
+  // Completes a folder that the caller has filled.
+  void Seal(const SandboxRecord& record) const;
+  // One that is not sealed is removed.
+  void Release(const std::string& id) const;
+  void Remove(const std::string& id) const;
+
+ private:
+  fs::path free_;
+  fs::path claimed_;
+  std::map<std::string, SandboxRecord> read_;  // By the folder's name.
+};
+
+}  // namespace cordon::server

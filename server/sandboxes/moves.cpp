@@ -1,0 +1,256 @@
+// How sandboxes go from one node of a cluster to another, by way of the shelf.
+#include <algorithm>
+#include <thread>
+
+#include "client/session/live_runs.h"
+#include "client/session/stored_runs.h"
+#include "client/workspace/project.h"
+#include "server/base/api_error.h"
+#include "server/sandboxes/sandboxes.h"
+#include "server/sandboxes/turns.h"
+
+namespace cordon::server {
+namespace {
+
+// One that was claimed and not resumed goes back after this, so that it does not depend on this node.
+constexpr std::chrono::seconds kClaimKept{10};
+constexpr std::chrono::seconds kResumeRetry{5};
+
+std::string MovedSnapshot(const std::string& sandbox) { return "moved-" + sandbox; }
+
+// Blocks.
+void ExportRun(const Instance& instance, const client::Environment& environment, const StoredRun& run,
+               const fs::path& folder) {
+  const std::string snapshot = MovedSnapshot(run.name);
+  RemoveLocalSnapshot(instance, snapshot);
+  const OnExit tidy([&] { BestEffort([&] { RemoveLocalSnapshot(instance, snapshot); }); });
+  {
+    client::SnapshotDraft draft(instance, snapshot);
+    draft.Publish(client::SaveRun(instance, environment, run,
+                                  run.is_live ? client::Saving::kFiles : client::Saving::kMemory, draft));
+  }
+  fs::remove_all(folder);
+  MakeFolder(folder, 0700);
+  ExportToFile(instance, snapshot, folder / Shelf::kSnapshot);
+  const fs::path tallies = client::SavedRun::Find(instance, run.id) / client::SavedRun::kTallies;
+  if (fs::exists(tallies)) StoreFile(folder / Shelf::kTallies, ReadFile(tallies));
+}
+
+}  // namespace
+
+// What a crash left claimed goes back, unless the sandbox was still or already this node's own.
+void Sandboxes::ReleaseOldClaims() {
+  for (const std::string& id : cluster_->shelf().Claimed()) {
+    sandboxes_.contains(id) ? cluster_->shelf().Remove(id) : cluster_->shelf().Release(id);
+    RemoveLocalSnapshot(instance_, MovedSnapshot(id));
+  }
+}
+
+void Sandboxes::CountInto(NodeState& node) const {
+  for (const auto& [key, count] : admitted_) {
+    if (count > 0) node.keys[key] = {count, NowMs() + static_cast<int64_t>(kTimeToStartMs), count};
+  }
+  for (const auto& [id, sandbox] : sandboxes_) {
+    const SandboxRecord& record = sandbox->record;
+    node.holds[id] = record.key_id;
+    if (record.state == State::kEnded) continue;
+    KeyUse& use = node.keys[record.key_id];
+    ++use.stored;
+    if (record.state != State::kRunning) continue;
+    ++use.live;
+    use.live_until_ms = std::max(use.live_until_ms, record.end_ms);
+  }
+  node.holds.insert(claiming_.begin(), claiming_.end());
+}
+
+Task<> Sandboxes::Announce() {
+  if (cluster_) co_await cluster_->TryToSync();
+}
+
+Task<bool> Sandboxes::IsHere(std::string id) {
+  while (claiming_.contains(id) || (sandboxes_.contains(id) && sandboxes_.at(id)->is_moving))
+    co_await changed_.Wait();
+  co_return sandboxes_.contains(id);
+}
+
+Task<> Sandboxes::Claim(std::string id) {
+  if (sandboxes_.contains(id) || !claiming_.emplace(id, cluster_->OwnerOf(id)).second) co_return;
+  const OnExit done([&] {
+    claiming_.erase(id);
+    changed_.Notify();
+  });
+  co_await cluster_->Sync();  // First, so that there is no moment at which it seems to be nowhere.
+  std::optional<SandboxRecord> record = co_await client::OffLoop([&] { return cluster_->shelf().Claim(id); });
+  if (!record) co_return;
+  const SandboxPtr sandbox = sandboxes_[id] = std::make_shared<Sandbox>(std::move(*record));
+  sandbox->claimed = Clock::now();
+  sandbox->was_interrupted = std::exchange(sandbox->record.state, State::kPaused) == State::kRunning;
+}
+
+Task<> Sandboxes::RemoveClaimed(Sandbox& sandbox) {
+  sandbox.claimed.reset();
+  sandbox.was_interrupted = false;
+  co_await client::RunOffLoop([&] { BestEffort([&] { cluster_->shelf().Remove(sandbox.record.id); }); });
+}
+
+Task<Held> Sandboxes::StartClaimed(HoldOrder order) {
+  const fs::path folder = cluster_->shelf().FolderOf(order.name);
+  order.snapshot = MovedSnapshot(order.name);
+  order.paused_run.clear();
+  std::optional<Held> held;
+  std::exception_ptr failure;
+  try {
+    co_await client::RunOffLoop([&] {
+      ImportFromFile(instance_, folder / Shelf::kSnapshot, order.snapshot);
+      if (fs::exists(folder / Shelf::kTallies)) {
+        WriteFile(client::SnapshotsFolder(instance_) / order.snapshot / client::SavedRun::kTallies,
+                  ReadFile(folder / Shelf::kTallies), 0600);
+      }
+    });
+    held.emplace(co_await Start(order));
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  co_await client::RunOffLoop([&] { BestEffort([&] { RemoveLocalSnapshot(instance_, order.snapshot); }); });
+  if (failure) std::rethrow_exception(failure);
+  co_return std::move(*held);
+}
+
+Task<> Sandboxes::ContinueIfInterrupted(TenantPtr tenant, SandboxPtr sandbox) {
+  if (!sandbox->was_interrupted) co_return;
+  const Turn turn = co_await AwaitTurn(sandbox);
+  if (!sandbox->was_interrupted) co_return;
+  SandboxRecord& record = sandbox->record;
+  const int64_t started_ms = record.started_ms;
+  if (const int64_t left_ms = record.end_ms - NowMs(); left_ms > 0) {
+    co_await ResumeInTurn(*tenant, *sandbox, left_ms, true);
+    record.started_ms = started_ms;
+    Store(record);
+  } else if (record.pauses_on_timeout) {
+    sandbox->was_interrupted = false;
+  } else {
+    co_await KillInTurn(*sandbox);
+  }
+}
+
+Task<> Sandboxes::MoveOffNode(Sandbox& sandbox) {
+  SandboxRecord& record = sandbox.record;
+  SandboxRecord shelved = record;
+  if (record.state == State::kRunning) {
+    try {
+      co_await PauseInTurn(sandbox, true);
+    } catch (const Error& error) {
+      if (error.code() != Code::kCannotSave) throw;
+      environment_->Notify(fmt::format("sandbox {} moves with only its files: {}", record.id, error.what()));
+    }
+    shelved.pause_keeps_memory = record.state == State::kPaused;
+  }
+  shelved.run.clear();
+  const StoredRun run = co_await client::FindStoredRun(instance_, record.run);
+  co_await client::RunOffLoop([&] {
+    ExportRun(instance_, *environment_, run, cluster_->shelf().FolderOf(record.id));
+    cluster_->shelf().Seal(shelved);
+  });
+  if (run.is_live) co_await client::KillRun(instance_, run.id, client::KillWait::kUntilDead);
+  files_.Remove(record.id);
+  sandbox.claimed = Clock::now();
+  sandbox.was_interrupted = shelved.state == State::kRunning;
+  record = std::move(shelved);
+  record.state = State::kPaused;
+  co_await client::RunOffLoop([&] { BestEffort([&] { client::DiscardPaused(instance_, run.id); }); });
+}
+
+Task<> Sandboxes::Shelve(SandboxPtr sandbox) {
+  const Turn turn = co_await AwaitTurn(sandbox);
+  co_await RefreshInTurn(*sandbox);
+  if (sandbox->record.state == State::kEnded) co_return;
+  sandbox->is_moving = true;
+  const OnExit done([&] { sandbox->is_moving = false; });
+  if (!sandbox->claimed) co_await MoveOffNode(*sandbox);
+  SandboxRecord record = sandbox->record;
+  if (sandbox->was_interrupted) record.state = State::kRunning;
+  co_await client::RunOffLoop([&] {
+    cluster_->shelf().Seal(record);
+    cluster_->shelf().Release(record.id);
+  });
+  sandbox->has_moved = true;
+  sandboxes_.erase(record.id);
+  co_await Announce();
+}
+
+Task<> Sandboxes::TakeOverShelved(TenantPtr tenant, std::string id) {
+  co_await Claim(id);
+  if (!sandboxes_.contains(id)) co_return;
+  const SandboxPtr sandbox = sandboxes_.at(id);
+  if (!tenant) {
+    co_await Kill(sandbox);
+    co_return;
+  }
+  try {
+    co_await ContinueIfInterrupted(tenant, sandbox);
+    co_return;
+  } catch (const Error& error) {
+    if (sandbox->has_moved) co_return;
+    // Other nodes may have room, or the processor that its memory needs.
+    const bool may_pass = ApiError::Of(error).status() == 429;
+    if (!may_pass) environment_->Notify(fmt::format("sandbox {} cannot go on here: {}", id, error.what()));
+    next_resume_[id] = After(may_pass ? kResumeRetry : 60 * kResumeRetry);
+  }
+  co_await Shelve(sandbox);
+}
+
+Task<> Sandboxes::TendShelf(Keys& keys) {
+  std::erase_if(next_resume_, [](const auto& entry) { return entry.second < Clock::now(); });
+  const std::map<std::string, SandboxPtr> listed = sandboxes_;
+  for (const auto& [id, sandbox] : listed) {
+    if (sandbox->claimed && !sandbox->is_changing && !sandbox->has_moved &&
+        Clock::now() > *sandbox->claimed + kClaimKept)
+      co_await Shelve(sandbox);
+  }
+  const std::map<std::string, SandboxRecord> shelved = cluster_->shelved();
+  for (const auto& [id, record] : shelved) {
+    if (cluster_->is_leaving() || next_resume_.contains(id) || !cluster_->shelved().contains(id)) continue;
+    const TenantPtr tenant = keys.WithId(record.key_id);
+    if (cluster_->HasLongLacked(record.key_id) || (tenant && record.state == State::kRunning))
+      co_await TakeOverShelved(tenant, id);
+  }
+}
+
+Task<> Sandboxes::ShelveFrom(std::vector<SandboxPtr>& queue) {
+  while (!queue.empty()) {
+    const SandboxPtr sandbox = std::move(queue.back());
+    queue.pop_back();
+    try {
+      Task<> move = sandbox->record.is_for_build ? Kill(sandbox) : Shelve(sandbox);
+      co_await std::move(move);
+    } catch (const std::exception& error) {
+      if (!sandbox->has_moved && sandbox->record.state != State::kEnded)
+        environment_->Notify(
+            fmt::format("sandbox {} stays on this node: {}", sandbox->record.id, error.what()));
+    }
+  }
+}
+
+Task<size_t> Sandboxes::Drain() {
+  const auto is_starting = [](const auto& count) { return count.second > 0; };
+  while (!claiming_.empty() || std::ranges::any_of(admitted_, is_starting))
+    co_await Sleep(std::chrono::milliseconds(50));
+  const auto remaining = [this] {
+    std::vector<SandboxPtr> left;
+    for (const auto& [id, sandbox] : sandboxes_) {
+      if (sandbox->record.state != State::kEnded) left.push_back(sandbox);
+    }
+    return left;
+  };
+  std::vector<SandboxPtr> queue = remaining();
+  // The running ones go first, as they would be lost if the time ran out.
+  std::ranges::partition(queue,
+                         [](const SandboxPtr& sandbox) { return sandbox->record.state == State::kPaused; });
+  std::optional<Task<>> workers = ShelveFrom(queue);
+  for (unsigned more = 1; more < std::thread::hardware_concurrency(); ++more)
+    workers.emplace(client::Both(std::move(*workers), ShelveFrom(queue)));
+  co_await std::move(*workers);
+  co_return remaining().size();
+}
+
+}  // namespace cordon::server
