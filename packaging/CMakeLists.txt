@@ -27,6 +27,7 @@ install(FILES cordon.zsh DESTINATION share/zsh/vendor-completions RENAME _cordon
 install(DIRECTORY ../docs ../examples TYPE DOC)
 install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC)
 # Where the manual's links lead.
+install(DIRECTORY kubernetes/chart DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging/kubernetes)
 install(FILES cordon.nomad.hcl DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging)
 install(DIRECTORY ../client/policy/prices DESTINATION ${CMAKE_INSTALL_DOCDIR}/client/policy)
 install(FILES ../common/llm/allowlists.txt DESTINATION ${CMAKE_INSTALL_DOCDIR}/common/llm)

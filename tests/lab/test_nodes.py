@@ -106,7 +106,10 @@ def test_any_node_answers_for_any_sandbox_and_only_to_its_key(nodes):
 
     own = create(there)
     first, cursor = listed(there, "?limit=2")
-    assert (list(first), listed(here, f"?nextToken={cursor}")) == ([own.id, private.id], ({box.id: "running"}, None))
+    assert (list(first), listed(here, f"?nextToken={cursor}")) == (
+        [own.id, private.id],
+        ({box.id: "running"}, None),
+    )
     assert there("DELETE", f"/sandboxes/{box.id}").status == 204
     assert (there("GET", f"/sandboxes/{box.id}").status, box.id in large.runs()) == (404, False)
     assert there("POST", "/volumes", {"name": "data"}).status == 501
@@ -142,7 +145,9 @@ def test_a_full_node_passes_a_request_on_and_a_keys_ceilings_hold_across_nodes(n
     for box in [boxes[0], boxes[3]]:
         here("DELETE", f"/sandboxes/{box.id}")
     with ThreadPoolExecutor(12) as pool:
-        asked = [pool.submit(tenant, "POST", "/v2/sandboxes", {"autoPause": True}) for tenant in [here, there] * 6]
+        asked = [
+            pool.submit(tenant, "POST", "/v2/sandboxes", {"autoPause": True}) for tenant in [here, there] * 6
+        ]
     assert sorted(answer.result().status for answer in asked) == [201] * 2 + [429] * 10
     for box in boxes[1:3]:
         here("POST", f"/sandboxes/{box.id}/pause")
@@ -157,7 +162,12 @@ def test_a_keys_budget_holds_across_nodes_even_if_one_is_cut_off_or_leaves(nodes
     spend = curl(body=MESSAGE | {"max_tokens": 8000}, greedy=True, options="-o /dev/null")
 
     def spent():
-        runs = [(node.user, run["id"]) for node in nodes for run in node.user.json("ps", "--all") if run["name"] in ids]
+        runs = [
+            (node.user, run["id"])
+            for node in nodes
+            for run in node.user.json("ps", "--all")
+            if run["name"] in ids
+        ]
         return sum(line["usd"] for user, run in runs for line in user.record(run) if line["kind"] == "llm")
 
     def spend_all(node, box):
@@ -168,7 +178,9 @@ def test_a_keys_budget_holds_across_nodes_even_if_one_is_cut_off_or_leaves(nodes
     for _ in range(2):
         with ThreadPoolExecutor() as pool:
             list(pool.map(spend_all, nodes, boxes))
-    assert all("--total-budget" in node.user("audit", box.id).stdout for node, box in zip(nodes, boxes, strict=True))
+    assert all(
+        "--total-budget" in node.user("audit", box.id).stdout for node, box in zip(nodes, boxes, strict=True)
+    )
     nodes[1].process.send_signal(signal.SIGCONT)
 
     assert nodes[1].drain() == 0
@@ -183,7 +195,12 @@ def test_a_drained_nodes_sandboxes_go_on_elsewhere_with_all_that_they_had(nodes,
     here, there = tenants(nodes, "--llm", "anthropic", "--budget", "0.2")
     running, paused = create(there, envVars={"KEPT": "yes"}), create(there)
     for box in [running, paused]:
-        assert box.sh(f"echo home > ~/a; echo tmp > /tmp/a; sudo sh -c 'echo root | tee /etc/a > ~/a'; {COUNTER}") == "1"
+        assert (
+            box.sh(
+                f"echo home > ~/a; echo tmp > /tmp/a; sudo sh -c 'echo root | tee /etc/a > ~/a'; {COUNTER}"
+            )
+            == "1"
+        )
     spend = curl(body=MESSAGE | {"max_tokens": 8000}, greedy=True)
     eventually(lambda: "--budget" in running.sh(spend))
     there("POST", f"/sandboxes/{paused.id}/pause")
