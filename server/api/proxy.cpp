@@ -105,7 +105,7 @@ bool HasToken(const Service& service, const Request& request, const ProxyTarget&
 Request InwardRequest(const Request& request, uint16_t port, const SandboxRecord& record) {
   Request inward = OnwardRequest(request);
   for (const char* name :
-       {"x-api-key", "x-access-token", "e2b-traffic-access-token", Trail::kHops, Trail::kFull})
+       {"x-api-key", "x-access-token", "e2b-traffic-access-token", Forwarding::kHops, Forwarding::kFull})
     inward.headers.Erase(name);
   // A signature names the user, so a header may not name another.
   if (port == guest::kEnvdPort && SignedUrl::IsUsedBy(request)) inward.headers.Erase("authorization");

@@ -11,81 +11,81 @@ namespace {
 constexpr size_t kSpareHops = 6;
 constexpr size_t kLargestPage = 128 * kMiB;
 
-Request RequestForNode(const Request& request, const Trail& trail) {
+Request RequestForNode(const Request& request, const Forwarding& forwarding) {
   Request onward = OnwardRequest(request);
-  onward.headers.Set(Trail::kHops, std::to_string(trail.hops + 1));
-  onward.headers.Set(Trail::kFull, trail.full);
+  onward.headers.Set(Forwarding::kHops, std::to_string(forwarding.hops + 1));
+  onward.headers.Set(Forwarding::kFull, forwarding.full);
   return onward;
 }
 
 // Returns false, with nothing sent, if the node cannot be reached.
-Task<bool> PassTo(Cluster& cluster, const Errand& errand, NodeState node) {
-  if (errand.trail.hops > cluster.others().size() + kSpareHops) RefuseAsMoving();
+Task<bool> PassTo(Cluster& cluster, const RoutedRequest& routed, NodeState node) {
+  if (routed.forwarding.hops > cluster.others().size() + kSpareHops) RefuseAsMoving();
   PeerConnection connection = co_await cluster.peers().Connect(node);
   if (!connection) co_return false;
-  Request onward = RequestForNode(errand.exchange.request(), errand.trail);
-  if (errand.body) onward.body_size = errand.body->size();
+  Request onward = RequestForNode(routed.exchange.request(), routed.forwarding);
+  if (routed.body) onward.body_size = routed.body->size();
   try {
-    co_await Race(Relay(errand.exchange, *connection, onward, errand.body, nullptr),
+    co_await Race(Relay(routed.exchange, *connection, onward, routed.body, nullptr),
                   cluster.peers().FailWhenLost(node.id));
   } catch (const Error&) {
     RefuseAsUnreachable();
   }
-  if (errand.exchange.status() != 101) cluster.peers().Return(node.id, std::move(connection));
+  if (routed.exchange.status() != 101) cluster.peers().Return(node.id, std::move(connection));
   co_return true;
 }
 
 // Without what they hold, which can be much.
 NodeState AddressOfNode(const NodeState& node) { return {node.id, node.address, node.port}; }
 
-std::vector<NodeState> NodesThatMayHaveRoom(Cluster& cluster, const Trail& trail) {
+std::vector<NodeState> NodesThatMayHaveRoom(Cluster& cluster, const Forwarding& forwarding) {
   std::vector<NodeState> nodes;
   for (const NodeState& node : cluster.others()) {
-    if (!node.is_leaving && !trail.full.contains(node.id) && !cluster.peers().IsLost(node.id))
+    if (!node.is_leaving && !forwarding.full.contains(node.id) && !cluster.peers().IsLost(node.id))
       nodes.push_back(AddressOfNode(node));
   }
   return nodes;
 }
 
-Task<> PassAlong(Cluster& cluster, Errand& errand) {
-  errand.trail.full += cluster.id() + ".";
-  const std::vector<NodeState> nodes = NodesThatMayHaveRoom(cluster, errand.trail);
+Task<> PassAlong(Cluster& cluster, RoutedRequest& routed) {
+  routed.forwarding.full += cluster.id() + ".";
+  const std::vector<NodeState> nodes = NodesThatMayHaveRoom(cluster, routed.forwarding);
   for (const NodeState& node : nodes) {
-    const bool has_answered = co_await PassTo(cluster, errand, node);
+    const bool has_answered = co_await PassTo(cluster, routed, node);
     if (has_answered) co_return;
   }
   Refuse(429, "no node has room for that now");
 }
 
 // Returns false if the subject is here, having claimed it if it was on the shelf, or is nowhere.
-Task<bool> PassToHolder(Service& service, Errand& errand) {
+Task<bool> PassToHolder(Service& service, RoutedRequest& routed) {
   constexpr int kLooks = 4;
   Cluster& cluster = *service.cluster;
   for (int look = 0;; ++look) {
-    const bool is_here = co_await service.sandboxes.IsHere(errand.subject);
-    if (is_here || service.builds.all().contains(errand.subject)) co_return false;
+    const bool is_here = co_await service.sandboxes.IsHere(routed.subject);
+    if (is_here || service.builds.all().contains(routed.subject)) co_return false;
     if (look == kLooks) RefuseAsUnreachable();
     // Whoever sent it here knew something else than this node does.
-    if (look > 0 || errand.trail.hops > 0) co_await cluster.Sync();
-    const std::string owner = co_await FindOwner(service, errand.subject);
-    if (owner != errand.tenant->key.id) co_return false;
-    if (cluster.shelved().contains(errand.subject) && cluster.is_leaving()) {
-      co_await PassAlong(cluster, errand);
+    if (look > 0 || routed.forwarding.hops > 0) co_await cluster.Sync();
+    const std::string owner = co_await FindOwner(service, routed.subject);
+    if (owner != routed.tenant->key.id) co_return false;
+    if (cluster.shelved().contains(routed.subject) && cluster.is_leaving()) {
+      co_await PassAlong(cluster, routed);
       co_return true;
     }
-    if (cluster.shelved().contains(errand.subject)) {
-      co_await service.sandboxes.Claim(errand.subject);
-    } else if (const NodeState* holder = cluster.HolderOf(errand.subject)) {
-      const bool has_answered = co_await PassTo(cluster, errand, AddressOfNode(*holder));
+    if (cluster.shelved().contains(routed.subject)) {
+      co_await service.sandboxes.Claim(routed.subject);
+    } else if (const NodeState* holder = cluster.HolderOf(routed.subject)) {
+      const bool has_answered = co_await PassTo(cluster, routed, AddressOfNode(*holder));
       if (has_answered) co_return true;
     }
   }
 }
 
-SandboxPtr SubjectHere(const Service& service, const Errand& errand) {
-  const auto found = service.sandboxes.all().find(errand.subject);
+SandboxPtr SubjectHere(const Service& service, const RoutedRequest& routed) {
+  const auto found = service.sandboxes.all().find(routed.subject);
   const bool is_tenants =
-      found != service.sandboxes.all().end() && found->second->record.key_id == errand.tenant->key.id;
+      found != service.sandboxes.all().end() && found->second->record.key_id == routed.tenant->key.id;
   return is_tenants ? found->second : nullptr;
 }
 
@@ -114,7 +114,7 @@ Task<> AskUnlessLost(Cluster& cluster, NodeState node, const Request& request, j
 
 }  // namespace
 
-Trail Trail::Of(const Request& request) {
+Forwarding Forwarding::Of(const Request& request) {
   const std::string_view hops = request.headers.Get(kHops);
   return {hops.empty() ? 1 : ParseCount(hops), std::string(request.headers.Get(kFull))};
 }
@@ -132,25 +132,25 @@ Task<std::string> FindOwner(Service& service, std::string subject) {
   }
 }
 
-Task<> Route(Service& service, Errand errand, std::function<Task<>()> answer_here) {
+Task<> Route(Service& service, RoutedRequest routed, std::function<Task<>()> answer_here) {
   if (!service.cluster) co_return co_await answer_here();
-  if (!errand.subject.empty()) {
-    const bool has_answered = co_await PassToHolder(service, errand);
+  if (!routed.subject.empty()) {
+    const bool has_answered = co_await PassToHolder(service, routed);
     if (has_answered) co_return;
   }
-  const SandboxPtr sandbox = SubjectHere(service, errand);
+  const SandboxPtr sandbox = SubjectHere(service, routed);
   try {
     if (sandbox && sandbox->claimed) sandbox->claimed = Clock::now();
-    const bool is_kill = errand.body && errand.exchange.request().method == "DELETE";
-    if (sandbox && !is_kill) co_await service.sandboxes.ContinueIfInterrupted(errand.tenant, sandbox);
+    const bool is_kill = routed.body && routed.exchange.request().method == "DELETE";
+    if (sandbox && !is_kill) co_await service.sandboxes.ContinueIfInterrupted(routed.tenant, sandbox);
     co_return co_await answer_here();
   } catch (const Error& error) {
-    const bool can_move = sandbox ? sandbox->record.state == State::kPaused : errand.subject.empty();
-    if (!IsLackOfRoom(error.code()) || !can_move || errand.exchange.status() != 0) throw;
+    const bool can_move = sandbox ? sandbox->record.state == State::kPaused : routed.subject.empty();
+    if (!IsLackOfRoom(error.code()) || !can_move || routed.exchange.status() != 0) throw;
   }
-  if (sandbox && !NodesThatMayHaveRoom(*service.cluster, errand.trail).empty() && !sandbox->has_moved)
+  if (sandbox && !NodesThatMayHaveRoom(*service.cluster, routed.forwarding).empty() && !sandbox->has_moved)
     co_await service.sandboxes.Shelve(sandbox);
-  co_await PassAlong(*service.cluster, errand);
+  co_await PassAlong(*service.cluster, routed);
 }
 
 Task<json::array> GatherFromOthers(Cluster& cluster, const Request& request) {

@@ -6,7 +6,7 @@
 namespace cordon::server {
 
 // How a request has come here, which a node tells the next in two headers.
-struct Trail {
+struct Forwarding {
   static constexpr const char* kHops = "Cordon-Hops";
   static constexpr const char* kFull = "Cordon-Full";
 
@@ -14,13 +14,13 @@ struct Trail {
   std::string full;  // The ids of the nodes that had no room for it.
 
   // Only for a request from another node.
-  static Trail Of(const Request& request);
+  static Forwarding Of(const Request& request);
 };
 
-struct Errand {
+struct RoutedRequest {
   Exchange& exchange;
   TenantPtr tenant;
-  Trail trail;
+  Forwarding forwarding;
   std::string subject;              // The id of the sandbox or build that it is about, if any.
   std::optional<std::string> body;  // If that has been read.
 };
@@ -28,9 +28,9 @@ struct Errand {
 // The id of the key that has the sandbox or build, on whatever node. Empty if there is none.
 Task<std::string> FindOwner(Service& service, std::string subject);
 
-// Has the node with the errand's subject answer it. If that is this one, and it has no room for the sandbox
-// that is needed, the next node gets the errand.
-Task<> Route(Service& service, Errand errand, std::function<Task<>()> answer_here);
+// Has the node with the request's subject answer it. If that is this one, and it has no room for the sandbox
+// that is needed, the next node gets the request.
+Task<> Route(Service& service, RoutedRequest routed, std::function<Task<>()> answer_here);
 
 // The items that the other nodes answer the same request with. A node that is lost gives none.
 Task<json::array> GatherFromOthers(Cluster& cluster, const Request& request);

@@ -29,8 +29,8 @@ constexpr size_t kMostRequestsOfOneKey = 1024;
 constexpr std::chrono::seconds kHeadLimit{75};
 constexpr std::chrono::seconds kClientIdle{120};
 // A drained node still passes requests on, until a load balancer has noticed and those under way have ended.
-constexpr std::chrono::seconds kShortestFarewell{5};
-constexpr std::chrono::seconds kLongestFarewell{30};
+constexpr std::chrono::seconds kShortestLinger{5};
+constexpr std::chrono::seconds kLongestLinger{30};
 
 // Takes part of one of a key's allowances, for as long as it lasts.
 class Share : Immovable {
@@ -148,7 +148,8 @@ class Server : Immovable {
       options.on_ready(listener_.Url());
       return Race(Accept(listener_.fd(), false), KeepUp(service_));
     }
-    return client::Both(client::Both(Accept(*for_nodes_->fd, true), KeepUp(service_)), BeNode(options));
+    return client::Both(client::Both(Accept(*for_nodes_->fd, true), KeepUp(service_)),
+                        ServeUntilDrained(options));
   }
 
  private:
@@ -174,7 +175,7 @@ class Server : Immovable {
     }
   }
 
-  Task<> BeNode(const ServerOptions& options) {
+  Task<> ServeUntilDrained(const ServerOptions& options) {
     Cluster& cluster = *service_.cluster;
     co_await cluster.Sync();
     options.on_ready(listener_.Url());
@@ -186,12 +187,12 @@ class Server : Immovable {
     cluster.BeginLeaving();
     co_await cluster.TryToSync();
     const size_t stuck = co_await service_.sandboxes.Drain();
-    for (const auto deadline = After(kLongestFarewell);
-         Clock::now() < deadline && (requests_ > 0 || Clock::now() < began + kShortestFarewell);) {
+    for (const auto deadline = After(kLongestLinger);
+         Clock::now() < deadline && (requests_ > 0 || Clock::now() < began + kShortestLinger);) {
       co_await Sleep(std::chrono::milliseconds(50));
     }
-    Task<> last_word = stuck == 0 ? cluster.Leave() : cluster.TryToSync();
-    co_await std::move(last_word);
+    Task<> last_sync = stuck == 0 ? cluster.Leave() : cluster.TryToSync();
+    co_await std::move(last_sync);
     options.on_drained(stuck);
   }
 
@@ -256,8 +257,8 @@ class Server : Immovable {
 
   bool IsLeaving() const { return service_.cluster && service_.cluster->is_leaving(); }
 
-  static Errand ErrandOf(const Peer& peer, Exchange& exchange, std::string subject) {
-    return {exchange, peer.tenant, peer.is_node ? Trail::Of(exchange.request()) : Trail(),
+  static RoutedRequest ToRoute(const Peer& peer, Exchange& exchange, std::string subject) {
+    return {exchange, peer.tenant, peer.is_node ? Forwarding::Of(exchange.request()) : Forwarding(),
             std::move(subject)};
   }
 
@@ -280,7 +281,7 @@ class Server : Immovable {
       const Share share(is_visit ? peer.tenant->visits_in_flight : peer.tenant->requests_in_flight,
                         kMostRequestsOfOneKey, "requests");
       const std::function<Task<>()> forward = [&] { return Forward(service_, exchange, *target); };
-      co_await Route(service_, ErrandOf(peer, exchange, address.sandbox), forward);
+      co_await Route(service_, ToRoute(peer, exchange, address.sandbox), forward);
     } else if (request.Path() == "/health") {
       if (IsLeaving()) Refuse(503, "this node is being drained");
       co_await exchange.Respond(JsonReply(204, nullptr));
@@ -312,11 +313,11 @@ class Server : Immovable {
     }
     Share memory(call.tenant->json_bytes_in_flight, kJsonOfOneKey, "large requests", 0);
     if (route->body == Body::kJson) call.body = co_await ReadJsonBody(exchange, memory);
-    Errand errand = ErrandOf(peer, exchange, SubjectOf(*route, call));
+    RoutedRequest routed = ToRoute(peer, exchange, SubjectOf(*route, call));
     if (service_.cluster && route->body == Body::kJson)
-      errand.body = call.body.is_null() ? "" : ToJson(call.body);
+      routed.body = call.body.is_null() ? "" : ToJson(call.body);
     const std::function<Task<>()> handle = [&] { return Handle(*route, call); };
-    co_await Route(service_, std::move(errand), handle);
+    co_await Route(service_, std::move(routed), handle);
   }
 
   // With no query, header or host, as each may hold a token. The path of a port is the tenant's own business.

@@ -127,11 +127,11 @@ Task<> Cluster::KeepInSync() {
     syncs_ended_ = syncs_begun_;
     sync_deadline_ = kNever;
     changed_.Notify();
-    co_await Race(AwaitWish(), Sleep(kSyncInterval));
+    co_await Race(AwaitDemand(), Sleep(kSyncInterval));
   }
 }
 
-Task<> Cluster::AwaitWish() {
+Task<> Cluster::AwaitDemand() {
   while (syncs_wanted_ <= syncs_begun_) co_await changed_.Wait();
 }
 
@@ -186,7 +186,7 @@ size_t Cluster::CountReachable() const {
                                    [this](const NodeState& node) { return !peers_.IsLost(node.id); });
 }
 
-bool Cluster::HasLongLacked(const std::string& key) {
+bool Cluster::IsKeyDeleted(const std::string& key) {
   if (keys_->WithId(key)) {
     absent_keys_.erase(key);
     return false;

@@ -52,7 +52,7 @@ class Cluster : Immovable {
 
   // Nodes learn of a new key at different times. So what is shared goes only when its key has long been
   // absent.
-  bool HasLongLacked(const std::string& key);
+  bool IsKeyDeleted(const std::string& key);
 
   bool is_leaving() const { return own_.is_leaving; }
   // Throws as a full host does, so that the request is passed on.
@@ -76,7 +76,7 @@ class Cluster : Immovable {
   std::optional<View> TryToReadOthers();
   View WriteAndRead(const std::string& own_text);
   Task<> SyncOnce();
-  Task<> AwaitWish();
+  Task<> AwaitDemand();
   Task<> AwaitEndOfSync(uint64_t sync);
   fs::path OwnFile() const { return shared_ / "nodes" / (own_.id + ".json"); }
 

@@ -211,7 +211,7 @@ Task<> Sandboxes::TendShelf(Keys& keys) {
   for (const auto& [id, record] : shelved) {
     if (cluster_->is_leaving() || next_resume_.contains(id) || !cluster_->shelved().contains(id)) continue;
     const TenantPtr tenant = keys.WithId(record.key_id);
-    if (cluster_->HasLongLacked(record.key_id) || (tenant && record.state == State::kRunning))
+    if (cluster_->IsKeyDeleted(record.key_id) || (tenant && record.state == State::kRunning))
       co_await TakeOverShelved(tenant, id);
   }
 }

@@ -206,7 +206,7 @@ Task<> Templates::RemoveOrphans(Keys& keys) {
   co_await Reload();
   std::set<std::string> snapshots = saving_;
   for (Template& build : builds_) {
-    if (cluster_ ? cluster_->HasLongLacked(build.key_id) : !keys.WithId(build.key_id)) build.tags.clear();
+    if (cluster_ ? cluster_->IsKeyDeleted(build.key_id) : !keys.WithId(build.key_id)) build.tags.clear();
     snapshots.insert(build.Snapshot());
   }
   if (cluster_) co_await cluster_->snapshots().KeepOnly(std::move(snapshots));
