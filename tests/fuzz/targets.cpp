@@ -11,6 +11,8 @@
 #include "cli/tty/escape_filter.h"
 #include "client/changes/first_format.h"
 #include "client/changes/journal.h"
+#include "client/image/devcontainer.h"
+#include "client/image/sif.h"
 #include "client/policy/file.h"
 #include "client/policy/review.h"
 #include "client/policy/suggest.h"
@@ -394,17 +396,37 @@ void FuzzListings(std::string_view bytes) {
   bytes.starts_with("100") ? client::ParseEntries(bytes).size() : client::ParseStamps(bytes).size();
 }
 
+void FuzzSif(std::string_view bytes) {
+  const Fd file = client::MemoryFile(bytes);
+  const Extent root = client::FindSifRoot(*file, "a.sif");
+  MustHold(root.offset <= bytes.size() && root.size <= bytes.size() - root.offset);
+}
+
+void FuzzDevContainer(std::string_view bytes) {
+  const Fd file = client::MemoryFile(bytes);
+  const client::DevContainer container({}, PathOf(*file));
+  MustHold(!container.image().starts_with('/') && !container.image().starts_with('.'));
+  std::map<std::string, std::string> variables;
+  container.AddVariables("/work", variables);
+  for (const auto& [name, value] : variables) MustHold(!name.contains('='));
+  MustHold(container.AfterSetUp({"true"}, "/work", variables).back() == "true");
+}
+
 }  // namespace
 
 const std::map<std::string, void (*)(std::string_view)>& FuzzTargets() {
   static const std::map<std::string, void (*)(std::string_view)> kTargets = {
-      {"http", FuzzHttp},       {"reply", FuzzReply},       {"llm", FuzzLlm},
-      {"git", FuzzGit},         {"dns", FuzzDns},           {"hello", FuzzHello},
-      {"control", FuzzControl}, {"sandbox", FuzzSandbox},   {"policy", FuzzPolicy},
-      {"record", FuzzRecord},   {"changes", FuzzChanges},   {"ledger", FuzzLedger},
-      {"journal", FuzzJournal}, {"listings", FuzzListings}, {"grpc", FuzzGrpc},
-      {"http2", FuzzHttp2},     {"ssh", FuzzSsh},           {"terminal", FuzzTerminal},
+      {"http", FuzzHttp},       {"reply", FuzzReply},
+      {"llm", FuzzLlm},         {"git", FuzzGit},
+      {"dns", FuzzDns},         {"hello", FuzzHello},
+      {"control", FuzzControl}, {"sandbox", FuzzSandbox},
+      {"policy", FuzzPolicy},   {"record", FuzzRecord},
+      {"changes", FuzzChanges}, {"ledger", FuzzLedger},
+      {"journal", FuzzJournal}, {"listings", FuzzListings},
+      {"grpc", FuzzGrpc},       {"http2", FuzzHttp2},
+      {"ssh", FuzzSsh},         {"terminal", FuzzTerminal},
       {"envd", FuzzEnvd},       {"server", FuzzServer},
+      {"sif", FuzzSif},         {"devcontainer", FuzzDevContainer},
   };
   return kTargets;
 }
