@@ -77,8 +77,6 @@ int ForkCommand(Arguments& arguments) {
   layers.push_back({more.folder, {}, {{"no-publish", {""}}}});  // The parent has those ports.
   layers.push_back(std::move(more));
 
-  // Sandboxes that start all at once are up no sooner, and starve the live ones.
-  const auto at_once = static_cast<size_t>(2 * sysconf(_SC_NPROCESSORS_ONLN));
   std::list<Process> starting;
   int status = 0;
   const auto await_oldest = [&] {
@@ -89,7 +87,7 @@ int ForkCommand(Arguments& arguments) {
     RunArguments copy{.layers = layers, .name = name, .command = command, .detach = true};
     if (!name.empty() && count > 1) copy.name += fmt::format("-{}", number);
     starting.push_back(StartFork(std::move(copy), draft, note));
-    if (starting.size() == at_once) await_oldest();
+    if (starting.size() == client::StartsAtOnce()) await_oldest();
   }
   while (!starting.empty()) await_oldest();
   return status;

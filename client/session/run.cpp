@@ -29,8 +29,7 @@ constexpr std::chrono::minutes kBootLimit{5};
 constexpr uint64_t kLongestWarningMs = 300'000;
 constexpr std::chrono::seconds kFinalMessageLimit{2};
 
-// Sandboxes that boot all at once are up no sooner, and starve the daemons and the live runs. So this process
-// boots only a few for each processor at a time.
+// This process boots only so many at a time.
 class BootSlot : Immovable {
  public:
   BootSlot() = default;
@@ -41,11 +40,9 @@ class BootSlot : Immovable {
   }
 
  private:
-  static constexpr unsigned kPerProcessor = 2;
-
   bool TryTake() {
     const unsigned others = booting_++;
-    is_taken_ = others < kPerProcessor || others < kPerProcessor * std::thread::hardware_concurrency();
+    is_taken_ = others == 0 || others < StartsAtOnce();  // Counting the processors takes time.
     if (!is_taken_) --booting_;
     return is_taken_;
   }
@@ -65,6 +62,8 @@ Task<> LogAndPass(LogWriter* log, const Sink* sink, std::string_view bytes) {
 }
 
 }  // namespace
+
+size_t StartsAtOnce() { return 2UL * std::thread::hardware_concurrency(); }
 
 RunEnded FailedRun(const Failure& failure) {
   return {.status = kCordonFailed,

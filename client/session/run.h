@@ -23,6 +23,9 @@ namespace cordon::client {
 // The exit status of a run that failed, or that Cordon refused.
 inline constexpr int kCordonFailed = 125;
 
+// Sandboxes that boot all at once are up no sooner, and starve the daemons and the live runs.
+size_t StartsAtOnce();
+
 // An ended run to go on from.
 struct Resumption {
   StoredRun run;

@@ -30,7 +30,6 @@ void Format(const fs::path& mkfs, int image) {
             .descriptors = {kDevNull, kDevNull, kDevNull, image}});
 }
 
-// The device frees itself with its last user.
 // A container's /dev has only the devices that there were when it started.
 Fd OpenLoopDevice(int number) {
   const std::string path = fmt::format("/dev/loop{}", number);
@@ -42,6 +41,7 @@ Fd OpenLoopDevice(int number) {
   return Open(path, O_RDWR);
 }
 
+// The device frees itself with its last user.
 Fd AttachLoopDevice(int image) {
   const Fd control = Open("/dev/loop-control", O_RDWR);
   const loop_config config{.fd = static_cast<uint32_t>(image),

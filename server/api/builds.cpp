@@ -5,7 +5,6 @@
 #include "common/base/text.h"
 #include "server/api/requests.h"
 #include "server/base/api_error.h"
-#include "server/cluster/shared_files.h"
 
 namespace cordon::server {
 namespace {
@@ -93,9 +92,7 @@ Builds::Builds(Executor executor, Sandboxes& sandboxes, Templates& templates, co
       sandboxes_(&sandboxes),
       templates_(&templates),
       cluster_(cluster),
-      uploads_((cluster ? cluster->shared() : state) / "uploads") {
-  MakeFolder(uploads_, 0700);
-}
+      uploads_((cluster ? cluster->shared() : state) / "uploads", state) {}
 
 void Builds::Add(Template result) {
   if (std::ranges::count_if(builds_, [&](const auto& entry) {
@@ -115,29 +112,19 @@ std::shared_ptr<Build> Builds::Find(const Tenant& tenant, const std::string& id,
   return found->second;
 }
 
-fs::path Builds::UploadOf(const std::string& key, const std::string& hash) const {
-  if (hash.empty() || hash.size() > 128 || !IsMadeOf(hash, ""))
-    Refuse(400, "that is not the hash of an upload");
-  MakeFolder(uploads_ / key, 0700);
-  return uploads_ / key / hash;
-}
-
 Task<> Builds::ForgetOld() {
   std::erase_if(builds_, [](const auto& entry) {
     return entry.second->status != "building" &&
            std::chrono::milliseconds(NowMs() - entry.second->touched_ms) > kBuildKept;
   });
-  std::vector<std::string> unused = co_await client::OffLoop([this] { return NamesIn(uploads_); });
-  if (unused.empty()) co_return;
-  if (cluster_) co_await cluster_->Sync();
-  std::erase_if(unused, [this](const std::string& key) {
-    return (cluster_ && cluster_->UseElsewhere(key).builds > 0) ||
-           std::ranges::any_of(builds_,
-                               [&](const auto& entry) { return entry.second->result.key_id == key; });
-  });
-  co_await client::RunOffLoop([&] {
-    for (const std::string& key : unused) fs::remove_all(uploads_ / key);
-  });
+  const std::vector<std::string> keys = co_await uploads_.Keys();
+  if (cluster_ && !keys.empty()) co_await cluster_->Sync();
+  for (const std::string& key : keys) {
+    const bool is_used =
+        (cluster_ && cluster_->UseElsewhere(key).builds > 0) ||
+        std::ranges::any_of(builds_, [&](const auto& entry) { return entry.second->result.key_id == key; });
+    if (!is_used) co_await uploads_.RemoveAllOf(key);
+  }
 }
 
 void Builds::Start(TenantPtr tenant, std::shared_ptr<Build> build, BuildPlan plan) {
@@ -150,11 +137,7 @@ Task<> Builds::TakeStep(Build& build, const BuildStep& step, SandboxRecord& sand
   build.Log(fmt::format("{} {}", step.type, Join(step.arguments, " ")));
   std::optional<CommandOrder> order = PlanStep(step, sandbox);
   if (!order) co_return;
-  if (step.type == "COPY") {
-    if (!fs::exists(UploadOf(sandbox.key_id, step.files)))
-      Refuse(400, "the files of a COPY were not uploaded");
-    order->input = Open(UploadOf(sandbox.key_id, step.files), O_RDONLY);
-  }
+  if (step.type == "COPY") order->input = co_await uploads_.Fetch(sandbox.key_id, step.files);
   const std::string what = step.arguments.empty() ? step.type : step.arguments.front();
   Completed done;
   try {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "server/api/uploads.h"
 #include "server/sandboxes/sandboxes.h"
 #include "server/sandboxes/templates.h"
 
@@ -44,8 +45,7 @@ class Builds {
   std::shared_ptr<Build> Find(const Tenant& tenant, const std::string& id, const std::string& build) const;
   void Start(TenantPtr tenant, std::shared_ptr<Build> build, BuildPlan plan);
 
-  // Throws unless `hash` is a hash.
-  fs::path UploadOf(const std::string& key, const std::string& hash) const;
+  const Uploads& uploads() const { return uploads_; }
   Task<> ForgetOld();
 
  private:
@@ -58,7 +58,7 @@ class Builds {
   Sandboxes* sandboxes_;
   Templates* templates_;
   Cluster* cluster_;
-  fs::path uploads_;
+  Uploads uploads_;
   std::map<std::string, std::shared_ptr<Build>> builds_;
 };
 

@@ -162,7 +162,6 @@ Task<> AnswerMcp(ApiCall& call) {
     sandbox = co_await call.service.sandboxes.Create(call.tenant, wanted, base);
   } else {
     sandbox = SessionOf(call);
-    co_await call.service.templates.Reload();
   }
   McpSession session(call.service.sandboxes, call.service.templates, call.tenant, sandbox);
   const json::value answer = co_await session.Answer(call.body);
@@ -174,6 +173,7 @@ Task<> AnswerMcp(ApiCall& call) {
 
 Task<> EndMcp(ApiCall& call) {
   const std::string session = SessionOf(call)->record.mcp_session;
+  co_await call.service.sandboxes.ClaimOfSession(session);
   const std::map<std::string, SandboxPtr> all = call.service.sandboxes.all();
   for (const auto& [id, sandbox] : all) {
     if (sandbox->record.mcp_session == session && sandbox->record.state != State::kEnded)

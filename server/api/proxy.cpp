@@ -70,7 +70,7 @@ Task<std::optional<PortAddress>> AddressOf(Service& service, const Request& requ
   if (address.sandbox.empty() && SignedUrl::IsUsedBy(request)) {
     address.sandbox = SignersSandbox(service, SignedUrl(request));
     if (address.sandbox.empty() && service.cluster) {
-      co_await service.cluster->Sync();
+      co_await service.cluster->Sync(Urgency::kWhenDue);
       address.sandbox = SignersSandbox(service, SignedUrl(request));
     }
     if (address.sandbox.empty()) Refuse(401, "the signature is wrong, or its sandbox has ended");
@@ -85,10 +85,14 @@ Task<std::optional<PortAddress>> AddressOf(Service& service, const Request& requ
   co_return address;
 }
 
+bool HasEnvdToken(const Service& service, const Request& request, const std::string& sandbox) {
+  return IsToken(request.headers.Get("x-access-token"), service.EnvdToken(sandbox));
+}
+
 bool HasToken(const Service& service, const Request& request, const ProxyTarget& target,
               bool allows_public_traffic) {
   const PortAddress& address = target.address;
-  if (IsToken(request.headers.Get("x-access-token"), service.EnvdToken(address.sandbox))) return true;
+  if (HasEnvdToken(service, request, address.sandbox)) return true;
   if (address.port == guest::kEnvdPort) {
     if (!SignedUrl::IsUsedBy(request) || !SignedUrl(request).IsFor(service.EnvdToken(address.sandbox)))
       return false;
@@ -145,7 +149,9 @@ Task<> AwaitRunning(Service& service, TenantPtr tenant, SandboxPtr sandbox) {
 Task<std::optional<ProxyTarget>> AdmitToSandbox(Service& service, const Request& request) {
   std::optional<PortAddress> address = co_await AddressOf(service, request);
   if (!address) co_return std::nullopt;
-  const std::string owner = co_await FindOwner(service, address->sandbox);
+  const bool is_owners = HasEnvdToken(service, request, address->sandbox);
+  const std::string owner =
+      co_await FindOwner(service, address->sandbox, is_owners ? Urgency::kNow : Urgency::kWhenDue);
   ProxyTarget target{service.keys.WithId(owner), std::move(*address),
                      PortAddress::Parse(request.headers.Get("host")).has_value()};
   // Only the node that has the sandbox knows whether it takes public traffic, and Forward checks again there.

@@ -119,7 +119,7 @@ Forwarding Forwarding::Of(const Request& request) {
   return {hops.empty() ? 1 : ParseCount(hops), std::string(request.headers.Get(kFull))};
 }
 
-Task<std::string> FindOwner(Service& service, std::string subject) {
+Task<std::string> FindOwner(Service& service, std::string subject, Urgency urgency) {
   // One look can miss a sandbox that is just being shelved.
   constexpr int kFreshLooks = 2;
   for (int look = 0;; ++look) {
@@ -128,7 +128,7 @@ Task<std::string> FindOwner(Service& service, std::string subject) {
     if (!service.cluster) co_return "";
     std::string owner = service.cluster->OwnerOf(subject);
     if (!owner.empty() || look == kFreshLooks) co_return owner;
-    co_await service.cluster->Sync();
+    co_await service.cluster->Sync(urgency);
   }
 }
 

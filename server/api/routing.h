@@ -26,7 +26,7 @@ struct RoutedRequest {
 };
 
 // The id of the key that has the sandbox or build, on whatever node. Empty if there is none.
-Task<std::string> FindOwner(Service& service, std::string subject);
+Task<std::string> FindOwner(Service& service, std::string subject, Urgency urgency = Urgency::kNow);
 
 // Has the node with the request's subject answer it. If that is this one, and it has no room for the sandbox
 // that is needed, the next node gets the request.

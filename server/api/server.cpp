@@ -198,19 +198,20 @@ class Server : Immovable {
 
   Task<> ServeConnection(Stream stream, bool is_node) {
     Peer peer{HttpConnection(stream), is_node};
-    if (strangers_.size() >= kMostStrangers) {
-      shutdown(strangers_.front()->http.stream().fd(), SHUT_RDWR);
-      strangers_.pop_front();
+    std::list<Peer*>& strangers = StrangersLike(peer);
+    if (strangers.size() >= kMostStrangers) {
+      shutdown(strangers.front()->http.stream().fd(), SHUT_RDWR);
+      strangers.pop_front();
     }
     // No key can crowd the others out with connections that it is not using.
     if (connections_ >= kMostConnections - kMostStrangers && !resting_.empty())
       shutdown(resting_.extract(resting_.begin()).mapped()->http.stream().fd(), SHUT_RDWR);
-    strangers_.push_back(&peer);
+    strangers.push_back(&peer);
     ++connections_;
     const OnExit closed([&] {
       --connections_;
       resting_.erase(peer.rest);
-      if (!peer.is_known) strangers_.remove(&peer);
+      if (!peer.is_known) strangers.remove(&peer);
     });
     try {
       if (is_node) {
@@ -255,6 +256,9 @@ class Server : Immovable {
     co_return peer.http.KeepsAlive() && is_whole&& connections_ <= kMostConnections;
   }
 
+  // Each port has its own, so that a crowd at the public one cannot cut the nodes off from each other.
+  std::list<Peer*>& StrangersLike(const Peer& peer) { return peer.is_node ? strange_nodes_ : strangers_; }
+
   bool IsLeaving() const { return service_.cluster && service_.cluster->is_leaving(); }
 
   static RoutedRequest ToRoute(const Peer& peer, Exchange& exchange, std::string subject) {
@@ -265,7 +269,7 @@ class Server : Immovable {
   void Recognise(Peer& peer, TenantPtr tenant) {
     peer.tenant = std::move(tenant);
     resting_.erase(peer.rest);
-    if (!std::exchange(peer.is_known, true)) strangers_.remove(&peer);
+    if (!std::exchange(peer.is_known, true)) StrangersLike(peer).remove(&peer);
     peer.http.stream().SetIdleLimit(std::chrono::hours(24));  // Its key's own limits hold from here.
   }
 
@@ -341,6 +345,7 @@ class Server : Immovable {
   size_t requests_ = 0;
   size_t connections_ = 0;
   std::list<Peer*> strangers_;
+  std::list<Peer*> strange_nodes_;
   std::map<uint64_t, Peer*> resting_;  // Known ones between two requests, the longest first.
   uint64_t rests_ = 0;
 };

@@ -15,7 +15,7 @@ struct Service : Immovable {
         cluster(node ? std::make_unique<Cluster>(executor, instance, environment, *node, state, signer, keys,
                                                  std::bind_front(&Service::CountInto, this))
                      : nullptr),
-        templates(instance, state, cluster.get()),
+        templates(executor, instance, state, cluster.get()),
         sandboxes(executor, instance, environment, state, cluster.get()),
         volumes(sandboxes, state),
         builds(executor, sandboxes, templates, state, cluster.get()) {}

@@ -1,9 +1,6 @@
 // E2B's calls for snapshots and templates.
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "client/workspace/project.h"
 #include "common/base/text.h"
 #include "server/api/api_call.h"
 #include "server/api/requests.h"
@@ -117,13 +114,12 @@ std::string UploadToken(const ApiCall& call, const std::string& key, const std::
 Task<> OfferUpload(ApiCall& call) {
   const std::string& key = call.tenant->key.id;
   const std::string& hash = call.parameters[1];
-  const bool is_present = fs::exists(call.service.builds.UploadOf(key, hash));
-  return call.Respond(
-      {{"present", is_present},
-       {"url",
-        fmt::format("{}://{}/cordon/v1/uploads/{}/{}?token={}", call.service.has_tls ? "https" : "http",
-                    call.exchange.request().headers.Get("host"), key, hash, UploadToken(call, key, hash))}},
-      201);
+  json::object offer;
+  offer["present"] = co_await call.service.builds.uploads().Has(key, hash);
+  offer["url"] =
+      fmt::format("{}://{}/cordon/v1/uploads/{}/{}?token={}", call.service.has_tls ? "https" : "http",
+                  call.exchange.request().headers.Get("host"), key, hash, UploadToken(call, key, hash));
+  co_await call.Respond(offer, 201);
 }
 
 TenantPtr ByUploadToken(ApiCall& call) {
@@ -133,13 +129,13 @@ TenantPtr ByUploadToken(ApiCall& call) {
 }
 
 Task<> TakeUpload(ApiCall& call) {
-  const fs::path file = call.service.builds.UploadOf(call.parameters[0], call.parameters[1]);
+  const Uploads& uploads = call.service.builds.uploads();
+  const std::string& key = call.parameters[0];
   const uint64_t most = call.tenant->policy.limits.disk;
-  const fs::path partial = file.native() + "." + RandomHex(4);
-  const Fd upload = Open(partial, O_WRONLY | O_CREAT | O_EXCL, 0600);
-  const OnExit tidy([&] { unlink(partial.c_str()); });
-  co_await call.ReceiveInto(*upload, most - std::min<uint64_t>(most, client::SpaceBelow(file.parent_path())));
-  fs::rename(partial, file);
+  const uint64_t used = co_await uploads.BytesOf(key);
+  const Fd upload = uploads.MakeLocalFile();
+  co_await call.ReceiveInto(*upload, most - std::min(most, used));
+  co_await uploads.Store(key, call.parameters[1], *upload);
   co_await call.Respond(json::object());
 }
 

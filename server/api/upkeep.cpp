@@ -27,6 +27,8 @@ Task<> RemoveUnused(Service& service) {
   co_await service.volumes.RemoveOrphans(service.keys);
 }
 
+Task<> ContinueInterrupted(Service& service) { return service.sandboxes.ContinueInterrupted(service.keys); }
+
 Task<> TendShelf(Service& service) { return service.sandboxes.TendShelf(service.keys); }
 
 Task<> ProbeNodes(Service& service) {
@@ -38,8 +40,9 @@ Task<> ProbeNodes(Service& service) {
 
 Task<> KeepUp(Service& service) {
   using std::chrono::seconds;
-  Task<> own =
-      client::Both(Repeat(service, seconds(2), TendSandboxes), Repeat(service, seconds(2), RemoveUnused));
+  Task<> sandboxes = client::Both(Repeat(service, seconds(2), TendSandboxes),
+                                  Repeat(service, seconds(2), ContinueInterrupted));
+  Task<> own = client::Both(std::move(sandboxes), Repeat(service, seconds(2), RemoveUnused));
   if (!service.cluster) return own;
   Task<> others =
       client::Both(Repeat(service, seconds(1), TendShelf), Repeat(service, seconds(1), ProbeNodes));

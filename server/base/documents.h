@@ -1,5 +1,7 @@
 #pragma once
 
+#include <unistd.h>
+
 #include <vector>
 
 #include "common/protocol/document.h"
@@ -26,7 +28,7 @@ class Documents {
         if (file.extension() == ".json" && !fs::is_empty(file))
           all.push_back(Deserialized<T>(ReadFile(file)));
       } catch (const std::exception& error) {
-        Fail(Code::kDamaged, "{}: {}; mend it or remove it", file.native(), error.what());
+        Fail(Code::kDamaged, "{}: {}; repair it or remove it", file.native(), error.what());
       }
     }
     return all;
@@ -38,6 +40,7 @@ class Documents {
   }
   void Store(const std::string& id, const T& thing) const { StoreFile(FileOf(id), Serialized(thing)); }
   bool Remove(const std::string& id) const { return fs::remove(FileOf(id)); }
+  void AwaitRemovals() const { Check(fsync(*Open(folder_, O_RDONLY)), "write {}", folder_.native()); }
 
  private:
   fs::path folder_;

@@ -1,8 +1,10 @@
 // What the server stores of sandboxes and templates.
 #pragma once
 
+#include <algorithm>
 #include <map>
 
+#include "common/base/clock.h"
 #include "common/base/text.h"
 #include "server/base/narrowing.h"
 
@@ -66,10 +68,15 @@ struct SandboxRecord {
   bool is_for_build = false;
   std::string masked_host;  // The Host that its ports see, with ${PORT}.
   std::string mcp_session;  // The same for an MCP client's sandbox and its copies.
+  // It is the server that paused it, to move or change it. So it is to go on, and `end_ms` still holds.
+  bool is_interrupted = false;
+
+  bool WaitsToGoOn() const { return state == State::kPaused && is_interrupted; }
+  uint64_t TimeLeftMs() const { return std::max<int64_t>(end_ms - NowMs(), 1); }
 };
 CORDON_FORMAT(SandboxRecord, ("server.sandbox", 1, true), id, key_id, run, state, template_id, template_name,
               setup, metadata, started_ms, end_ms, timeout_ms, pauses_on_timeout, resumes_on_traffic,
               timeout_keeps_memory, pause_keeps_memory, allows_public_traffic, is_for_build, masked_host,
-              mcp_session)
+              mcp_session, is_interrupted)
 
 }  // namespace cordon::server

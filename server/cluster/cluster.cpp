@@ -56,6 +56,7 @@ void Cluster::TakeCensus() {
   own_.holds.clear();
   census_(own_);
   for (const auto& [key, tenant] : keys_->All()) {
+    own_.keys[key].is_known = true;
     if (tenant->key.total_budget && !budgets_.contains(key))
       budgets_.try_emplace(key, TalliesOfKey(state_, key));
   }
@@ -71,16 +72,21 @@ void Cluster::TakeCensus() {
 // Unset if a node departed meanwhile, as its spending could then be missed.
 std::optional<Cluster::View> Cluster::TryToReadOthers() {
   View view;
-  view.shelved = shelf_.List();
-  for (const std::string& name : NamesIn(shared_ / "nodes")) {
+  view.shelved = shelf_.List(view.problem);
+  for (const std::string& name : DocumentsIn(shared_ / "nodes")) {
     if (name == OwnFile().filename()) continue;
     auto node = ReadShared<NodeState>(shared_ / "nodes" / name);
     if (!node) return std::nullopt;
     view.nodes.push_back(std::move(*node));
   }
-  for (const std::string& name : NamesIn(shared_ / "departed")) {
-    if (!departed_.contains(name))
-      departed_[name] = ReadShared<NodeState>(shared_ / "departed" / name).value_or(NodeState());
+  for (const std::string& name : DocumentsIn(shared_ / "departed")) {
+    if (!departed_.contains(name)) {
+      const NodeState node = ReadShared<NodeState>(shared_ / "departed" / name).value_or(NodeState());
+      // Only an operator puts a file here under the node's own name, and thereby says that it is dead.
+      if (name == node.id + ".json" && IsMadeOf(node.id, "") && !fs::exists(shared_ / "nodes" / name))
+        Shelf(shared_, node.id).ReleaseAll();
+      departed_[name] = node;
+    }
     for (const auto& [key, use] : departed_[name].keys) view.spent_by_departed[key] += use.spent;
   }
   // The ring that a request is passed along starts after this node.
@@ -90,11 +96,7 @@ std::optional<Cluster::View> Cluster::TryToReadOthers() {
 }
 
 Cluster::View Cluster::WriteAndRead(const std::string& own_text) {
-  if (own_text != written_ || !fs::exists(OwnFile())) {
-    written_.clear();
-    ReplaceFile(OwnFile(), own_text);
-    written_ = own_text;
-  }
+  if (ReadSharedText(OwnFile()) != own_text) ReplaceFile(OwnFile(), own_text);
   constexpr int kTries = 5;
   for (int tries = 0; tries < kTries; ++tries) {
     if (auto view = TryToReadOthers()) return std::move(*view);
@@ -105,7 +107,9 @@ Cluster::View Cluster::WriteAndRead(const std::string& own_text) {
 Task<> Cluster::SyncOnce() {
   TakeCensus();
   const std::string text = Serialized(own_);
-  view_ = co_await client::OffLoop([&] { return WriteAndRead(text); });
+  View view = co_await client::OffLoop([&] { return WriteAndRead(text); });
+  if (!view.problem.empty() && view.problem != view_.problem) environment_->Notify(view.problem);
+  view_ = std::move(view);
   for (auto& [key, budget] : budgets_) {
     if (const TenantPtr tenant = keys_->WithId(key))
       budget.Confirm(tenant->key.total_budget.value_or(0), BudgetOfOthers(key));
@@ -139,8 +143,9 @@ Task<> Cluster::AwaitEndOfSync(uint64_t sync) {
   while (syncs_ended_ < sync) co_await changed_.Wait();
 }
 
-Task<> Cluster::Sync() {
-  const uint64_t awaited = syncs_wanted_ = syncs_begun_ + 1;
+Task<> Cluster::Sync(Urgency urgency) {
+  const uint64_t awaited = syncs_begun_ + 1;
+  if (urgency == Urgency::kNow) syncs_wanted_ = awaited;
   changed_.Notify();
   if (Clock::now() < sync_deadline_ && !has_left_) co_await Race(AwaitEndOfSync(awaited), Sleep(kSyncLimit));
   if (last_good_sync_ < awaited) Refuse(503, "the cluster's shared storage does not answer");
@@ -187,7 +192,10 @@ size_t Cluster::CountReachable() const {
 }
 
 bool Cluster::IsKeyDeleted(const std::string& key) {
-  if (keys_->WithId(key)) {
+  const auto knows = [&](const NodeState& node) {
+    return node.keys.contains(key) && node.keys.at(key).is_known;
+  };
+  if (keys_->WithId(key) || std::ranges::any_of(view_.nodes, knows)) {
     absent_keys_.erase(key);
     return false;
   }

@@ -14,6 +14,9 @@ struct ClusterOptions {
   uint16_t port = 0;
 };
 
+// A caller that has shown no key or token waits for a sync that is due anyway, and so causes no work.
+enum class Urgency : uint8_t { kNow, kWhenDue };
+
 // The servers that share a folder. It has no leader and takes no lock: each node writes one file about
 // itself, and then reads the others'. So of two nodes that want the same thing, at least one sees the other.
 class Cluster : Immovable {
@@ -35,7 +38,7 @@ class Cluster : Immovable {
   Task<> KeepInSync();
   // Returns once the others can see this node as it is now, and it has seen them since. Throws ApiError if
   // the shared storage does not answer.
-  Task<> Sync();
+  Task<> Sync(Urgency urgency = Urgency::kNow);
   // The same, for a change that stands either way.
   Task<> TryToSync();
 
@@ -50,8 +53,7 @@ class Cluster : Immovable {
   KeyUse UseElsewhere(const std::string& key) const;
   size_t CountReachable() const;
 
-  // Nodes learn of a new key at different times. So what is shared goes only when its key has long been
-  // absent.
+  // Nodes learn of a new key at different times, so this is true only when none has had it for some minutes.
   bool IsKeyDeleted(const std::string& key);
 
   bool is_leaving() const { return own_.is_leaving; }
@@ -68,6 +70,7 @@ class Cluster : Immovable {
     std::vector<NodeState> nodes;
     std::map<std::string, SandboxRecord> shelved;
     std::map<std::string, double> spent_by_departed;
+    std::string problem;
   };
 
   void TakeCensus();
@@ -93,9 +96,8 @@ class Cluster : Immovable {
   std::map<std::string, Clock::time_point> absent_keys_;
   View view_;
 
-  // Only the thread of a sync uses these.
-  std::string written_;
-  std::map<std::string, NodeState> departed_;  // By the file's name. They never change.
+  // By the file's name. They never change, and only the thread of a sync uses them.
+  std::map<std::string, NodeState> departed_;
 
   // Syncs are numbered from 1.
   uint64_t syncs_wanted_ = 0;

@@ -13,10 +13,11 @@ struct KeyUse {
   int64_t live_until_ms = 0;  // The last of their time limits, which hold even if the node falls silent.
   uint64_t stored = 0;        // Those, and the paused ones.
   uint64_t builds = 0;
-  double spent = 0;  // Dollars of its total budget, with what calls in flight have set aside.
-  double share = 0;  // The most that `spent` may come to.
+  bool is_known = false;  // The node has the key's file.
+  double spent = 0;       // Dollars of its total budget, with what calls in flight have set aside.
+  double share = 0;       // The most that `spent` may come to.
 };
-CORDON_FIELDS(KeyUse, live, live_until_ms, stored, builds, spent, share)
+CORDON_FIELDS(KeyUse, live, live_until_ms, stored, builds, is_known, spent, share)
 
 struct NodeState {
   std::string id;

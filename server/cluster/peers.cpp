@@ -96,8 +96,8 @@ Task<PeerConnection> Peers::Dial(const NodeState& node) {
 Task<PeerConnection> Peers::Connect(NodeState node) {
   try {
     if (!IsLost(node.id)) co_return co_await Dial(node);
-  } catch (const Error& error) {
-    NoteLost(node, error.what());
+  } catch (const Error&) {
+    co_return nullptr;  // The probes say why, if it lasts.
   }
   co_return nullptr;
 }
@@ -130,10 +130,14 @@ Task<std::string> Peers::AskHealth(const NodeState& node) {
 
 Task<> Peers::ProbeOne(NodeState node) {
   const OnExit done([&] { known_[node.id].is_probed = false; });
+  const auto began = Clock::now();
   const std::optional<std::string> failure = co_await Within(kPeerPatience, AskHealth(node));
+  Known& known = known_[node.id];
+  known.failing_since = failure == "" ? kNever : std::min(known.failing_since, began);
   if (failure != "") {
-    NoteLost(node, failure.value_or("it does not answer"));
-  } else if (std::exchange(known_[node.id].is_lost, false)) {
+    if (Clock::now() - known.failing_since >= kPeerPatience)
+      NoteLost(node, failure.value_or("it does not answer"));
+  } else if (std::exchange(known.is_lost, false)) {
     environment_->Notify(fmt::format("node {} is back", node.id));
   }
 }

@@ -21,7 +21,7 @@ class Peers : Immovable {
   // For a connection from another node.
   TlsSession NewSession() const;
 
-  // Null if the node cannot be reached, which it then counts as lost.
+  // Null if the node cannot be reached.
   Task<PeerConnection> Connect(NodeState node);
   // Keeps the connection if its last exchange ended cleanly.
   void Return(const std::string& node, PeerConnection connection);
@@ -36,6 +36,7 @@ class Peers : Immovable {
   struct Known {
     bool is_lost = false;
     bool is_probed = false;
+    Clock::time_point failing_since = kNever;
     std::list<std::pair<Clock::time_point, PeerConnection>> idle;  // The newest first.
   };
 

@@ -12,6 +12,12 @@ std::vector<std::string> NamesIn(const fs::path& folder) {
   return names;
 }
 
+std::vector<std::string> DocumentsIn(const fs::path& folder) {
+  std::vector<std::string> names = NamesIn(folder);
+  std::erase_if(names, [](const std::string& name) { return !name.ends_with(".json"); });
+  return names;
+}
+
 std::optional<std::string> ReadSharedText(const fs::path& file) {
   constexpr int kTries = 5;
   for (int tries = 1;; ++tries) {

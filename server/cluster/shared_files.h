@@ -10,6 +10,7 @@ namespace cordon::server {
 
 // Without the files that are still being written.
 std::vector<std::string> NamesIn(const fs::path& folder);
+std::vector<std::string> DocumentsIn(const fs::path& folder);
 // Unset if it has gone.
 std::optional<std::string> ReadSharedText(const fs::path& file);
 
@@ -19,7 +20,7 @@ std::optional<T> ReadShared(const fs::path& file) {
   try {
     return text ? std::optional(Deserialized<T>(*text)) : std::nullopt;
   } catch (const std::exception& error) {
-    Fail(Code::kDamaged, "{}: {}; mend it or remove it", file.native(), error.what());
+    Fail(Code::kDamaged, "{}: {}; repair it or remove it", file.native(), error.what());
   }
 }
 

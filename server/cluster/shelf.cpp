@@ -20,13 +20,17 @@ Shelf::Shelf(const fs::path& shared, const std::string& node)
   MakeFolder(claimed_, 0700);
 }
 
-std::map<std::string, SandboxRecord> Shelf::List() {
+std::map<std::string, SandboxRecord> Shelf::List(std::string& problem) {
   std::map<std::string, SandboxRecord> read;
   std::map<std::string, SandboxRecord> records;
   for (const std::string& name : NamesIn(free_)) {
-    const auto record =
-        read_.contains(name) ? read_.at(name) : ReadShared<SandboxRecord>(free_ / name / kShelvedRecord);
-    if (record) records[IdOfShelved(name)] = read[name] = *record;
+    try {
+      const auto record =
+          read_.contains(name) ? read_.at(name) : ReadShared<SandboxRecord>(free_ / name / kShelvedRecord);
+      if (record) records[IdOfShelved(name)] = read[name] = *record;
+    } catch (const Error& error) {
+      problem = error.what();  // It may be from a later release, whose nodes can take it.
+    }
   }
   read_ = std::move(read);
   return records;
@@ -47,11 +51,18 @@ void Shelf::Seal(const SandboxRecord& record) const {
 }
 
 void Shelf::Release(const std::string& id) const {
-  if (fs::exists(FolderOf(id) / kShelvedRecord)) {
-    fs::rename(FolderOf(id), free_ / fmt::format("{}.{}", id, RandomHex(4)));
-  } else {
+  if (!fs::exists(FolderOf(id) / kShelvedRecord)) {
     Remove(id);
+    return;
   }
+  std::error_code failure;
+  fs::rename(FolderOf(id), free_ / fmt::format("{}.{}", id, RandomHex(4)), failure);
+  if (failure && fs::exists(FolderOf(id)))
+    throw fs::filesystem_error("shelve a sandbox", FolderOf(id), failure);
+}
+
+void Shelf::ReleaseAll() const {
+  for (const std::string& id : Claimed()) Release(id);
 }
 
 void Shelf::Remove(const std::string& id) const {

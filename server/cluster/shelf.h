@@ -2,14 +2,13 @@
 
 #include <map>
 
+#include "common/sys/files.h"
 #include "server/base/records.h"
 
 namespace cordon::server {
 
 // Sandboxes that are on no node, each as a folder in the shared storage. A node claims one by renaming that
 // folder, so no two ever have the same. All these calls block.
-//
-// One whose record says that it is running was interrupted, and is to go on as soon as it can.
 class Shelf {
  public:
   static constexpr const char* kSnapshot = "snapshot";
@@ -18,7 +17,8 @@ class Shelf {
   Shelf(const fs::path& shared, const std::string& node);
 
   // By their ids. It reads only what it has not read before, and is for one thread at a time.
-  std::map<std::string, SandboxRecord> List();
+  // One that cannot be read is left out, and named in `problem`.
+  std::map<std::string, SandboxRecord> List(std::string& problem);
 
   // Where a sandbox is while this node has it.
   fs::path FolderOf(const std::string& id) const { return claimed_ / id; }
@@ -30,6 +30,8 @@ class Shelf {
   // One that is not sealed is removed.
   void Release(const std::string& id) const;
   void Remove(const std::string& id) const;
+  // For a node that will never come back.
+  void ReleaseAll() const;
 
  private:
   fs::path free_;

@@ -140,7 +140,10 @@ Task<std::string> McpSession::MakeFork(SandboxPtr sandbox, std::string snapshot)
 
 Task<std::string> McpSession::UseTool(std::string name, const json::value& arguments) {
   const std::string id(TextOf(Field(arguments, "sandbox")));
+  if (!id.empty()) co_await sandboxes_->ClaimOfSession(own_->record.mcp_session, id);
   const SandboxPtr sandbox = id.empty() ? own_ : Named(id);
+  co_await sandboxes_->ContinueIfInterrupted(tenant_, sandbox);
+  if (name == "snapshot" || name == "fork") co_await templates_->Reload();
   if (!tenant_->is_local) co_await sandboxes_->SetTimeout(sandbox, sandbox->record.timeout_ms);
   if (name == "run") co_return co_await RunScript(*sandbox, arguments);
   if (name == "read_file") co_return co_await ReadText(*sandbox, RequiredText(arguments, "path"));

@@ -86,7 +86,7 @@ Task<> ServeMcp(Instance instance, const client::Environment& environment, clien
       client::WithStandingPolicies(environment, std::vector<client::PolicyLayer>(1, user->key.policy)));
   user->is_local = true;
   Sandboxes sandboxes(executor, instance, environment, state.path());
-  Templates templates(instance, state.path());
+  Templates templates(executor, instance, state.path());
   const SandboxRecord wanted;
   const Template plain;
   const SandboxPtr own = co_await sandboxes.Create(user, wanted, plain);

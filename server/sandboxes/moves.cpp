@@ -38,12 +38,33 @@ void ExportRun(const Instance& instance, const client::Environment& environment,
 
 }  // namespace
 
-// What a crash left claimed goes back, unless the sandbox was still or already this node's own.
-void Sandboxes::ReleaseOldClaims() {
+// What a crash left claimed stays so for now, as its holder may be about to have it running.
+void Sandboxes::ReadOldClaims() {
   for (const std::string& id : cluster_->shelf().Claimed()) {
-    sandboxes_.contains(id) ? cluster_->shelf().Remove(id) : cluster_->shelf().Release(id);
-    RemoveLocalSnapshot(instance_, MovedSnapshot(id));
+    auto record = sandboxes_.contains(id) ? std::nullopt : cluster_->shelf().Claim(id);
+    record ? AddClaimed(std::move(*record)) : cluster_->shelf().Remove(id);
+    BestEffort([&] { RemoveLocalSnapshot(instance_, MovedSnapshot(id)); });
   }
+}
+
+void Sandboxes::AddClaimed(SandboxRecord record) {
+  const std::string id = record.id;
+  sandboxes_[id] = std::make_shared<Sandbox>(std::move(record));
+  sandboxes_[id]->claimed = Clock::now();
+}
+
+Task<> Sandboxes::RefreshClaimed(Sandbox& sandbox) {
+  SandboxRecord record = sandbox.record;
+  try {
+    const StoredRun run = co_await client::FindStoredRun(instance_, record.id);
+    if (!run.is_live) co_return;
+    record.run = run.id;
+  } catch (const Error& error) {
+    if (error.code() != Code::kNotFound) throw;
+    co_return;
+  }
+  co_await Configure(record);  // Its export must stay until the restore is known to have worked.
+  co_await NoteResumed(sandbox, record.run, record.is_interrupted ? record.TimeLeftMs() : record.timeout_ms);
 }
 
 void Sandboxes::CountInto(NodeState& node) const {
@@ -81,15 +102,20 @@ Task<> Sandboxes::Claim(std::string id) {
   });
   co_await cluster_->Sync();  // First, so that there is no moment at which it seems to be nowhere.
   std::optional<SandboxRecord> record = co_await client::OffLoop([&] { return cluster_->shelf().Claim(id); });
-  if (!record) co_return;
-  const SandboxPtr sandbox = sandboxes_[id] = std::make_shared<Sandbox>(std::move(*record));
-  sandbox->claimed = Clock::now();
-  sandbox->was_interrupted = std::exchange(sandbox->record.state, State::kPaused) == State::kRunning;
+  if (record) AddClaimed(std::move(*record));
+}
+
+Task<> Sandboxes::ClaimOfSession(std::string session, std::string id) {
+  if (!cluster_ || sandboxes_.contains(id)) co_return;
+  co_await cluster_->Sync();
+  const std::map<std::string, SandboxRecord> shelved = cluster_->shelved();
+  for (const auto& [other, record] : shelved) {
+    if (record.mcp_session == session && (id.empty() || other == id)) co_await Claim(other);
+  }
 }
 
 Task<> Sandboxes::RemoveClaimed(Sandbox& sandbox) {
   sandbox.claimed.reset();
-  sandbox.was_interrupted = false;
   co_await client::RunOffLoop([&] { BestEffort([&] { cluster_->shelf().Remove(sandbox.record.id); }); });
 }
 
@@ -117,46 +143,76 @@ Task<Held> Sandboxes::StartClaimed(HoldOrder order) {
 }
 
 Task<> Sandboxes::ContinueIfInterrupted(TenantPtr tenant, SandboxPtr sandbox) {
-  if (!sandbox->was_interrupted) co_return;
-  const Turn turn = co_await AwaitTurn(sandbox);
-  if (!sandbox->was_interrupted) co_return;
   SandboxRecord& record = sandbox->record;
-  const int64_t started_ms = record.started_ms;
-  if (const int64_t left_ms = record.end_ms - NowMs(); left_ms > 0) {
-    co_await ResumeInTurn(*tenant, *sandbox, left_ms, true);
-    record.started_ms = started_ms;
-    Store(record);
-  } else if (record.pauses_on_timeout) {
-    sandbox->was_interrupted = false;
-  } else {
-    co_await KillInTurn(*sandbox);
+  if (!record.WaitsToGoOn()) co_return;
+  const Turn turn = co_await AwaitTurn(sandbox);
+  co_await RefreshInTurn(*sandbox);
+  if (!record.WaitsToGoOn()) co_return;
+  try {
+    if (NowMs() < record.end_ms)
+      co_return co_await ResumeInTurn(*tenant, *sandbox, record.TimeLeftMs(), true);
+    if (!record.pauses_on_timeout) co_return co_await KillInTurn(*sandbox);
+  } catch (const Error& error) {
+    if (error.code() != Code::kCannotRestore && error.code() != Code::kDamaged) throw;
+    environment_->Notify(fmt::format("sandbox {} stays paused: {}", record.id, error.what()));
+  }
+  record.is_interrupted = false;
+  record.end_ms = std::min(record.end_ms, NowMs());
+  co_await client::RunOffLoop([&] { sandbox->claimed ? cluster_->shelf().Seal(record) : Store(record); });
+}
+
+Task<bool> Sandboxes::TryToContinue(TenantPtr tenant, SandboxPtr sandbox) {
+  const std::string id = sandbox->record.id;
+  try {
+    co_await ContinueIfInterrupted(tenant, sandbox);
+    co_return true;
+  } catch (const Error& error) {
+    if (sandbox->has_moved) co_return true;
+    if (ApiError::Of(error).status() != 429)
+      environment_->Notify(fmt::format("sandbox {} cannot go on yet: {}", id, error.what()));
+    next_resume_[id] = After(2 * kResumeRetry);
+    // Each try reads a whole export, so a full node makes few. The others' turn comes before this one's.
+    if (cluster_ && IsLackOfRoom(error.code())) {
+      for (const auto& [other, record] : cluster_->shelved())
+        next_resume_.emplace(other, After(kResumeRetry));
+    }
+  }
+  co_return false;
+}
+
+Task<> Sandboxes::ContinueInterrupted(Keys& keys) {
+  std::erase_if(next_resume_, [](const auto& entry) { return entry.second < Clock::now(); });
+  const std::map<std::string, SandboxPtr> listed = sandboxes_;
+  for (const auto& [id, sandbox] : listed) {
+    const TenantPtr tenant = sandbox->record.WaitsToGoOn() ? keys.WithId(sandbox->record.key_id) : nullptr;
+    if (!tenant || sandbox->is_changing || next_resume_.contains(id) || (cluster_ && cluster_->is_leaving()))
+      continue;
+    co_await TryToContinue(tenant, sandbox);
   }
 }
 
 Task<> Sandboxes::MoveOffNode(Sandbox& sandbox) {
   SandboxRecord& record = sandbox.record;
-  SandboxRecord shelved = record;
-  if (record.state == State::kRunning) {
-    try {
-      co_await PauseInTurn(sandbox, true);
-    } catch (const Error& error) {
-      if (error.code() != Code::kCannotSave) throw;
-      environment_->Notify(fmt::format("sandbox {} moves with only its files: {}", record.id, error.what()));
-    }
-    shelved.pause_keeps_memory = record.state == State::kPaused;
+  try {
+    if (record.state == State::kRunning) co_await PauseInTurn(sandbox, true, true);
+  } catch (const Error& error) {
+    if (error.code() != Code::kCannotSave) throw;
+    environment_->Notify(fmt::format("sandbox {} moves with only its files: {}", record.id, error.what()));
+    record.pause_keeps_memory = false;
   }
+  SandboxRecord shelved = record;
+  shelved.state = State::kPaused;
   shelved.run.clear();
   const StoredRun run = co_await client::FindStoredRun(instance_, record.run);
   co_await client::RunOffLoop([&] {
     ExportRun(instance_, *environment_, run, cluster_->shelf().FolderOf(record.id));
     cluster_->shelf().Seal(shelved);
+    files_.Remove(record.id);
+    files_.AwaitRemovals();  // Or a power cut could leave it both here and on the shelf.
   });
-  if (run.is_live) co_await client::KillRun(instance_, run.id, client::KillWait::kUntilDead);
-  files_.Remove(record.id);
   sandbox.claimed = Clock::now();
-  sandbox.was_interrupted = shelved.state == State::kRunning;
   record = std::move(shelved);
-  record.state = State::kPaused;
+  if (run.is_live) co_await client::KillRun(instance_, run.id, client::KillWait::kUntilDead);
   co_await client::RunOffLoop([&] { BestEffort([&] { client::DiscardPaused(instance_, run.id); }); });
 }
 
@@ -167,14 +223,9 @@ Task<> Sandboxes::Shelve(SandboxPtr sandbox) {
   sandbox->is_moving = true;
   const OnExit done([&] { sandbox->is_moving = false; });
   if (!sandbox->claimed) co_await MoveOffNode(*sandbox);
-  SandboxRecord record = sandbox->record;
-  if (sandbox->was_interrupted) record.state = State::kRunning;
-  co_await client::RunOffLoop([&] {
-    cluster_->shelf().Seal(record);
-    cluster_->shelf().Release(record.id);
-  });
+  co_await client::RunOffLoop([&] { cluster_->shelf().Release(sandbox->record.id); });
   sandbox->has_moved = true;
-  sandboxes_.erase(record.id);
+  sandboxes_.erase(sandbox->record.id);
   co_await Announce();
 }
 
@@ -182,37 +233,26 @@ Task<> Sandboxes::TakeOverShelved(TenantPtr tenant, std::string id) {
   co_await Claim(id);
   if (!sandboxes_.contains(id)) co_return;
   const SandboxPtr sandbox = sandboxes_.at(id);
-  if (!tenant) {
-    co_await Kill(sandbox);
-    co_return;
-  }
-  try {
-    co_await ContinueIfInterrupted(tenant, sandbox);
-    co_return;
-  } catch (const Error& error) {
-    if (sandbox->has_moved) co_return;
-    // Other nodes may have room, or the processor that its memory needs.
-    const bool may_pass = ApiError::Of(error).status() == 429;
-    if (!may_pass) environment_->Notify(fmt::format("sandbox {} cannot go on here: {}", id, error.what()));
-    next_resume_[id] = After(may_pass ? kResumeRetry : 60 * kResumeRetry);
-  }
-  co_await Shelve(sandbox);
+  if (!tenant) co_return co_await Kill(sandbox);
+  const bool is_settled = co_await TryToContinue(tenant, sandbox);
+  if (!is_settled && sandbox->claimed) co_await Shelve(sandbox);  // Another node may have room.
 }
 
 Task<> Sandboxes::TendShelf(Keys& keys) {
-  std::erase_if(next_resume_, [](const auto& entry) { return entry.second < Clock::now(); });
   const std::map<std::string, SandboxPtr> listed = sandboxes_;
   for (const auto& [id, sandbox] : listed) {
-    if (sandbox->claimed && !sandbox->is_changing && !sandbox->has_moved &&
-        Clock::now() > *sandbox->claimed + kClaimKept)
-      co_await Shelve(sandbox);
+    if (!sandbox->claimed || sandbox->is_changing || Clock::now() < *sandbox->claimed + kClaimKept) continue;
+    sandbox->claimed = Clock::now();  // So that one which fails does not hold up the rest each time.
+    co_await Refresh(sandbox);
+    if (sandbox->claimed) co_await Shelve(sandbox);
   }
   const std::map<std::string, SandboxRecord> shelved = cluster_->shelved();
   for (const auto& [id, record] : shelved) {
     if (cluster_->is_leaving() || next_resume_.contains(id) || !cluster_->shelved().contains(id)) continue;
     const TenantPtr tenant = keys.WithId(record.key_id);
-    if (cluster_->IsKeyDeleted(record.key_id) || (tenant && record.state == State::kRunning))
-      co_await TakeOverShelved(tenant, id);
+    // An MCP session's sandboxes must be on one node, so they wait for its next call.
+    const bool is_due = record.WaitsToGoOn() && (record.mcp_session.empty() || record.end_ms < NowMs());
+    if (cluster_->IsKeyDeleted(record.key_id) || (tenant && is_due)) co_await TakeOverShelved(tenant, id);
   }
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <set>
-#include <thread>
 
 #include "client/session/holder.h"
 #include "client/session/live_runs.h"
@@ -58,7 +57,7 @@ Sandboxes::Sandboxes(const Executor& executor, Instance instance, const client::
     sandboxes_[id] = std::make_shared<Sandbox>(std::move(record));
     sandboxes_[id]->is_abandoned = sandboxes_[id]->record.is_for_build;
   }
-  if (cluster_) ReleaseOldClaims();
+  if (cluster_) ReadOldClaims();
 }
 
 // Only one that is or may become paused outlives a reboot.
@@ -134,12 +133,11 @@ HoldOrder Sandboxes::OrderFor(const Tenant& tenant, const SandboxRecord& record,
   return order;
 }
 
-// Sandboxes that boot all at once are up no sooner, and starve the live ones.
 Task<Held> Sandboxes::Start(HoldOrder order) {
   if (waiting_ >= kMostWaitingToStart) Refuse(429, "too many sandboxes are waiting to start");
   ++waiting_;
   const OnExit served([this] { --waiting_; });
-  while (starting_ >= 2UL * std::thread::hardware_concurrency()) co_await changed_.Wait();
+  while (starting_ >= client::StartsAtOnce()) co_await changed_.Wait();
   ++starting_;
   const OnExit started([this] {
     --starting_;
@@ -300,24 +298,42 @@ Task<> Sandboxes::SetTimeout(SandboxPtr sandbox, uint64_t from_now_ms) {
   Store(sandbox->record);
 }
 
-Task<> Sandboxes::PauseInTurn(Sandbox& sandbox, bool keeps_memory) {
+Task<> Sandboxes::PauseInTurn(Sandbox& sandbox, bool keeps_memory, bool is_interruption) {
   SandboxRecord& record = sandbox.record;
+  record.is_interrupted = is_interruption;
   record.pause_keeps_memory = keeps_memory;
   files_.Store(record.id, record);
   links_.CloseAllTo(record.run);
   co_await client::RequestPause(instance_, record.run);
   record.state = State::kPaused;
-  record.end_ms = NowMs();
+  if (!is_interruption) record.end_ms = NowMs();
   Store(record);
 }
 
 Task<bool> Sandboxes::Pause(SandboxPtr sandbox, bool keeps_memory) {
   const Turn turn = co_await AwaitTurn(sandbox);
+  if (sandbox->record.WaitsToGoOn() && !sandbox->claimed) {
+    sandbox->record.is_interrupted = false;
+    Store(sandbox->record);
+    co_return true;
+  }
   if (sandbox->record.state == State::kPaused) co_return false;
   RequireRunning(sandbox->record);
   co_await PauseInTurn(*sandbox, keeps_memory);
   co_await Announce();
   co_return true;
+}
+
+Task<> Sandboxes::NoteResumed(Sandbox& sandbox, std::string run, uint64_t timeout_ms) {
+  SandboxRecord& record = sandbox.record;
+  record.run = std::move(run);
+  record.state = State::kRunning;
+  record.end_ms = NowMs() + static_cast<int64_t>(timeout_ms);
+  record.pause_keeps_memory.reset();
+  record.is_interrupted = false;
+  Store(record);
+  if (sandbox.claimed) co_await RemoveClaimed(sandbox);
+  co_await client::Both(Configure(record), MoveEnd(record, timeout_ms));
 }
 
 Task<> Sandboxes::ResumeInTurn(const Tenant& tenant, Sandbox& sandbox, uint64_t timeout_ms,
@@ -330,14 +346,8 @@ Task<> Sandboxes::ResumeInTurn(const Tenant& tenant, Sandbox& sandbox, uint64_t 
   Task<Held> start = sandbox.claimed ? StartClaimed(order) : Start(order);
   const Held held = co_await std::move(start);
   admission.End();
-  record.run = held.run;
-  record.state = State::kRunning;
-  record.started_ms = NowMs();
-  record.end_ms = NowMs() + static_cast<int64_t>(timeout_ms);
-  record.pause_keeps_memory.reset();
-  Store(record);
-  if (sandbox.claimed) co_await RemoveClaimed(sandbox);
-  co_await client::Both(Configure(record), MoveEnd(record, timeout_ms));
+  if (!record.is_interrupted) record.started_ms = NowMs();
+  co_await NoteResumed(sandbox, held.run, timeout_ms);
   if (order.takes_only_files) co_await RunStartCommand(record);
 }
 
@@ -355,15 +365,19 @@ Task<> Sandboxes::Narrow(TenantPtr tenant, SandboxPtr sandbox, Narrowing narrowi
   SandboxRecord& record = sandbox->record;
   RequireRunning(record);
   if (narrowing == record.setup.narrowing) co_return;
-  const int64_t end_ms = record.end_ms;
-  co_await PauseInTurn(*sandbox, true);
+  if (cluster_) {
+    cluster_->RequireStaying();
+    co_await cluster_->Sync();  // It could not go on without that.
+  }
+  co_await PauseInTurn(*sandbox, true, true);
   record.setup.narrowing = std::move(narrowing);
   Store(record);
-  co_await ResumeInTurn(*tenant, *sandbox, std::max<int64_t>(end_ms - NowMs(), 1), true);
+  co_await ResumeInTurn(*tenant, *sandbox, record.TimeLeftMs(), true);
 }
 
 Task<> Sandboxes::Kill(SandboxPtr sandbox) {
   const Turn turn = co_await AwaitTurn(sandbox);
+  if (sandbox->claimed) co_await RefreshClaimed(*sandbox);
   co_await KillInTurn(*sandbox);
 }
 
@@ -390,7 +404,8 @@ Task<> Sandboxes::KillInTurn(Sandbox& sandbox) {
 
 Task<> Sandboxes::RefreshInTurn(Sandbox& sandbox) {
   SandboxRecord& record = sandbox.record;
-  if (record.state == State::kEnded || sandbox.claimed) co_return;
+  if (sandbox.claimed) co_return co_await RefreshClaimed(sandbox);
+  if (record.state == State::kEnded) co_return;
   SandboxRecord found = record;
   found.state = State::kEnded;
   try {
@@ -405,9 +420,11 @@ Task<> Sandboxes::RefreshInTurn(Sandbox& sandbox) {
     if (error.code() != Code::kNotFound) throw;
   }
   if (found.state == record.state && found.run == record.run) co_return;
+  if (record.WaitsToGoOn() && found.state == State::kRunning)
+    co_return co_await NoteResumed(sandbox, found.run, record.TimeLeftMs());
   record = std::move(found);
   if (record.state == State::kEnded) MarkEnded(record);
-  record.end_ms = std::min(record.end_ms, NowMs());
+  if (!record.WaitsToGoOn()) record.end_ms = std::min(record.end_ms, NowMs());
   Store(record);
 }
 

@@ -22,7 +22,6 @@ struct Sandbox {
 
   // Only in a cluster.
   std::optional<Clock::time_point> claimed;  // It is paused, and its files are in the shared storage.
-  bool was_interrupted = false;              // A drain paused it, so it is to go on.
   bool is_moving = false;
   bool has_moved = false;
 };
@@ -62,6 +61,10 @@ class Sandboxes : Immovable {
   Task<> Refresh(SandboxPtr sandbox);
   // Does that for all that may have, and clears away what is no longer needed. It is due every second or so.
   Task<> Tend(Keys& keys);
+  // It stays paused, as an ordinary one, if its memory cannot be restored.
+  Task<> ContinueIfInterrupted(TenantPtr tenant, SandboxPtr sandbox);
+  // Does that for those that a failure or a crash has left on this host. It is due every second or so.
+  Task<> ContinueInterrupted(Keys& keys);
 
   // Tells envd the sandbox's variables, user and folder.
   Task<> Configure(const SandboxRecord& record);
@@ -72,13 +75,14 @@ class Sandboxes : Immovable {
 
   // In a cluster, tells the other nodes what has changed.
   Task<> Announce();
+  // In a cluster, takes from the shelf the sandboxes of an MCP session, or only the one with that id.
+  Task<> ClaimOfSession(std::string session, std::string id = "");
   // The rest is only for a cluster.
   void CountInto(NodeState& node) const;
   // Waits for a move that is under way.
   Task<bool> IsHere(std::string id);
   // Takes it from the shelf, unless another node is quicker.
   Task<> Claim(std::string id);
-  Task<> ContinueIfInterrupted(TenantPtr tenant, SandboxPtr sandbox);
   Task<> Shelve(SandboxPtr sandbox);
   // Resumes what a drain has interrupted, and returns idle claims. It is due every second or so.
   Task<> TendShelf(Keys& keys);
@@ -112,7 +116,8 @@ class Sandboxes : Immovable {
                          bool has_memory);
   Task<> StartFork(TenantPtr tenant, SandboxRecord record, HoldOrder order, Forked& result);
   Task<> ResumeInTurn(const Tenant& tenant, Sandbox& sandbox, uint64_t timeout_ms, bool takes_memory);
-  Task<> PauseInTurn(Sandbox& sandbox, bool keeps_memory);
+  Task<> PauseInTurn(Sandbox& sandbox, bool keeps_memory, bool is_interruption = false);
+  Task<> NoteResumed(Sandbox& sandbox, std::string run, uint64_t timeout_ms);
   Task<> KillInTurn(Sandbox& sandbox);
   Task<> RefreshInTurn(Sandbox& sandbox);
   Task<> MoveEnd(SandboxRecord& record, uint64_t from_now_ms);
@@ -124,11 +129,15 @@ class Sandboxes : Immovable {
   Task<> StartSpare(TenantPtr tenant, std::list<Spare>::iterator spare);
 
   // moves.cpp
-  void ReleaseOldClaims();
+  void ReadOldClaims();
+  void AddClaimed(SandboxRecord record);
+  Task<> RefreshClaimed(Sandbox& sandbox);
   Task<Held> StartClaimed(HoldOrder order);
   Task<> RemoveClaimed(Sandbox& sandbox);
   // Leaves it claimed.
   Task<> MoveOffNode(Sandbox& sandbox);
+  // Returns whether it is no longer interrupted. If it is, sets the time for the next try.
+  Task<bool> TryToContinue(TenantPtr tenant, SandboxPtr sandbox);
   // Without a tenant, it is killed.
   Task<> TakeOverShelved(TenantPtr tenant, std::string id);
   Task<> ShelveFrom(std::vector<SandboxPtr>& queue);
@@ -145,7 +154,7 @@ class Sandboxes : Immovable {
   Signal changed_;
   std::map<std::string, uint64_t> admitted_;     // By the key: sandboxes that are not yet listed as running.
   std::map<std::string, std::string> claiming_;  // The key, by the sandbox.
-  std::map<std::string, Clock::time_point> next_resume_;  // Of shelved ones that failed to go on here.
+  std::map<std::string, Clock::time_point> next_resume_;  // Of interrupted ones that failed to go on here.
   size_t starting_ = 0;
   size_t waiting_ = 0;
 };

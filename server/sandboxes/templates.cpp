@@ -49,10 +49,11 @@ std::string CheckedLabel(std::string_view text) {
   return std::string(text);
 }
 
-Templates::Templates(Instance instance, const fs::path& state, Cluster* cluster)
+Templates::Templates(const Executor& executor, Instance instance, const fs::path& state, Cluster* cluster)
     : instance_(std::move(instance)),
       cluster_(cluster),
-      files_((cluster ? cluster->shared() : state) / "templates") {
+      files_((cluster ? cluster->shared() : state) / "templates"),
+      stored_(executor) {
   if (!cluster_) Adopt(files_.ReadAll());
 }
 
@@ -63,15 +64,19 @@ void Templates::Adopt(std::vector<Template> builds) {
 
 Task<> Templates::Reload() {
   if (!cluster_) co_return;
+  co_await cluster_->Sync();  // It has a deadline, which reading has not.
   std::string stamp;
   std::optional<std::vector<Template>> builds;
   const std::optional<std::string> known = stamp_;
   co_await client::RunOffLoop([&] {
     stamp = ReadSharedText(StampFile()).value_or("none");
-    if (stamp == known && !stamp.empty()) return;
+    const bool is_being_written = stamp.empty();
+    // A node can die between storing a build and noting that.
+    const std::vector<std::string> names = DocumentsIn(files_.folder());
+    stamp += Join(names, "");
+    if (stamp == known && !is_being_written) return;
     builds.emplace();
-    for (const std::string& name : NamesIn(files_.folder())) {
-      if (name == StampFile().filename()) continue;
+    for (const std::string& name : names) {
       if (auto build = ReadShared<Template>(files_.folder() / name)) builds->push_back(std::move(*build));
     }
   });
@@ -80,9 +85,24 @@ Task<> Templates::Reload() {
   Adopt(std::move(*builds));
 }
 
-void Templates::Store(const Template& build) const {
-  files_.Store(build.build, build);
-  NoteChange();
+Task<size_t> Templates::Update(std::function<std::vector<Template>()> change) {
+  while (is_storing_) co_await stored_.Wait();
+  is_storing_ = true;
+  const OnExit done([this] {
+    is_storing_ = false;
+    stored_.Notify();
+  });
+  const std::vector<Template> changed = change();
+  for (const Template& build : changed) {
+    co_await client::RunOffLoop([&] {
+      files_.Store(build.build, build);
+      NoteChange();
+    });
+    builds_.remove_if([&](const Template& other) { return other.build == build.build; });
+    builds_.insert(std::ranges::lower_bound(builds_, build.created_ms, std::greater(), &Template::created_ms),
+                   build);
+  }
+  co_return changed.size();
 }
 
 void Templates::NoteChange() const {
@@ -177,27 +197,31 @@ Task<> Templates::Create(Tenant& tenant, Template build, Task<> saving) {
 }
 
 Task<> Templates::Publish(Template build) {
-  Store(build);
-  builds_.remove_if([&](const Template& other) { return other.build == build.build; });
   const auto is_taken = [&](const std::string& tag) { return std::ranges::count(build.tags, tag) > 0; };
-  for (Template& other : builds_) {
-    if (other.id == build.id && std::erase_if(other.tags, is_taken) > 0) Store(other);
-  }
-  builds_.push_front(std::move(build));
+  const std::function<std::vector<Template>()> move_tags = [&] {
+    std::vector<Template> changed = {build};
+    for (const Template& other : builds_) {
+      if (other.id == build.id && other.build != build.build && std::ranges::any_of(other.tags, is_taken))
+        std::erase_if(changed.emplace_back(other).tags, is_taken);
+    }
+    return changed;
+  };
+  co_await Update(move_tags);
   co_await RemoveUntagged();
 }
 
 Task<bool> Templates::Remove(const Tenant& tenant, std::string reference) {
   const Reference asked(reference);
-  size_t removed = 0;
-  for (Template& build : builds_) {
-    if (!asked.Names(tenant, build)) continue;
-    if (std::erase_if(build.tags,
-                      [&](const std::string& tag) { return asked.tag.empty() || tag == asked.tag; }) == 0)
-      continue;
-    Store(build);
-    ++removed;
-  }
+  const auto is_meant = [&](const std::string& tag) { return asked.tag.empty() || tag == asked.tag; };
+  const std::function<std::vector<Template>()> remove_tags = [&] {
+    std::vector<Template> changed;
+    for (const Template& build : builds_) {
+      if (asked.Names(tenant, build) && std::ranges::any_of(build.tags, is_meant))
+        std::erase_if(changed.emplace_back(build).tags, is_meant);
+    }
+    return changed;
+  };
+  const size_t removed = co_await Update(remove_tags);
   co_await RemoveUntagged();
   co_return removed > 0;
 }
@@ -225,8 +249,10 @@ Task<> Templates::RemoveUntagged() {
       continue;
     }
     if (cluster_) co_await cluster_->snapshots().Remove(build.Snapshot());
-    files_.Remove(build.build);
-    NoteChange();
+    co_await client::RunOffLoop([&] {
+      files_.Remove(build.build);
+      NoteChange();
+    });
     builds_.remove_if([&](const Template& other) { return other.build == build.build; });
   }
 }

@@ -15,7 +15,7 @@ inline constexpr const char* kDefaultTag = "default";
 // Every tenant's templates and snapshots. A reference is a name or an id, perhaps with :TAG.
 class Templates {
  public:
-  Templates(Instance instance, const fs::path& state, Cluster* cluster = nullptr);
+  Templates(const Executor& executor, Instance instance, const fs::path& state, Cluster* cluster = nullptr);
 
   // In a cluster, takes in what other nodes have changed.
   Task<> Reload();
@@ -44,7 +44,8 @@ class Templates {
   void RequireRoom(const Tenant& tenant) const;
   Task<> RemoveUntagged();
   void Adopt(std::vector<Template> builds);
-  void Store(const Template& build) const;
+  // Stores the builds that `change` returns, one call at a time, and returns their number.
+  Task<size_t> Update(std::function<std::vector<Template>()> change);
   void NoteChange() const;
   // In a cluster, it has other content after each change.
   fs::path StampFile() const { return files_.folder() / "changed"; }
@@ -55,6 +56,8 @@ class Templates {
   std::list<Template> builds_;
   std::optional<std::string> stamp_;
   std::set<std::string> saving_;  // The snapshots of builds that are not yet published.
+  bool is_storing_ = false;
+  Signal stored_;
 };
 
 // Throws unless it can be a template's name or tag.

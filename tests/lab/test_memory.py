@@ -244,6 +244,14 @@ def test_a_shell_keeps_its_job_control_and_its_size(home):
     screen.shows("status 42")
 
 
+def test_a_snapshot_of_a_paused_run_has_its_memory_and_leaves_it_paused(alice):
+    run = start_keeper(alice)
+    alice("pause", run, check=True)
+    alice("snapshot", run, "asleep", check=True)
+    copy = alice("run", "-d", "--from", "asleep", check=True).stdout.strip()
+    assert [ask(alice, one, "len(state) >> 20") for one in [copy, resume(alice, run)]] == ["100"] * 2
+
+
 def test_a_time_limit_can_pause(alice):
     ended = alice.sh("n=42; sleep 3; echo $n", "--timeout", "2s", "--on-timeout", "Pause", "--name", "slow")
     assert (ended.returncode, "paused by its time limit" in ended.stderr) == (75, True)

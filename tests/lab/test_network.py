@@ -331,6 +331,15 @@ def test_the_advice_for_firewalld_holds_now_and_after_a_reboot(scratch_host):
     assert f"{trust} && {trust} --permanent\n" in scratch_host.sh("true").stderr
 
 
+def test_what_the_host_denies_no_policy_can_allow(cordon, scratch_host, resolve):
+    resolve("inner.example.org", "10.9.0.10")
+    scratch_host.configure('deny = ["10.9.0.0/24"]')
+    flags = "--allow-private", "inner.example.org", "--allow", "open.example.org"
+    script = "for host in inner open; do curl -sm 9 https://$host.example.org; done"
+    assert cordon.sh(script, *flags).stdout.count("hello from") == 2
+    assert scratch_host.sh(script, *flags).stdout == "hello from open.example.org\n"
+
+
 def test_the_pool_is_configurable_and_says_when_it_is_used_up(scratch_host):
     scratch_host.configure('pool = "10.99.5.0/24"\n')
     run = scratch_host.live()

@@ -239,10 +239,83 @@ def test_a_server_that_dies_while_it_drains_loses_no_sandbox(nodes, step):
         assert small.process.poll() is None
     small.kill()
     small.start()
+    eventually(lambda: list(listed(here)[0].values()) == ["running"] * 3, 60)
     for box in boxes:
-        eventually(lambda box=box: here("POST", f"/sandboxes/{box.id}/connect", {}).status < 300)
         assert through(large, box).sh("curl -s localhost:8000") == "2"
     assert sorted([*large.runs(), *small.runs()]) == sorted(box.id for box in boxes)
+
+
+def shelve(nodes):
+    """A running sandbox that waits on the shelf, as no server is up."""
+    here, there = tenants(nodes)
+    box = create(there)
+    box.sh(f"echo kept > ~/a; {COUNTER}")
+    assert [node.drain() for node in nodes] == [0, 0]
+    return here, through(nodes[0], box)
+
+
+def test_a_server_that_dies_while_it_takes_a_sandbox_over_leaves_only_one_of_it(nodes):
+    large, small = nodes
+    here, box = shelve(nodes)
+    large.start()
+    while not large.runs():
+        pass
+    large.kill()
+    assert [path.name for path in large.shared.glob("claimed/*/*")] == [box.id]
+    small.start()
+    large.start()
+    eventually(lambda: not list(large.shared.glob("*/**/snapshot")))
+    assert (box.sh("curl -s localhost:8000"), large.runs(), small.runs()) == ("2", {box.id}, set())
+    assert (here("DELETE", f"/sandboxes/{box.id}").status, large.runs()) == (204, set())
+
+
+def test_a_sandbox_whose_memory_does_not_fit_the_next_node_stays_paused_and_has_its_files(nodes):
+    here, box = shelve(nodes)
+    (export,) = nodes[0].shared.glob("shelf/*/snapshot")
+    export.write_bytes(export.read_bytes().replace(b'"runsc ', b'"runsc_', 1))
+    nodes[0].start()
+    assert here("GET", f"/sandboxes/{box.id}").json["state"] == "paused"
+    assert "stays paused: the memory was saved by" in nodes[0].log.read_text()
+    assert here("POST", f"/sandboxes/{box.id}/connect", {"memory": False}).status == 201
+    assert box.sh("cat ~/a") == "kept"
+
+
+def test_a_dead_nodes_claim_is_freed_and_a_stray_file_stops_nothing(nodes):
+    shared = nodes[0].shared
+    _, box = shelve(nodes)
+    nodes[1].start().kill()
+    (state,) = shared.glob("nodes/*")
+    (shelved,) = [*shared.glob("shelf/*"), *shared.glob("claimed/*/*")]
+    shelved.rename(shared / "claimed" / state.stem / box.id)
+    nodes[1].user("kill", box.id)
+    (shared / "nodes/notes.txt").write_text("not a node")
+    (shared / "shelf/later").mkdir()
+    (shared / "shelf/later/sandbox.json").write_text("{}")
+    nodes[0].start()
+    assert "shelf/later/sandbox.json" in nodes[0].log.read_text()
+    state.rename(shared / "departed" / state.name)
+    eventually(lambda: nodes[0].runs() == {box.id})
+    assert box.sh("curl -s localhost:8000") == "2"
+
+
+def test_an_mcp_sessions_sandboxes_move_together(nodes):
+    large, small = nodes
+    headers = {"X-API-Key": tenants(nodes)[0].key}
+    started = small.request("POST", "/mcp", {"id": 1, "method": "initialize"}, headers)
+    headers["Mcp-Session-Id"] = started.headers["Mcp-Session-Id"]
+
+    def use(node, name, **arguments):
+        call = {"id": 2, "method": "tools/call", "params": {"name": name, "arguments": arguments}}
+        return node.request("POST", "/mcp", call, headers).json["result"]["content"][0]["text"]
+
+    used, _ = use(small, "fork"), use(small, "fork")
+    use(small, "write_file", sandbox=used, path="/tmp/a", content="copy")
+    assert small.drain() == 0
+    small.start()
+    assert use(large, "read_file", sandbox=used, path="/tmp/a") == "copy"
+    assert large.runs() == {headers["Mcp-Session-Id"], used}
+    assert small.request("DELETE", "/mcp", None, headers).status == 204
+    assert (large.runs(), list(large.shared.glob("*/**/snapshot"))) == (set(), [])
 
 
 def test_a_snapshot_is_on_every_node_until_it_is_removed(nodes):

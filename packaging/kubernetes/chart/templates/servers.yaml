@@ -1,4 +1,4 @@
-{{- $image := required "set image to where you pushed the result of `tools/package image`" .Values.image }}
+{{- $image := required "set image to where you pushed the result of `tools/package-image`" .Values.image }}
 {{- $port := int .Values.service.port }}
 # No DaemonSet, as `kubectl drain` neither ends such a pod nor waits for it.
 apiVersion: apps/v1
