@@ -200,9 +200,8 @@ class Prover : Immovable {
   }
 
   std::string Remains() {
-    const fs::path folder = "/var/tmp/cordon-verify-" + RandomHex(8);
-    Check(mkdir(folder.c_str(), 0700), "make {}", folder.native());
-    const OnExit tidy([&] { BestEffort([&] { fs::remove_all(folder); }); });
+    const client::TemporaryFolder temporary(OwnEnvironment());
+    const fs::path folder = fs::canonical(temporary.path());
     WriteFile(folder / "kept", "mine");
     const auto run =
         Start({.workspace = {folder}},

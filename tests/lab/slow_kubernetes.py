@@ -3,10 +3,11 @@
 import json
 import shutil
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import CONDA, KEY, LAB, TOP, Cordon, call
+from harness import CONDA, KEY, LAB, TOP, Cordon, call, eventually
 from kubernetes import CONTROL, IMAGE, NODES, PODS, SERVICES, Cluster, make_certificate
 from llm import curl
 from mocks.lab import CA
@@ -157,7 +158,13 @@ def test_twenty_sandboxes_through_a_drain_and_a_partition(release):
     assert 0 < len(drained) < 20
 
     began = time.monotonic()
-    cluster.kubectl("drain", "two", "--delete-emptydir-data", "--timeout=6m")
+    name = release.pods()["two"]["metadata"]["name"]
+    with ThreadPoolExecutor() as pool:
+        drain = pool.submit(cluster.kubectl, "drain", "two", "--delete-emptydir-data", "--timeout=6m")
+        # Its server is killed halfway.
+        eventually(lambda: list(cluster.shared.glob("claimed/*/*")), 60)
+        cluster.kubectl("exec", name, "-c", "server", "--", "pkill", "-9", "-f", "^cordon serve")
+        drain.result()
     release.cluster.wait_for(lambda: release.running_on("one") >= boxes, 240)
     print(f"{len(drained)} sandboxes were running again after {time.monotonic() - began:.0f} s")
     assert release.sdk("count", *boxes) == dict.fromkeys(boxes, "2")

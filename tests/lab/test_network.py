@@ -10,7 +10,7 @@ import subprocess
 
 import pytest
 
-from harness import TOP, call, daemon_pid, eventually, read_line
+from harness import TOP, Cordon, call, daemon_pid, eventually, read_line
 
 HOST_PORT = 7000
 LISTEN = f"""
@@ -337,7 +337,9 @@ def test_what_the_host_denies_no_policy_can_allow(cordon, scratch_host, resolve)
     flags = "--allow-private", "inner.example.org", "--allow", "open.example.org"
     script = "for host in inner open; do curl -sm 9 https://$host.example.org; done"
     assert cordon.sh(script, *flags).stdout.count("hello from") == 2
-    assert scratch_host.sh(script, *flags).stdout == "hello from open.example.org\n"
+    scratch_host("up", check=True)
+    with_uplink = Cordon(env=scratch_host.env)
+    assert with_uplink.sh(script, *flags).stdout == "hello from open.example.org\n"
 
 
 def test_the_pool_is_configurable_and_says_when_it_is_used_up(scratch_host):
