@@ -1,6 +1,6 @@
-cordon_library(cli tty commands PUBLIC server)
+cordon_library(cli tty options reports checks commands PUBLIC server)
 # CLI11 is slow to compile, and no other file needs it.
-set_source_files_properties(commands/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(options/arguments.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 add_library(cordon-main OBJECT main.cpp)
 target_link_libraries(cordon-main PUBLIC cli)

@@ -10,11 +10,12 @@ from pathlib import Path
 ORDER: list[tuple[str, list[str]]] = [
     ("common/{base,sys,net,policy,protocol,stored,host,llm,llm/dialects,llm/providers,http}", []),
     (
-        "client/{host,git,image,workspace,changes,credentials,packages,policy,bring,saved,session,telemetry}",
+        "client/{host,git,image,workspace,changes,credentials,packages,policy,authoring,bring,saved,runs,session,"
+        "telemetry}",
         ["common"],
     ),
     ("server/{base,cluster,sandboxes,mcp,api}", ["common", "client"]),
-    ("cli/{tty,commands,}", ["common", "client", "server"]),
+    ("cli/{tty,options,reports,checks,commands,}", ["common", "client", "server"]),
     ("gateway/{core,egress,git,llm,}", ["common"]),
     ("launcher/{shared,host,sandbox,monitor,daemon}", ["common"]),
     ("launcher/{supervisor}", ["common", "launcher/shared"]),

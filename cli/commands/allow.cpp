@@ -8,11 +8,11 @@
 #include <ranges>
 
 #include "cli/tty/output.h"
+#include "client/authoring/text.h"
 #include "client/policy/host_rules.h"
 #include "client/policy/standing.h"
-#include "client/policy/text.h"
-#include "client/session/live_runs.h"
-#include "client/session/records.h"
+#include "client/runs/live_runs.h"
+#include "client/runs/records.h"
 #include "common/base/text.h"
 #include "common/policy/rules.h"
 

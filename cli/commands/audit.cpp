@@ -5,8 +5,8 @@
 
 #include "cli/commands/commands.h"
 #include "cli/tty/output.h"
-#include "client/session/records.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/records.h"
+#include "client/runs/stored_runs.h"
 #include "common/base/text.h"
 #include "common/stored/record.h"
 

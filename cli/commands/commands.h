@@ -1,7 +1,7 @@
 // Each command parses its own options, and returns the exit status.
 #pragma once
 
-#include "cli/commands/arguments.h"
+#include "cli/options/arguments.h"
 
 namespace cordon::cli {
 

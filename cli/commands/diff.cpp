@@ -6,8 +6,8 @@
 #include <iostream>
 #include <ranges>
 
-#include "cli/commands/chosen_run.h"
 #include "cli/commands/commands.h"
+#include "cli/options/chosen_run.h"
 #include "cli/tty/output.h"
 #include "cli/tty/pager.h"
 #include "client/changes/apply.h"
@@ -15,7 +15,7 @@
 #include "client/changes/patch.h"
 #include "client/host/async_io.h"
 #include "client/policy/values.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 

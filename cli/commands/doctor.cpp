@@ -1,9 +1,9 @@
 #include <algorithm>
 #include <functional>
 
+#include "cli/checks/findings.h"
+#include "cli/checks/trial.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/findings.h"
-#include "cli/commands/trial.h"
 #include "cli/tty/output.h"
 #include "client/bring/install.h"
 #include "client/host/launcher.h"

@@ -7,7 +7,7 @@
 #include "cli/tty/output.h"
 #include "client/host/advice.h"
 #include "client/policy/flags.h"
-#include "client/session/copy.h"
+#include "client/runs/copy.h"
 #include "client/session/run.h"
 #include "common/sys/process.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "client/session/exec.h"
+#include "client/runs/exec.h"
 
 namespace cordon::cli {
 

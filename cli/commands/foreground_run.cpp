@@ -7,14 +7,14 @@
 #include <csignal>
 
 #include "cli/commands/allow.h"
-#include "cli/commands/report.h"
-#include "cli/commands/summary.h"
+#include "cli/reports/report.h"
+#include "cli/reports/summary.h"
 #include "cli/tty/foreground.h"
 #include "cli/tty/output.h"
 #include "cli/tty/terminal_offer.h"
 #include "client/policy/standing.h"
+#include "client/runs/stored_runs.h"
 #include "client/session/holder.h"
-#include "client/session/stored_runs.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 #include "common/policy/rules.h"

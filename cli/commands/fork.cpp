@@ -5,11 +5,11 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/foreground_run.h"
-#include "cli/commands/policy_options.h"
+#include "cli/options/policy_options.h"
 #include "cli/tty/output.h"
+#include "client/runs/stored_runs.h"
 #include "client/session/holder.h"
 #include "client/session/snapshots.h"
-#include "client/session/stored_runs.h"
 #include "common/base/text.h"
 
 namespace cordon::cli {

@@ -3,16 +3,16 @@
 
 #include "cli/commands/audit.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/policy_options.h"
+#include "cli/options/policy_options.h"
 #include "cli/tty/output.h"
+#include "client/authoring/review.h"
+#include "client/authoring/suggest.h"
+#include "client/authoring/text.h"
 #include "client/bring/belongings.h"
 #include "client/policy/host_rules.h"
 #include "client/policy/packages.h"
-#include "client/policy/review.h"
 #include "client/policy/standing.h"
-#include "client/policy/suggest.h"
-#include "client/policy/text.h"
-#include "client/session/records.h"
+#include "client/runs/records.h"
 #include "common/base/text.h"
 
 namespace cordon::cli {

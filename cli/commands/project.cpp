@@ -1,8 +1,8 @@
 // The commands for a project's own policy.
 #include "cli/commands/commands.h"
 #include "cli/tty/output.h"
+#include "client/authoring/starter.h"
 #include "client/policy/standing.h"
-#include "client/policy/starter.h"
 #include "common/base/text.h"
 #include "common/base/toml_reader.h"
 

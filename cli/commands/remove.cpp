@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "cli/commands/chosen_run.h"
 #include "cli/commands/commands.h"
+#include "cli/options/chosen_run.h"
 #include "cli/tty/output.h"
+#include "client/runs/stored_runs.h"
 #include "client/session/run.h"
-#include "client/session/stored_runs.h"
 #include "client/workspace/project.h"
 #include "common/base/text.h"
 #include "common/base/units.h"

@@ -5,9 +5,9 @@
 
 #include "cli/commands/commands.h"
 #include "cli/commands/foreground_run.h"
-#include "cli/commands/policy_options.h"
+#include "cli/options/policy_options.h"
 #include "cli/tty/output.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 
 namespace cordon::cli {
 namespace {

@@ -6,7 +6,7 @@
 #include <csignal>
 
 #include "cli/commands/commands.h"
-#include "cli/commands/policy_options.h"
+#include "cli/options/policy_options.h"
 #include "cli/tty/output.h"
 #include "client/host/launcher.h"
 #include "client/image/cache.h"

@@ -4,8 +4,8 @@
 
 #include "cli/commands/commands.h"
 #include "cli/tty/output.h"
+#include "client/runs/stored_runs.h"
 #include "client/session/snapshots.h"
-#include "client/session/stored_runs.h"
 #include "common/base/json.h"
 #include "common/base/text.h"
 

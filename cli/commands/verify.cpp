@@ -8,15 +8,15 @@
 #include <mutex>
 #include <thread>
 
+#include "cli/checks/findings.h"
+#include "cli/checks/trial.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/findings.h"
-#include "cli/commands/trial.h"
 #include "cli/tty/output.h"
 #include "client/changes/apply.h"
 #include "client/changes/journal.h"
 #include "client/changes/patch.h"
 #include "client/host/launcher.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 #include "common/sys/unix_socket.h"
 
 namespace cordon::cli {

@@ -5,7 +5,7 @@
 #include "cli/tty/input.h"
 #include "cli/tty/notices.h"
 #include "cli/tty/terminal.h"
-#include "client/session/command.h"
+#include "client/runs/command.h"
 
 namespace cordon::cli {
 

@@ -2,7 +2,7 @@
 
 #include <boost/json/parse.hpp>
 
-#include "client/policy/text.h"
+#include "client/authoring/text.h"
 #include "common/base/error.h"
 #include "common/base/toml_reader.h"
 

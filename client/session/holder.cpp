@@ -3,8 +3,8 @@
 #include <unistd.h>
 
 #include "client/host/launcher.h"
-#include "client/session/live_runs.h"
-#include "client/session/records.h"
+#include "client/runs/live_runs.h"
+#include "client/runs/records.h"
 #include "common/sys/unix_socket.h"
 
 namespace cordon::client {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "client/authoring/review.h"
 #include "client/bring/settings.h"
 #include "client/credentials/logins.h"
 #include "client/credentials/secrets.h"
@@ -11,7 +12,6 @@
 #include "client/policy/git_config.h"
 #include "client/policy/lookup.h"
 #include "client/policy/price_list.h"
-#include "client/policy/review.h"
 #include "client/policy/upstreams.h"
 #include "client/session/github_app.h"
 #include "client/session/trust.h"

@@ -6,12 +6,12 @@
 #include <vector>
 
 #include "client/host/async_io.h"
+#include "client/runs/command.h"
+#include "client/runs/end_deadline.h"
+#include "client/runs/log.h"
 #include "client/saved/saved_run.h"
 #include "client/saved/snapshot_store.h"
-#include "client/session/command.h"
-#include "client/session/end_deadline.h"
 #include "client/session/github_app.h"
-#include "client/session/log.h"
 #include "client/session/plan.h"
 #include "client/session/publisher.h"
 #include "client/session/shares.h"

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "client/host/launcher.h"
+#include "client/runs/stored_runs.h"
 #include "client/saved/system_copy.h"
 #include "client/session/run.h"
-#include "client/session/stored_runs.h"
 #include "common/base/text.h"
 #include "common/stored/tally_file.h"
 

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "client/host/launcher.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 #include "client/workspace/project.h"
 #include "common/stored/record.h"
 #include "common/sys/checksum.h"

@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "client/session/records.h"
+#include "client/runs/records.h"
 #include "client/telemetry/collector.h"
 #include "client/telemetry/run_trace.h"
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "client/policy/host_rules.h"
-#include "client/session/live_runs.h"
-#include "client/session/records.h"
+#include "client/runs/live_runs.h"
+#include "client/runs/records.h"
 #include "common/policy/rules.h"
 #include "server/api/api_call.h"
 #include "server/api/relay.h"

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "client/session/live_runs.h"
+#include "client/runs/live_runs.h"
 #include "common/base/text.h"
 #include "common/policy/guest.h"
 #include "server/api/api_call.h"

@@ -8,8 +8,8 @@
 #include "client/git/scratch_repository.h"
 #include "client/host/launcher.h"
 #include "client/policy/standing.h"
+#include "client/runs/stored_runs.h"
 #include "client/session/holder.h"
-#include "client/session/stored_runs.h"
 #include "common/sys/working_set.h"
 
 namespace cordon::server {

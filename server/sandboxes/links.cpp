@@ -4,7 +4,7 @@
 
 #include <boost/asio/this_coro.hpp>
 
-#include "client/session/live_runs.h"
+#include "client/runs/live_runs.h"
 #include "common/policy/guest.h"
 #include "server/base/api_error.h"
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "client/session/live_runs.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/live_runs.h"
+#include "client/runs/stored_runs.h"
 #include "client/workspace/project.h"
 #include "server/base/api_error.h"
 #include "server/sandboxes/sandboxes.h"

@@ -1,7 +1,7 @@
 #include "server/sandboxes/review.h"
 
 #include "client/changes/patch.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 #include "server/base/api_error.h"
 
 namespace cordon::server {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <set>
 
+#include "client/runs/live_runs.h"
+#include "client/runs/stored_runs.h"
 #include "client/session/holder.h"
-#include "client/session/live_runs.h"
-#include "client/session/stored_runs.h"
 #include "client/workspace/project.h"
 #include "common/base/text.h"
 #include "server/base/api_error.h"

@@ -5,7 +5,7 @@
 
 #include <gmock/gmock.h>
 
-#include "cli/commands/summary.h"
+#include "cli/reports/summary.h"
 #include "client/host/advice.h"
 #include "client/host/async_io.h"
 #include "client/host/tools.h"

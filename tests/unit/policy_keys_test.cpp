@@ -1,10 +1,10 @@
 #include <set>
 
+#include "client/authoring/review.h"
+#include "client/authoring/text.h"
 #include "client/policy/file.h"
 #include "client/policy/flags.h"
 #include "client/policy/keys.h"
-#include "client/policy/review.h"
-#include "client/policy/text.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/base/toml_reader.h"

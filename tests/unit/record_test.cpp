@@ -1,6 +1,6 @@
 #include "common/stored/record.h"
 
-#include "client/session/output_filter.h"
+#include "client/runs/output_filter.h"
 #include "common/base/text.h"
 #include "common/host/host_key.h"
 #include "tests/fuzz/targets.h"

@@ -1,4 +1,4 @@
-#include "client/policy/suggest.h"
+#include "client/authoring/suggest.h"
 
 #include "client/policy/file.h"
 #include "common/base/codec.h"

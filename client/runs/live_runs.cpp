@@ -1,4 +1,4 @@
-#include "client/session/live_runs.h"
+#include "client/runs/live_runs.h"
 
 #include <algorithm>
 #include <csignal>

@@ -1,4 +1,4 @@
-#include "client/session/log.h"
+#include "client/runs/log.h"
 
 #include <unistd.h>
 

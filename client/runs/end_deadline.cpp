@@ -1,8 +1,8 @@
-#include "client/session/end_deadline.h"
+#include "client/runs/end_deadline.h"
 
 #include <algorithm>
 
-#include "client/session/live_runs.h"
+#include "client/runs/live_runs.h"
 
 namespace cordon::client {
 namespace {

@@ -1,9 +1,9 @@
-#include "client/session/exec.h"
+#include "client/runs/exec.h"
 
 #include <csignal>
 
 #include "client/host/launcher.h"
-#include "client/session/live_runs.h"
+#include "client/runs/live_runs.h"
 #include "common/policy/guest.h"
 
 namespace cordon::client {

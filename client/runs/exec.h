@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "client/session/command.h"
-#include "client/session/end_deadline.h"
+#include "client/runs/command.h"
+#include "client/runs/end_deadline.h"
 #include "common/host/instance.h"
 #include "common/protocol/control.h"
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "client/policy/schema.h"
+#include "client/authoring/schema.h"
 #include "common/base/json.h"
 #include "common/policy/policy.h"
 

@@ -1,4 +1,4 @@
-#include "client/policy/review.h"
+#include "client/authoring/review.h"
 
 #include <algorithm>
 #include <set>

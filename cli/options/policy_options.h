@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/commands/arguments.h"
+#include "cli/options/arguments.h"
 #include "client/policy/flags.h"
 
 namespace cordon::cli {

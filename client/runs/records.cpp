@@ -1,11 +1,11 @@
-#include "client/session/records.h"
+#include "client/runs/records.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "client/host/launcher.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 #include "common/base/text.h"
 #include "common/stored/record.h"
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "client/host/async_io.h"
-#include "client/session/end_deadline.h"
+#include "client/runs/end_deadline.h"
 #include "common/base/json.h"
 #include "common/host/host_key.h"
 #include "common/host/instance.h"

@@ -1,4 +1,4 @@
-#include "cli/commands/arguments.h"
+#include "cli/options/arguments.h"
 
 #include <algorithm>
 #include <cstdlib>

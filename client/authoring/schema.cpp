@@ -1,4 +1,4 @@
-#include "client/policy/schema.h"
+#include "client/authoring/schema.h"
 
 #include <algorithm>
 

@@ -1,9 +1,9 @@
-#include "client/session/copy.h"
+#include "client/runs/copy.h"
 
 #include <algorithm>
 
 #include "client/git/repository.h"
-#include "client/session/exec.h"
+#include "client/runs/exec.h"
 #include "client/workspace/folder.h"
 #include "client/workspace/protection.h"
 #include "common/base/text.h"

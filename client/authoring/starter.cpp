@@ -1,10 +1,10 @@
-#include "client/policy/starter.h"
+#include "client/authoring/starter.h"
 
 #include <algorithm>
 #include <array>
 
+#include "client/authoring/text.h"
 #include "client/host/tools.h"
-#include "client/policy/text.h"
 #include "client/policy/values.h"
 #include "common/base/error.h"
 #include "common/base/text.h"

@@ -1,4 +1,4 @@
-#include "client/session/command.h"
+#include "client/runs/command.h"
 
 #include <unistd.h>
 
@@ -7,7 +7,7 @@
 
 #include <boost/asio/this_coro.hpp>
 
-#include "client/session/output_filter.h"
+#include "client/runs/output_filter.h"
 #include "common/sys/files.h"
 
 namespace cordon::client {

@@ -1,4 +1,4 @@
-#include "cli/commands/report.h"
+#include "cli/reports/report.h"
 
 #include <unistd.h>
 

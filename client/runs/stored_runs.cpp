@@ -1,4 +1,4 @@
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 
 #include <unistd.h>
 

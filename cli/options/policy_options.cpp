@@ -1,4 +1,4 @@
-#include "cli/commands/policy_options.h"
+#include "cli/options/policy_options.h"
 
 namespace cordon::cli {
 

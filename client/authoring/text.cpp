@@ -1,4 +1,4 @@
-#include "client/policy/text.h"
+#include "client/authoring/text.h"
 
 #include "client/policy/keys.h"
 #include "common/base/error.h"

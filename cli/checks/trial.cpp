@@ -1,11 +1,11 @@
-#include "cli/commands/trial.h"
+#include "cli/checks/trial.h"
 
 #include <algorithm>
 
 #include <boost/asio/io_context.hpp>
 
 #include "cli/tty/output.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 #include "common/base/text.h"
 
 namespace cordon::cli {

@@ -1,4 +1,4 @@
-#include "cli/commands/chosen_run.h"
+#include "cli/options/chosen_run.h"
 
 #include <grp.h>
 #include <pwd.h>
@@ -9,7 +9,7 @@
 #include <ranges>
 
 #include "cli/tty/output.h"
-#include "client/session/stored_runs.h"
+#include "client/runs/stored_runs.h"
 #include "client/workspace/project.h"
 #include "common/base/text.h"
 

@@ -1,14 +1,14 @@
-#include "client/policy/suggest.h"
+#include "client/authoring/suggest.h"
 
 #include <algorithm>
 #include <functional>
 #include <set>
 
+#include "client/authoring/text.h"
 #include "client/policy/git_config.h"
 #include "client/policy/host_rules.h"
 #include "client/policy/lookup.h"
 #include "client/policy/packages.h"
-#include "client/policy/text.h"
 #include "client/policy/values.h"
 #include "common/base/codec.h"
 #include "common/base/error.h"

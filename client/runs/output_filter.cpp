@@ -1,4 +1,4 @@
-#include "client/session/output_filter.h"
+#include "client/runs/output_filter.h"
 
 #include <algorithm>
 #include <utility>

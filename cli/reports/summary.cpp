@@ -1,4 +1,4 @@
-#include "cli/commands/summary.h"
+#include "cli/reports/summary.h"
 
 #include "client/host/advice.h"
 #include "common/base/error.h"
