@@ -7,6 +7,7 @@ file(CREATE_LINK ../lib/cordon/cordon ${CMAKE_CURRENT_BINARY_DIR}/cordon SYMBOLI
 install(FILES ${CMAKE_CURRENT_BINARY_DIR}/cordon TYPE BIN)
 install(PROGRAMS host-setup DESTINATION lib/cordon)
 install(FILES cordon.apparmor DESTINATION lib/cordon RENAME apparmor)
+install(FILES cordon.cil DESTINATION lib/cordon)
 
 # The prefix is known only when installing.
 foreach(unit cordon-netplane.service cordon-launcher.service cordon-server.service cordon-telemetry@.service)
@@ -28,7 +29,7 @@ install(DIRECTORY ../docs ../examples TYPE DOC)
 install(FILES ../README.md ../CHANGELOG.md ../LICENSE TYPE DOC)
 # Where the manual's links lead.
 install(DIRECTORY kubernetes/chart DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging/kubernetes)
-install(FILES cordon.nomad.hcl DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging)
+install(FILES cordon.apparmor cordon.cil cordon.nomad.hcl DESTINATION ${CMAKE_INSTALL_DOCDIR}/packaging)
 install(DIRECTORY ../client/policy/prices DESTINATION ${CMAKE_INSTALL_DOCDIR}/client/policy)
 install(FILES ../common/llm/allowlists.txt DESTINATION ${CMAKE_INSTALL_DOCDIR}/common/llm)
 install(FILES ../LICENSE TYPE DOC RENAME copyright)

@@ -1,4 +1,7 @@
+#include <sys/xattr.h>
+
 #include <algorithm>
+#include <array>
 #include <functional>
 
 #include "cli/checks/findings.h"
@@ -60,6 +63,23 @@ std::string CheckAppArmor() {
   return "Cordon's profiles are not in use";
 }
 
+constexpr const char* kSelinuxMode = "/sys/fs/selinux/enforce";
+
+std::string CheckSelinux(const Instance& instance) {
+  const fs::path setup = SiblingProgram("host-setup");
+  const bool is_enforcing = Trim(ReadFile(kSelinuxMode)) == "1";
+  const std::string mode = is_enforcing ? "enforcing" : "permissive";
+  if (!instance.dir.empty() || !fs::exists(setup))
+    return mode + "; daemons that systemd does not start stay in your domain, where gVisor needs execmem";
+  std::array<char, 256> label{};
+  getxattr(SiblingProgram("cordon-launcher").c_str(), "security.selinux", label.data(), label.size() - 1);
+  if (std::string_view(label.data()).contains(":cordon_exec_t"))
+    return mode + ", and Cordon's module is loaded";
+  if (!is_enforcing) return mode + ", and Cordon's module is not in use";
+  Fail(Code::kUnsupportedHost, "Cordon's programs lack the label of its policy module; load the module: {}",
+       ShellWords({"sudo", setup, "upgrade"}));
+}
+
 // A newer agent may send a field that the gateway does not know. That is no fault of the host's.
 void NoteAgents(Findings& findings) {
   for (const std::string& name : client::AgentNames(OwnEnvironment())) {
@@ -103,6 +123,7 @@ int DoctorCommand(Arguments& arguments) {
   });
   check("disk",
         [] { return "scratch disks are made with " + host::FindTool("mkfs.ext4", "e2fsprogs").native(); });
+  if (fs::exists(kSelinuxMode)) check("selinux", [&] { return CheckSelinux(instance); });
   // Each of the rest needs all before it.
   const auto daemons = [&] {
     client::ResultOf(client::QueryNetwork(instance, client::StartDaemons::kIfRoot));
