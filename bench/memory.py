@@ -1,10 +1,12 @@
 """Forks, pauses and snapshots."""
 
 import json
+import os
 import shutil
 import subprocess
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 from . import runsc
 from .measure import LAB, Row, detached, in_turn, milliseconds, pids, proc, restart, run, settle
@@ -22,20 +24,37 @@ def forks(parent: str, count: int) -> float:
     return taken
 
 
-def bare_fork(parent: str) -> float:
+def bare_forks(parent: str, count: int) -> float:
+    """As many start at once as Cordon starts."""
     image = LAB / "checkpoint"
     image.mkdir()
-    *with_network, _, bundle, name = runsc.command(HEAP, WORK, network=True)
+    copies = [runsc.command(HEAP, WORK, network=True) for _ in range(count)]
+    usage = subprocess.run(["runsc", "help", "restore"], capture_output=True, text=True, check=False)
+    flags = [
+        "--detach",
+        f"--image-path={image}",
+        *["--background"] * ("-background" in usage.stdout + usage.stderr),
+    ]
+
+    def restore(command: list[str]) -> None:
+        *with_network, _, bundle, name = command
+        subprocess.run(
+            [*with_network, "restore", *flags, bundle, name],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            check=True,
+        )
+
     settle()
     started = time.perf_counter()
     run(*runsc.RUNSC, "checkpoint", "--leave-running", "--compression=none", f"--image-path={image}", parent)
-    restore = [*with_network, "restore", "--detach", f"--image-path={image}", bundle, name]
-    subprocess.run(
-        restore, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True
-    )
+    with ThreadPoolExecutor(2 * len(os.sched_getaffinity(0))) as pool:
+        list(pool.map(restore, copies))
     taken = (time.perf_counter() - started) * 1000
-    run(*runsc.RUNSC, "delete", "--force", name)
-    run("ip", "netns", "delete", name)
+    for *_, name in copies:
+        run(*runsc.RUNSC, "delete", "--force", name)
+        run("ip", "netns", "delete", name)
     shutil.rmtree(image)
     return taken
 
@@ -50,13 +69,18 @@ def rows() -> Iterator[Row]:
     ):
         time.sleep(3)
         try:
-            one, theirs, ten = in_turn(
-                7, lambda: forks(name, 1), lambda: bare_fork(bare[-1]), lambda: forks(name, 10)
+            one, theirs, ten, their_ten = in_turn(
+                7,
+                lambda: forks(name, 1),
+                lambda: bare_forks(bare[-1], 1),
+                lambda: forks(name, 10),
+                lambda: bare_forks(bare[-1], 10),
             )
         finally:
             run(*runsc.RUNSC, "kill", bare[-1], "KILL")
         yield Row("A fork with 100 MiB of memory", "ms", one, "`runsc checkpoint` and `restore`", theirs)
         yield Row("Ten forks", "ms", ten, "one", one)
+        yield Row("Ten forks", "ms", ten, "bare runsc's ten", their_ten)
 
         def processes() -> list[float]:
             return [

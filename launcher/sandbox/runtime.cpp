@@ -68,6 +68,9 @@ class Gvisor final : public Runtime {
     if (traced) arguments.push_back(fmt::format("--pod-init-config={}/trace.json", Stage::kInRuntime));
     arguments.push_back(verb);
     if (verb == "run" || verb == "exec") arguments.emplace_back("--pass-fd=3:3");
+    // The programs go on while their pages are still read. Only global flags are listed, so a later one
+    // tells.
+    if (verb == "restore" && KeepsConnectionsWhenSaving()) arguments.emplace_back("--background");
     return arguments;
   }
   void PrepareMounts() const override {
