@@ -55,7 +55,7 @@ Fd Store::Begin(const StoredRun& run) const {
 
 void Store::Seal(const fs::path& folder, int record, int inspector, const RunIds& ids) const {
   Inspector checker = Inspector::WithNoRights(inspector, ids);
-  checker.Start(CheckRecord{}, {*Open(folder / stored::kRecord, O_RDONLY)});
+  checker.Start(CheckRecord{}, {*Open(PathOf(record), O_RDONLY)});
   auto end = checker.AwaitResult<RecordEnd>("check the run's record", After(kCheckLimit));
   // A broken chain is not a crash's doing, and stays unsealed for `audit verify` to find.
   if (end.takes_seal) {

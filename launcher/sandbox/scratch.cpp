@@ -4,7 +4,6 @@
 #include <sys/file.h>
 #include <sys/ioctl.h>
 #include <sys/statvfs.h>
-#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -30,15 +29,12 @@ void Format(const fs::path& mkfs, int image) {
             .descriptors = {kDevNull, kDevNull, kDevNull, image}});
 }
 
-// A container's /dev has only the devices that there were when it started.
 Fd OpenLoopDevice(int number) {
-  const std::string path = fmt::format("/dev/loop{}", number);
-  if (!fs::exists(path)) {
-    const std::string numbers = ReadFile(fmt::format("/sys/block/loop{}/dev", number));
-    const dev_t device = makedev(std::stoi(numbers), std::stoi(numbers.substr(numbers.find(':') + 1)));
-    if (mknod(path.c_str(), S_IFBLK | 0600, device) < 0 && errno != EEXIST) Check(-1, "make {}", path);
-  }
-  return Open(path, O_RDWR);
+  const fs::path path = fmt::format("/dev/loop{}", number);
+  if (fs::exists(path)) return Open(path, O_RDWR);
+  // A container's /dev has only the devices that there were when it started. The kernel's own has all.
+  const Fd devices = NewMount("devtmpfs", {}, MOUNT_ATTR_NOSUID);
+  return Open(PathOf(*devices) / path.filename(), O_RDWR);
 }
 
 // The device frees itself with its last user.

@@ -101,7 +101,8 @@ def release():
         yield release
         cluster.print_logs()
         cluster.nodes["two"].reconnect()
-        cluster.tool("helm", "uninstall", "cordon", "--wait", "--cascade=foreground")
+        cluster.tool("helm", "uninstall", "cordon")
+        cluster.wait_for(lambda: not release.pods())
     except Exception:
         cluster.print_logs()
         raise
