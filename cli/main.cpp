@@ -24,7 +24,7 @@ constexpr std::string_view kHost = "This host";
 
 constexpr auto kCommands = std::to_array<Subcommand>({
     {"run", "Run a command in a new sandbox: cordon run [OPTIONS] -- COMMAND", RunCommand, kLife},
-    {"pause", "Put runs away, with their programs' memory, until `cordon resume`", PauseCommand, kLife},
+    {"pause", "Pause runs, with their programs' memory, until `cordon resume`", PauseCommand, kLife},
     {"resume", "Go on with a paused run, or an ended one's conversation, changes, home and policy",
      ResumeCommand, kLife},
     {"fork", "Make live copies of a run, memory and all", ForkCommand, kLife},
@@ -88,8 +88,8 @@ int Main(const std::vector<std::string>& words) {
     for (const std::string& agent : agents) {
       if (std::ranges::count(kCommands, agent, &Subcommand::name) == 0 && IsMadeOf(agent, "_-") &&
           !agent.starts_with('-')) {
-        commands.push_back({agent, "Start it in this folder, with your settings and any login that it needs",
-                            AgentCommand, kAgents});
+        commands.push_back(
+            {agent, "Start it on a copy of this folder, with what its preset brings", AgentCommand, kAgents});
       }
     }
     if (const Subcommand* command = arguments.Choose(commands)) return command->run(arguments);

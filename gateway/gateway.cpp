@@ -33,7 +33,7 @@ class Gateway : Immovable {
     AddRepositories(policy.git, secrets_.git);
     services_.caller.OnWidening(
         [this](WidenPolicy more) { Widen(widenings_.emplace_back(std::move(more))); });
-    services_.caller.OnRecall([this](RecallGateway request, std::vector<Fd> files) {
+    services_.caller.OnRecall([this](GetGatewayMemory request, std::vector<Fd> files) {
       if (request.resets_connections) acceptor_.ResetAll();
       if (!files.empty()) accounting_.ShareIn(*files.front());
       client_.Post(egress_.Memory());

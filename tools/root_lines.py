@@ -24,7 +24,16 @@ AFTER_THE_START = [
     "Slot::~",
     "Submission::~",
     *(f"OciSandbox::{name}" for name in ("OpenConsole(", "Watch(", "Kill(", "HasExited(", "cgroup(", "~")),
-    "OciSandbox::OpensWhatItWalks(",
+    *(f"OciSandbox::{name}" for name in ("OpensWhatItWalks(", "PrepareToFreeze(", "OpenInitProgram(")),
+    *(
+        f"OciSandbox::{name}"
+        for name in ("StopPrograms(", "Save(", "ContinuePrograms(", "Restore(", "Reconnect(")
+    ),
+    *(
+        f"{owner}::{name}"
+        for owner in ("OciSandbox", "Gvisor")
+        for name in ("SavedFormat", "KeepsConnectionsWhenSaving(")
+    ),
     *(
         f"{runtime}::{name}"
         for runtime in ("Gvisor", "Crun")

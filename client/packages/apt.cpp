@@ -5,6 +5,7 @@
 #include "client/packages/managers.h"
 #include "common/base/error.h"
 #include "common/base/text.h"
+#include "common/net/url.h"
 #include "common/policy/guest.h"
 
 namespace cordon::client {

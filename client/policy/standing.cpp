@@ -26,7 +26,7 @@ bool Holds(const fs::path& file, const std::string& text) {
   return fs::file_size(file, absent) == text.size() && ReadIfThere(file) == text;
 }
 
-bool Names(const std::vector<PolicyLayer>& layers, const fs::path& file) {
+bool HasPolicyFile(const std::vector<PolicyLayer>& layers, const fs::path& file) {
   return std::ranges::any_of(layers, [&](const PolicyLayer& layer) {
     return std::ranges::any_of(layer.documents, [&](const PolicyDocument& document) {
       std::error_code absent;
@@ -74,12 +74,12 @@ std::vector<PolicyLayer> WithStandingPolicies(const Environment& environment,
   if (OutlineOf(environment, layers).tier == "untrusted") return layers;
   PolicyLayer standing{layers.front().folder};
   if (const fs::path folder = environment.ConfigFolder();
-      !folder.empty() && !Names(layers, folder / "policy.toml")) {
+      !folder.empty() && !HasPolicyFile(layers, folder / "policy.toml")) {
     if (auto text = ReadIfThere(folder / "policy.toml"))
       standing.documents.push_back({folder / "policy.toml", std::move(*text)});
   }
   for (const fs::path& project : FoldersWithPolicies(environment, ProjectOf(environment, layers))) {
-    if (!Names(layers, project / kProjectPolicy)) AddTrusted(environment, project, standing);
+    if (!HasPolicyFile(layers, project / kProjectPolicy)) AddTrusted(environment, project, standing);
   }
   if (!standing.documents.empty()) layers.insert(layers.begin(), std::move(standing));
   return layers;

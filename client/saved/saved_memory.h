@@ -22,7 +22,7 @@ struct TerminalSettings {
 CORDON_FIELDS(TerminalSettings, flags, keys, rows, columns)
 
 struct SavedMemory {
-  SandboxImage image;
+  MemoryImage image;
   GatewayMemory gateway;
   std::vector<std::string> command;
   std::map<std::string, std::string> tokens;

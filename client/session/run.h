@@ -138,7 +138,7 @@ class Run final : public Command {
   // With `keep`, which may block, the programs stay stopped once that has returned.
   Task<SnapshotNote> SaveMemory(SaveRequest request, std::function<void(const SnapshotNote&)> publish_pause,
                                 bool ends_execs);
-  Task<SandboxImage> TakeCheckpoint(fs::path folder, bool with_kept_home);
+  Task<MemoryImage> TakeCheckpoint(fs::path folder, bool with_kept_home);
   void SaveFiles(const fs::path& folder, SnapshotNote& note, bool with_system) const;
   Task<> Pause(bool is_out_of_time);
   Task<> PauseAtTimeLimit();

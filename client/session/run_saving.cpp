@@ -90,7 +90,7 @@ Task<GatewayMemory> Run::PrepareGatewayForSave(bool shares_budgets, bool resets_
     tallies.push_back(TallyFile::OpenOrMake(saved_->Tallies()));
   }
   recalled_.reset();
-  gateway_->Post(RecallGateway{resets_connections}, Borrow(tallies));
+  gateway_->Post(GetGatewayMemory{resets_connections}, Borrow(tallies));
   co_return co_await Await(recalled_, kReplyLimit);
 }
 
@@ -106,7 +106,7 @@ Task<Fd> Run::DisconnectInit(int mapped_files, bool ends_execs) {
   }
 }
 
-Task<SandboxImage> Run::TakeCheckpoint(fs::path folder, bool with_kept_home) {
+Task<MemoryImage> Run::TakeCheckpoint(fs::path folder, bool with_kept_home) {
   SaveSandbox request;
   std::vector<Fd> fds;
   MakeFolder(folder / snapshot_file::kMemory, 0700);

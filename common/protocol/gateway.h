@@ -70,10 +70,10 @@ struct GatewayMemory {
 CORDON_FORMAT(GatewayMemory, ("gateway.memory", 1), authorities, names)
 
 // From the client. Carries a file of tallies, unless the gateway has one. Answered with GatewayMemory.
-struct RecallGateway {
+struct GetGatewayMemory {
   bool resets_connections = false;
 };
-CORDON_FORMAT(RecallGateway, ("gateway.recall", 1), resets_connections)
+CORDON_FORMAT(GetGatewayMemory, ("gateway.recall", 1), resets_connections)
 
 // From the client, over a socket pair that no daemon reads. Carries a file of tallies if the run
 // `shares_budgets`, and then one for `common_budget` if that is set.
@@ -199,7 +199,7 @@ using FromGateway =
     std::variant<Ok, Failure, GatewayReady, Refusal, Access, LlmCall, GitPush, Splice, PolicyWidened>;
 using GatewayChannel = Channel<ToGateway, FromGateway>;
 
-using SecretsToGateway = std::variant<GatewaySecrets, CallerAnswer, GitToken, WidenPolicy, RecallGateway>;
+using SecretsToGateway = std::variant<GatewaySecrets, CallerAnswer, GitToken, WidenPolicy, GetGatewayMemory>;
 using SecretsFromGateway = std::variant<LookUpHost, LookUpRecords, OpenSockets, StartSsh, RenewKey,
                                         GitTokenRequest, GitToken, GatewayReady, GatewayMemory>;
 using SecretsChannel = Channel<SecretsToGateway, SecretsFromGateway>;

@@ -34,12 +34,12 @@ struct Share {
 CORDON_FIELDS(Share, tree, covers)
 
 // What the launcher needs to know of a sandbox that was saved.
-struct SandboxImage {
+struct MemoryImage {
   std::string runtime;  // Its version. No other can restore it.
   InnerNetwork network;
   std::vector<std::string> folders;  // Those of guest::kOwnFolders that have an archive.
 };
-CORDON_FIELDS(SandboxImage, runtime, network, folders)
+CORDON_FIELDS(MemoryImage, runtime, network, folders)
 
 // Carries, in this order: the far ends of the client's socket pairs for the supervisor and for the gateway,
 // the client's mount namespace, each share followed by its layers, the image if there is one, the list
@@ -60,7 +60,7 @@ struct RunRequest {
   std::vector<Share> shares;
   bool has_system_base = false;
   bool restores = false;  // Its copy-on-write folders start with an earlier run's changes.
-  std::optional<SandboxImage> memory;
+  std::optional<MemoryImage> memory;
   std::string parent;           // For the record: the run that it is forked or resumed from.
   uint64_t snapshot_bytes = 0;  // Of all the caller's snapshots and paused runs.
 };
@@ -88,7 +88,7 @@ CORDON_FORMAT(SaveSandbox, ("launcher.save_sandbox", 1), folders)
 
 // Unless it failed, carries the init's program. Either way, the programs stay stopped.
 struct SandboxSaved {
-  SandboxImage image;
+  MemoryImage image;
   std::optional<Failure> failure;
 };
 CORDON_FORMAT(SandboxSaved, ("launcher.sandbox_saved", 1), image, failure)

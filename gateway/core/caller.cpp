@@ -17,7 +17,7 @@ void Caller::ReadAll() {
   while (auto incoming = link_->TryReceive()) {
     if (auto* token = incoming->As<GitToken>()) on_token_(std::move(*token), std::move(incoming->fds));
     if (auto* widening = incoming->As<WidenPolicy>()) on_widening_(std::move(*widening));
-    if (const auto* recall = incoming->As<RecallGateway>()) on_recall_(*recall, std::move(incoming->fds));
+    if (const auto* recall = incoming->As<GetGatewayMemory>()) on_recall_(*recall, std::move(incoming->fds));
     auto* answer = incoming->As<CallerAnswer>();
     if (!answer) continue;
     unanswered_ -= std::min<size_t>(unanswered_, 1);

@@ -29,7 +29,7 @@ class Caller final : public Network {
   void ReadAll();
   void OnToken(std::function<void(GitToken, std::vector<Fd>)> take) { on_token_ = std::move(take); }
   void OnWidening(std::function<void(WidenPolicy)> take) { on_widening_ = std::move(take); }
-  void OnRecall(std::function<void(RecallGateway, std::vector<Fd>)> take) { on_recall_ = std::move(take); }
+  void OnRecall(std::function<void(GetGatewayMemory, std::vector<Fd>)> take) { on_recall_ = std::move(take); }
   ClientLink& link() { return *link_; }
 
   Task<std::vector<HostAddress>> LookUp(std::string host) override;
@@ -49,7 +49,7 @@ class Caller final : public Network {
   ClientLink* link_;
   std::function<void(GitToken, std::vector<Fd>)> on_token_;
   std::function<void(WidenPolicy)> on_widening_;
-  std::function<void(RecallGateway, std::vector<Fd>)> on_recall_;
+  std::function<void(GetGatewayMemory, std::vector<Fd>)> on_recall_;
   Signal answered_;
   uint64_t last_number_ = 0;
   size_t unanswered_ = 0;

@@ -129,7 +129,7 @@ Task<> Router::Serve(Exchange& exchange) {
     return door->second->Serve(exchange, path.substr(end));
   }
   if (path == "/") return exchange.Respond(Reply::Text(200, "this is your run's gateway"));
-  constexpr std::string_view kReason = "the policy opens no such door; --llm and --git open them";
+  constexpr std::string_view kReason = "the policy enables no such service; --llm and --git enable them";
   journal_->Refused("gateway", fmt::format("{} {}", exchange.request().method, path),
                     {RefusalCode::kNoSuchDoor, std::string(kReason)});
   return exchange.Respond(Reply::Text(404, kReason));

@@ -240,8 +240,9 @@ Task<> EgressDoor::RouteByHello(Stream client, Destination& destination, const H
 Task<> EgressDoor::Intercept(Stream client, const Destination& destination, const Hello& hello) {
   const Origin connection{hello.kind == Hello::Kind::kTls, destination.host, *destination.port};
   if (!connection.tls) {
-    throw HttpError(RefusalCode::kInterceptionFailed,
-                    "it has a door, or its rule has methods, paths or a secret, so only HTTP and HTTPS pass");
+    throw HttpError(
+        RefusalCode::kInterceptionFailed,
+        "--llm or --git serves it, or its rule has methods, paths or a secret, so only HTTP and HTTPS pass");
   }
   try {
     CertificateAuthority* const authority = AuthorityFor(destination.host);

@@ -112,7 +112,7 @@ Task<> GitDoor::ServeSsh(Exchange& exchange) {
            (rules_->HasDoor({url.origin.host}) && by_rules.verdict == Decision::Verdict::kRefuse);
   };
   if (!command || !exchange.connection() || !is_for_door())
-    co_return co_await exchange.Respond(Reply::Text(404, "no door has it"));
+    co_return co_await exchange.Respond(Reply::Text(404, "no service has it"));
 
   if (command->program == "git-lfs-authenticate") {
     Reply reply;

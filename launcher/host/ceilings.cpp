@@ -109,7 +109,8 @@ std::optional<uint64_t> AdmitToStore(const Context& context, const Caller& calle
   const uint64_t most = context.config.ceilings.records;
   if (Store(context).Trim(caller.uid, most - 1, live) >= most) {
     Refuse(context, "records",
-           fmt::format("you have {} live or with unapplied changes, which is the most", Count(most, "run")));
+           fmt::format("you have {} live, paused or with unapplied changes, which is the most",
+                       Count(most, "run")));
   }
 
   // No user has more than is on the whole file system, which is much quicker to measure.

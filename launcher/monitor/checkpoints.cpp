@@ -31,7 +31,7 @@ Inspector Checkpoints::Inspect(const std::vector<std::string>& folders, std::spa
 
 void Checkpoints::AddRestoration() {
   Sandbox& sandbox = *slot_->sandbox;
-  const SandboxImage& image = *submission_->request.memory;
+  const MemoryImage& image = *submission_->request.memory;
   if (image.runtime.empty() || image.runtime != sandbox.SavedFormat()) {
     Fail(Code::kCannotRestore, "the memory was saved by {}, and this run has {}",
          image.runtime.substr(0, 100), sandbox.SavedFormat().empty() ? "no runsc" : sandbox.SavedFormat());
@@ -73,7 +73,7 @@ void Checkpoints::Save(const SaveSandbox& request, std::vector<Fd> fds) {
   });
   steps_->Then([this, &sandbox, request](std::optional<Failure> failure) {
     fds_.clear();
-    const SandboxImage image{sandbox.SavedFormat(), slot_->network.lease().SeenFromInside(), request.folders};
+    const MemoryImage image{sandbox.SavedFormat(), slot_->network.lease().SeenFromInside(), request.folders};
     submission_->client.Post(SandboxSaved{image, std::move(failure)}, {*sandbox.OpenInitProgram()});
   });
 }

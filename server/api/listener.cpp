@@ -42,9 +42,10 @@ ListeningSocket::ListeningSocket(const std::string& place) {
   fd = Fd(Check(socket(found->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), "make a socket"));
   const int on = 1;
   setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  if (bind(*fd, found->ai_addr, found->ai_addrlen) < 0 || listen(*fd, SOMAXCONN) < 0)
+  if (bind(*fd, found->ai_addr, found->ai_addrlen) < 0 || listen(*fd, SOMAXCONN) < 0) {
     Fail(Code::kPortInUse, "cannot listen on {} ({}); choose another with --listen", place,
          std::strerror(errno));
+  }
   sockaddr_in6 bound{};  // The port is in the same place for both families.
   socklen_t size = sizeof bound;
   Check(getsockname(*fd, reinterpret_cast<sockaddr*>(&bound), &size), "listen");

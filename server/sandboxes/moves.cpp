@@ -264,9 +264,10 @@ Task<> Sandboxes::ShelveFrom(std::vector<SandboxPtr>& queue) {
       Task<> move = sandbox->record.is_for_build ? Kill(sandbox) : Shelve(sandbox);
       co_await std::move(move);
     } catch (const std::exception& error) {
-      if (!sandbox->has_moved && sandbox->record.state != State::kEnded)
+      if (!sandbox->has_moved && sandbox->record.state != State::kEnded) {
         environment_->Notify(
             fmt::format("sandbox {} stays on this node: {}", sandbox->record.id, error.what()));
+      }
     }
   }
 }

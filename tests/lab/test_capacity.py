@@ -98,7 +98,7 @@ def test_ceilings_on_runs_and_records(scratch_host, folder):
     for _ in range(2):
         alice.sh("echo > new", "--workspace", work, check=True)
     assert [entry["has_changes"] for entry in alice.json("ps", "--all")] == [True, True]
-    assert "2 runs live or with unapplied changes" in alice.sh("true").stderr
+    assert "2 runs live, paused or with unapplied changes" in alice.sh("true").stderr
     alice("rm", "last", check=True)
     assert alice.sh("true").returncode == 0
 
