@@ -56,9 +56,8 @@ Fd AttachLoopDevice(int image) {
 
 void Scratch::Mount(uint64_t attributes) {
   const Fd device = AttachLoopDevice(*image_);
-  const fs::path source = fs::read_symlink(PathOf(*device));
-  device_name_ = source.filename();
-  AttachMount(*NewMount("ext4", {{"source", source}, {"nobarrier", ""}, {"noinit_itable", ""}},
+  device_name_ = fs::read_symlink(PathOf(*device)).filename();
+  AttachMount(*NewMount("ext4", {{"source", PathOf(*device)}, {"nobarrier", ""}, {"noinit_itable", ""}},
                         kInert | MOUNT_ATTR_NOATIME | attributes),
               path_);
 }

@@ -238,3 +238,11 @@ def test_a_run_has_only_a_few_requests_at_the_hosts_disk(cordon):
     mounts = proc(run.launcher_pid, "mounts")
     device = re.search(r"^/dev/(loop\d+) \S+/stage/scratch ", mounts, re.M)[1]
     eventually(lambda: Path(f"/sys/block/{device}/queue/nr_requests").read_text() == "4\n")
+
+
+def test_daemons_in_a_container_get_loop_devices_that_its_dev_lacks(scratch_host, folder):
+    script = f"""mount -t tmpfs dev {folder}/dev; cp -a /dev/null /dev/zero /dev/*random /dev/ptmx /dev/loop-control {folder}/dev
+        mkdir {folder}/dev/pts; mount --bind /dev/pts {folder}/dev/pts; mount --move {folder}/dev /dev
+        cordon run -- sh -c 'echo kept > /tmp/a; cat /tmp/a'; cordon down"""
+    (folder / "dev").mkdir()
+    assert scratch_host.host("unshare", "--mount", "sh", "-ec", script).stdout == "kept\n"
