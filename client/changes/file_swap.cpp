@@ -199,7 +199,7 @@ TreeSwap TreeSwap::Plan(const KeptTree& tree, const std::vector<FileStep>& steps
   const bool has_git_dir = git_dir && S_ISDIR(git_dir->st_mode) &&
                            git_dir->st_dev == StatusOf(folder.fd()).st_dev &&
                            faccessat(folder.fd(), ".git", W_OK, 0) == 0;
-  TreeSwap swap{tree.tree().path, LastingInode(folder.fd()),
+  TreeSwap swap{tree.tree().path, FolderIdentity(folder.fd()),
                 Below(has_git_dir ? ".git" : "", fmt::format("{}{}", kOwnPrefix, RandomHex(4)))};
   for (const FileStep& step : steps) swap.paths.push_back({step.path, step.from, step.to.state});
   return swap;

@@ -26,7 +26,7 @@ fs::path SlotsOf(const fs::path& folder, size_t tree) { return folder / std::to_
 // A folder that the user has removed or replaced since must not block the project for good.
 bool IsStillThere(const TreeSwap& tree) {
   const Fd folder(open(tree.path.c_str(), O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-  return folder && LastingInode(*folder) == tree.inode;
+  return folder && FolderIdentity(*folder) == tree.inode;
 }
 
 // Without its slots, a journal takes no file back again.

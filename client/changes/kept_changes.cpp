@@ -53,7 +53,7 @@ Folder OpenTreeFolder(const std::string& path, uint64_t inode) {
     Fail(Code::kNotFound, "the run's changes are to {}, which is gone; move it back there", path);
   std::error_code broken;
   if (fs::canonical(path, broken) == path) {
-    if (Folder folder(path); inode == 0 || LastingInode(folder.fd()) == inode) return folder;
+    if (Folder folder(path); inode == 0 || FolderIdentity(folder.fd()) == inode) return folder;
   }
   if ((inode & kRemoteMark) != 0)
     Fail(Code::kNotFound, "what the run had at {} is no longer mounted there; mount it again", path);

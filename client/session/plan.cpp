@@ -25,7 +25,6 @@
 namespace cordon::client {
 namespace {
 
-constexpr const char* kUsualPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 constexpr uint64_t kLargestSettings = 64 * kMiB;  // Claude Code keeps its history in its own.
 
 void RefuseIfVisible(const Policy& policy, const fs::path& secret_file) {
@@ -98,7 +97,7 @@ RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std:
   if (image_.dev_container) {
     // The file may refer to these.
     for (const auto& [name, value] : policy_.env) image_.env[name] = value;
-    image_.env.insert({{"HOME", guest::kHome}, {"PATH", kUsualPath}});
+    image_.env.insert({{"HOME", guest::kHome}, {"PATH", kSystemPath}});
     image_.dev_container->AddVariables(GuestWorkspace(policy_), image_.env);
   }
   if (command_.empty() && may_idle) command_ = {guest::kInit, "idle"};
@@ -177,7 +176,7 @@ std::string RunPlan::SearchPath() const {
   if (image_.env.contains("PATH")) return fmt::format("{}:{}", own, image_.env.at("PATH"));
   std::vector<std::string> folders = belongings_.toolchains().path;
   folders.insert(folders.begin(), own);
-  for (const std::string_view usual : Split(kUsualPath, ':')) {
+  for (const std::string_view usual : Split(kSystemPath, ':')) {
     if (std::ranges::count(folders, usual) == 0) folders.emplace_back(usual);
   }
   return Join(folders, ":");

@@ -106,7 +106,7 @@ void Shares::AddKeptFolders() {
 void Shares::Add(const fs::path& path, Mode mode, bool is_repository) {
   descriptors_.push_back(Open(path, (mode == Mode::kReadOnly ? O_PATH : O_RDONLY) | O_DIRECTORY));
   const Folder top(path);
-  Tree tree{path, LastingInode(top.fd()), is_repository};
+  Tree tree{path, FolderIdentity(top.fd()), is_repository};
   Scan scan;
   if (mode == Mode::kCopyOnWrite) {
     MakeBase(top, tree, scan);

@@ -55,7 +55,7 @@ Task<> Exporter::SendNew() {
       if (!first_failure && error.code() != Code::kNotFound) first_failure = std::current_exception();
     }
   }
-  StoreProgress();
+  StoreProgress();  // Here a failure is reported, which on the way out it is not.
   if (first_failure) std::rethrow_exception(first_failure);
 }
 

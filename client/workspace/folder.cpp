@@ -75,7 +75,7 @@ void InheritOwner(int folder, const std::string& name, const struct stat& model)
       fchownat(folder, name.c_str(), geteuid() == 0 ? model.st_uid : -1, model.st_gid, AT_SYMLINK_NOFOLLOW);
 }
 
-uint64_t LastingInode(int folder) {
+uint64_t FolderIdentity(int folder) {
   if (!IsOnRemoteFileSystem(folder)) return StatusOf(folder).st_ino;
   struct statx status{};
   Check(statx(folder, "", AT_EMPTY_PATH, STATX_MNT_ID, &status), "find a folder's mount");

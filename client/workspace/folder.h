@@ -22,7 +22,7 @@ std::optional<std::string> RelativeTo(const fs::path& top, const fs::path& path)
 // An open folder, below which paths are reached through no symbolic link.
 // What tells a folder from one that later takes its place. On a network or FUSE file system, inodes may
 // change with each mount, so there it is a hash of what is mounted, with kRemoteMark set.
-uint64_t LastingInode(int folder);
+uint64_t FolderIdentity(int folder);
 inline constexpr uint64_t kRemoteMark = uint64_t{1} << 62;
 
 class Folder {

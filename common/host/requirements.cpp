@@ -16,7 +16,6 @@
 namespace cordon::host {
 namespace {
 
-constexpr std::string_view kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 constexpr std::string_view kRequiredRunscFlags = "dcache directfs ignore-cgroups overlay2 pod-init-config";
 
 bool Lists(std::string_view list, char separator, std::string_view item) {

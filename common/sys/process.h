@@ -11,6 +11,8 @@
 
 namespace cordon {
 
+inline constexpr const char* kSystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 // Owns a child process, and kills it when destroyed.
 class Process {
  public:
