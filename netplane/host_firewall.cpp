@@ -1,9 +1,12 @@
 #include "netplane/host_firewall.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 
 #include <libnftnl/chain.h>
+#include <libnftnl/expr.h>
+#include <libnftnl/rule.h>
 
 #include "common/base/error.h"
 #include "common/base/text.h"
@@ -64,6 +67,63 @@ bool HasChain(const std::vector<HostChain>& chains, std::string_view name) {
   return std::ranges::count(chains, name, &HostChain::name) > 0;
 }
 
+struct HostRule {
+  bool is_from_runs = false;  // It matches every run's link as the incoming one.
+  bool accepts = false;
+  std::string jumps_to;
+};
+
+HostRule ReadRule(const nftnl_rule& source) {
+  HostRule rule;
+  bool has_link_name = false;
+  const Owned<nftnl_expr_iter, nftnl_expr_iter_destroy> steps(nftnl_expr_iter_create(&source));
+  while (const nftnl_expr* step = nftnl_expr_iter_next(steps.get())) {
+    const std::string_view kind = nftnl_expr_get_str(step, NFTNL_EXPR_NAME);
+    if (kind == "cmp" && has_link_name && nftnl_expr_get_u32(step, NFTNL_EXPR_CMP_OP) == NFT_CMP_EQ) {
+      uint32_t size = 0;
+      const auto* name = static_cast<const char*>(nftnl_expr_get(step, NFTNL_EXPR_CMP_DATA, &size));
+      rule.is_from_runs = std::string_view(name, size) == kLinkPrefix;
+    } else if (kind == "immediate" && nftnl_expr_is_set(step, NFTNL_EXPR_IMM_CHAIN)) {
+      rule.jumps_to = nftnl_expr_get_str(step, NFTNL_EXPR_IMM_CHAIN);
+    } else if (kind == "immediate" && nftnl_expr_is_set(step, NFTNL_EXPR_IMM_VERDICT)) {
+      rule.accepts = nftnl_expr_get_u32(step, NFTNL_EXPR_IMM_VERDICT) == NF_ACCEPT;
+    }
+    has_link_name = kind == "meta" && nftnl_expr_get_u32(step, NFTNL_EXPR_META_KEY) == NFT_META_IIFNAME;
+  }
+  return rule;
+}
+
+// Whether the chain, or one that it leads to, has a rule that accepts what runs send.
+bool AcceptsRuns(const HostChain& start) {
+  std::map<std::string, std::vector<HostRule>> by_chain;
+  alignas(nlmsghdr) std::array<char, 64> buffer{};
+  const nlmsghdr* request = nftnl_nlmsg_build_hdr(buffer.data(), NFT_MSG_GETRULE,
+                                                  static_cast<uint16_t>(start.family), NLM_F_DUMP, 0);
+  Netlink(NETLINK_NETFILTER).Exchange(request, "list nftables rules", [&](const nlmsghdr& message) {
+    const Owned<nftnl_rule, nftnl_rule_free> rule(nftnl_rule_alloc());
+    // libnftnl may be older than the host's rules. Ours are plain.
+    if (nftnl_rule_nlmsg_parse(&message, rule.get()) < 0) return;
+    if (nftnl_rule_get_str(rule.get(), NFTNL_RULE_TABLE) == start.table)
+      by_chain[nftnl_rule_get_str(rule.get(), NFTNL_RULE_CHAIN)].push_back(ReadRule(*rule));
+  });
+  for (std::vector<std::string> pending = {start.name}; !pending.empty();) {
+    const auto rules = std::exchange(by_chain[pending.back()], {});
+    pending.pop_back();
+    for (const HostRule& rule : rules) {
+      if (rule.is_from_runs && rule.accepts) return true;
+      if (!rule.jumps_to.empty()) pending.push_back(rule.jumps_to);
+    }
+  }
+  return false;
+}
+
+// Its chains stay when it is disabled, but then nothing drops by default.
+bool IsUfwEnabled(const std::vector<HostChain>& chains) {
+  return HasChain(chains, "ufw-user-forward") && std::ranges::any_of(chains, [](const HostChain& chain) {
+           return chain.IsOfIptables() && chain.name == "INPUT" && chain.drops_by_default;
+         });
+}
+
 }  // namespace
 
 std::string HostFirewallFix() {
@@ -93,8 +153,15 @@ std::string HostFirewallFix() {
 std::string HostForwardingFix() {
   const auto chains = HostChains();
   std::vector<std::string> fixes;
+  bool lasts = true;
   for (const HostChain& chain : chains) {
-    if (chain.filtered_hook != NF_INET_FORWARD || !chain.drops_by_default) continue;
+    if (chain.filtered_hook != NF_INET_FORWARD || !chain.drops_by_default || AcceptsRuns(chain)) continue;
+    if (chain.IsOfIptables() && IsUfwEnabled(chains)) {
+      fixes.push_back(
+          fmt::format("sudo ufw route allow in on {}+", kLinkPrefix));  // It accepts replies itself.
+      continue;
+    }
+    lasts = false;
     for (const std::string_view way : {"i", "o"}) {
       const std::string_view own = HasChain(chains, "DOCKER-USER") ? "DOCKER-USER" : "FORWARD";
       fixes.push_back(chain.IsOfIptables()
@@ -102,7 +169,7 @@ std::string HostForwardingFix() {
                           : chain.Accept(fmt::format("{}ifname", way)));
     }
   }
-  return fixes.empty() ? "" : Join(fixes, " && ") + kSaveReminder;
+  return Join(fixes, " && ") + (lasts ? "" : kSaveReminder);
 }
 
 }  // namespace cordon::netplane

@@ -8,7 +8,8 @@ namespace cordon::netplane {
 // An accept in Cordon's table cannot overrule a drop in another.
 std::string HostFirewallFix();
 
-// The same for direct rules, if a forward chain drops by default, as Docker makes it. Empty if none does.
+// The same for direct rules, if a forward chain drops by default, as Docker and ufw make it, and has no rule
+// for runs. Empty if none does.
 std::string HostForwardingFix();
 
 }  // namespace cordon::netplane

@@ -37,11 +37,9 @@ std::string CheckFirewall(const Instance& instance, const Config& config) {
   RunNothing(policy, true);  // A warm sandbox reached its gateway when it booted, which says nothing of now.
   const auto network = client::ResultOf(client::QueryNetwork(instance, client::StartDaemons::kNever));
   if (!network.forward_fix.empty()) {
-    Fail(
-        Code::kUnsupportedHost,
-        "the host drops what it forwards, as Docker makes it, so direct rules cannot work; let them through: "
-        "{}",
-        network.forward_fix);
+    Fail(Code::kUnsupportedHost,
+         "the host drops what it forwards, so direct rules cannot work; let them through: {}",
+         network.forward_fix);
   }
   return "a new sandbox reached its gateway";
 }

@@ -406,6 +406,12 @@ def test_doctor_knows_dockers_forward_policy(routed_host):
     )
     assert "sudo iptables -I DOCKER-USER -i cordon-+ -j ACCEPT && " in routed_host("doctor").stdout
 
+    # The rule counts only in a chain that forwarded packets reach.
+    routed_host.host("nft", 'add rule ip filter DOCKER-USER iifname "cordon-*" accept')
+    assert routed_host("doctor").returncode == 1
+    routed_host.host("nft", "add rule ip filter FORWARD jump DOCKER-USER")
+    assert routed_host("doctor").returncode == 0
+
 
 def test_one_service_on_the_host(cordon, host_service):
     script = "curl -s host.cordon.internal:8000"
