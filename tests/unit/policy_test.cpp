@@ -53,6 +53,7 @@ TEST(PolicyFile, ErrorsNameTheLineTheKeyAndTheFix) {
        "p.toml:2: limits.memory: the memory limit is 512B, but must be between 64MiB"},
       {"[limits]\npids = 1.5", "not a whole number"},
       {"[limits]\nmemory = 4G", "p.toml:2: not TOML"},
+      {"version = 1\n[[~deny]]", "p.toml:2: not TOML"},
       {"[llm.antropic]", "did you mean anthropic?"},
       {"[llm.anthropic]\nupstream = 'http://example.com'\nsecret.env = 'KEY'", "unencrypted"},
       {"[llm.anthropic]\nsecret = { env = 'A', file = 'b' }", "a secret is one of"},
