@@ -102,10 +102,9 @@ void PrintVariables(const std::string& url, bool makes_first_key) {
 }
 
 // Connections may still be open, so nothing is unwound.
-[[noreturn]] void ExitDrained(size_t stuck) {
-  Say(stuck == 0 ? "the node is drained"
-                 : fmt::format("{} of its sandboxes could not leave this node", stuck));
-  _exit(stuck == 0 ? 0 : client::kCordonFailed);
+[[noreturn]] void ExitDrained() {
+  Say("the node is drained");
+  _exit(0);
 }
 
 void PrepareToHoldSecrets() {

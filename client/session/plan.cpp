@@ -21,6 +21,7 @@
 #include "common/base/toml_reader.h"
 #include "common/policy/guest.h"
 #include "common/sys/files.h"
+#include "common/sys/process.h"
 
 namespace cordon::client {
 namespace {

@@ -210,6 +210,7 @@ Task<> Run::Pause(bool is_out_of_time) {
     try {
       MarkRunPaused(instance_, id(), true);
     } catch (const Error&) {
+      draft.reset();  // It has the lock that removing waits for.
       StoredSnapshot::RemovePaused(instance_, id());
       throw;
     }

@@ -25,7 +25,7 @@ TlsContext ServersContext(const std::string& certificate, const std::string& pri
 
 }  // namespace
 
-ListeningSocket::ListeningSocket(const std::string& place) {
+ListeningSocket::ListeningSocket(const std::string& place, std::string_view flag) {
   const size_t colon = place.rfind(':');
   host = colon == std::string::npos || colon == 0
              ? "127.0.0.1"
@@ -34,7 +34,7 @@ ListeningSocket::ListeningSocket(const std::string& place) {
   const std::string service = place.substr(colon + 1);
   const addrinfo hints{.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
   addrinfo* first = nullptr;
-  if (service != "0") ParsePort(service);
+  if (service != "0" && !service.contains('.')) ParsePort(service);
   if (getaddrinfo(address.c_str(), service.c_str(), &hints, &first) != 0)
     Fail("\"{}\" is no place to listen; give ADDRESS:PORT, such as 127.0.0.1:4980", place);
   const Owned<addrinfo, freeaddrinfo> found(first);
@@ -43,8 +43,8 @@ ListeningSocket::ListeningSocket(const std::string& place) {
   const int on = 1;
   setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
   if (bind(*fd, found->ai_addr, found->ai_addrlen) < 0 || listen(*fd, SOMAXCONN) < 0) {
-    Fail(Code::kPortInUse, "cannot listen on {} ({}); choose another with --listen", place,
-         std::strerror(errno));
+    Fail(Code::kPortInUse, "cannot listen on {} ({}); choose another with {}", place, std::strerror(errno),
+         flag);
   }
   sockaddr_in6 bound{};  // The port is in the same place for both families.
   socklen_t size = sizeof bound;
@@ -53,7 +53,7 @@ ListeningSocket::ListeningSocket(const std::string& place) {
 }
 
 Listener::Listener(const std::string& place, const std::string& certificate, const std::string& private_key)
-    : socket_(place) {
+    : socket_(place, "--listen") {
   if (certificate.empty() != private_key.empty()) Fail("--tls-cert and --tls-key go together");
   if (!certificate.empty()) tls_ = ServersContext(certificate, private_key);
   if (!tls_ && !Address::Parse(socket_.address)->ToString().starts_with("127.") && socket_.address != "::1") {

@@ -6,7 +6,9 @@ namespace cordon::server {
 
 struct ListeningSocket {
   // `place` is ADDRESS:PORT, or only a port of loopback.
-  explicit ListeningSocket(const std::string& place);
+  ListeningSocket(const std::string& place, std::string_view flag);
+
+  bool IsOnEveryAddress() const { return address == "0.0.0.0" || address == "::"; }
 
   Fd fd;
   std::string host;     // As in a URL.
@@ -24,7 +26,10 @@ class Listener {
   bool has_tls() const { return tls_ != nullptr; }
   // With the port, unless that is the scheme's own.
   std::string Authority(const std::string& host) const;
-  std::string Url() const { return (has_tls() ? "https://" : "http://") + Authority(socket_.host); }
+  std::string Url(const std::string& domain) const {
+    return (has_tls() ? "https://" : "http://") +
+           Authority(socket_.IsOnEveryAddress() ? domain : socket_.host);
+  }
   TlsSession NewSession() const;
 
  private:

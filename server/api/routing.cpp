@@ -146,7 +146,8 @@ Task<> Route(Service& service, RoutedRequest routed, std::function<Task<>()> ans
     co_return co_await answer_here();
   } catch (const Error& error) {
     const bool can_move = sandbox ? sandbox->record.state == State::kPaused : routed.subject.empty();
-    if (!IsLackOfRoom(error.code()) || !can_move || routed.exchange.status() != 0) throw;
+    const bool suits_another = IsLackOfRoom(error.code()) || (!sandbox && error.code() == Code::kDaemonsDown);
+    if (!suits_another || !can_move || routed.exchange.status() != 0) throw;
   }
   if (sandbox && !NodesThatMayHaveRoom(*service.cluster, routed.forwarding).empty() && !sandbox->has_moved)
     co_await service.sandboxes.Shelve(sandbox);

@@ -121,8 +121,8 @@ Task<> Handle(const ApiRoute& route, ApiCall& call) {
 
 std::optional<ListeningSocket> ListenForNodes(const ServerOptions& options) {
   if (options.shared.empty()) return std::nullopt;
-  std::optional<ListeningSocket> socket(options.node_listen);
-  if (socket->address == "0.0.0.0" || socket->address == "::")
+  std::optional<ListeningSocket> socket(std::in_place, options.node_listen, "--node-listen");
+  if (socket->IsOnEveryAddress())
     Fail("--node-listen is also where the other nodes reach this one, so give this host's own address");
   return socket;
 }
@@ -145,7 +145,7 @@ class Server : Immovable {
 
   Task<> Run(const ServerOptions& options) {
     if (!service_.cluster) {
-      options.on_ready(listener_.Url());
+      options.on_ready(listener_.Url(options.domain));
       return Race(Accept(listener_.fd(), false), KeepUp(service_));
     }
     return client::Both(client::Both(Accept(*for_nodes_->fd, true), KeepUp(service_)),
@@ -178,7 +178,7 @@ class Server : Immovable {
   Task<> ServeUntilDrained(const ServerOptions& options) {
     Cluster& cluster = *service_.cluster;
     co_await cluster.Sync();
-    options.on_ready(listener_.Url());
+    options.on_ready(listener_.Url(options.domain));
     Detach(executor_, Accept(listener_.fd(), false));
     co_await client::WhenReadable(options.drain_signal);
 
@@ -186,14 +186,13 @@ class Server : Immovable {
     environment_->Notify("draining this node");
     cluster.BeginLeaving();
     co_await cluster.TryToSync();
-    const size_t stuck = co_await service_.sandboxes.Drain();
+    co_await service_.sandboxes.Drain();
     for (const auto deadline = After(kLongestLinger);
          Clock::now() < deadline && (requests_ > 0 || Clock::now() < began + kShortestLinger);) {
       co_await Sleep(std::chrono::milliseconds(50));
     }
-    Task<> last_sync = stuck == 0 ? cluster.Leave() : cluster.TryToSync();
-    co_await std::move(last_sync);
-    options.on_drained(stuck);
+    co_await cluster.Leave();
+    options.on_drained();
   }
 
   Task<> ServeConnection(Stream stream, bool is_node) {

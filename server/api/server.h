@@ -16,10 +16,9 @@ struct ServerOptions {
   // `node_listen`.
   fs::path shared;
   std::string node_listen;
-  // When it is readable, the node is drained. `on_drained` is then told how many sandboxes had to stay, and
-  // must end the process.
+  // When it is readable, the node is drained. `on_drained` must then end the process.
   int drain_signal = -1;
-  std::function<void(size_t)> on_drained;
+  std::function<void()> on_drained;
   // Told the server's own URL, once it listens.
   std::function<void(const std::string&)> on_ready;
 };

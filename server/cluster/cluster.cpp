@@ -116,16 +116,39 @@ Task<> Cluster::SyncOnce() {
   }
 }
 
+// Two servers with one id would each hide the other's sandboxes and spending.
+Task<> Cluster::RequireOwnId() {
+  const std::optional<NodeState> earlier = co_await client::OffLoop([this]() -> std::optional<NodeState> {
+    try {
+      return ReadShared<NodeState>(OwnFile());
+    } catch (const Error&) {
+      return std::nullopt;  // The first sync replaces it.
+    }
+  });
+  if (!earlier || (earlier->address == own_.address && earlier->port == own_.port)) co_return;
+  const std::optional<PeerConnection> other =
+      co_await Within(std::chrono::seconds(2), peers_.Connect(*earlier));
+  if (other && *other) {
+    Fail(Code::kConflict,
+         "the server at {} is node {} already; if you copied its state, copy only keys/ and secret",
+         earlier->address, id());
+  }
+}
+
 Task<> Cluster::KeepInSync() {
+  co_await RequireOwnId();
   std::string last_failure;
   while (!has_left_) {
     sync_deadline_ = After(kSyncLimit);
     ++syncs_begun_;
+    is_storage_full_ = false;
     try {
       co_await SyncOnce();
       last_good_sync_ = syncs_begun_;
       last_failure.clear();
     } catch (const std::exception& error) {
+      const std::string cause = Failure::Of(error).facts["errno"];
+      is_storage_full_ = cause == "ENOSPC" || cause == "EDQUOT";
       if (std::exchange(last_failure, error.what()) != error.what()) environment_->Notify(error.what());
     }
     syncs_ended_ = syncs_begun_;
@@ -148,7 +171,8 @@ Task<> Cluster::Sync(Urgency urgency) {
   if (urgency == Urgency::kNow) syncs_wanted_ = awaited;
   changed_.Notify();
   if (Clock::now() < sync_deadline_ && !has_left_) co_await Race(AwaitEndOfSync(awaited), Sleep(kSyncLimit));
-  if (last_good_sync_ < awaited) Refuse(503, "the cluster's shared storage does not answer");
+  if (last_good_sync_ < awaited)
+    Refuse(503, "the cluster's shared storage {}", is_storage_full_ ? "is full" : "does not answer");
 }
 
 Task<> Cluster::TryToSync() {

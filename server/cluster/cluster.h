@@ -78,6 +78,7 @@ class Cluster : Immovable {
   // These two block.
   std::optional<View> TryToReadOthers();
   View WriteAndRead(const std::string& own_text);
+  Task<> RequireOwnId();
   Task<> SyncOnce();
   Task<> AwaitDemand();
   Task<> AwaitEndOfSync(uint64_t sync);
@@ -105,6 +106,7 @@ class Cluster : Immovable {
   uint64_t syncs_ended_ = 0;
   uint64_t last_good_sync_ = 0;
   Clock::time_point sync_deadline_ = kNever;
+  bool is_storage_full_ = false;
   bool has_left_ = false;
   Signal changed_;
 };

@@ -151,7 +151,10 @@ void Peers::Probe(const std::vector<NodeState>& nodes) {
 
 void Peers::NoteLost(const NodeState& node, std::string_view cause) {
   if (std::exchange(known_[node.id].is_lost, true)) return;
-  environment_->Notify(fmt::format("node {} at {} is lost: {}", node.id, node.address, cause));
+  environment_->Notify(
+      fmt::format("node {0} at {1} is lost: {2}; if it is gone for good, move nodes/{0}.json to departed/ in "
+                  "the shared folder",
+                  node.id, node.address, cause));
   known_[node.id].idle.clear();
   lost_.Notify();
 }

@@ -14,7 +14,7 @@ namespace {
 
 // One that was claimed and not resumed goes back after this, so that it does not depend on this node.
 constexpr std::chrono::seconds kClaimKept{10};
-constexpr std::chrono::seconds kResumeRetry{5};
+constexpr std::chrono::seconds kRetryInterval{5};
 
 std::string MovedSnapshot(const std::string& sandbox) { return "moved-" + sandbox; }
 
@@ -57,6 +57,8 @@ Task<> Sandboxes::RefreshClaimed(Sandbox& sandbox) {
   SandboxRecord record = sandbox.record;
   try {
     const StoredRun run = co_await client::FindStoredRun(instance_, record.id);
+    // A move that was cut short has left it, and the export has taken its place.
+    if (run.work.is_paused) co_await client::RunOffLoop([&] { client::DiscardPaused(instance_, run.id); });
     if (!run.is_live) co_return;
     record.run = run.id;
   } catch (const Error& error) {
@@ -170,11 +172,11 @@ Task<bool> Sandboxes::TryToContinue(TenantPtr tenant, SandboxPtr sandbox) {
     if (sandbox->has_moved) co_return true;
     if (ApiError::Of(error).status() != 429)
       environment_->Notify(fmt::format("sandbox {} cannot go on yet: {}", id, error.what()));
-    next_resume_[id] = After(2 * kResumeRetry);
+    next_resume_[id] = After(2 * kRetryInterval);
     // Each try reads a whole export, so a full node makes few. The others' turn comes before this one's.
     if (cluster_ && IsLackOfRoom(error.code())) {
       for (const auto& [other, record] : cluster_->shelved())
-        next_resume_.emplace(other, After(kResumeRetry));
+        next_resume_.emplace(other, After(kRetryInterval));
     }
   }
   co_return false;
@@ -213,7 +215,7 @@ Task<> Sandboxes::MoveOffNode(Sandbox& sandbox) {
   sandbox.claimed = Clock::now();
   record = std::move(shelved);
   if (run.is_live) co_await client::KillRun(instance_, run.id, client::KillWait::kUntilDead);
-  co_await client::RunOffLoop([&] { BestEffort([&] { client::DiscardPaused(instance_, run.id); }); });
+  co_await client::RunOffLoop([&] { client::DiscardPaused(instance_, run.id); });
 }
 
 Task<> Sandboxes::Shelve(SandboxPtr sandbox) {
@@ -256,7 +258,7 @@ Task<> Sandboxes::TendShelf(Keys& keys) {
   }
 }
 
-Task<> Sandboxes::ShelveFrom(std::vector<SandboxPtr>& queue) {
+Task<> Sandboxes::ShelveFrom(std::vector<SandboxPtr>& queue, std::string& failure) {
   while (!queue.empty()) {
     const SandboxPtr sandbox = std::move(queue.back());
     queue.pop_back();
@@ -264,34 +266,36 @@ Task<> Sandboxes::ShelveFrom(std::vector<SandboxPtr>& queue) {
       Task<> move = sandbox->record.is_for_build ? Kill(sandbox) : Shelve(sandbox);
       co_await std::move(move);
     } catch (const std::exception& error) {
-      if (!sandbox->has_moved && sandbox->record.state != State::kEnded) {
-        environment_->Notify(
-            fmt::format("sandbox {} stays on this node: {}", sandbox->record.id, error.what()));
-      }
+      if (!sandbox->has_moved && sandbox->record.state != State::kEnded)
+        failure = fmt::format("sandbox {}: {}", sandbox->record.id, error.what());
     }
   }
 }
 
-Task<size_t> Sandboxes::Drain() {
+Task<> Sandboxes::Drain() {
   const auto is_starting = [](const auto& count) { return count.second > 0; };
   while (!claiming_.empty() || std::ranges::any_of(admitted_, is_starting))
     co_await Sleep(std::chrono::milliseconds(50));
-  const auto remaining = [this] {
-    std::vector<SandboxPtr> left;
+  co_await EndSpares();
+  while (true) {
+    std::vector<SandboxPtr> queue;
     for (const auto& [id, sandbox] : sandboxes_) {
-      if (sandbox->record.state != State::kEnded) left.push_back(sandbox);
+      if (sandbox->record.state != State::kEnded) queue.push_back(sandbox);
     }
-    return left;
-  };
-  std::vector<SandboxPtr> queue = remaining();
-  // The running ones go first, as they would be lost if the time ran out.
-  std::ranges::partition(queue,
-                         [](const SandboxPtr& sandbox) { return sandbox->record.state == State::kPaused; });
-  std::optional<Task<>> workers = ShelveFrom(queue);
-  for (unsigned more = 1; more < std::thread::hardware_concurrency(); ++more)
-    workers.emplace(client::Both(std::move(*workers), ShelveFrom(queue)));
-  co_await std::move(*workers);
-  co_return remaining().size();
+    if (queue.empty()) co_return;
+    // The running ones go first, as they would be lost if the time ran out.
+    std::ranges::partition(queue,
+                           [](const SandboxPtr& sandbox) { return sandbox->record.state == State::kPaused; });
+    std::string failure;
+    std::optional<Task<>> workers = ShelveFrom(queue, failure);
+    for (unsigned more = 1; more < std::thread::hardware_concurrency(); ++more)
+      workers.emplace(client::Both(std::move(*workers), ShelveFrom(queue, failure)));
+    co_await std::move(*workers);
+    if (failure.empty()) continue;
+    environment_->Notify(
+        fmt::format("not all sandboxes could leave, so the drain will try again; {}", failure));
+    co_await Sleep(kRetryInterval);
+  }
 }
 
 }  // namespace cordon::server

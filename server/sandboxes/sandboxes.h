@@ -86,8 +86,8 @@ class Sandboxes : Immovable {
   Task<> Shelve(SandboxPtr sandbox);
   // Resumes what a drain has interrupted, and returns idle claims. It is due every second or so.
   Task<> TendShelf(Keys& keys);
-  // Shelves them all, once the node is leaving. Returns how many it could not.
-  Task<size_t> Drain();
+  // Shelves them all, once the node is leaving. It goes on trying for as long as that fails.
+  Task<> Drain();
 
  private:
   // Its time is set once it is up. This only ends one whose server died before that.
@@ -127,6 +127,7 @@ class Sandboxes : Immovable {
   // spares.cpp
   std::optional<Spare> TakeSpare(const TenantPtr& tenant, const SandboxRecord& wanted);
   Task<> StartSpare(TenantPtr tenant, std::list<Spare>::iterator spare);
+  Task<> EndSpares();
 
   // moves.cpp
   void ReadOldClaims();
@@ -140,7 +141,7 @@ class Sandboxes : Immovable {
   Task<bool> TryToContinue(TenantPtr tenant, SandboxPtr sandbox);
   // Without a tenant, it is killed.
   Task<> TakeOverShelved(TenantPtr tenant, std::string id);
-  Task<> ShelveFrom(std::vector<SandboxPtr>& queue);
+  Task<> ShelveFrom(std::vector<SandboxPtr>& queue, std::string& failure);
 
   Executor executor_;
   Instance instance_;

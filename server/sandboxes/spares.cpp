@@ -1,6 +1,7 @@
 // Sandboxes that are started ahead, so that creating one takes no boot.
 #include <algorithm>
 
+#include "client/runs/live_runs.h"
 #include "common/base/text.h"
 #include "server/sandboxes/sandboxes.h"
 
@@ -52,6 +53,17 @@ Task<> Sandboxes::StartSpare(TenantPtr tenant, std::list<Spare>::iterator spare)
     spare->run = held.run;
   } catch (const std::exception&) {
     spares_.erase(spare);  // The next request meets the same failure, and reports it.
+  }
+}
+
+Task<> Sandboxes::EndSpares() {
+  while (!spares_.empty()) {
+    if (spares_.front().run.empty()) {
+      co_await Sleep(kSpareDelay);
+    } else {
+      Detach(executor_, client::KillRun(instance_, spares_.front().run));
+      spares_.pop_front();
+    }
   }
 }
 

@@ -1,6 +1,7 @@
 """The image and the chart on two nodes, with the stock E2B SDK: sudo tools/test-kubernetes"""
 
 import json
+import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -135,6 +136,21 @@ def test_a_pod_keeps_cordons_promises_and_outlives_its_servers_crash(release):
     release.sdk("kill", *boxes)
     for pod in release.pods().values():
         assert release.cluster.kubectl("logs", pod["metadata"]["name"], "-c", "daemons") == ""
+
+
+@pytest.mark.parametrize("mistake", ["drainSeconds=10m", "nodes=three", "sandbox.count=64", "statePath=data"])
+def test_a_mistyped_value_is_refused(release, mistake):
+    command = (
+        "helm",
+        "upgrade",
+        "cordon",
+        TOP / "packaging/kubernetes/chart",
+        "--reuse-values",
+        "--set",
+        mistake,
+    )
+    refused = call(*command, env=release.cluster.env, check=False)
+    assert (refused.returncode, re.match(r"\w+", mistake)[0] in refused.stderr) == (1, True)
 
 
 def test_the_server_has_no_privilege_and_no_account(release):

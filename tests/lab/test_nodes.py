@@ -1,5 +1,6 @@
 """Two servers that share a folder, each on a host of its own."""
 
+import glob
 import json
 import os
 import shutil
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import Cordon, eventually
+from harness import Cordon, daemon_pid, eventually
 from llm import MESSAGE, curl
 from repository import ALICE
 from served import Box, Server, Tenant
@@ -243,6 +244,36 @@ def test_a_server_that_dies_while_it_drains_loses_no_sandbox(nodes, step):
     for box in boxes:
         assert through(large, box).sh("curl -s localhost:8000") == "2"
     assert sorted([*large.runs(), *small.runs()]) == sorted(box.id for box in boxes)
+
+
+@pytest.mark.parametrize(
+    "step", ["cordon/state/projects/*/snapshots/drafts/*/memory", "shared/claimed/*/*/snapshot.new"]
+)
+def test_a_drain_outlasts_its_daemons_and_leaves_nothing(nodes, scratch_host, folder, step):
+    large, small = nodes
+    box = create(tenants(nodes)[1])
+    box.sh(f"head -c 100M /dev/urandom > /tmp/filler; {COUNTER}")
+    launcher = daemon_pid(scratch_host, "launcher")
+    small.process.terminate()
+    while not glob.glob(f"{folder}/{step}"):
+        assert small.process.poll() is None
+    os.kill(launcher, signal.SIGKILL)
+    eventually(lambda: "will try again" in small.log.read_text())
+    scratch_host("up", check=True)
+    assert small.process.wait(60) == 0
+    assert through(large, box).sh("curl -s localhost:8000") == "2"
+    assert glob.glob(f"{folder}/cordon/state/projects/*/snapshots/paused/*") == []
+
+
+def test_a_node_without_its_daemons_passes_a_request_on_and_a_copy_of_a_node_is_refused(nodes, scratch_host):
+    large, small = nodes
+    scratch_host("down", check=True)
+    assert {create(tenants(nodes)[1]).id} == large.runs()
+    small.kill()
+    scratch_host("up", check=True)
+    shutil.copy(large.state / "node", small.state)
+    flags = "--listen", "127.0.0.1:0", "--cluster", small.shared, "--node-listen", "127.0.0.1:0"
+    assert "if you copied its state" in small.user("serve", *flags).stderr
 
 
 def shelve(nodes):
