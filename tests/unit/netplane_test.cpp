@@ -70,7 +70,7 @@ TEST(Pool, FallsBackOnlyWhenTheHostRoutesAllOfIt) {
 TEST(Pool, AdvisesOnlyAPoolThatHasRoom) {
   EXPECT_THAT(
       Choose({.fallback_pools = {}}, "10.0.0.0/8 172.16.0.0/12").why_exhausted,
-      HasSubstr("routes 10.0.0.0/8, which covers the pool 10.42.0.0/16; set pool = \"198.19.0.0/16\""));
+      HasSubstr("denies 10.0.0.0/8, which covers the pool 10.42.0.0/16; set pool = \"198.19.0.0/16\""));
   EXPECT_THAT(Choose({}, "10.0.0.0/8 172.16.0.0/12 198.18.0.0/15").why_exhausted, HasSubstr("ip route show"));
 }
 
