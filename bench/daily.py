@@ -40,11 +40,20 @@ def rows() -> Iterator[Row]:
         settle(1)
         return milliseconds(*there, *command)
 
-    inside, resumed, outside = in_turn(
+    def own_time() -> float:
+        """Without the start and the end of the sandbox."""
+        settle(1)
+        script = "TIMEFORMAT=%R; { time claude -p hi >/dev/null; } 2>&1"
+        flags = "--agent", "claude", "--workspace", "."
+        return 1000 * float(run(*there, "cordon", "run", *flags, "--", "bash", "-c", script).split()[-1])
+
+    inside, resumed, own, outside = in_turn(
         15,
         lambda: timed("cordon", "claude", "--", "-p", "hi"),
         lambda: timed("cordon", "resume", "--", "-p", "hi"),
+        own_time,
         lambda: timed(UNCOMPRESSED, "claude", "-p", "hi"),
     )
     yield Row("A whole turn of `claude -p`", "ms", inside, "no sandbox", outside)
     yield Row("The same, resumed", "ms", resumed, "no sandbox", outside)
+    yield Row("The agent alone, timed from inside", "ms", own, "no sandbox", outside)

@@ -69,7 +69,7 @@ Ipv4Range ParsePool(std::string_view text) {
 std::vector<DenyRule> ParseDenials(const std::vector<std::string>& ranges) {
   std::vector<DenyRule> rules;
   for (const std::string& range : ranges) {
-    if (!AddressRange::Parse(range)) Fail("\"{}\" is no address or range, such as \"10.96.0.0/12\"", range);
+    if (!AddressRange::Parse(range)) Fail(R"("{}" is no address or range, such as "10.96.0.0/12")", range);
     rules.push_back({range, {}, "the host's configuration"});
   }
   return rules;

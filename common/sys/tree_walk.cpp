@@ -14,7 +14,7 @@ OpenedUp::OpenedUp(int folder) : folder_(folder) {
 }
 
 OpenedUp::~OpenedUp() {
-  if (old_mode_) chmod(PathOf(folder_).c_str(), *old_mode_);
+  if (old_mode_) BestEffort([this] { chmod(PathOf(folder_).c_str(), *old_mode_); });
 }
 
 void TreeWalk::From(int folder, const std::string& path) const {

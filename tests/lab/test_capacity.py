@@ -235,9 +235,9 @@ def test_a_program_that_only_writes_to_a_mapping_stands_still_for_a_capture(cord
 
 def test_a_run_has_only_a_few_requests_at_the_hosts_disk(cordon):
     run = cordon.live()
-    mounts = proc(run.launcher_pid, "mounts")
-    device = re.search(r"^/dev/(loop\d+) \S+/stage/scratch ", mounts, re.M)[1]
-    eventually(lambda: Path(f"/sys/block/{device}/queue/nr_requests").read_text() == "4\n")
+    mounts = proc(run.launcher_pid, "mountinfo")
+    device = re.search(r" (\d+:\d+) / \S+/stage/scratch ", mounts)[1]
+    eventually(lambda: Path(f"/sys/dev/block/{device}/queue/nr_requests").read_text() == "4\n")
 
 
 def test_daemons_in_a_container_get_loop_devices_that_its_dev_lacks(scratch_host, folder):
