@@ -46,6 +46,12 @@ bool HasLostLink(const Wiring& wiring) {
   return if_indextoname(wiring.link_index, name.data()) == nullptr && errno == ENXIO;
 }
 
+void AddressSandbox(Links& inside, Subnet subnet) {
+  const unsigned link = inside.IndexOf(kSandboxLink);
+  inside.AddAddress(link, subnet.Sandbox());
+  inside.AddDefaultRoute(link, subnet.Gateway());
+}
+
 bool HasDirectRules(const std::pair<const pid_t, Wiring>& lease) { return !lease.second.direct.empty(); }
 
 }  // namespace
@@ -120,9 +126,7 @@ Pool Leases::CurrentPool() {
 }
 
 std::vector<Fd> Leases::Grant(pid_t owner, const LeaseRequest& request, int network_namespace, Links inside) {
-  const auto& [run, inner] = request;
-  if (inner && (inner->subnet.first == 0 || !inner->subnet.Range().Contains(inner->subnet.first)))
-    Fail(Code::kDamaged, "the saved sandbox's subnet is not a /24");
+  const std::string& run = request.run;
   if (wirings_.contains(owner)) Fail("a process holds one lease");
   if (run.size() != 8 || run.find_first_not_of("0123456789abcdef") != std::string::npos)
     Fail("a run's id is eight hex digits");
@@ -133,10 +137,11 @@ std::vector<Fd> Leases::Grant(pid_t owner, const LeaseRequest& request, int netw
                                       .subnet = pool.free.front(),
                                       .owner = owner,
                                       .owner_birth = BirthOf(owner),
-                                      .stand_ins = kStandIns.first,
-                                      .inner = inner};
+                                      .stand_ins = kStandIns.first};
   try {
-    return Wire(wiring, network_namespace, inside);
+    std::vector<Fd> sockets = Wire(wiring, network_namespace, inside);
+    if (!request.awaits_mapping) AddressSandbox(inside, wiring.subnet);
+    return sockets;
   } catch (...) {
     Release(owner);
     throw;
@@ -175,15 +180,24 @@ std::vector<Fd> Leases::Wire(Wiring& wiring, int network_namespace, Links& insid
   const unsigned peer = inside.IndexOf(kSandboxLink);
   inside.SetUp(inside.IndexOf("lo"));
   inside.SkipIpv6Address(peer);
-  const Subnet seen = wiring.inner ? wiring.inner->subnet : subnet;
-  inside.AddAddress(peer, seen.Sandbox());
   inside.SetUp(peer);
-  inside.AddDefaultRoute(peer, seen.Gateway());
-  if (wiring.inner)
-    inside.AddNeighbour(peer, seen.Gateway(), MacFor(subnet.Gateway()));  // ARP is not mapped.
   links_.AddNeighbour(link, subnet.Sandbox(), MacFor(subnet.Sandbox()));
   Store(wiring);
   return fds;
+}
+
+void Leases::Map(pid_t owner, const MapLease& request, Links inside) {
+  const Subnet seen = request.inner.subnet;
+  if (seen.first == 0 || !seen.Range().Contains(seen.first))
+    Fail(Code::kDamaged, "the saved sandbox's subnet is not a /24");
+  if (Of(owner).inner) Fail(Code::kProtocolError, "the lease is mapped already");
+  Wiring& wiring = wirings_.at(owner);
+  wiring.inner = request.inner;
+  Store(wiring);
+  fence_.Admit(wiring);
+  AddressSandbox(inside, seen);
+  // ARP is not mapped.
+  inside.AddNeighbour(inside.IndexOf(kSandboxLink), seen.Gateway(), MacFor(wiring.subnet.Gateway()));
 }
 
 void Leases::Open(pid_t owner, const OpenDirect& request) {

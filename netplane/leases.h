@@ -24,6 +24,7 @@ class Leases : Immovable {
 
   // `inside` are the links of the sandbox's namespace. Returns the gateway's sockets.
   std::vector<Fd> Grant(pid_t owner, const LeaseRequest& request, int network_namespace, Links inside);
+  void Map(pid_t owner, const MapLease& request, Links inside);
   void Open(pid_t owner, const OpenDirect& request);
   void Limit(pid_t owner, const LimitBandwidth& request, Links inside);
   void Arm(pid_t owner, const ArmTripwire& request);

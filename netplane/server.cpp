@@ -109,15 +109,18 @@ class Server {
     const std::vector<Fd> fds = leases_.Grant(client.pid, request, *network_namespace, Links(given.Take()));
     owners_[client.pid] = std::move(owner);
     const Wiring& wiring = leases_.Of(client.pid);
-    client.channel.Post(
-        LeaseGranted{wiring.subnet, wiring.pool, wiring.link_index, wiring.http_port, wiring.inner},
-        Borrow(fds));
+    client.channel.Post(LeaseGranted{wiring.subnet, wiring.pool, wiring.link_index, wiring.http_port},
+                        Borrow(fds));
     client.hears_events = true;
   }
   void Handle(Client& client, const LeaseResume& /*request*/) {
     leases_.Of(client.pid);
     client.channel.Post(Ok{});
     client.hears_events = true;
+  }
+  void Handle(Client& client, const MapLease& request) {
+    leases_.Map(client.pid, request, Links(FdQueue(std::move(client.fds)).Take()));
+    client.channel.Post(Ok{});
   }
   void Handle(Client& client, const OpenDirect& request) {
     leases_.Open(client.pid, request);

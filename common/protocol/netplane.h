@@ -20,15 +20,19 @@ CORDON_FIELDS(Subnet, first)
 struct InnerNetwork {
   Subnet subnet;
   uint16_t http_port = 0;
+
+  std::string GatewayUrl() const {
+    return "http://" + FormatIpv4(subnet.Gateway()) + ":" + std::to_string(http_port);
+  }
 };
 CORDON_FIELDS(InnerNetwork, subnet, http_port)
 
 // Carries the sandbox's network namespace, and an rtnetlink socket that was made inside it.
 struct LeaseRequest {
   std::string run;
-  std::optional<InnerNetwork> inner;
+  bool awaits_mapping = false;  // The sandbox then has no address until MapLease.
 };
-CORDON_FORMAT(LeaseRequest, ("lease.request", 1), run, inner)
+CORDON_FORMAT(LeaseRequest, ("lease.request", 1), run, awaits_mapping)
 
 // Carries the gateway's sockets: for HTTP, for steered connections and for DNS. The lease lasts as long as
 // the process that asked.
@@ -37,15 +41,17 @@ struct LeaseGranted {
   Ipv4Range pool;
   unsigned link_index = 0;
   uint16_t http_port = 0;
-  std::optional<InnerNetwork> inner;
+  std::optional<InnerNetwork> inner;  // The monitor sets it after MapLease.
 
   InnerNetwork SeenFromInside() const { return inner.value_or(InnerNetwork{subnet, http_port}); }
-  std::string GatewayUrl() const {
-    const InnerNetwork seen = SeenFromInside();
-    return "http://" + FormatIpv4(seen.subnet.Gateway()) + ":" + std::to_string(seen.http_port);
-  }
 };
 CORDON_FORMAT(LeaseGranted, ("lease.granted", 1), subnet, pool, link_index, http_port, inner)
+
+// Carries an rtnetlink socket that was made in the sandbox's network namespace. Answered with Ok.
+struct MapLease {
+  InnerNetwork inner;
+};
+CORDON_FORMAT(MapLease, ("lease.map", 1, true), inner)
 
 // Answered with Ok.
 struct OpenDirect {
@@ -108,7 +114,7 @@ struct NetworkStatus {
 CORDON_FORMAT(NetworkStatus, ("network.status", 1), pool, free_subnets, leases, repairs, overlapping_routes,
               firewall_fix, forward_fix, why_exhausted)
 
-using ToNetplane = std::variant<LeaseRequest, LeaseResume, OpenDirect, LimitBandwidth, ArmTripwire,
+using ToNetplane = std::variant<LeaseRequest, LeaseResume, MapLease, OpenDirect, LimitBandwidth, ArmTripwire,
                                 DropsQuery, NetworkQuery>;
 using FromNetplane = std::variant<Ok, Failure, LeaseGranted, Drops, NetworkStatus, Tripped, PacketDropped>;
 using NetplaneChannel = Channel<ToNetplane, FromNetplane>;

@@ -34,7 +34,7 @@ class Request {
     ValidateRunName(request.name);
     Submission submission(*client_, std::move(request), std::move(fds_));
     const Blueprint blueprint = submission.MakeBlueprint();
-    const bool may_be_warm = !submission.request.cold && !blueprint.spec.IsRestored();
+    const bool may_be_warm = submission.MayStartWarm(*context_);
     if (may_be_warm && HandOver(instance(), blueprint.KindName(), submission)) return;
 
     // What would refuse the run is tried before it costs a boot.

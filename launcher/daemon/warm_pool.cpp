@@ -12,11 +12,16 @@ namespace {
 
 // Booting takes a processor, so the run that has just come gets a head start.
 constexpr std::chrono::milliseconds kRefillDelay{50};
+constexpr std::chrono::milliseconds kRefillDelayAfterRestore{500};  // That takes far longer than a start.
 // While runs come faster than sandboxes boot, one that is booted for later only slows those that wait now.
 constexpr std::chrono::seconds kLullBeforeGrowth{1};
 constexpr std::chrono::seconds kRetryDelay{10};
 constexpr std::chrono::minutes kReviewInterval{5};
 constexpr size_t kLargestBlueprint = 32 * kKiB;
+
+Clock::time_point AfterHeadStart(const Blueprint& blueprint) {
+  return After(blueprint.spec.IsRestored() ? kRefillDelayAfterRestore : kRefillDelay);
+}
 
 size_t BootsAtOnce() { return std::max(sysconf(_SC_NPROCESSORS_ONLN) / 2, 1L); }
 
@@ -57,7 +62,7 @@ void WarmPool::TakeMiss() {
   kinds_.splice(kinds_.begin(), kinds_, kind);
   ++kind->wanted;
   kind->fewest_ready = 0;
-  next_boot_ = After(kRefillDelay);
+  next_boot_ = AfterHeadStart(kind->blueprint);
   next_growth_ = After(kLullBeforeGrowth);
 
   size_t wanted = 0;
@@ -79,7 +84,7 @@ void WarmPool::HearFrom(std::list<Kind>::iterator kind, std::list<Standby>::iter
   kind->fewest_ready = std::min(kind->fewest_ready, kind->Ready());
   if (was_booted) {
     kinds_.splice(kinds_.begin(), kinds_, kind);
-    next_boot_ = After(kRefillDelay);
+    next_boot_ = AfterHeadStart(kind->blueprint);
   } else {
     kind->wanted = std::clamp(kind->standbys.size(), kind->minimum, kind->wanted);
     kind->next_boot = After(kRetryDelay);

@@ -19,6 +19,11 @@ Network::Network(const Instance& instance, const LeaseRequest& request, const Ru
   lease_ = netplane_->Expect<LeaseGranted>(&gateway_sockets_);
 }
 
+void Network::Map(const InnerNetwork& inner, const RunIdentity& identity) {
+  Ask(MapLease{inner}, {*identity.Socket(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE)});
+  lease_.inner = inner;
+}
+
 void Network::Arm(const ArmTripwire& tripwire) { Ask(tripwire); }
 
 void Network::Open(const OpenDirect& rules) { Ask(rules); }

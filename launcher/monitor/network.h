@@ -23,7 +23,8 @@ class Network : Immovable {
   // We hold them to the end, so that no host service can take an admitted port when the gateway dies.
   std::vector<int> GatewaySockets() const { return Borrow(gateway_sockets_); }
 
-  // For the set-up, before there is an event loop. Both wait for the netplane.
+  // For the set-up, before there is an event loop. They wait for the netplane.
+  void Map(const InnerNetwork& inner, const RunIdentity& identity);
   void Arm(const ArmTripwire& tripwire);
   void Open(const OpenDirect& rules);
   void Limit(const LimitBandwidth& limit, const RunIdentity& identity);

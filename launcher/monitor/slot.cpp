@@ -14,16 +14,11 @@ namespace {
 // The supervisor gives up on a boot before this, and says why.
 constexpr std::chrono::seconds kBootLimit{70};
 
-std::optional<InnerNetwork> RememberedNetwork(const Submission* submission) {
-  if (!submission || !submission->request.memory) return std::nullopt;
-  return submission->request.memory->network;
-}
-
 }  // namespace
 
 Slot::Slot(const Context& context, const Blueprint& blueprint, Submission* submission)
     : registration(context),
-      network(context.instance, {registration.id(), RememberedNetwork(submission)}, identity),
+      network(context.instance, {registration.id(), blueprint.spec.IsRestored()}, identity),
       stage(context.instance),
       inspector_program(Inspector::OpenProgram(context.programs)) {
   // With version 1 of cgroups, a session is scheduled beside each sandbox. If all monitors and supervisors
@@ -34,11 +29,12 @@ Slot::Slot(const Context& context, const Blueprint& blueprint, Submission* submi
     scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
   };
   BuildRoot(context.instance, blueprint);
+  if (!spec.IsRestored()) WriteResolvConf();
   if (spec.runs_as_root) make_scratch();  // The runtime keeps root's files there.
   sandbox = Sandbox::Boot(context, stage, registration.id(), spec, identity);
   // The rest is made while it boots.
   gateway.emplace(context, registration.id(), identity.ids.gateway);
-  StartSupervising(context, submission);
+  StartSupervising(context, spec, submission);
   if (!scratch) make_scratch();
 
   // A mount that is made while the runtime copies its own could miss them.
@@ -57,7 +53,7 @@ Slot::Slot(const Context& context, const Blueprint& blueprint, Submission* submi
 // The sandbox goes first, so that the agent never runs without its supervisor or its gateway.
 Slot::~Slot() { sandbox.reset(); }
 
-void Slot::StartSupervising(const Context& context, Submission* submission) {
+void Slot::StartSupervising(const Context& context, const SandboxSpec& spec, Submission* submission) {
   supervisor.emplace(context, identity.ids.supervisor);
   BootStreams streams = sandbox->TakeBootStreams();
   CgroupFiles cgroup = sandbox->cgroup().OpenFiles(sandbox->part_to_freeze());
@@ -91,16 +87,28 @@ void Slot::StartSupervising(const Context& context, Submission* submission) {
                 .park_above = context.config.park_above.value_or(8 * sysconf(_SC_NPROCESSORS_ONLN)),
                 .thaw_less_above = static_cast<uint64_t>(128 * sysconf(_SC_NPROCESSORS_ONLN)),
                 .link = "cordon-" + registration.id(),
-                .is_restored = submission && submission->request.memory},
+                .is_restored = spec.IsRestored()},
       fds);
 }
 
 void Slot::WarmUp(const SandboxSpec& spec) {
+  if (spec.IsRestored()) return;  // It has no init yet.
   if (spec.runs_as_root) return;  // Its root is made in one step, with the run's own system.
   // No program of an image's may run before a record is kept.
   supervisor->channel.Ask<Ok>(
       SetUpMounts{{placements.begin(), placements.end() - 1}, false, !spec.has_image});
   placements.erase(placements.begin(), placements.end() - 1);
+}
+
+void Slot::AdoptNetwork(const InnerNetwork& remembered) {
+  network.Map(remembered, identity);
+  WriteResolvConf();
+}
+
+void Slot::WriteResolvConf() {
+  const Ipv4 resolver = network.lease().SeenFromInside().subnet.Gateway();
+  WriteAll(*std::exchange(resolv_conf_, {}), fmt::format("nameserver {}\n", FormatIpv4(resolver)),
+           "resolv.conf");
 }
 
 std::vector<pid_t> Slot::VitalProcesses() const {
@@ -112,15 +120,14 @@ std::vector<pid_t> Slot::VitalProcesses() const {
 void Slot::BuildRoot(const Instance& instance, const Blueprint& blueprint) {
   const SandboxSpec& spec = blueprint.spec;
   const fs::path top = stage / (spec.has_image ? "skeleton" : "root");
-  const Skeleton skeleton{network.lease().SeenFromInside().subnet.Gateway(), spec.GuestRoot(identity.ids),
-                          spec.runs_as_root};
-  if (!spec.has_image) {
-    BuildRootfs(top, skeleton, packaged_files.emplace(instance));
-    return;
-  }
+  const Skeleton skeleton{spec.GuestRoot(identity.ids), spec.runs_as_root};
+  spec.has_image ? BuildImageLayer(top, skeleton)
+                 : BuildRootfs(top, skeleton, packaged_files.emplace(instance));
+  resolv_conf_ = Open(top / "etc/resolv.conf", O_WRONLY | O_NOFOLLOW);
+  if (!spec.has_image) return;
+
   // Nothing is written into the image, where a link could lead anywhere. Our own files are a layer above it.
   const ImageRoot& image = blueprint.image.value();
-  BuildImageLayer(top, skeleton);
   image.mount_points.MakeBelow(top);
   BindReadOnly(top, top);
   AttachMount(*MountForRun({&image.owner, *blueprint.descriptors.at(1), identity.ids},

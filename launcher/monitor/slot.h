@@ -26,6 +26,8 @@ struct Slot : Immovable {
 
   // Does ahead what it can of a run's start.
   void WarmUp(const SandboxSpec& spec);
+  // Gives an empty sandbox the addresses that its saved programs remember.
+  void AdoptNetwork(const InnerNetwork& remembered);
   // The processes that it cannot serve a run without.
   std::vector<pid_t> VitalProcesses() const;
 
@@ -44,7 +46,10 @@ struct Slot : Immovable {
 
  private:
   void BuildRoot(const Instance& instance, const Blueprint& blueprint);
-  void StartSupervising(const Context& context, Submission* submission);
+  void WriteResolvConf();
+  void StartSupervising(const Context& context, const SandboxSpec& spec, Submission* submission);
+
+  Fd resolv_conf_;  // Until it is written. The root may be read-only by then.
 };
 
 }  // namespace cordon::launcher

@@ -3,7 +3,14 @@
 #include <algorithm>
 #include <span>
 
+#include "common/sys/checksum.h"
+
 namespace cordon::launcher {
+namespace {
+
+constexpr uint64_t kLargestInit = 16 * kMiB;
+
+}  // namespace
 
 Submission::Submission(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds)
     : client(connection), caller(Caller::Of(connection.fd())), request(std::move(checked)) {
@@ -20,7 +27,11 @@ Submission::Submission(ClientConnection& connection, RunRequest checked, std::ve
   if (!request.memory) return;
   saved_memory = queue.Take();
   saved_init = queue.Take();
-  if (!S_ISREG(StatusOf(*saved_init).st_mode)) Fail(Code::kProtocolError, "the saved init is not a file");
+  const struct stat init = StatusOf(*saved_init);
+  if (!S_ISREG(init.st_mode)) Fail(Code::kProtocolError, "the saved init is not a file");
+  if (std::cmp_greater(init.st_size, kLargestInit)) Fail(Code::kDamaged, "the saved init is too large");
+  init_program_ = Extent{*saved_init, 0, static_cast<uint64_t>(init.st_size)};
+  init_checksum_ = Checksum(TextOf(*init_program_));
   while (saved_archives.size() < request.memory->folders.size()) saved_archives.push_back(queue.Take());
 }
 
@@ -35,7 +46,13 @@ SandboxSpec Submission::Spec() const {
           is_setgid,
           !policy.image.empty(),
           policy.root,
-          *saved_init};
+          init_checksum_,
+          init_program_};
+}
+
+bool Submission::MayStartWarm(const Context& context) const {
+  return !request.cold &&
+         (!request.memory || init_checksum_ == Checksum(ReadFile(context.programs / "cordon-init")));
 }
 
 Blueprint Submission::MakeBlueprint() const {
@@ -64,6 +81,8 @@ std::vector<int> Submission::Descriptors() const {
   }
   fds.push_back(*image);
   std::ranges::copy(Borrow(restored), std::back_inserter(fds));
+  fds.insert(fds.end(), {*saved_memory, *saved_init});
+  std::ranges::copy(Borrow(saved_archives), std::back_inserter(fds));
   std::erase(fds, -1);
   return fds;
 }

@@ -13,6 +13,7 @@
 #include <map>
 
 #include "common/policy/guest.h"
+#include "common/sys/checksum.h"
 #include "common/sys/process.h"
 #include "common/sys/unix_socket.h"
 #include "launcher/host/apparmor.h"
@@ -28,7 +29,6 @@ namespace {
 
 constexpr size_t kMaxConsoles = 256;
 constexpr std::chrono::seconds kCreationLimit{60};
-constexpr uint64_t kLargestInit = 16 * kMiB;
 
 CgroupLimits SandboxLimits(const Limits& limits) {
   // Reaching pids.max would panic the Sentry, so RLIMIT_NPROC inside must always come first.
@@ -110,7 +110,7 @@ class OciSandbox final : public Sandbox {
         runtime_(Runtime::Named(context, spec_.runtime)),
         cgroup_(context.cgroups, "cordon-" + id_, SandboxLimits(spec_.limits), !runtime_->SharesKernel()) {
     const fs::path init = context.programs / "cordon-init";
-    spec_.IsRestored() ? CopySavedInit() : BindReadOnly(init, stage / "init");
+    spec_.IsRestored() ? CopySavedInit(init) : BindReadOnly(init, stage / "init");
     WriteFile(stage / "config.json", OciSpec(spec_, identity.ids, runtime_->SharesKernel()));
     MakeFolder(stage / "state", 0700);
     streams_.log = Open(stage / "runtime.log", O_RDONLY | O_CREAT, 0600);
@@ -306,10 +306,11 @@ class OciSandbox final : public Sandbox {
 
   // The programs have it mapped, so it must be the very same, whatever release is installed now. Only the
   // sandbox ever runs it.
-  void CopySavedInit() const {
-    if (std::cmp_greater(StatusOf(spec_.saved_init).st_size, kLargestInit))
-      Fail(Code::kDamaged, "the saved init is too large");
-    CopyWhole(spec_.saved_init, *stage_ / "init", 0755);
+  void CopySavedInit(const fs::path& installed) const {
+    const std::string program = spec_.saved_init ? TextOf(*spec_.saved_init) : ReadFile(installed);
+    if (Checksum(program) != spec_.init_checksum)
+      Fail(Code::kConflict, "the init's program has just changed");
+    WriteFile(*stage_ / "init", program, 0755);
   }
 
   std::string ConsoleSocket() const { return fmt::format("console-{}.sock", consoles_ % 1000); }

@@ -55,12 +55,12 @@ void WriteAccounts(const fs::path& etc, bool runs_as_root) {
                                        guest::kId, guest::kId + 1));
 }
 
-std::map<std::string, std::string> GeneratedEtc(Ipv4 resolver) {
+std::map<std::string, std::string> GeneratedEtc() {
   return {
       {"hostname", fmt::format("{}\n", guest::kHostname)},
       {"hosts", fmt::format("127.0.0.1 localhost {}\n::1 localhost\n", guest::kHostname)},
       {"nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\nservices: files\nprotocols: files\n"},
-      {"resolv.conf", fmt::format("nameserver {}\n", FormatIpv4(resolver))},
+      {"resolv.conf", ""},
       {"gitconfig", fmt::format("[user]\n\tname = Cordon agent\n\temail = agent@cordon.invalid\n{}",
                                 fs::exists("/usr/bin/git-lfs") ? kLfsFilter : "")},
   };
@@ -72,7 +72,7 @@ void BuildSkeleton(const fs::path& root, const Skeleton& skeleton) {
     MakeMountPoint(root, folder, true);
   }
   MakeMountPoint(root, guest::kInit, false);
-  for (const auto& [name, content] : GeneratedEtc(skeleton.resolver)) WriteFile(root / "etc" / name, content);
+  for (const auto& [name, content] : GeneratedEtc()) WriteFile(root / "etc" / name, content);
   fs::create_symlink("/proc/self/mounts", root / "etc/mtab");
   Check(chown(root.c_str(), skeleton.owner, skeleton.owner), "hand over the sandbox's root");
   if (!skeleton.runs_as_root) return;

@@ -1,14 +1,13 @@
 #pragma once
 
-#include "common/net/ipv4.h"
 #include "common/sys/files.h"
 #include "launcher/sandbox/packaged_files.h"
 
 namespace cordon::launcher {
 
 // What Cordon puts into any root: the mount points, and the files of /etc that describe the sandbox itself.
+// Its resolv.conf is left empty.
 struct Skeleton {
-  Ipv4 resolver = 0;
   uid_t owner = 0;  // Root inside. Programs check that root owns the way to their sockets.
   bool runs_as_root = false;
 };

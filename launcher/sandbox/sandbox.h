@@ -25,14 +25,17 @@ struct SandboxSpec {
   bool allows_setgid = false;
   bool has_image = false;
   bool runs_as_root = false;
-  int saved_init = -1;  // If set, the sandbox starts empty, for Restore, and this is its init's program.
+  // If set, the sandbox starts empty, for Restore, and this is the checksum of the init that was saved.
+  std::string init_checksum;
+  std::optional<Extent> saved_init;  // Not for a warm one, which has the init that is installed.
 
-  bool IsRestored() const { return saved_init >= 0; }
+  bool IsRestored() const { return !init_checksum.empty(); }
   // The host's uid for root inside, which the Sentry has too. With --root that is the agent's, so the agent's
   // files are root's.
   uid_t GuestRoot(const RunIds& ids) const { return runs_as_root ? ids.agent : ids.sentry; }
 };
-CORDON_FIELDS(SandboxSpec, limits, runtime, wants_trace, allows_setgid, has_image, runs_as_root)
+CORDON_FIELDS(SandboxSpec, limits, runtime, wants_trace, allows_setgid, has_image, runs_as_root,
+              init_checksum)
 
 // The streams to one init. Root hands them on unread.
 struct Console {

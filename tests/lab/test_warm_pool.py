@@ -16,10 +16,10 @@ def start(host, text="", **pool):
     return host
 
 
-def await_pool(host, count):
+def await_pool(host, count, live=0):
     """Each has a lease from the start of its boot to the end of its clean-up."""
     eventually(
-        lambda: [len(list(host.dir.glob(f"run/{kind}/*"))) for kind in ("warm", "leases")] == [count] * 2, 60
+        lambda: [len(list(host.dir.glob(f"run/{kind}/*"))) for kind in ("warm", "leases")] == [count, count + live], 60
     )
 
 
@@ -46,6 +46,25 @@ def test_a_kind_that_was_used_starts_warm_and_looks_the_same(scratch_host, flags
     assert (host.sh(VIEW, *flags, "--timeout", "1h").stdout, host.record()[0]["warm"]) == (cold, True)
     await_pool(host, 1)
     assert not was_warm(host, *flags, "--pids", "99")
+
+
+@pytest.mark.parametrize("flags", [(), ("--root",), ("--image", DEBIAN)], ids=["plain", "root", "image"])
+def test_a_fork_starts_warm_after_one_of_any_run_and_has_its_own_parents_network(scratch_host, flags):
+    host = start(scratch_host, warm_max=8)
+    run = ("run", "-d", "--allow", "www.example.org", *flags, "--", "sleep", 600)
+    parents = [host(*run, check=True).stdout.strip() for _ in range(2)]
+    await_pool(host, 2, live=2)
+    script = "cat /etc/resolv.conf; getent hosts www.example.org >/dev/null && echo found"
+
+    views = []
+    for number, parent in enumerate(parents):
+        copy = host("fork", parent, check=True).stdout.strip()
+        assert host.record(copy)[0]["warm"] == (number > 0)
+        views.append(host("exec", parent, "--", "sh", "-ec", script, check=True).stdout)
+        assert host("exec", copy, "--", "sh", "-ec", script).stdout == views[-1]
+        assert "found" in host("exec", "-t", copy, "--", "sh", "-ec", script).stdout
+        await_pool(host, 3, live=3 + number)
+    assert views[0] != views[1]
 
 
 def test_an_images_sandbox_is_only_for_its_user_its_mounts_and_the_cache(scratch_host, folder):
