@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from . import runsc
 from .measure import LAB, TOP, Row, in_turn, milliseconds, restart, run, settle
 from .work import make_files
 
@@ -47,13 +48,23 @@ def rows() -> Iterator[Row]:
         flags = "--agent", "claude", "--workspace", "."
         return 1000 * float(run(*there, "cordon", "run", *flags, "--", "bash", "-c", script).split()[-1])
 
-    inside, resumed, own, outside = in_turn(
+    def bare_runsc() -> float:
+        """With the host's network, and a home that is not copied."""
+        key = f"ANTHROPIC_API_KEY={os.environ['ANTHROPIC_API_KEY']}"
+        turn = [*there, key, UNCOMPRESSED, "claude", "-p", "hi"]
+        command = runsc.command(turn, PROJECT, "host", [LAB, TOP / "build/clients"])
+        settle(1)
+        return milliseconds(*command)
+
+    inside, resumed, own, bare, outside = in_turn(
         15,
         lambda: timed("cordon", "claude", "--", "-p", "hi"),
         lambda: timed("cordon", "resume", "--", "-p", "hi"),
         own_time,
+        bare_runsc,
         lambda: timed(UNCOMPRESSED, "claude", "-p", "hi"),
     )
     yield Row("A whole turn of `claude -p`", "ms", inside, "no sandbox", outside)
     yield Row("The same, resumed", "ms", resumed, "no sandbox", outside)
     yield Row("The agent alone, timed from inside", "ms", own, "no sandbox", outside)
+    yield Row("The same turn in tuned runsc alone", "ms", bare, "no sandbox", outside)

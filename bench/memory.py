@@ -9,14 +9,13 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from . import runsc
-from .measure import LAB, Row, detached, in_turn, milliseconds, pids, proc, restart, run, settle
+from .measure import CORDON_DIR, LAB, Row, detached, in_turn, milliseconds, pids, proc, restart, run, settle
 
 WORK = LAB / "memory"
 HEAP = ["python3", "-c", "import os, time; heap = os.urandom(100 << 20); time.sleep(9999)"]
 
 
-def forks(parent: str, count: int) -> float:
-    settle()
+def fork_and_kill(parent: str, count: int) -> float:
     taken = milliseconds("cordon", "fork", parent, "--count", count)
     for copy in json.loads(run("cordon", "ps", "--json")):
         if copy["id"] != parent:
@@ -24,11 +23,16 @@ def forks(parent: str, count: int) -> float:
     return taken
 
 
-def bare_forks(parent: str, count: int) -> float:
+def forks(parent: str, count: int, warm: int) -> float:
+    settle(warm)
+    return fork_and_kill(parent, count)
+
+
+def bare_forks(parent: str, count: int, warm: int) -> float:
     """As many start at once as Cordon starts."""
     image = LAB / "checkpoint"
     image.mkdir()
-    copies = [runsc.command(HEAP, WORK, network=True) for _ in range(count)]
+    copies = [runsc.command(HEAP, WORK, network="sandbox") for _ in range(count)]
     usage = subprocess.run(["runsc", "help", "restore"], capture_output=True, text=True, check=False)
     flags = [
         "--detach",
@@ -46,7 +50,7 @@ def bare_forks(parent: str, count: int) -> float:
             check=True,
         )
 
-    settle()
+    settle(warm)
     started = time.perf_counter()
     run(*runsc.RUNSC, "checkpoint", "--leave-running", "--compression=none", f"--image-path={image}", parent)
     with ThreadPoolExecutor(2 * len(os.sched_getaffinity(0))) as pool:
@@ -59,28 +63,38 @@ def bare_forks(parent: str, count: int) -> float:
     return taken
 
 
-def rows() -> Iterator[Row]:
-    WORK.mkdir(exist_ok=True)
-    restart("warm = 0")
-    bare = runsc.command(HEAP, WORK, network=True)
+def fork_rows(warm: int) -> Iterator[Row]:
+    restart(f"warm = 0\nwarm_max = {warm}")
+    bare = runsc.command(HEAP, WORK, network="sandbox")
     with (
         detached("--", *HEAP) as name,
         subprocess.Popen(bare, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL),
     ):
         time.sleep(3)
         try:
+            while len(list(CORDON_DIR.glob("run/warm/*"))) < warm:  # The pool follows demand.
+                fork_and_kill(name, 10)
+                time.sleep(5)
             one, theirs, ten, their_ten = in_turn(
-                7,
-                lambda: forks(name, 1),
-                lambda: bare_forks(bare[-1], 1),
-                lambda: forks(name, 10),
-                lambda: bare_forks(bare[-1], 10),
+                9,
+                lambda: forks(name, 1, warm),
+                lambda: bare_forks(bare[-1], 1, warm),
+                lambda: forks(name, 10, warm),
+                lambda: bare_forks(bare[-1], 10, warm),
             )
         finally:
             run(*runsc.RUNSC, "kill", bare[-1], "KILL")
-        yield Row("A fork with 100 MiB of memory", "ms", one, "`runsc checkpoint` and `restore`", theirs)
-        yield Row("Ten forks", "ms", ten, "one", one)
-        yield Row("Ten forks", "ms", ten, "bare runsc's ten", their_ten)
+    how = "warm" if warm else "cold"
+    yield Row(f"A fork with 100 MiB of memory, {how}", "ms", one, "`runsc checkpoint` and `restore`", theirs)
+    yield Row(f"Ten forks, {how}", "ms", ten, "one", one)
+    yield Row(f"Ten forks, {how}", "ms", ten, "bare runsc's ten", their_ten)
+
+
+def rows() -> Iterator[Row]:
+    WORK.mkdir(exist_ok=True)
+    yield from fork_rows(warm=11)  # Ten for the copies, and one of the parent's kind.
+    yield from fork_rows(warm=0)
+    with detached("--", *HEAP) as name:
 
         def processes() -> list[float]:
             return [

@@ -2,7 +2,9 @@
 
 import json
 import secrets
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Literal
 
 from .measure import LAB, run
 
@@ -24,8 +26,16 @@ IN_NAMESPACE = [
 ]
 
 
-def command(arguments: list[str], work: Path, network: bool = False) -> list[str]:
-    """Prepares one run, and gives the command that makes it. The last word is its name."""
+def command(
+    arguments: list[str],
+    work: Path,
+    network: Literal["none", "sandbox", "host"] = "none",
+    folders: Sequence[Path] = (),
+) -> list[str]:
+    """Prepares one run, and gives the command that makes it. The last word is its name.
+
+    `folders` are writable, at their own paths.
+    """
     name = secrets.token_hex(4)
     (root := LAB / "bundles" / name / "root").mkdir(parents=True)
     for link in ["bin", "lib", "lib64", "sbin"]:
@@ -34,9 +44,12 @@ def command(arguments: list[str], work: Path, network: bool = False) -> list[str
         {"type": "bind", "source": source, "destination": source, "options": ["rbind", "ro"]}
         for source in ["/usr", "/etc"]
     ]
-    mounts.append({"type": "bind", "source": str(work), "destination": "/work", "options": ["rbind", "rw"]})
+    mounts += [
+        {"type": "bind", "source": str(source), "destination": str(target), "options": ["rbind", "rw"]}
+        for source, target in [(work, Path("/work")), *zip(folders, folders, strict=True)]
+    ]
     namespaces = [{"type": kind} for kind in ["pid", "mount", "ipc", "uts"]]
-    if network:
+    if network == "sandbox":
         run("sh", "-ec", f"""ip netns add {name}; ip link add b{name} type veth peer name eth0 netns {name}
             ip -n {name} address add 192.0.2.2/24 dev eth0; ip -n {name} link set eth0 up; ip -n {name} link set lo up""")  # fmt: skip
         namespaces.append({"type": "network", "path": f"/run/netns/{name}"})
@@ -54,5 +67,5 @@ def command(arguments: list[str], work: Path, network: bool = False) -> list[str
         "linux": {"namespaces": namespaces},
     }
     (root.parent / "config.json").write_text(json.dumps(spec))
-    prefix = ["unshare", "--mount", *IN_NAMESPACE] * network
-    return [*prefix, *RUNSC, *["--network=none"] * (not network), "run", f"--bundle={root.parent}", name]
+    prefix = ["unshare", "--mount", *IN_NAMESPACE] * (network == "sandbox")
+    return [*prefix, *RUNSC, f"--network={network}", "run", f"--bundle={root.parent}", name]

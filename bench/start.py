@@ -59,7 +59,7 @@ def bubblewrap() -> float:
 
 
 def bare_runsc() -> float:
-    command = runsc.command(["true"], WORK, network=True)
+    command = runsc.command(["true"], WORK, network="sandbox")
     settle()
     taken = milliseconds(*command)
     run("ip", "netns", "delete", command[-1])
@@ -159,7 +159,7 @@ def sustained() -> float:
 
 def sustained_by_runsc() -> float:
     run("cordon", "down")
-    commands = [runsc.command(["true"], WORK, network=True) for _ in range(60)]
+    commands = [runsc.command(["true"], WORK, network="sandbox") for _ in range(60)]
     rate = runs_per_second(commands)
     for command in commands:
         run("ip", "netns", "delete", command[-1])
