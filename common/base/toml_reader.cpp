@@ -9,24 +9,7 @@
 
 #include "common/base/error.h"
 #include "common/base/text.h"
-
-// A typo such as [[~deny]] breaks toml++'s assertions, which would abort, or with NDEBUG be undefined.
-#undef NDEBUG
-#define TOML_ASSERT(condition) ((condition) ? void() : cordon::OnFailedTomlAssertion(#condition))
-
-namespace cordon {
-namespace {
-
-void OnFailedTomlAssertion(std::string_view condition) {
-  // The code after this one reports the typo, with its line.
-  if (condition.starts_with("is_bare_key_character(*cp) ||")) return;
-  Fail("a file of settings is not TOML; look for a stray character in it");
-}
-
-}  // namespace
-}  // namespace cordon
-
-#include <toml++/toml.h>
+#include "common/base/toml_library.h"
 
 namespace cordon {
 

@@ -54,6 +54,8 @@ TEST(PolicyFile, ErrorsNameTheLineTheKeyAndTheFix) {
       {"[limits]\npids = 1.5", "not a whole number"},
       {"[limits]\nmemory = 4G", "p.toml:2: not TOML"},
       {"version = 1\n[[~deny]]", "p.toml:2: not TOML"},
+      {"version = 1\nalarmsé = true", "p.toml:2: not TOML"},
+      {"agent = «claude»", "straight quotes"},
       {"[llm.antropic]", "did you mean anthropic?"},
       {"[llm.anthropic]\nupstream = 'http://example.com'\nsecret.env = 'KEY'", "unencrypted"},
       {"[llm.anthropic]\nsecret = { env = 'A', file = 'b' }", "a secret is one of"},
