@@ -82,7 +82,7 @@ class Gateway : Immovable {
   Task<> Dispatch(Exchange& exchange) {
     // A client that has the gateway as its proxy addresses the other doors so too.
     std::string& target = exchange.request().target;
-    if (const std::string own = setup_.lease.SeenFromInside().GatewayUrl(); target.starts_with(own + "/"))
+    if (const std::string own = setup_.lease.GatewayUrl(); target.starts_with(own + "/"))
       target.erase(0, own.size());
     return target.starts_with('/') ? router_.Serve(exchange) : egress_.ServeProxy(exchange);
   }

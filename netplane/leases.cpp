@@ -140,7 +140,7 @@ std::vector<Fd> Leases::Grant(pid_t owner, const LeaseRequest& request, int netw
                                       .stand_ins = kStandIns.first};
   try {
     std::vector<Fd> sockets = Wire(wiring, network_namespace, inside);
-    if (!request.awaits_mapping) AddressSandbox(inside, wiring.subnet);
+    if (!request.defers_address) AddressSandbox(inside, wiring.subnet);
     return sockets;
   } catch (...) {
     Release(owner);
@@ -188,8 +188,6 @@ std::vector<Fd> Leases::Wire(Wiring& wiring, int network_namespace, Links& insid
 
 void Leases::Map(pid_t owner, const MapLease& request, Links inside) {
   const Subnet seen = request.inner.subnet;
-  if (seen.first == 0 || !seen.Range().Contains(seen.first))
-    Fail(Code::kDamaged, "the saved sandbox's subnet is not a /24");
   if (Of(owner).inner) Fail(Code::kProtocolError, "the lease is mapped already");
   Wiring& wiring = wirings_.at(owner);
   wiring.inner = request.inner;

@@ -20,19 +20,15 @@ CORDON_FIELDS(Subnet, first)
 struct InnerNetwork {
   Subnet subnet;
   uint16_t http_port = 0;
-
-  std::string GatewayUrl() const {
-    return "http://" + FormatIpv4(subnet.Gateway()) + ":" + std::to_string(http_port);
-  }
 };
 CORDON_FIELDS(InnerNetwork, subnet, http_port)
 
 // Carries the sandbox's network namespace, and an rtnetlink socket that was made inside it.
 struct LeaseRequest {
   std::string run;
-  bool awaits_mapping = false;  // The sandbox then has no address until MapLease.
+  bool defers_address = false;  // The sandbox then has none until MapLease.
 };
-CORDON_FORMAT(LeaseRequest, ("lease.request", 1), run, awaits_mapping)
+CORDON_FORMAT(LeaseRequest, ("lease.request", 1, true), run, defers_address)
 
 // Carries the gateway's sockets: for HTTP, for steered connections and for DNS. The lease lasts as long as
 // the process that asked.
@@ -44,6 +40,10 @@ struct LeaseGranted {
   std::optional<InnerNetwork> inner;  // The monitor sets it after MapLease.
 
   InnerNetwork SeenFromInside() const { return inner.value_or(InnerNetwork{subnet, http_port}); }
+  std::string GatewayUrl() const {
+    const InnerNetwork seen = SeenFromInside();
+    return "http://" + FormatIpv4(seen.subnet.Gateway()) + ":" + std::to_string(seen.http_port);
+  }
 };
 CORDON_FORMAT(LeaseGranted, ("lease.granted", 1), subnet, pool, link_index, http_port, inner)
 

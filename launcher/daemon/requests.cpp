@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "common/base/text.h"
+#include "common/sys/checksum.h"
 #include "launcher/daemon/metrics.h"
 #include "launcher/daemon/warm_pool.h"
 #include "launcher/host/ceilings.h"
@@ -16,6 +17,11 @@ namespace cordon::launcher {
 namespace {
 
 constexpr std::chrono::minutes kSealLimit{1};
+
+// A warm sandbox holds nothing of a caller's, and so no other init.
+bool HasInstalledInit(const Context& context, const SandboxSpec& spec) {
+  return !spec.StartsEmpty() || spec.init_checksum == Checksum(ReadFile(context.programs / "cordon-init"));
+}
 
 class Request {
  public:
@@ -34,7 +40,7 @@ class Request {
     ValidateRunName(request.name);
     Submission submission(*client_, std::move(request), std::move(fds_));
     const Blueprint blueprint = submission.MakeBlueprint();
-    const bool may_be_warm = submission.MayStartWarm(*context_);
+    const bool may_be_warm = !submission.request.cold && HasInstalledInit(*context_, blueprint.spec);
     if (may_be_warm && HandOver(instance(), blueprint.KindName(), submission)) return;
 
     // What would refuse the run is tried before it costs a boot.

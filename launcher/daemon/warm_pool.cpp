@@ -19,10 +19,6 @@ constexpr std::chrono::seconds kRetryDelay{10};
 constexpr std::chrono::minutes kReviewInterval{5};
 constexpr size_t kLargestBlueprint = 32 * kKiB;
 
-Clock::time_point AfterHeadStart(const Blueprint& blueprint) {
-  return After(blueprint.spec.IsRestored() ? kRefillDelayAfterRestore : kRefillDelay);
-}
-
 size_t BootsAtOnce() { return std::max(sysconf(_SC_NPROCESSORS_ONLN) / 2, 1L); }
 
 }  // namespace
@@ -50,6 +46,12 @@ void WarmPool::Watch(Poller& poller) {
   WatchForRefill(poller);
 }
 
+void WarmPool::GiveHeadStart(Kind& used) {
+  next_boot_ = After(kRefillDelay);
+  if (used.blueprint.spec.StartsEmpty())
+    used.next_boot = std::max(used.next_boot, After(kRefillDelayAfterRestore));
+}
+
 void WarmPool::TakeMiss() {
   std::string text(kLargestBlueprint, '\0');
   std::vector<Fd> fds;
@@ -62,7 +64,7 @@ void WarmPool::TakeMiss() {
   kinds_.splice(kinds_.begin(), kinds_, kind);
   ++kind->wanted;
   kind->fewest_ready = 0;
-  next_boot_ = AfterHeadStart(kind->blueprint);
+  GiveHeadStart(*kind);
   next_growth_ = After(kLullBeforeGrowth);
 
   size_t wanted = 0;
@@ -84,7 +86,7 @@ void WarmPool::HearFrom(std::list<Kind>::iterator kind, std::list<Standby>::iter
   kind->fewest_ready = std::min(kind->fewest_ready, kind->Ready());
   if (was_booted) {
     kinds_.splice(kinds_.begin(), kinds_, kind);
-    next_boot_ = AfterHeadStart(kind->blueprint);
+    GiveHeadStart(*kind);
   } else {
     kind->wanted = std::clamp(kind->standbys.size(), kind->minimum, kind->wanted);
     kind->next_boot = After(kRetryDelay);

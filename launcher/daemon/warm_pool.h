@@ -41,6 +41,7 @@ class WarmPool : Immovable {
     size_t Ready() const;
   };
 
+  void GiveHeadStart(Kind& used);
   void TakeMiss();
   void HearFrom(std::list<Kind>::iterator kind, std::list<Standby>::iterator standby);
   void Review();

@@ -176,7 +176,7 @@ void Monitor::Inspect() {
       result = capture_->inspector().TryResult<Captured>(ChangeCapture::kJob);
       if (result) capture_->Keep(*result);
     } else if (setup_.disk_watch && !std::exchange(has_begun_last_walk_, true)) {
-      setup_.disk_watch->Finish(submission_->Spec().allows_setgid);
+      setup_.disk_watch->Finish(submission_->AllowsSetgid());
       result.reset();
     } else {
       if (setup_.disk_watch && setup_.disk_watch->IsOverLimit()) Tell(kOverDiskLimit);

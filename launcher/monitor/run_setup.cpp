@@ -84,7 +84,7 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
       AdmitBesideLiveRuns(context, submission.caller, request, live);
     };
   }
-  if (request.memory) slot.AdoptNetwork(request.memory->network);
+  if (request.memory) slot.RestoreAddresses(request.memory->network);
   slot.registration.Publish(run, admit);
   ++(warm ? context.counters->warm_starts : context.counters->cold_starts);
 
@@ -97,7 +97,7 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
   std::vector<int> fds = {*for_appending};
   if (submission.supervisor_channel) fds.push_back(*submission.supervisor_channel);
   slot.supervisor->channel.Post(
-      Assign{run, request.policy, request.terminal, slot.network.lease().SeenFromInside(), chain,
+      Assign{run, request.policy, request.terminal, slot.network.lease().GatewayUrl(), chain,
              disk_under_ceiling, request.restores},
       fds);
   submission.supervisor_channel = {};

@@ -18,7 +18,7 @@ constexpr std::chrono::seconds kBootLimit{70};
 
 Slot::Slot(const Context& context, const Blueprint& blueprint, Submission* submission)
     : registration(context),
-      network(context.instance, {registration.id(), blueprint.spec.IsRestored()}, identity),
+      network(context.instance, {registration.id(), blueprint.spec.StartsEmpty()}, identity),
       stage(context.instance),
       inspector_program(Inspector::OpenProgram(context.programs)) {
   // With version 1 of cgroups, a session is scheduled beside each sandbox. If all monitors and supervisors
@@ -29,7 +29,7 @@ Slot::Slot(const Context& context, const Blueprint& blueprint, Submission* submi
     scratch.emplace(context, spec.limits.disk, identity.ids, stage / "scratch");
   };
   BuildRoot(context.instance, blueprint);
-  if (!spec.IsRestored()) WriteResolvConf();
+  if (!spec.StartsEmpty()) WriteResolvConf();
   if (spec.runs_as_root) make_scratch();  // The runtime keeps root's files there.
   sandbox = Sandbox::Boot(context, stage, registration.id(), spec, identity);
   // The rest is made while it boots.
@@ -38,7 +38,7 @@ Slot::Slot(const Context& context, const Blueprint& blueprint, Submission* submi
   if (!scratch) make_scratch();
 
   // A mount that is made while the runtime copies its own could miss them.
-  if (spec.IsRestored()) sandbox->AwaitCreation();
+  if (spec.StartsEmpty()) sandbox->AwaitCreation();
   supervisor->channel.Expect<Ok>(nullptr, After(kBootLimit));
   if (const auto tripwire = sandbox->FinishBoot()) network.Arm(*tripwire);
   for (const auto& [name, target] : guest::kOwnFolders) {
@@ -79,7 +79,7 @@ void Slot::StartSupervising(const Context& context, const SandboxSpec& spec, Sub
   for (const Fd* handle : handles.All()) {
     if (*handle) fds.push_back(**handle);
   }
-  const InnerNetwork lease = network.lease().SeenFromInside();
+  const LeaseGranted& lease = network.lease();
   supervisor->channel.Send(
       Supervise{.handshake = {sandbox->confinement(), lease.subnet.Gateway(), lease.http_port},
                 .traced = static_cast<bool>(handles.trace_listener),
@@ -87,12 +87,12 @@ void Slot::StartSupervising(const Context& context, const SandboxSpec& spec, Sub
                 .park_above = context.config.park_above.value_or(8 * sysconf(_SC_NPROCESSORS_ONLN)),
                 .thaw_less_above = static_cast<uint64_t>(128 * sysconf(_SC_NPROCESSORS_ONLN)),
                 .link = "cordon-" + registration.id(),
-                .is_restored = spec.IsRestored()},
+                .is_restored = spec.StartsEmpty()},
       fds);
 }
 
 void Slot::WarmUp(const SandboxSpec& spec) {
-  if (spec.IsRestored()) return;  // It has no init yet.
+  if (spec.StartsEmpty()) return;  // It has no init yet.
   if (spec.runs_as_root) return;  // Its root is made in one step, with the run's own system.
   // No program of an image's may run before a record is kept.
   supervisor->channel.Ask<Ok>(
@@ -100,7 +100,7 @@ void Slot::WarmUp(const SandboxSpec& spec) {
   placements.erase(placements.begin(), placements.end() - 1);
 }
 
-void Slot::AdoptNetwork(const InnerNetwork& remembered) {
+void Slot::RestoreAddresses(const InnerNetwork& remembered) {
   network.Map(remembered, identity);
   WriteResolvConf();
 }

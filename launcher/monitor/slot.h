@@ -20,14 +20,15 @@ namespace cordon::launcher {
 // The parts are made in this order and undone in the reverse, so a sandbox is never without its fence or its
 // limits.
 struct Slot : Immovable {
-  // `submission` is null for a warm one. Returns once the init has reached the gateway's port.
+  // `submission` is null for a warm one. Returns once the init, if there is one yet, has reached the
+  // gateway's port.
   Slot(const Context& context, const Blueprint& blueprint, Submission* submission);
   ~Slot();
 
   // Does ahead what it can of a run's start.
   void WarmUp(const SandboxSpec& spec);
   // Gives an empty sandbox the addresses that its saved programs remember.
-  void AdoptNetwork(const InnerNetwork& remembered);
+  void RestoreAddresses(const InnerNetwork& remembered);
   // The processes that it cannot serve a run without.
   std::vector<pid_t> VitalProcesses() const;
 

@@ -25,38 +25,34 @@ Submission::Submission(ClientConnection& connection, RunRequest checked, std::ve
       Fail(Code::kProtocolError, "the changes to restore are not in files");
   }
   if (!request.memory) return;
+  if (const Subnet seen = request.memory->network.subnet; seen.first == 0 || !seen.Range().Contains(seen.first))
+    Fail(Code::kDamaged, "the saved sandbox's subnet is not a /24");
   saved_memory = queue.Take();
   saved_init = queue.Take();
-  const struct stat init = StatusOf(*saved_init);
-  if (!S_ISREG(init.st_mode)) Fail(Code::kProtocolError, "the saved init is not a file");
-  if (std::cmp_greater(init.st_size, kLargestInit)) Fail(Code::kDamaged, "the saved init is too large");
-  init_program_ = Extent{*saved_init, 0, static_cast<uint64_t>(init.st_size)};
-  init_checksum_ = Checksum(TextOf(*init_program_));
+  if (!S_ISREG(StatusOf(*saved_init).st_mode)) Fail(Code::kProtocolError, "the saved init is not a file");
   while (saved_archives.size() < request.memory->folders.size()) saved_archives.push_back(queue.Take());
 }
 
-SandboxSpec Submission::Spec() const {
-  const Policy& policy = request.policy;
-  const bool is_setgid =
-      !policy.workspace.path.empty() && (StatusOf(*shares.front().opened.folder).st_mode & S_ISGID) != 0;
-  const Limits& all = policy.limits;
-  return {{all.memory, all.cpus, all.pids, all.descriptors, all.disk},
-          policy.runtime,
-          policy.alarms,
-          is_setgid,
-          !policy.image.empty(),
-          policy.root,
-          init_checksum_,
-          init_program_};
-}
-
-bool Submission::MayStartWarm(const Context& context) const {
-  return !request.cold &&
-         (!request.memory || init_checksum_ == Checksum(ReadFile(context.programs / "cordon-init")));
+bool Submission::AllowsSetgid() const {
+  return !request.policy.workspace.path.empty() &&
+         (StatusOf(*shares.front().opened.folder).st_mode & S_ISGID) != 0;
 }
 
 Blueprint Submission::MakeBlueprint() const {
-  Blueprint blueprint{Spec()};
+  const Policy& policy = request.policy;
+  const Limits& all = policy.limits;
+  Blueprint blueprint{{{all.memory, all.cpus, all.pids, all.descriptors, all.disk},
+                       policy.runtime,
+                       policy.alarms,
+                       AllowsSetgid(),
+                       !policy.image.empty(),
+                       policy.root}};
+  if (saved_init) {
+    const Extent program{*saved_init, 0, static_cast<uint64_t>(StatusOf(*saved_init).st_size)};
+    if (program.size > kLargestInit) Fail(Code::kDamaged, "the saved init is too large");
+    blueprint.spec.saved_init = program;
+    blueprint.spec.init_checksum = Checksum(TextOf(program));
+  }
   if (!image) return blueprint;
   const struct stat status = StatusOf(*image);
   blueprint.image = {request.policy.image, status.st_dev, status.st_ino, caller, NeededMountPoints()};

@@ -15,10 +15,8 @@ using ClientConnection = Channel<FromLauncher, ToLauncher>;
 struct Submission : Immovable {
   Submission(ClientConnection& connection, RunRequest checked, std::vector<Fd> fds);
 
-  SandboxSpec Spec() const;
+  bool AllowsSetgid() const;
   Blueprint MakeBlueprint() const;
-  // A warm sandbox holds nothing of a caller's, and so no init but the installed one.
-  bool MayStartWarm(const Context& context) const;
   MountPoints NeededMountPoints() const;
   // As the request carried them, for a warm sandbox.
   std::vector<int> Descriptors() const;
@@ -35,10 +33,6 @@ struct Submission : Immovable {
   Fd saved_memory;
   Fd saved_init;
   std::vector<Fd> saved_archives;
-
- private:
-  std::optional<Extent> init_program_;
-  std::string init_checksum_;
 };
 
 }  // namespace cordon::launcher

@@ -110,7 +110,7 @@ class OciSandbox final : public Sandbox {
         runtime_(Runtime::Named(context, spec_.runtime)),
         cgroup_(context.cgroups, "cordon-" + id_, SandboxLimits(spec_.limits), !runtime_->SharesKernel()) {
     const fs::path init = context.programs / "cordon-init";
-    spec_.IsRestored() ? CopySavedInit(init) : BindReadOnly(init, stage / "init");
+    spec_.StartsEmpty() ? CopyInit(init) : BindReadOnly(init, stage / "init");
     WriteFile(stage / "config.json", OciSpec(spec_, identity.ids, runtime_->SharesKernel()));
     MakeFolder(stage / "state", 0700);
     streams_.log = Open(stage / "runtime.log", O_RDONLY | O_CREAT, 0600);
@@ -130,7 +130,7 @@ class OciSandbox final : public Sandbox {
     };
     const std::string bundle = fmt::format("--bundle={}", Stage::kInRuntime);
     streams_.console = MakeConsole();
-    if (spec_.IsRestored()) {
+    if (spec_.StartsEmpty()) {
       CreateEmpty(init, bundle, enter);
     } else {
       const Fd channel = std::move(inits_end_);
@@ -306,7 +306,7 @@ class OciSandbox final : public Sandbox {
 
   // The programs have it mapped, so it must be the very same, whatever release is installed now. Only the
   // sandbox ever runs it.
-  void CopySavedInit(const fs::path& installed) const {
+  void CopyInit(const fs::path& installed) const {
     const std::string program = spec_.saved_init ? TextOf(*spec_.saved_init) : ReadFile(installed);
     if (Checksum(program) != spec_.init_checksum)
       Fail(Code::kConflict, "the init's program has just changed");

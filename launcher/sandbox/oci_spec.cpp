@@ -135,7 +135,7 @@ std::string OciSpec(const SandboxSpec& spec, const RunIds& ids, bool shares_kern
   capabilities.insert(capabilities.end(),
                       {"CAP_SYS_ADMIN", "CAP_SETPCAP", "CAP_SETUID", "CAP_SETGID", "CAP_CHOWN"});
   object process = ProcessSection(spec.limits, capabilities, shares_kernel ? guest::kId : 0);
-  process["terminal"] = !spec.IsRestored();
+  process["terminal"] = !spec.StartsEmpty();
   return boost::json::serialize(object{
       {"ociVersion", "1.0.2"},
       {"hostname", guest::kHostname},

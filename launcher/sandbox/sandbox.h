@@ -29,7 +29,7 @@ struct SandboxSpec {
   std::string init_checksum;
   std::optional<Extent> saved_init;  // Not for a warm one, which has the init that is installed.
 
-  bool IsRestored() const { return !init_checksum.empty(); }
+  bool StartsEmpty() const { return !init_checksum.empty(); }
   // The host's uid for root inside, which the Sentry has too. With --root that is the agent's, so the agent's
   // files are root's.
   uid_t GuestRoot(const RunIds& ids) const { return runs_as_root ? ids.agent : ids.sentry; }

@@ -78,12 +78,12 @@ struct Assign {
   LiveRun run;
   Policy policy;
   bool terminal = false;
-  InnerNetwork network;
+  std::string gateway_url;
   Chain chain;  // After the record's first line, which the monitor wrote.
   std::optional<uint64_t> disk_under_ceiling;
   bool restores = false;  // Then RunPrepared may take kCaptureLimit.
 };
-CORDON_FORMAT(Assign, ("supervisor.assign", 1), run, policy, terminal, network, chain, disk_under_ceiling,
+CORDON_FORMAT(Assign, ("supervisor.assign", 1), run, policy, terminal, gateway_url, chain, disk_under_ceiling,
               restores)
 
 // SetUpMounts is passed on to the init. This follows the last, and carries the log if the run is detached,

@@ -47,10 +47,7 @@ void ExecSessions::TakeConsole(const ConsoleOpened& answer, std::vector<Fd> fds)
     FdQueue queue(std::move(fds));
     session->console = {
         {queue.Take(), "the sandbox", kMaxFromSandbox}, queue.Take(), queue.Take(has_terminal)};
-    // A restored sandbox's network is not the one that it was booted with.
-    const InnerNetwork& network = run_->assignment.network;
-    session->console->init.Post(Handshake{run_->sandbox.settings().handshake.confinement,
-                                          network.subnet.Gateway(), network.http_port});
+    session->console->init.Post(run_->sandbox.settings().handshake);
     session->deadline = After(kReplyLimit);
   });
 }

@@ -188,7 +188,7 @@ void Supervisor::AnnounceIfReady() {
   std::vector<Fd> handed;
   if (log_) handed.push_back(std::move(log_));
   if (run_->assignment.terminal) handed.push_back(std::move(terminal_));
-  run_->client.Post(SandboxReady{run_->assignment.run.id, run_->assignment.network.GatewayUrl(),
+  run_->client.Post(SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url,
                                  gateway_.ready()->authority, *run_->assignment.run.deadline_ms},
                     Borrow(handed));
   stage_ = Stage::kRunning;
