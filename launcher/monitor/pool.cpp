@@ -22,10 +22,11 @@ bool AreSubnetsShort(const Instance& instance) {
   return ConnectToNetplane(instance).Ask<NetworkStatus>(NetworkQuery{}).free_subnets <= kSpareSubnets;
 }
 
-// Whoever removes a standby's name has claimed it. No descriptor if another was quicker.
+// Whoever removes a standby's name has claimed it. No descriptor if another was quicker, or if it does not
+// listen yet.
 Fd Claim(const fs::path& address) {
   Fd standby = Connect(address);
-  return unlink(address.c_str()) < 0 ? Fd() : std::move(standby);
+  return standby && unlink(address.c_str()) == 0 ? std::move(standby) : Fd();
 }
 
 // A process that is killed takes a while to end, and a frozen runtime does not notice when its Sentry does.

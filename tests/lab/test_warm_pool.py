@@ -1,5 +1,8 @@
 """The warm pool follows demand."""
 
+import os
+import stat
+
 import pytest
 
 from harness import TOP, call, eventually
@@ -106,3 +109,13 @@ def test_a_killed_one_is_replaced_and_no_longer_counted(scratch_host):
     call("kill", "-9", first.stem)
     eventually(lambda: not first.exists())
     await_pool(host, 1)
+
+
+def test_one_that_does_not_listen_yet_keeps_its_name(scratch_host):
+    host = start(scratch_host, warm=1)
+    await_pool(host, 1)
+    (ready,) = host.dir.glob("run/warm/*")
+    ready.rename(ready.with_suffix(".other"))
+    os.mknod(ready, stat.S_IFSOCK)  # As between bind and listen.
+    assert not was_warm(host)
+    assert ready.exists()
