@@ -95,15 +95,17 @@ def test_soak(scratch_host, folder):
     assert host.host("ss", "-Hltn", f"sport = {HOST_PORT}").stdout.split()[1] == "0"  # No probe got through.
     assert all(host("audit", "verify", run["id"]).returncode == 0 for run in host.json("ps", "--all"))
 
-    host("prune", "--older-than", 0, check=True)
+    # A run whose monitor was killed keeps its disk, until its changes are asked for.
+    disks = list(host.dir.glob("state/records/*/*/scratch.img"))
+    assert disks
+    for disk in disks:
+        patch = host("diff", disk.parent.name.split("-")[1], check=True).stdout
+        assert patch == "" or patch.startswith("diff --git a/changed b/changed\n")
+        assert not disk.exists()
+    host("prune", "--older-than", 0, "--force", check=True)
+    assert host.json("ps", "--all") == []
     set_pool(0)
-    assert_returns_to(
-        empty
-        | {
-            "processes": sorted(
-                set(empty["processes"]) & before
-                | {daemon_pid(host, name) for name in ["launcher", "netplane"]}
-            )
-        },
-        host,
-    )
+    launcher = daemon_pid(host, "launcher")
+    (housekeeper,) = eventually(lambda: proc(launcher, f"task/{launcher}/children").split())
+    own = {daemon_pid(host, "netplane"), launcher, int(housekeeper)}
+    assert_returns_to(empty | {"processes": sorted(set(empty["processes"]) & before | own)}, host)
