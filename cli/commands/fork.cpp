@@ -57,7 +57,7 @@ int ForkCommand(Arguments& arguments) {
   arguments.Option("--count", count_text, "N", "How many copies to make (1)");
   arguments.Option("--name", name, "NAME", "Name the copy so, or several NAME-1, NAME-2 and so on");
   arguments.Flag("--files", files, "Copy only its files, and none of its programs");
-  AddPolicyOptions(arguments, policy, false);
+  AddPolicyOptions(arguments, policy, true);
   arguments.Examples({"cordon fork dev --count 3", "cordon fork dev --budget 2 -- ./try.sh"});
   const std::vector<std::string> command = arguments.ParseWithCommand();
   const uint64_t count = ParseCount(count_text);
@@ -79,8 +79,11 @@ int ForkCommand(Arguments& arguments) {
 
   std::list<Process> starting;
   int status = 0;
+  uint64_t started = 0;
   const auto await_oldest = [&] {
-    status = std::max(status, starting.front().Wait());
+    const int its_status = starting.front().Wait();
+    started += its_status == 0 ? 1 : 0;
+    status = std::max(status, its_status);
     starting.pop_front();
   };
   for (uint64_t number = 1; number <= count && status == 0; ++number) {
@@ -90,6 +93,8 @@ int ForkCommand(Arguments& arguments) {
     if (starting.size() == client::StartsAtOnce()) await_oldest();
   }
   while (!starting.empty()) await_oldest();
+  if (started > 0 && started < count)
+    Say(fmt::format("only {} of {} copies started, and they go on", started, count));
   return status;
 }
 

@@ -64,7 +64,7 @@ std::string AdviceFor(Code code, Facts facts) {
       return fmt::format("end a run, or set another `pool` in {}, such as a /14, and restart the daemons",
                          facts["config"]);
     case Code::kDaemonsDown:
-      return "start them: " + SudoCommand("up");
+      return "to start Cordon: " + SudoCommand("up");
     case Code::kMemoryLimit:
       return "raise the limit with --memory";
     case Code::kOutputLimit:

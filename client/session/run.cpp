@@ -401,10 +401,11 @@ Task<bool> Run::AwaitEnd() {
       news_->Notify();
     };
     news_.emplace(co_await asio::this_coro::executor);
-    if (ResumesPaused()) co_await RunOffLoop([this] { ForgetPaused(); });
+    if (ResumesPaused()) co_await ForgetPaused();
     std::optional<Task<>> all(Race(
         HandleMessages(), ServeGateway(plan_, gateway_, mint_ ? &*mint_ : nullptr, on_widened, on_recalled)));
     if (policy().pauses_on_timeout) all.emplace(Race(std::move(*all), PauseAtTimeLimit()));
+    if (forget_failure_) all.emplace(Race(std::move(*all), RetryForgetPaused()));
     if (mint_) all.emplace(Race(std::move(*all), mint_->Serve()));
     all.emplace(Race(std::move(*all), publisher_->Serve(*supervisor_)));
     co_await std::move(*all);
@@ -412,6 +413,7 @@ Task<bool> Run::AwaitEnd() {
     SetFailure(Failure::Of(error));
   }
   news_->Notify();
+  if (forget_failure_) closing_notices_.push_back(*forget_failure_);
   co_await CleanUp();
   co_return ended_->ending == Ending::kExited;
 }

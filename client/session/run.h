@@ -143,7 +143,8 @@ class Run final : public Command {
   Task<> Pause(bool is_out_of_time);
   Task<> PauseAtTimeLimit();
   bool ResumesPaused() const;
-  void ForgetPaused();
+  Task<> ForgetPaused();
+  Task<> RetryForgetPaused();
 
   // Each deals with what the launcher, the supervisor or the watch of the workspace has for us.
   Task<> Step(Clock::time_point deadline);
@@ -190,6 +191,7 @@ class Run final : public Command {
   bool has_started_ = false;
   std::optional<RunEnded> ended_;
   std::vector<std::string> closing_notices_;
+  std::optional<std::string> forget_failure_;  // While the run that this one resumed is listed as paused.
 };
 
 // How a run ends that fails before it can be held, as when its policy is wrong.

@@ -17,6 +17,7 @@ namespace {
 // A short `cordon exec` is waited for.
 constexpr std::chrono::seconds kExecPatience{3};
 constexpr std::chrono::minutes kDetachLimit{10};  // The init saves root's system first.
+constexpr std::chrono::seconds kForgetRetryDelay{1};
 constexpr size_t kLongestMappedList = 16 * kMiB;
 
 void MarkRunPaused(const Instance& instance, const std::string& id, bool is_paused) {
@@ -241,14 +242,28 @@ Run::~Run() {
     BestEffort([&] { saved_->AssignTo(options_.resumes->run.id, saved_->ReadRecipe()); });
 }
 
-void Run::ForgetPaused() {
-  options_.resumes->run.work.is_paused = false;
+Task<> Run::ForgetPaused() {
+  StoredRun& paused = options_.resumes->run;
+  paused.work.is_paused = false;
   try {
-    MarkRunPaused(instance_, options_.resumes->run.id, false);
-    StoredSnapshot::RemovePaused(instance_, options_.resumes->run.id);
+    co_await RunOffLoop([&] {
+      MarkRunPaused(instance_, paused.id, false);
+      StoredSnapshot::RemovePaused(instance_, paused.id);
+    });
+    forget_failure_.reset();
   } catch (const std::exception& error) {
-    closing_notices_.push_back(fmt::format("the paused run's memory is still stored: {}", error.what()));
+    forget_failure_ = fmt::format("the memory of run {0} is still stored, as {1}; remove it: cordon rm {0}",
+                                  paused.id, error.what());
   }
+}
+
+// A run outlives the launcher, which may be back soon.
+Task<> Run::RetryForgetPaused() {
+  while (forget_failure_) {
+    co_await Sleep(kForgetRetryDelay);
+    co_await ForgetPaused();
+  }
+  while (true) co_await WhenReadable(-1);
 }
 
 }  // namespace cordon::client

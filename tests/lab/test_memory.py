@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import KEY, all_pids, call, eventually, proc, set_script
+from harness import KEY, all_pids, call, daemon_pid, eventually, proc, set_script
 from llm import MESSAGE, curl
 from repository import ALICE
 
@@ -374,6 +374,27 @@ def test_a_resume_whose_caller_has_gone_leaves_the_run_paused(alice):
     resumer.wait()
     eventually(lambda: not proc(holder, "cmdline"))
     assert ask(alice, resume(alice, run), "len(state) >> 20") == "100"
+
+
+def test_a_resume_that_loses_the_launcher_forgets_the_paused_run_when_it_is_back(scratch_host):
+    host = scratch_host
+    run = start_keeper(host)
+    host("pause", run, check=True)
+    resumer = host.spawn("resume", "-d", run)
+    eventually(lambda: list(host.dir.glob("state/records/unsealed/*")))
+    os.kill(daemon_pid(host, "launcher"), signal.SIGKILL)
+    assert resumer.wait(60) == 0
+    later = resumer.stdout.read().decode().strip()
+    host("up", check=True)
+    eventually(lambda: not list(host.dir.glob(f"state/**/paused/{run}")))
+    assert "paused" not in host("ps", "--all").stdout
+    assert ask(host, later, "len(state) >> 20") == "100"
+
+
+def test_a_fork_that_partly_fails_says_how_many_copies_go_on(alice):
+    result = alice("fork", start_keeper(alice), "--count", 2, "-p", "17000:7000")
+    assert (result.returncode, len(result.stdout.split())) == (125, 1)
+    assert "only 1 of 2 copies started" in result.stderr
 
 
 def test_a_full_disk_fails_the_save_and_leaves_nothing(cordon, alice):
