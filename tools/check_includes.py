@@ -10,8 +10,8 @@ from pathlib import Path
 ORDER: list[tuple[str, list[str]]] = [
     ("common/{base,sys,net,policy,protocol,stored,host,llm,llm/dialects,llm/providers,http}", []),
     (
-        "client/{host,git,image,workspace,changes,credentials,packages,policy,authoring,bring,saved,runs,session,"
-        "telemetry}",
+        "client/{host,git,image,workspace,views,journal,changes,credentials,packages,policy,authoring,bring,"
+        "saved,runs,session,telemetry}",
         ["common"],
     ),
     ("server/{base,cluster,sandboxes,mcp,api}", ["common", "client"]),

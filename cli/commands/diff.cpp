@@ -11,9 +11,9 @@
 #include "cli/tty/output.h"
 #include "cli/tty/pager.h"
 #include "client/changes/apply.h"
-#include "client/changes/journal.h"
 #include "client/changes/patch.h"
 #include "client/host/async_io.h"
+#include "client/journal/journal.h"
 #include "client/policy/values.h"
 #include "client/runs/stored_runs.h"
 #include "common/base/json.h"
@@ -107,10 +107,10 @@ json::object ReviewAsJson(const client::Review& review, const std::string& works
           {"files", std::move(files)},
           {"refs", std::move(refs)},
           {"withheld", PathsOf(review, &client::Selection::withheld)},
-          {"damaged", PathsOf(review,
-                              [](const client::Selection& selection) -> const auto& {
-                                return selection.tree->damaged();
-                              })},
+          {"damaged", PathsOf(
+                          review, [](const client::Selection& selection) -> const auto& {
+                            return selection.tree->damaged();
+                          })},
           {"ignored", ignored}};
 }
 

@@ -13,9 +13,9 @@
 #include "cli/commands/commands.h"
 #include "cli/tty/output.h"
 #include "client/changes/apply.h"
-#include "client/changes/journal.h"
 #include "client/changes/patch.h"
 #include "client/host/launcher.h"
+#include "client/journal/journal.h"
 #include "client/runs/stored_runs.h"
 #include "common/sys/unix_socket.h"
 

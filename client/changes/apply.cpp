@@ -4,10 +4,10 @@
 
 #include <algorithm>
 
-#include "client/changes/blob_store.h"
 #include "client/changes/history_merge.h"
-#include "client/changes/ignore_rules.h"
-#include "client/changes/journal.h"
+#include "client/journal/journal.h"
+#include "client/views/blob_store.h"
+#include "client/views/ignore_rules.h"
 #include "client/workspace/protection.h"
 #include "common/base/text.h"
 #include "common/policy/git_names.h"

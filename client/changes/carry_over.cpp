@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "client/changes/journal.h"
+#include "client/journal/journal.h"
 #include "common/base/text.h"
 
 namespace cordon::client {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "client/changes/blob_store.h"
-#include "client/changes/ignore_rules.h"
+#include "client/views/blob_store.h"
+#include "client/views/ignore_rules.h"
 #include "common/base/text.h"
 
 namespace cordon::client {

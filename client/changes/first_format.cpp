@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "client/changes/snapshot.h"
+#include "client/views/tree_view.h"
 #include "common/protocol/document.h"
 #include "common/sys/checksum.h"
 

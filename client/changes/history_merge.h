@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "client/changes/repository_steps.h"
+#include "client/journal/repository_steps.h"
 
 namespace cordon::client {
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "client/changes/first_format.h"
-#include "client/changes/journal.h"
 #include "client/host/launcher.h"
+#include "client/journal/journal.h"
 #include "common/protocol/document.h"
 
 namespace cordon::client {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "client/changes/ledger.h"
-#include "client/changes/snapshot.h"
+#include "client/views/tree_view.h"
 #include "client/workspace/project.h"
 #include "common/base/owned.h"
 

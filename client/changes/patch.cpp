@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "client/changes/blob_store.h"
+#include "client/views/blob_store.h"
 #include "common/base/text.h"
 
 namespace cordon::client {

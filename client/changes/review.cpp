@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <ranges>
 
-#include "client/changes/ignore_rules.h"
 #include "client/git/repository.h"
+#include "client/views/ignore_rules.h"
 #include "client/workspace/protection.h"
 #include "common/base/text.h"
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "client/changes/journal.h"
 #include "client/git/scratch_repository.h"
+#include "client/journal/journal.h"
 #include "client/workspace/base_store.h"
 #include "client/workspace/secret_files.h"
 #include "common/base/text.h"

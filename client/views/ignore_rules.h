@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "client/changes/snapshot.h"
 #include "client/host/environment.h"
+#include "client/views/tree_view.h"
 
 namespace cordon::client {
 

@@ -1,4 +1,4 @@
-#include "client/changes/repository_steps.h"
+#include "client/journal/repository_steps.h"
 
 #include <algorithm>
 #include <ranges>

@@ -1,12 +1,12 @@
-#include "client/changes/file_swap.h"
+#include "client/journal/file_swap.h"
 
 #include <unistd.h>
 
 #include <algorithm>
 #include <ranges>
 
-#include "client/changes/renames.h"
 #include "client/git/scratch_repository.h"
+#include "client/journal/renames.h"
 #include "client/workspace/parallel.h"
 #include "common/base/text.h"
 #include "common/sys/tree_walk.h"

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "client/changes/snapshot.h"
 #include "client/git/scratch_repository.h"
+#include "client/views/tree_view.h"
 #include "common/base/units.h"
 
 namespace cordon::client {

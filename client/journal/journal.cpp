@@ -1,4 +1,4 @@
-#include "client/changes/journal.h"
+#include "client/journal/journal.h"
 
 #include <unistd.h>
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "client/changes/file_swap.h"
-#include "client/changes/repository_steps.h"
+#include "client/journal/file_swap.h"
+#include "client/journal/repository_steps.h"
 
 namespace cordon::client {
 

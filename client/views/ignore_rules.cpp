@@ -1,4 +1,4 @@
-#include "client/changes/ignore_rules.h"
+#include "client/views/ignore_rules.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "client/changes/blob_store.h"
+#include "client/views/blob_store.h"
 
 #include "common/base/error.h"
 #include "common/base/text.h"

@@ -1,4 +1,4 @@
-#include "client/changes/snapshot.h"
+#include "client/views/tree_view.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "client/changes/renames.h"
+#include "client/journal/renames.h"
 
 #include <unistd.h>
 
