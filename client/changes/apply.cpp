@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "client/changes/file_merge.h"
 #include "client/changes/history_merge.h"
 #include "client/journal/journal.h"
 #include "client/views/blob_store.h"
@@ -141,7 +142,8 @@ class Applier {
     std::vector<const std::vector<FileStep>*> steps;
     for (const TreeMerge& merge : trees_) {
       if (merge.files.steps.empty()) continue;
-      journal.trees.push_back(TreeSwap::Plan(*merge.selection->tree, merge.files.steps));
+      journal.trees.push_back(TreeSwap::Plan(merge.selection->tree->tree().path,
+                                             merge.selection->tree->folder(), merge.files.steps));
       steps.push_back(&merge.files.steps);
     }
     for (const HistoryMerge& merge : histories_) {

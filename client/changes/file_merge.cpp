@@ -162,7 +162,7 @@ class Merger {
 
   // The trees have only the files that matter. So each folder that has others gets an empty file, lest git
   // take it for one that was moved.
-  static void MarkFolders(const std::vector<std::pair<Files*, const Snapshot*>>& sides) {
+  static void MarkFolders(const std::vector<std::pair<Files*, const TreeView*>>& sides) {
     std::set<std::string> folders;
     for (const auto& [files, view] : sides) {
       for (const auto& [path, version] : *files) {
@@ -314,7 +314,7 @@ class Merger {
 
   const Environment* environment_;
   const KeptTree* tree_;
-  PatchedSnapshot theirs_;
+  PatchedView theirs_;
   std::set<std::string> masked_;
   std::map<std::string, const Edit*> edits_;
   std::set<std::string> above_;    // The folders above the edits.
@@ -327,10 +327,6 @@ class Merger {
 };
 
 }  // namespace
-
-std::string StampOf(const std::optional<struct stat>& status) {
-  return status ? fmt::format("{} {} {}", status->st_ino, status->st_size, Nanoseconds(status->st_mtim)) : "";
-}
 
 FileMerge MergeFiles(const Environment& environment, const KeptTree& tree, const std::vector<Edit>& edits) {
   return Merger(environment, tree, edits).Merge();

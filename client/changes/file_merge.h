@@ -5,17 +5,9 @@
 #include <vector>
 
 #include "client/changes/kept_changes.h"
+#include "client/journal/file_swap.h"
 
 namespace cordon::client {
-
-// What `apply` does to one path of the user's folder.
-struct FileStep {
-  std::string path;
-  FileState from;
-  std::string stamp;  // Of the file that `from` was read from, to notice a later write.
-  Version to;
-  const Edit* edit = nullptr;  // Set if `to` is the run's version, unmerged.
-};
 
 struct FileMerge {
   std::vector<FileStep> steps;  // A folder comes before what it holds.
@@ -23,8 +15,6 @@ struct FileMerge {
   std::map<std::string, std::string> conflicts;
   std::vector<std::string> hidden_kept;  // Files that the run could not see, in a folder that it removed.
 };
-
-std::string StampOf(const std::optional<struct stat>& status);
 
 // Merges the edits into the user's folder as it is now, three ways and by content. It changes nothing. Where
 // both sides have touched a file, or moved one, git merges.

@@ -58,7 +58,7 @@ class Migration {
     if (!change.before.HasContent()) return change;
     const auto now = folder && IsPlainPath(path) ? folder->Status(path) : std::nullopt;
     change.contested = old.contested || !now || StampOf(*now) != old.before.stamp;
-    if (!change.contested) change.before = DiskSnapshot(folder).At(path).state;
+    if (!change.contested) change.before = DiskView(folder).At(path).state;
     return change;
   }
 

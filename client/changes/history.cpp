@@ -15,7 +15,7 @@ namespace {
 // A check that fails is tried again on each half of the tips, this many times in all.
 constexpr int kMostChecks = 64;
 
-bool IsRepository(const Snapshot& view, const std::string& dir) {
+bool IsRepository(const TreeView& view, const std::string& dir) {
   return S_ISREG(view.Peek(Below(dir, "HEAD")).mode) && view.Peek(Below(dir, "objects")).IsFolder();
 }
 
@@ -207,7 +207,7 @@ void History::ReadRefs(const RunRepository& before) {
 }
 
 void History::ReadHead(const RunRepository& before, RunCheckout& checkout) {
-  const auto is_rebasing = [&](const Snapshot& view) {
+  const auto is_rebasing = [&](const TreeView& view) {
     return view.Peek(Below(checkout.own, "rebase-merge")).Exists() ||
            view.Peek(Below(checkout.own, "rebase-apply")).Exists();
   };
@@ -321,7 +321,7 @@ void History::CopyObjects(const Git& users, const std::vector<std::string>& tips
        ++added)
     CopyLargeFile(LastName(added->first), added->second);
   const Folder scratch(fs::canonical(checked_.path()));
-  const DiskSnapshot made(&scratch);  // By git-lfs, for --branch.
+  const DiskView made(&scratch);  // By git-lfs, for --branch.
   made.ForEachFile("lfs/objects",
                    [&](const std::string& path) { CopyLargeFile(LastName(path), made.At(path)); });
 }

@@ -15,18 +15,11 @@ namespace cordon::client {
 inline constexpr std::array kOperationStates = {"MERGE_HEAD",   "CHERRY_PICK_HEAD", "REVERT_HEAD",
                                                 "rebase-merge", "rebase-apply",     "sequencer"};
 
-struct RefMove {
-  std::string name;
-  std::string from;  // Empty for a new one.
-  std::string to;
-};
-CORDON_FIELDS(RefMove, name, from, to)
-
 // A work tree of the repository that lies in the run's folders.
 struct RunCheckout {
   fs::path top;
   fs::path git_dir;  // On the host.
-  std::string own;   // The same folder, in the snapshots.
+  std::string own;   // The same folder, in the views.
 
   // The rest is set by Import. `after` is empty if it cannot come over, and the indexes if nothing has
   // changed.

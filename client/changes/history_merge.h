@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "client/changes/history.h"
 #include "client/journal/repository_steps.h"
 
 namespace cordon::client {

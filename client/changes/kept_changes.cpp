@@ -48,19 +48,6 @@ std::string ReadIfThere(const fs::path& file) { return fs::exists(file) ? ReadFi
 
 }  // namespace
 
-Folder OpenTreeFolder(const std::string& path, uint64_t inode) {
-  if (!StatusAt(AT_FDCWD, path))
-    Fail(Code::kNotFound, "the run's changes are to {}, which is gone; move it back there", path);
-  std::error_code broken;
-  if (fs::canonical(path, broken) == path) {
-    if (Folder folder(path); inode == 0 || FolderIdentity(folder.fd()) == inode) return folder;
-  }
-  if ((inode & kRemoteMark) != 0)
-    Fail(Code::kNotFound, "what the run had at {} is no longer mounted there; mount it again", path);
-  Fail(Code::kNotFound,
-       "{} is no longer the folder that the run had; move that back, or use: cordon diff | git apply", path);
-}
-
 KeptTree::KeptTree(TreeChanges changed, int contents, const std::map<std::string, AppliedFile>& applied,
                    int applied_contents)
     : tree_(std::move(changed.tree)),

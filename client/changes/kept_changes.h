@@ -12,20 +12,6 @@
 
 namespace cordon::client {
 
-// A change to one path, with both its versions at hand.
-struct Edit {
-  std::string path;
-  Version before;
-  Version after;
-  std::string source;  // The base's path that has the new content, if any.
-  int64_t modified_ns = 0;
-  uint64_t link_group = 0;
-  bool contested = false;  // `before` may not be what the run saw.
-  bool is_ignored = false;
-
-  bool IsFolderOnly() const { return !before.state.HasContent() && !after.state.HasContent(); }
-};
-
 // One of a run's copy-on-write folders, at each moment that matters.
 class KeptTree : Immovable {
  public:
@@ -38,12 +24,12 @@ class KeptTree : Immovable {
   const Folder& folder() const;
   bool IsGitPath(const std::string& path) const { return tree_.is_repository || IsInGitDir(path); }
 
-  const DiskSnapshot& base() const { return base_; }
-  const Snapshot& start() const { return start_; }
+  const DiskView& base() const { return base_; }
+  const TreeView& start() const { return start_; }
   // The start, with what has been applied since.
-  const Snapshot& before() const { return before_; }
-  const PatchedSnapshot& after() const { return after_; }
-  const Snapshot& ours() const { return ours_; }
+  const TreeView& before() const { return before_; }
+  const PatchedView& after() const { return after_; }
+  const TreeView& ours() const { return ours_; }
 
   // From `before` to `after`, outside git's folders. A folder comes before what it holds.
   const std::vector<Edit>& edits() const { return edits_; }
@@ -52,11 +38,11 @@ class KeptTree : Immovable {
  private:
   Tree tree_;
   std::optional<Folder> folder_;
-  DiskSnapshot ours_;
-  DiskSnapshot base_;
-  PatchedSnapshot start_{&base_};
-  PatchedSnapshot before_{&start_};
-  PatchedSnapshot after_{&start_};
+  DiskView ours_;
+  DiskView base_;
+  PatchedView start_{&base_};
+  PatchedView before_{&start_};
+  PatchedView after_{&start_};
   std::vector<Edit> edits_;
   std::vector<std::string> damaged_;
 };
@@ -119,8 +105,5 @@ class KeptChanges : Immovable {
   Fd ledger_contents_;
   std::list<KeptTree> trees_;
 };
-
-// Opens the very folder that a run had. Throws if it is gone, or another has taken its place.
-Folder OpenTreeFolder(const std::string& path, uint64_t inode);
 
 }  // namespace cordon::client

@@ -48,7 +48,7 @@ void MoveSlots(const fs::path& from, const fs::path& to) {
   Check(mkdir(draft.c_str(), 0700), "make {}", draft.native());
   const Folder source(from);
   const Folder target(draft);
-  const DiskSnapshot files(&source);
+  const DiskView files(&source);
   for (const FolderEntry& entry : ListFolder(source.fd())) {
     const struct stat status = source.Status(entry.name).value();
     WriteSlot(target.fd(), entry.name, status.st_mode, files.Opener(entry.name)().extent, false);
@@ -177,7 +177,7 @@ class Swapper {
   const TreeSwap* swap_;
   const std::vector<FileStep>* steps_;
   Folder folder_;
-  DiskSnapshot now_;
+  DiskView now_;
   Fd slots_;
 };
 
@@ -192,14 +192,17 @@ struct stat OwnerFor(const Folder& folder, std::string path) {
 
 }  // namespace
 
-TreeSwap TreeSwap::Plan(const KeptTree& tree, const std::vector<FileStep>& steps) {
-  const Folder& folder = tree.folder();
+std::string StampOf(const std::optional<struct stat>& status) {
+  return status ? fmt::format("{} {} {}", status->st_ino, status->st_size, Nanoseconds(status->st_mtim)) : "";
+}
+
+TreeSwap TreeSwap::Plan(const std::string& path, const Folder& folder, const std::vector<FileStep>& steps) {
   // In .git, no `git add` or `git clean` can get at the slots.
   const auto git_dir = folder.Status(".git");
   const bool has_git_dir = git_dir && S_ISDIR(git_dir->st_mode) &&
                            git_dir->st_dev == StatusOf(folder.fd()).st_dev &&
                            faccessat(folder.fd(), ".git", W_OK, 0) == 0;
-  TreeSwap swap{tree.tree().path, FolderIdentity(folder.fd()),
+  TreeSwap swap{path, FolderIdentity(folder.fd()),
                 Below(has_git_dir ? ".git" : "", fmt::format("{}{}", kOwnPrefix, RandomHex(4)))};
   for (const FileStep& step : steps) swap.paths.push_back({step.path, step.from, step.to.state});
   return swap;
@@ -288,7 +291,7 @@ std::vector<std::string> TreeSwap::ChangedSince() const {
       changed.push_back(name);  // A program that had it open has written to the old file.
     }
     if (!to.IsFolder() || !from.HasContent()) continue;
-    DiskSnapshot(&folder).ForEachFile(name, [&](const std::string& below) {
+    DiskView(&folder).ForEachFile(name, [&](const std::string& below) {
       if (!own.contains(below)) changed.push_back(below);
     });
   }

@@ -3,9 +3,20 @@
 #include <string>
 #include <vector>
 
-#include "client/changes/file_merge.h"
+#include "client/views/tree_view.h"
 
 namespace cordon::client {
+
+// What `apply` does to one path of the user's folder.
+struct FileStep {
+  std::string path;
+  FileState from;
+  std::string stamp;  // Of the file that `from` was read from, to notice a later write.
+  Version to;
+  const Edit* edit = nullptr;  // Set if `to` is the run's version, unmerged.
+};
+
+std::string StampOf(const std::optional<struct stat>& status);
 
 struct PathSwap {
   std::string path;
@@ -25,7 +36,7 @@ struct TreeSwap {
   std::string staging;          // Below the tree.
   std::vector<PathSwap> paths;  // A folder comes before what it holds. The slots are named by these indices.
 
-  static TreeSwap Plan(const KeptTree& tree, const std::vector<FileStep>& steps);
+  static TreeSwap Plan(const std::string& path, const Folder& folder, const std::vector<FileStep>& steps);
 
   // Each takes the steps that it was planned from.
   void Stage(const std::vector<FileStep>& steps) const;

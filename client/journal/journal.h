@@ -7,6 +7,7 @@
 
 #include "client/journal/file_swap.h"
 #include "client/journal/repository_steps.h"
+#include "client/workspace/project.h"
 
 namespace cordon::client {
 

@@ -3,7 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "client/changes/history.h"
+#include "client/git/refs.h"
+#include "client/git/scratch_repository.h"
 
 namespace cordon::client {
 

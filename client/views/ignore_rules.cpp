@@ -26,7 +26,7 @@ std::string UsersExcludes(const Environment& environment, const fs::path& checko
          ReadSmallFile(AT_FDCWD, checkout / git.AskLine({"rev-parse", "--git-path", "info/exclude"}));
 }
 
-void MatchInCheckout(const Environment& environment, const fs::path& top, const Snapshot& view,
+void MatchInCheckout(const Environment& environment, const fs::path& top, const TreeView& view,
                      const std::string& checkout, const std::set<std::string>& paths,
                      std::set<std::string>& matched) {
   const size_t skipped = checkout.empty() ? 0 : checkout.size() + 1;
@@ -69,7 +69,7 @@ const std::string& CheckoutFinder::Of(const std::string& path) {
 }
 
 std::set<std::string> MatchIgnoreRules(const Environment& environment, const fs::path& top,
-                                       const Snapshot& view, const std::vector<std::string>& paths) {
+                                       const TreeView& view, const std::vector<std::string>& paths) {
   // Each repository has its own rules, and may itself be ignored by the one around it.
   CheckoutFinder checkouts(view);
   std::map<std::string, std::set<std::string>> by_checkout;

@@ -12,11 +12,11 @@ namespace cordon::client {
 // The innermost folder above the path that has a .git, or else the top.
 class CheckoutFinder {
  public:
-  explicit CheckoutFinder(const Snapshot& view) : view_(&view) {}
+  explicit CheckoutFinder(const TreeView& view) : view_(&view) {}
   const std::string& Of(const std::string& path);
 
  private:
-  const Snapshot* view_;
+  const TreeView* view_;
   std::map<std::string, std::string> by_folder_;
 };
 
@@ -24,6 +24,6 @@ class CheckoutFinder {
 // at `top`. A folder's path has a final slash, here and in the result. Whether git tracks a path is not
 // considered.
 std::set<std::string> MatchIgnoreRules(const Environment& environment, const fs::path& top,
-                                       const Snapshot& view, const std::vector<std::string>& paths);
+                                       const TreeView& view, const std::vector<std::string>& paths);
 
 }  // namespace cordon::client

@@ -42,25 +42,25 @@ Bytes Version::Read(std::string_view path) const {
 
 std::string Version::Text(std::string_view path) const { return TextOf(Read(path).extent); }
 
-bool Snapshot::HasFiles(const std::string& path) const {
+bool TreeView::HasFiles(const std::string& path) const {
   const auto entries = List(path);
   return std::ranges::any_of(entries, [](const auto& entry) { return entry.second != S_IFDIR; }) ||
          std::ranges::any_of(entries, [&](const auto& entry) { return HasFiles(Below(path, entry.first)); });
 }
 
-void Snapshot::ForEachFile(const std::string& path,
+void TreeView::ForEachFile(const std::string& path,
                            const std::function<void(const std::string&)>& take) const {
   for (const auto& [name, type] : List(path))
     type == S_IFDIR ? ForEachFile(Below(path, name), take) : take(Below(path, name));
 }
 
-std::string Snapshot::SmallText(const std::string& path, uint64_t limit) const {
+std::string TreeView::SmallText(const std::string& path, uint64_t limit) const {
   const FileState state = Peek(path);
   const auto bytes = S_ISREG(state.mode) && state.size <= limit ? At(path).TryRead() : std::nullopt;
   return bytes ? TextOf(bytes->extent) : "";
 }
 
-DiskSnapshot::DiskSnapshot(const Tree& tree, const Folder* folder)
+DiskView::DiskView(const Tree& tree, const Folder* folder)
     : live_(tree.live.begin(), tree.live.end()), folder_(folder) {
   try {
     for (const Layer& layer : tree.layers) layers_.emplace_back(fs::path(layer.path) / Layer::kTop);
@@ -69,13 +69,13 @@ DiskSnapshot::DiskSnapshot(const Tree& tree, const Folder* folder)
   }
 }
 
-bool DiskSnapshot::IsLive(std::string path) const {
+bool DiskView::IsLive(std::string path) const {
   if (layers_.empty()) return true;
   while (!live_.empty() && !path.empty() && !live_.contains(path)) path = ParentOf(path);
   return !live_.empty() && !path.empty();
 }
 
-std::vector<const Folder*> DiskSnapshot::Holders(const std::string& path) const {
+std::vector<const Folder*> DiskView::Holders(const std::string& path) const {
   if (IsLive(path)) return folder_ ? std::vector{folder_} : std::vector<const Folder*>();
   std::vector<const Folder*> holders;
   for (const Folder& layer : layers_) {
@@ -88,12 +88,12 @@ std::vector<const Folder*> DiskSnapshot::Holders(const std::string& path) const 
   return holders;
 }
 
-FileState DiskSnapshot::Peek(const std::string& path) const {
+FileState DiskView::Peek(const std::string& path) const {
   const auto holders = Holders(path);
   return holders.empty() ? FileState() : FileState::Of(holders.front()->Status(path));
 }
 
-std::function<Bytes()> DiskSnapshot::Opener(const std::string& path) const {
+std::function<Bytes()> DiskView::Opener(const std::string& path) const {
   return [this, path] {
     const auto holders = Holders(path);
     if (holders.empty()) Fail(Code::kNotFound, "{} is gone", path);
@@ -104,7 +104,7 @@ std::function<Bytes()> DiskSnapshot::Opener(const std::string& path) const {
   };
 }
 
-Version DiskSnapshot::At(const std::string& path) const {
+Version DiskView::At(const std::string& path) const {
   Version version{Peek(path), Opener(path)};
   try {
     if (version.state.HasContent()) version.state.checksum = Checksum(version.open().extent);
@@ -114,7 +114,7 @@ Version DiskSnapshot::At(const std::string& path) const {
   return version;
 }
 
-std::map<std::string, mode_t> DiskSnapshot::List(const std::string& path) const {
+std::map<std::string, mode_t> DiskView::List(const std::string& path) const {
   std::map<std::string, mode_t> entries;
   for (const Folder* holder : Holders(path)) {
     for (FolderEntry& entry : ListFolder(*holder->TryOpen(path, O_PATH | O_DIRECTORY)))
@@ -126,21 +126,21 @@ std::map<std::string, mode_t> DiskSnapshot::List(const std::string& path) const 
   return entries;
 }
 
-void PatchedSnapshot::Set(const std::string& path, Version version) {
+void PatchedView::Set(const std::string& path, Version version) {
   versions_.insert_or_assign(versions_.end(), path, std::move(version));
 }
 
-FileState PatchedSnapshot::Peek(const std::string& path) const {
+FileState PatchedView::Peek(const std::string& path) const {
   const auto own = versions_.find(path);
   return own == versions_.end() ? below_->Peek(path) : own->second.state;
 }
 
-Version PatchedSnapshot::At(const std::string& path) const {
+Version PatchedView::At(const std::string& path) const {
   const auto own = versions_.find(path);
   return own == versions_.end() ? below_->At(path) : own->second;
 }
 
-std::map<std::string, mode_t> PatchedSnapshot::List(const std::string& path) const {
+std::map<std::string, mode_t> PatchedView::List(const std::string& path) const {
   if (!Peek(path).IsFolder()) return {};
   auto entries = below_->List(path);
   const std::string prefix = path.empty() ? "" : path + "/";
@@ -156,6 +156,19 @@ std::map<std::string, mode_t> PatchedSnapshot::List(const std::string& path) con
     ++own;
   }
   return entries;
+}
+
+Folder OpenTreeFolder(const std::string& path, uint64_t inode) {
+  if (!StatusAt(AT_FDCWD, path))
+    Fail(Code::kNotFound, "the run's changes are to {}, which is gone; move it back there", path);
+  std::error_code broken;
+  if (fs::canonical(path, broken) == path) {
+    if (Folder folder(path); inode == 0 || FolderIdentity(folder.fd()) == inode) return folder;
+  }
+  if ((inode & kRemoteMark) != 0)
+    Fail(Code::kNotFound, "what the run had at {} is no longer mounted there; mount it again", path);
+  Fail(Code::kNotFound,
+       "{} is no longer the folder that the run had; move that back, or use: cordon diff | git apply", path);
 }
 
 }  // namespace cordon::client

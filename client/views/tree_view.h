@@ -31,10 +31,24 @@ struct Version {
   std::string Text(std::string_view path) const;
 };
 
+// A change to one path, with both its versions at hand.
+struct Edit {
+  std::string path;
+  Version before;
+  Version after;
+  std::string source;  // The base's path that has the new content, if any.
+  int64_t modified_ns = 0;
+  uint64_t link_group = 0;
+  bool contested = false;  // `before` may not be what the run saw.
+  bool is_ignored = false;
+
+  bool IsFolderOnly() const { return !before.state.HasContent() && !after.state.HasContent(); }
+};
+
 // A tree at one moment.
-class Snapshot {
+class TreeView {
  public:
-  virtual ~Snapshot() = default;
+  virtual ~TreeView() = default;
 
   // Without the checksum, so it reads nothing.
   virtual FileState Peek(const std::string& path) const = 0;
@@ -50,11 +64,11 @@ class Snapshot {
 };
 
 // The user's folder as it is now, or a run's base: a stack of layers, the newest first.
-class DiskSnapshot final : public Snapshot {
+class DiskView final : public TreeView {
  public:
   // `folder` is null if it has gone. It stands in for the base where the run saw it live.
-  DiskSnapshot(const Tree& tree, const Folder* folder);
-  explicit DiskSnapshot(const Folder* folder) : DiskSnapshot({}, folder) {}
+  DiskView(const Tree& tree, const Folder* folder);
+  explicit DiskView(const Folder* folder) : DiskView({}, folder) {}
 
   FileState Peek(const std::string& path) const override;
   Version At(const std::string& path) const override;
@@ -74,10 +88,10 @@ class DiskSnapshot final : public Snapshot {
   const Folder* folder_;
 };
 
-// Another snapshot, with other versions of some paths.
-class PatchedSnapshot final : public Snapshot {
+// Another view, with other versions of some paths.
+class PatchedView final : public TreeView {
  public:
-  explicit PatchedSnapshot(const Snapshot* below) : below_(below) {}
+  explicit PatchedView(const TreeView* below) : below_(below) {}
 
   void Set(const std::string& path, Version version);
   const std::map<std::string, Version>& versions() const { return versions_; }
@@ -87,8 +101,11 @@ class PatchedSnapshot final : public Snapshot {
   std::map<std::string, mode_t> List(const std::string& path) const override;
 
  private:
-  const Snapshot* below_;
+  const TreeView* below_;
   std::map<std::string, Version> versions_;
 };
+
+// Opens the very folder that a run had. Throws if it is gone, or another has taken its place.
+Folder OpenTreeFolder(const std::string& path, uint64_t inode);
 
 }  // namespace cordon::client
