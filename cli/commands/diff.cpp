@@ -107,10 +107,10 @@ json::object ReviewAsJson(const client::Review& review, const std::string& works
           {"files", std::move(files)},
           {"refs", std::move(refs)},
           {"withheld", PathsOf(review, &client::Selection::withheld)},
-          {"damaged", PathsOf(
-                          review, [](const client::Selection& selection) -> const auto& {
-                            return selection.tree->damaged();
-                          })},
+          {"damaged", PathsOf(review,
+                              [](const client::Selection& selection) -> const auto& {
+                                return selection.tree->damaged();
+                              })},
           {"ignored", ignored}};
 }
 

@@ -8,6 +8,7 @@
 #include "client/git/scratch_repository.h"
 #include "client/journal/renames.h"
 #include "client/workspace/parallel.h"
+#include "common/base/error.h"
 #include "common/base/text.h"
 #include "common/sys/tree_walk.h"
 

@@ -93,7 +93,7 @@ void Slot::StartSupervising(const Context& context, const SandboxSpec& spec, Sub
 
 void Slot::WarmUp(const SandboxSpec& spec) {
   if (spec.StartsEmpty()) return;  // It has no init yet.
-  if (spec.runs_as_root) return;  // Its root is made in one step, with the run's own system.
+  if (spec.runs_as_root) return;   // Its root is made in one step, with the run's own system.
   // No program of an image's may run before a record is kept.
   supervisor->channel.Ask<Ok>(
       SetUpMounts{{placements.begin(), placements.end() - 1}, false, !spec.has_image});

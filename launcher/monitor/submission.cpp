@@ -25,7 +25,8 @@ Submission::Submission(ClientConnection& connection, RunRequest checked, std::ve
       Fail(Code::kProtocolError, "the changes to restore are not in files");
   }
   if (!request.memory) return;
-  if (const Subnet seen = request.memory->network.subnet; seen.first == 0 || !seen.Range().Contains(seen.first))
+  if (const Subnet seen = request.memory->network.subnet;
+      seen.first == 0 || !seen.Range().Contains(seen.first))
     Fail(Code::kDamaged, "the saved sandbox's subnet is not a /24");
   saved_memory = queue.Take();
   saved_init = queue.Take();

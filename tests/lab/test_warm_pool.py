@@ -22,7 +22,9 @@ def start(host, text="", **pool):
 def await_pool(host, count, live=0):
     """Each has a lease from the start of its boot to the end of its clean-up."""
     eventually(
-        lambda: [len(list(host.dir.glob(f"run/{kind}/*"))) for kind in ("warm", "leases")] == [count, count + live], 60
+        lambda: [len(list(host.dir.glob(f"run/{kind}/*"))) for kind in ("warm", "leases")]
+        == [count, count + live],
+        60,
     )
 
 
