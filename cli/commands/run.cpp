@@ -8,6 +8,7 @@
 #include "cli/options/policy_options.h"
 #include "cli/tty/output.h"
 #include "client/runs/stored_runs.h"
+#include "common/base/toml_reader.h"
 
 namespace cordon::cli {
 namespace {

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
+#include "client/workspace/folder.h"
+#include "common/base/error.h"
+
 namespace cordon::client {
 namespace {
 

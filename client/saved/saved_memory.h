@@ -6,6 +6,7 @@
 
 #include "common/protocol/gateway.h"
 #include "common/protocol/launcher.h"
+#include "common/sys/files.h"
 
 namespace cordon::client {
 

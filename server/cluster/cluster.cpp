@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/protocol/replies.h"
 #include "server/base/api_error.h"
 #include "server/cluster/shared_files.h"
 
