@@ -13,7 +13,7 @@ namespace {
 
 client::Run MakeTrialRun(Policy policy, std::vector<std::string> command, client::RunOptions options) {
   auto tokens = options.from ? options.from->note().memory->tokens : std::map<std::string, std::string>();
-  client::RunPlan plan(OwnEnvironment(), std::move(policy), std::move(command), false, std::move(tokens));
+  client::RunPlan plan(OwnEnvironment(), std::move(policy), std::move(command), false, {std::move(tokens)});
   return {OwnInstance(), std::move(plan), std::move(options)};
 }
 

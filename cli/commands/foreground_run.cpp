@@ -95,7 +95,7 @@ class ForegroundRun : Immovable {
     const auto layers = client::WithStandingPolicies(environment, given_.layers);
     project_ = client::ProjectOf(environment, given_.layers);
     client::RunPlan plan(environment, client::StackedPolicy(environment, layers), given_.command,
-                         given_.detach, given_.tokens);
+                         given_.detach, given_.inherited);
     const bool continues = given_.restoring == client::Restoring::kMemoryAndCommand;
     client::RunOptions options{
         .name = given_.name,
@@ -111,7 +111,7 @@ class ForegroundRun : Immovable {
       for (const auto& [path, text] : layer.documents)
         options.policy_files.push_back(fs::path(layer.folder) / path);
     }
-    options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : "", plan.tokens()};
+    options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : "", plan.tokens(), plan.pinned_image()};
     if (const std::string brought = plan.belongings().Summary();
         !brought.empty() && !options.resumes && !continues) {
       environment.Notify(
@@ -216,7 +216,7 @@ class ForegroundRun : Immovable {
 
 void RunArguments::RestoreMemory() {
   const client::SavedMemory& memory = from->note().memory.value();
-  tokens = memory.tokens;
+  inherited.tokens = memory.tokens;
   restoring = command.empty() ? client::Restoring::kMemoryAndCommand : client::Restoring::kMemory;
   if (!command.empty()) return;
   command = memory.command;

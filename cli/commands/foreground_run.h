@@ -16,7 +16,7 @@ struct RunArguments {
   std::optional<client::Resumption> resumes;
   std::optional<client::StoredSnapshot> from;
   client::Restoring restoring = client::Restoring::kFiles;
-  std::map<std::string, std::string> tokens;  // Of the run that it resumes.
+  client::Inherited inherited;
   std::optional<client::CommonBudget> common_budget;
 
   // Has the run go on from the memory of `from`. With no command of its own, the saved one is the run's.

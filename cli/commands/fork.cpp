@@ -22,7 +22,7 @@ Process StartFork(RunArguments run, const client::SnapshotDraft& draft, const cl
   return Process::Fork(0, [&] {
     _exit(HoldRun(std::move(run), [&](const client::Environment& /*environment*/, RunArguments& given) {
       given.from.emplace(draft.folder(), note);
-      given.tokens = note.recipe->tokens;
+      given.inherited = {note.recipe->tokens, note.recipe->image};
       if (note.memory) given.RestoreMemory();
     }));
   });

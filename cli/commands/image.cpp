@@ -31,7 +31,7 @@ int ImagePullCommand(Arguments& arguments) {
   std::string image;
   arguments.Required("IMAGE", image, "As --image takes it");
   arguments.Parse();
-  client::OpenImage(OwnEnvironment(), client::NormalImage(OwnEnvironment(), image), true);
+  client::PullImage(OwnEnvironment(), client::NormalImage(OwnEnvironment(), image));
   return 0;
 }
 

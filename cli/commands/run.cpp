@@ -73,6 +73,7 @@ int Start(Parsed given) {
     run.layers = {client::PolicyLayer::Read(environment, given.policy)};
     if (given.snapshot.empty()) return;
     const client::SnapshotNote& note = run.from.emplace(OwnInstance(), given.snapshot).note();
+    run.inherited.image = note.pinned_image();
     const bool has_memory = note.memory && !given.files;
     if (has_memory && note.is_imported && !given.trusts_memory) {
       Fail(Code::kCannotRestore,
@@ -181,7 +182,8 @@ int ResumeCommand(Arguments& arguments) {
       run.command.insert(run.command.begin(), start.begin(), start.end());
     }
     run.layers = recipe.layers;
-    run.tokens.insert(recipe.tokens.begin(), recipe.tokens.end());
+    run.inherited.tokens.insert(recipe.tokens.begin(), recipe.tokens.end());
+    run.inherited.image = recipe.image;
     if (auto more = client::PolicyLayer::Read(environment, given.policy);
         !more.flags.empty() || !more.documents.empty())
       run.layers.push_back(std::move(more));

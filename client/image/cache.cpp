@@ -82,6 +82,34 @@ fs::path FindOrUnpack(const Environment& environment, const std::string& referen
   return unpacked;
 }
 
+fs::path FindPinned(const Environment& environment, const std::string& reference, const std::string& digest) {
+  const std::vector<fs::path> cached = CachedImages(environment);
+  if (const auto pinned = std::ranges::find(cached, digest, &fs::path::filename); pinned != cached.end()) {
+    if (std::ranges::count(SourcesOf(*pinned), SourceKey(reference)) == 0)
+      environment.Notify(fmt::format("{} has changed, but this run keeps the image that it had", reference));
+    return *pinned;
+  }
+  fs::path current = FindOrUnpack(environment, reference, false);
+  if (current.filename() != digest) {
+    environment.Notify(fmt::format(
+        "the image that this run had is no longer in your cache, so it gets {} as that is now", reference));
+  }
+  return current;
+}
+
+bool IsPlainFolder(const std::string& reference) {
+  return reference.starts_with('/') && fs::is_directory(reference) &&
+         !fs::exists(fs::path(reference) / "oci-layout");
+}
+
+std::optional<DevContainer> DevContainerAt(const Environment& environment, const std::string& reference) {
+  if (!reference.starts_with('/') || !DevContainer::IsOne(reference)) return std::nullopt;
+  DevContainer container(environment, reference);
+  environment.Notify(
+      fmt::format("{} names the image {}", fs::path(reference).filename().native(), container.image()));
+  return container;
+}
+
 }  // namespace
 
 bool IsImagePath(std::string_view given) {
@@ -113,20 +141,17 @@ std::string NormalImage(const Environment& environment, std::string_view given, 
   return std::string(given);
 }
 
-Image OpenImage(const Environment& environment, const std::string& reference, bool refresh) {
-  if (reference.starts_with('/') && DevContainer::IsOne(reference)) {
-    DevContainer container(environment, reference);
-    environment.Notify(
-        fmt::format("{} names the image {}", fs::path(reference).filename().native(), container.image()));
-    Image image = OpenImage(environment, container.image(), refresh);
-    image.dev_container = std::move(container);
-    return image;
-  }
-  if (reference.starts_with('/') && fs::is_directory(reference) &&
-      !fs::exists(fs::path(reference) / "oci-layout"))
-    return {reference};
-  const fs::path folder = FindOrUnpack(environment, reference, refresh);
-  Image image{folder / "rootfs", {}, {}, Open(folder, O_RDONLY)};
+Image OpenImage(const Environment& environment, const std::string& reference, const PinnedImage& earlier) {
+  if (IsPlainFolder(reference)) return {reference};
+  std::optional<DevContainer> container = DevContainerAt(environment, reference);
+  const std::string source = container ? container->image() : reference;
+  const fs::path folder = earlier.reference == reference && !earlier.digest.empty()
+                              ? FindPinned(environment, source, earlier.digest)
+                              : FindOrUnpack(environment, source, false);
+  Image image{.root = folder / "rootfs",
+              .in_use = Open(folder, O_RDONLY),
+              .digest = folder.filename(),
+              .dev_container = std::move(container)};
   Check(flock(*image.in_use, LOCK_SH), "lock {}", folder.native());
   const json::value config = Field(ParseJson(ReadFile(folder / "config.json")), "config");
   for (const json::value& item : ItemsOf(Field(config, "Env"))) {
@@ -139,6 +164,12 @@ Image OpenImage(const Environment& environment, const std::string& reference, bo
     for (const json::value& word : ItemsOf(Field(config, part))) image.command.emplace_back(TextOf(word));
   }
   return image;
+}
+
+void PullImage(const Environment& environment, const std::string& reference) {
+  if (IsPlainFolder(reference)) return;
+  const std::optional<DevContainer> container = DevContainerAt(environment, reference);
+  FindOrUnpack(environment, container ? container->image() : reference, true);
 }
 
 std::vector<CachedImage> ListImages(const Environment& environment) {

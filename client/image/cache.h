@@ -5,6 +5,7 @@
 
 #include "client/host/environment.h"
 #include "client/image/devcontainer.h"
+#include "client/image/pinned_image.h"
 #include "common/sys/files.h"
 
 namespace cordon::client {
@@ -16,6 +17,7 @@ struct Image {
   std::vector<std::string> command;  // Its entry point and default arguments.
   Fd in_use;                         // Keeps `image rm` from it.
   std::string folder;                // Its command starts there.
+  std::string digest;
   std::optional<DevContainer> dev_container;
 };
 
@@ -24,8 +26,11 @@ bool IsImagePath(std::string_view given);
 // An absolute path if it names something on disk, and otherwise a registry's reference.
 std::string NormalImage(const Environment& environment, std::string_view given, const fs::path& base = {});
 
-// From the caller's own cache, into which it is first unpacked if need be, or if `refresh` finds it changed.
-Image OpenImage(const Environment& environment, const std::string& reference, bool refresh = false);
+// From the caller's own cache, into which it is first unpacked if need be. If `earlier` has the same reference,
+// this is that image for as long as the cache has it.
+Image OpenImage(const Environment& environment, const std::string& reference, const PinnedImage& earlier);
+// Has the reference stand for what its registry or file holds now.
+void PullImage(const Environment& environment, const std::string& reference);
 
 struct CachedImage {
   std::string digest;  // In hex.

@@ -50,7 +50,7 @@ SavedRun::SavedRun(fs::path folder)
     Fail(Code::kConflict, "another cordon command still holds this run, or is resuming it");
 }
 
-Recipe SavedRun::ReadRecipe() const { return Deserialized<Recipe>(ReadFile(folder_ / kRecipe)); }
+Recipe SavedRun::RecipeIn(const fs::path& folder) { return Deserialized<Recipe>(ReadFile(folder / kRecipe)); }
 
 void SavedRun::AssignTo(const std::string& id, const Recipe& recipe) {
   const fs::path file = folder_ / kRecipe;

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "client/image/pinned_image.h"
 #include "client/policy/flags.h"
 #include "common/host/instance.h"
 #include "common/protocol/document.h"
@@ -14,8 +15,9 @@ struct Recipe {
   std::string program;              // Only if it had no arguments, as those may be a prompt or a secret.
   // The random part of each placeholder, which the kept home may hold. Only the run's own gateway takes one.
   std::map<std::string, std::string> tokens;
+  PinnedImage image;
 };
-CORDON_FORMAT(Recipe, ("recipe", 1), layers, program, tokens)
+CORDON_FORMAT(Recipe, ("recipe", 1), layers, program, tokens, image)
 
 // What is kept so that a run can be resumed: its recipe, its home and its system. It is in the caller's own
 // folder for the project, under the run's id, and passes to each run that resumes it. One process holds it at
@@ -30,7 +32,8 @@ class SavedRun {
   static fs::path Find(const Instance& instance, const std::string& id);
   explicit SavedRun(fs::path folder);
 
-  Recipe ReadRecipe() const;
+  Recipe ReadRecipe() const { return RecipeIn(folder_); }
+  static Recipe RecipeIn(const fs::path& folder);
   void AssignTo(const std::string& id, const Recipe& recipe);
 
   const fs::path& folder() const { return folder_; }

@@ -20,6 +20,7 @@ struct SnapshotNote {
   int64_t created_ms = 0;
   bool root = false;
   std::string image;
+  std::string image_digest;
   std::string workspace;           // If it has changes to one.
   std::vector<std::string> shown;  // The globs of --show, whose files are in that workspace's base.
   bool is_imported = false;
@@ -28,8 +29,10 @@ struct SnapshotNote {
   std::optional<SavedMemory> memory;
   std::optional<Recipe> recipe;  // With memory, unless it is imported.
   std::string system_base;       // Its fingerprint, if the system has one.
+
+  PinnedImage pinned_image() const { return {image, image_digest}; }
 };
-CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, workspace, shown,
+CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, image_digest, workspace, shown,
               is_imported, bytes, checksums, memory, recipe, system_base)
 
 // The files that a snapshot may have.

@@ -88,12 +88,12 @@ void MergeHomeSettings(const Agent& agent, const Folder& home, StartCommand& sta
 }  // namespace
 
 RunPlan::RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
-                 bool may_idle, std::map<std::string, std::string> tokens)
+                 bool may_idle, Inherited inherited)
     : environment_(environment),
       policy_(std::move(policy)),
       command_(std::move(command)),
-      tokens_(std::move(tokens)) {
-  if (!policy_.image.empty()) image_ = OpenImage(environment, policy_.image);
+      tokens_(std::move(inherited.tokens)) {
+  if (!policy_.image.empty()) image_ = OpenImage(environment, policy_.image, inherited.image);
   PlanFolders();
   if (image_.dev_container) {
     // The file may refer to these.

@@ -14,14 +14,19 @@
 
 namespace cordon::client {
 
+// What a run keeps from the one that it resumes, or whose snapshot it starts from.
+struct Inherited {
+  std::map<std::string, std::string> tokens;
+  PinnedImage image;
+};
+
 // All that is worked out, as the caller, before a daemon hears of the run. Making one blocks: it may
 // unpack an image, and run the caller's tools.
 class RunPlan {
  public:
-  // One that `may_idle` needs no command, and then only waits for `cordon exec`. `tokens` are those of
-  // the run that it resumes.
+  // One that `may_idle` needs no command, and then only waits for `cordon exec`.
   RunPlan(const Environment& environment, Policy policy, std::vector<std::string> command,
-          bool may_idle = false, std::map<std::string, std::string> tokens = {});
+          bool may_idle = false, Inherited inherited = {});
 
   const Environment& environment() const { return environment_; }
   // For tools that run while the agent does: nothing that it can write is on the PATH.
@@ -31,6 +36,7 @@ class RunPlan {
   const std::vector<std::string>& command() const { return command_; }
   const std::optional<Agent>& agent() const { return agent_; }
   const std::map<std::string, std::string>& tokens() const { return tokens_; }
+  PinnedImage pinned_image() const { return {policy_.image, image_.digest}; }
   const GatewaySecrets& secrets() const { return secrets_; }
   // By the index of the repository. These never leave this process.
   const std::map<size_t, std::string>& app_keys() const { return app_keys_; }

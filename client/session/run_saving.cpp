@@ -161,7 +161,7 @@ Task<SnapshotNote> Run::SaveMemory(SaveRequest request,
   });
   channel = co_await DisconnectInit(*mapped_files, ends_execs);
 
-  SnapshotNote note{id(), NowMs(), policy().root, policy().image};
+  SnapshotNote note{id(), NowMs(), policy().root, policy().image, plan_.pinned_image().digest};
   note.recipe = options_.recipe;
   SavedMemory& memory = note.memory.emplace();
   launcher_->Post(StopPrograms{});
@@ -186,7 +186,7 @@ Task<SnapshotNote> Run::SaveMemory(SaveRequest request,
 Task<SnapshotNote> Run::Save(SaveRequest request) {
   while (!news_) co_await Sleep(std::chrono::milliseconds(1));
   request.for_forks = request.for_forks && options_.recipe;
-  SnapshotNote note{id(), NowMs(), policy().root, policy().image};
+  SnapshotNote note{id(), NowMs(), policy().root, policy().image, plan_.pinned_image().digest};
   note.recipe = options_.recipe;
   if (request.with_memory) {
     note = co_await SaveMemory(request, nullptr, false);

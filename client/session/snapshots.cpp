@@ -84,6 +84,7 @@ bool IsExported(const std::string& path) {
 // Leaves only what chooses none of the caller's files, hosts or secrets.
 void MakePortable(SnapshotNote& note) {
   if (note.memory && (!note.workspace.empty() || !note.memory->mounts.empty())) note.memory.reset();
+  note.image_digest.clear();
   note.workspace.clear();
   note.shown.clear();
   note.recipe.reset();
@@ -149,6 +150,7 @@ SnapshotNote SaveRun(const Instance& instance, const Environment& environment, c
     Fail(Code::kCannotSave, "the workspace is in place, so the copies would all write to your folder");
   if (for_forks) note = ResultOf(RequestSave(instance, run.id, request));
   const fs::path saved = policy.KeepsHome() ? SavedRun::Find(instance, run.id) : "";
+  if (!saved.empty()) note.image_digest = SavedRun::RecipeIn(saved).image.digest;
   std::optional<SavedRun> held;  // Against a resume.
   if (run.is_live) {
     SaveLiveFolders(instance, environment, run, policy, draft.folder());  // The system is saved as each ends.

@@ -30,11 +30,12 @@ void ChooseStart(const Instance& instance, HoldOrder& order, client::RunOptions&
     options.restoring = client::Restoring::kMemoryAndCommand;
 }
 
-// The saved programs and their home still hold these.
-std::map<std::string, std::string> TokensOf(const std::optional<client::StoredSnapshot>& snapshot) {
-  if (snapshot && snapshot->note().recipe) return snapshot->note().recipe->tokens;
-  if (snapshot && snapshot->note().memory) return snapshot->note().memory->tokens;
-  return {};
+// The saved programs and their home still hold the tokens.
+client::Inherited InheritedFrom(const client::SnapshotNote& note) {
+  client::Inherited inherited{.image = note.pinned_image()};
+  if (note.memory) inherited.tokens = note.memory->tokens;
+  if (note.recipe) inherited.tokens = note.recipe->tokens;
+  return inherited;
 }
 
 client::Run PlanRun(const Instance& instance, const client::Environment& environment, HoldOrder order) {
@@ -46,8 +47,8 @@ client::Run PlanRun(const Instance& instance, const client::Environment& environ
   order.narrowing.ApplyTo(policy);
   if (order.drafts_note) policy.publish.clear();
   client::RunPlan plan(environment, std::move(policy), {guest::kInit, order.is_local ? "idle" : "envd"},
-                       false, TokensOf(options.from));
-  options.recipe = {order.layers, "", plan.tokens()};
+                       false, options.from ? InheritedFrom(options.from->note()) : client::Inherited());
+  options.recipe = {order.layers, "", plan.tokens(), plan.pinned_image()};
   return {instance, std::move(plan), std::move(options)};
 }
 

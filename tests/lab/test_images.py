@@ -5,6 +5,7 @@ import hashlib
 import io
 import json
 import os
+import shutil
 import subprocess
 import tarfile
 
@@ -120,6 +121,40 @@ def test_an_image_from_a_real_registry(alice, registry, folder):
     alice("image", "pull", registry, check=True, cwd=closed)
     assert "could not read the image" in alice.sh("true", "--image", f"{registry}-nope").stderr
     assert alice.sh(IDENTIFY, "--image", registry).stdout == IDENTIFIED
+
+
+def test_what_goes_on_from_a_run_keeps_its_image_when_that_is_updated(alice, folder):
+    def release(edition):
+        layer = folder / "layer.tar"
+        shutil.copy(DEBIAN, layer)
+        (folder / "edition").write_text(edition)
+        call("tar", "-rf", layer, "-C", folder, "edition")
+        shutil.rmtree(folder / "layout", ignore_errors=True)
+        alice("image", "pull", write_layout(folder / "layout", layer.read_bytes()), check=True)
+
+    release("first")
+    image = "--image", folder / "layout"
+    [first] = alice.json("image", "ls")
+    alice.sh("true", *image, "--root", "--name", "ended", check=True)
+    alice("snapshot", "ended", "system", check=True)
+    live, paused = alice.live(*image), alice.live(*image)
+    alice("snapshot", live.id, "memory", check=True)
+    alice("pause", paused.id, check=True)
+
+    release("second")
+    assert alice.sh("cat /edition", *image).stdout == "second"
+    for start in [("resume", "ended"), ("run", "--from", "system"), ("run", "--from", "memory")]:
+        result = alice(*start, "--", "cat", "/edition")
+        assert (result.stdout, "keeps the image that it had" in result.stderr) == ("first", True), start
+    for start in [("resume", "-d", paused.id), ("fork", live.id), ("fork", live.id, "--files")]:
+        run = alice(*start, check=True).stdout.strip()
+        assert alice("exec", run, "--", "cat", "/edition").stdout == "first", start
+        alice("kill", run, check=True)
+
+    live.end()
+    eventually(lambda: alice("image", "rm", first["digest"]).returncode == 0)
+    result = alice.sh("cat /edition", "--from", "system")
+    assert (result.stdout, "no longer in your cache" in result.stderr) == ("second", True)
 
 
 def test_a_plain_folder_whose_links_lead_to_the_host(cordon, folder):
