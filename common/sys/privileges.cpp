@@ -18,13 +18,21 @@ using CapabilitySets = std::array<__user_cap_data_struct, 2>;
 
 CapabilitySets SetsOf(const Capabilities& capabilities) {
   CapabilitySets sets{};
-  for (const int capability : capabilities)
-    sets.at(CAP_TO_INDEX(capability)).permitted |= CAP_TO_MASK(capability);
+  for (const int capability : capabilities) {
+    auto& set = sets.at(CAP_TO_INDEX(capability));
+    set.effective = set.permitted |= CAP_TO_MASK(capability);
+  }
   return sets;
 }
 
-void Apply(CapabilitySets sets) {
-  for (auto& set : sets) set.effective = set.permitted;
+CapabilitySets HeldSets() {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
+  CapabilitySets held{};
+  Check(syscall(SYS_capget, &header, held.data()), "read the capabilities");
+  return held;
+}
+
+void Apply(const CapabilitySets& sets) {
   __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
   Check(syscall(SYS_capset, &header, sets.data()), "set the capabilities");
 }
@@ -42,11 +50,16 @@ void LimitBoundingSet(const Capabilities& kept) {
 
 void KeepOnlyCapabilities(const Capabilities& kept) {
   LimitBoundingSet(kept);
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3};
-  CapabilitySets held{};
-  Check(syscall(SYS_capget, &header, held.data()), "read the capabilities");
+  const CapabilitySets held = HeldSets();
   CapabilitySets sets = SetsOf(kept);
-  for (size_t i = 0; i < sets.size(); ++i) sets.at(i).permitted &= held.at(i).permitted;
+  for (size_t i = 0; i < sets.size(); ++i) sets.at(i).effective = sets.at(i).permitted &= held.at(i).permitted;
+  Apply(sets);
+}
+
+void RaiseCapabilities(const Capabilities& wanted) {
+  const CapabilitySets raised = SetsOf(wanted);
+  CapabilitySets sets = HeldSets();
+  for (size_t i = 0; i < sets.size(); ++i) sets.at(i).effective |= sets.at(i).permitted & raised.at(i).effective;
   Apply(sets);
 }
 

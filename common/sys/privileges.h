@@ -15,6 +15,8 @@ void SetCapabilities(const Capabilities& kept);
 void LimitBoundingSet(const Capabilities& kept);
 // For a daemon: both of those, with whichever of `kept` it has.
 void KeepOnlyCapabilities(const Capabilities& kept);
+// Makes effective those of `wanted` that the thread is permitted.
+void RaiseCapabilities(const Capabilities& wanted);
 
 // Takes `id` as every uid and gid, with no other group.
 void SwitchIds(uid_t id);

@@ -1,6 +1,5 @@
 #include "init/envd/users.h"
 
-#include <linux/capability.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 
 #include "common/base/text.h"
 #include "common/policy/guest.h"
+#include "common/sys/privileges.h"
 
 namespace cordon::envd {
 namespace {
@@ -104,11 +104,7 @@ ActingAs::ActingAs(const init::Account& account) {
             syscall(SYS_setresgid, -1, account.gid, -1) | syscall(SYS_setresuid, -1, account.uid, -1),
         "act as {}", account.name);
   // As at E2B, a file can be put anywhere. Each user has sudo, so this gives nothing away.
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  Check(syscall(SYS_capget, &header, sets.data()), "read the capabilities");
-  sets[0].effective |= sets[0].permitted & (CAP_TO_MASK(CAP_DAC_OVERRIDE) | CAP_TO_MASK(CAP_FOWNER));
-  Check(syscall(SYS_capset, &header, sets.data()), "keep the right to write anywhere");
+  RaiseCapabilities({CAP_DAC_OVERRIDE, CAP_FOWNER});
 }
 
 ActingAs::~ActingAs() {
