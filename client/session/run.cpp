@@ -110,7 +110,7 @@ void Run::PostRequest() {
   fds.push_back(Open("/proc/self/ns/mnt", O_RDONLY));
   std::ranges::move(shares_->TakeDescriptors(), std::back_inserter(fds));
   if (Fd image = plan_.OpenImageRoot()) fds.push_back(std::move(image));
-  const bool restores = !restored_.empty();
+  const bool has_earlier_changes = !restored_.empty();
   std::ranges::move(std::exchange(restored_, {}), std::back_inserter(fds));
   if (memory_) std::ranges::move(options_.from->OpenMemory(), std::back_inserter(fds));
   const bool has_parent = options_.from && options_.from->note().recipe;
@@ -122,7 +122,7 @@ void Run::PostRequest() {
                              .cold = options_.cold || plan_.ImageMayChange(),
                              .shares = shares_->list(),
                              .has_system_base = shares_->HasSystemBase(),
-                             .restores = restores,
+                             .has_earlier_changes = has_earlier_changes,
                              .memory = memory_ ? std::optional(memory_->image) : std::nullopt,
                              .parent = has_parent ? options_.from->note().run : "",
                              .snapshot_bytes = SnapshotBytes(instance_)},

@@ -43,7 +43,7 @@ CORDON_FIELDS(MemoryImage, runtime, network, folders)
 
 // Carries, in this order: the far ends of the client's socket pairs for the supervisor and for the gateway,
 // the client's mount namespace, each share followed by its layers, the image if there is one, the list
-// and the contents of the changes that it `restores`, and for `memory` the runtime's folder, the init's
+// and the contents of its earlier changes if it has any, and for `memory` the runtime's folder, the init's
 // program and each archive.
 //
 // The run lasts no longer than this connection. Its news comes from the supervisor, unless there is none or
@@ -59,13 +59,13 @@ struct RunRequest {
   // root's saved system, and its base.
   std::vector<Share> shares;
   bool has_system_base = false;
-  bool restores = false;  // Its copy-on-write folders start with an earlier run's changes.
+  bool has_earlier_changes = false;  // Its copy-on-write folders start with an earlier run's changes.
   std::optional<MemoryImage> memory;
   std::string parent;           // For the record: the run that it is forked or resumed from.
   uint64_t snapshot_bytes = 0;  // Of all the caller's snapshots and paused runs.
 };
 CORDON_FORMAT(RunRequest, ("launcher.run", 1, true), name, command, policy, terminal, detached, cold, shares,
-              has_system_base, restores, memory, parent, snapshot_bytes)
+              has_system_base, has_earlier_changes, memory, parent, snapshot_bytes)
 
 // This and the next two requests go over a run's own connection, in turn, once its init is detached.
 struct StopPrograms {};

@@ -98,7 +98,7 @@ RunSetup::RunSetup(const Context& context, Slot& slot, Submission& submission, b
   if (submission.supervisor_channel) fds.push_back(*submission.supervisor_channel);
   slot.supervisor->channel.Post(
       Assign{run, request.policy, request.terminal, slot.network.lease().GatewayUrl(), chain,
-             disk_under_ceiling, request.restores},
+             disk_under_ceiling, request.has_earlier_changes},
       fds);
   submission.supervisor_channel = {};
 }
@@ -132,7 +132,7 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
   std::ranges::copy(shares->placements(), std::back_inserter(mounts_.placements));
   // The rest is done while the init mounts. But gVisor caches what it sees, so it must not look too early.
   const RunRequest& request = submission.request;
-  const bool is_fresh = !request.restores && !request.memory;
+  const bool is_fresh = !request.has_earlier_changes && !request.memory;
   if (is_fresh) slot.supervisor->channel.Post(mounts_);
 
   slot.scratch->Keep(folder / stored::kDisk);
@@ -142,7 +142,7 @@ void RunSetup::Prepare(Slot& slot, Submission& submission) {
     Complete(slot, submission);
     return;
   }
-  if (request.restores)
+  if (request.has_earlier_changes)
     steps.Add("restore the changes", [&] { return StartRestoringChanges(slot, submission); });
   if (request.memory) checkpoints->AddRestoration();
   steps.Then([&](const std::optional<Failure>& failure) {

@@ -20,7 +20,7 @@ Submission::Submission(ClientConnection& connection, RunRequest checked, std::ve
   mount_namespace = queue.Take();
   shares = OpenShares(request, queue);
   image = queue.Take(!request.policy.image.empty());
-  while (request.restores && restored.size() < 2) {
+  while (request.has_earlier_changes && restored.size() < 2) {
     if (!S_ISREG(StatusOf(*restored.emplace_back(queue.Take())).st_mode))
       Fail(Code::kProtocolError, "the changes to restore are not in files");
   }

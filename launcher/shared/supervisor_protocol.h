@@ -81,10 +81,10 @@ struct Assign {
   std::string gateway_url;
   Chain chain;  // After the record's first line, which the monitor wrote.
   std::optional<uint64_t> disk_under_ceiling;
-  bool restores = false;  // Then RunPrepared may take kCaptureLimit.
+  bool has_earlier_changes = false;  // Then RunPrepared may take kCaptureLimit.
 };
 CORDON_FORMAT(Assign, ("supervisor.assign", 1), run, policy, terminal, gateway_url, chain, disk_under_ceiling,
-              restores)
+              has_earlier_changes)
 
 // SetUpMounts is passed on to the init. This follows the last, and carries the log if the run is detached,
 // then the upper layer of each copy-on-write folder.
