@@ -54,6 +54,15 @@ def write_layout(folder, layer):
     return folder
 
 
+def debian_with(path, text):
+    layer = io.BytesIO(DEBIAN.read_bytes())
+    with tarfile.open(fileobj=layer, mode="a") as archive:
+        entry = tarfile.TarInfo(path)
+        entry.size = len(text)
+        archive.addfile(entry, io.BytesIO(text.encode()))
+    return layer.getvalue()
+
+
 @pytest.fixture(scope="session")
 def layout(tmp_path_factory):
     return write_layout(tmp_path_factory.mktemp("image") / "layout", DEBIAN.read_bytes())
@@ -125,12 +134,8 @@ def test_an_image_from_a_real_registry(alice, registry, folder):
 
 def test_what_goes_on_from_a_run_keeps_its_image_when_that_is_updated(alice, folder):
     def release(edition):
-        layer = folder / "layer.tar"
-        shutil.copy(DEBIAN, layer)
-        (folder / "edition").write_text(edition)
-        call("tar", "-rf", layer, "-C", folder, "edition")
         shutil.rmtree(folder / "layout", ignore_errors=True)
-        alice("image", "pull", write_layout(folder / "layout", layer.read_bytes()), check=True)
+        alice("image", "pull", write_layout(folder / "layout", debian_with("edition", edition)), check=True)
 
     release("first")
     image = "--image", folder / "layout"
@@ -258,6 +263,21 @@ def test_a_dev_container_gives_its_image_and_variables_and_is_set_up_inside(alic
     failed = alice.sh("echo ran", *flags, "--env", "FAILS=1", cwd=work)
     assert (failed.returncode, failed.stdout) == (125, "")
     assert "postStartCommand of devcontainer.json ended with status 1" in failed.stderr
+
+
+def test_a_dev_containers_image_opens_only_its_distributions_mirrors(alice, registry, folder):
+    hosts = {"deb.debian.org", "authors.example.org"}
+    sources = "".join(f"deb http://{host}/debian stable main\n" for host in hosts)
+    layout = write_layout(folder / "layout", debian_with("etc/apt/sources.list", sources))
+    call("skopeo", "copy", f"oci:{layout}", f"docker://{registry}-sources")
+    (folder / "devcontainer.json").write_text(json.dumps({"image": f"{registry}-sources"}))
+
+    def opened_by(image):
+        alice.sh("true", "--image", image, "--packages", "apt", check=True)
+        return {host for host in hosts if host in json.dumps(alice.record()[0]["policy"]["allow"])}
+
+    assert opened_by(f"{registry}-sources") == hosts
+    assert opened_by(folder / "devcontainer.json") == {"deb.debian.org"}
 
 
 @pytest.mark.parametrize(
