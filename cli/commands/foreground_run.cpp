@@ -111,7 +111,8 @@ class ForegroundRun : Immovable {
       for (const auto& [path, text] : layer.documents)
         options.policy_files.push_back(fs::path(layer.folder) / path);
     }
-    options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : "", plan.tokens(), plan.pinned_image()};
+    options.recipe = {given_.layers, given_.command.size() == 1 ? given_.command.front() : "", plan.tokens(),
+                      plan.pinned_image()};
     if (const std::string brought = plan.belongings().Summary();
         !brought.empty() && !options.resumes && !continues) {
       environment.Notify(

@@ -26,8 +26,8 @@ bool IsImagePath(std::string_view given);
 // An absolute path if it names something on disk, and otherwise a registry's reference.
 std::string NormalImage(const Environment& environment, std::string_view given, const fs::path& base = {});
 
-// From the caller's own cache, into which it is first unpacked if need be. If `earlier` has the same reference,
-// this is that image for as long as the cache has it.
+// From the caller's own cache, into which it is first unpacked if need be. If `earlier` has the same
+// reference, this is that image for as long as the cache has it.
 Image OpenImage(const Environment& environment, const std::string& reference, const PinnedImage& earlier);
 // Has the reference stand for what its registry or file holds now.
 void PullImage(const Environment& environment, const std::string& reference);

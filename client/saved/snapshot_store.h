@@ -32,8 +32,8 @@ struct SnapshotNote {
 
   PinnedImage pinned_image() const { return {image, image_digest}; }
 };
-CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, image_digest, workspace, shown,
-              is_imported, bytes, checksums, memory, recipe, system_base)
+CORDON_FORMAT(SnapshotNote, ("snapshot", 1, true), run, created_ms, root, image, image_digest, workspace,
+              shown, is_imported, bytes, checksums, memory, recipe, system_base)
 
 // The files that a snapshot may have.
 namespace snapshot_file {

@@ -52,14 +52,16 @@ void KeepOnlyCapabilities(const Capabilities& kept) {
   LimitBoundingSet(kept);
   const CapabilitySets held = HeldSets();
   CapabilitySets sets = SetsOf(kept);
-  for (size_t i = 0; i < sets.size(); ++i) sets.at(i).effective = sets.at(i).permitted &= held.at(i).permitted;
+  for (size_t i = 0; i < sets.size(); ++i)
+    sets.at(i).effective = sets.at(i).permitted &= held.at(i).permitted;
   Apply(sets);
 }
 
 void RaiseCapabilities(const Capabilities& wanted) {
   const CapabilitySets raised = SetsOf(wanted);
   CapabilitySets sets = HeldSets();
-  for (size_t i = 0; i < sets.size(); ++i) sets.at(i).effective |= sets.at(i).permitted & raised.at(i).effective;
+  for (size_t i = 0; i < sets.size(); ++i)
+    sets.at(i).effective |= sets.at(i).permitted & raised.at(i).effective;
   Apply(sets);
 }
 

@@ -30,7 +30,8 @@ std::vector<AlarmRule> WithWorkspacePath(const Policy& policy) {
 
 Supervisor::Supervisor(RunState& run)
     : run_(&run),
-      stage_deadline_(run.assignment.has_earlier_changes || run.policy().root || run.sandbox.settings().is_restored
+      stage_deadline_(run.assignment.has_earlier_changes || run.policy().root ||
+                              run.sandbox.settings().is_restored
                           ? After(kCaptureLimit)
                           : After(kSetupLimit)),
       gateway_(run),
