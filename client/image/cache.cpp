@@ -84,7 +84,8 @@ fs::path FindOrUnpack(const Environment& environment, const std::string& referen
 
 fs::path FindPinned(const Environment& environment, const std::string& reference, const std::string& digest) {
   const std::vector<fs::path> cached = CachedImages(environment);
-  if (const auto pinned = std::ranges::find(cached, digest, &fs::path::filename); pinned != cached.end()) {
+  const auto pinned = std::ranges::find(cached, ImageCache(environment) / digest);
+  if (pinned != cached.end()) {
     if (std::ranges::count(SourcesOf(*pinned), SourceKey(reference)) == 0)
       environment.Notify(fmt::format("{} has changed, but this run keeps the image that it had", reference));
     return *pinned;

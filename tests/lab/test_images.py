@@ -142,21 +142,22 @@ def test_what_goes_on_from_a_run_keeps_its_image_when_that_is_updated(alice, fol
     [first] = alice.json("image", "ls")
     alice.sh("true", *image, "--root", "--name", "ended", check=True)
     alice("snapshot", "ended", "system", check=True)
-    live, paused = alice.live(*image), alice.live(*image)
-    alice("snapshot", live.id, "memory", check=True)
-    alice("pause", paused.id, check=True)
+    for name in ["live", "paused"]:
+        alice("run", "-d", "--name", name, *image, check=True)
+    alice("snapshot", "live", "memory", check=True)
+    alice("pause", "paused", check=True)
 
     release("second")
     assert alice.sh("cat /edition", *image).stdout == "second"
     for start in [("resume", "ended"), ("run", "--from", "system"), ("run", "--from", "memory")]:
         result = alice(*start, "--", "cat", "/edition")
         assert (result.stdout, "keeps the image that it had" in result.stderr) == ("first", True), start
-    for start in [("resume", "-d", paused.id), ("fork", live.id), ("fork", live.id, "--files")]:
+    for start in [("resume", "-d", "paused"), ("fork", "live"), ("fork", "live", "--files")]:
         run = alice(*start, check=True).stdout.strip()
         assert alice("exec", run, "--", "cat", "/edition").stdout == "first", start
         alice("kill", run, check=True)
 
-    live.end()
+    alice("kill", "live", check=True)
     eventually(lambda: alice("image", "rm", first["digest"]).returncode == 0)
     result = alice.sh("cat /edition", "--from", "system")
     assert (result.stdout, "no longer in your cache" in result.stderr) == ("second", True)
