@@ -84,8 +84,8 @@ int SnapshotImportCommand(Arguments& arguments) {
   arguments.Required("NAME", name, "A name for it");
   arguments.Optional("FILE", file, "What export wrote (stdin)");
   arguments.Parse();
-  client::ImportSnapshot(OwnInstance(), *(file == "-" ? Duplicate(STDIN_FILENO) : Open(file, O_RDONLY)),
-                         name);
+  client::ImportSnapshot(OwnInstance(), *(file == "-" ? Duplicate(STDIN_FILENO) : Open(file, O_RDONLY)), name,
+                         client::ExportedBy::kAnyone);
   if (client::StoredSnapshot(OwnInstance(), name).note().root)
     Say("it has a system, so a run from it has --root");
   return 0;

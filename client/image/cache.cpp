@@ -82,20 +82,10 @@ fs::path FindOrUnpack(const Environment& environment, const std::string& referen
   return unpacked;
 }
 
-fs::path FindPinned(const Environment& environment, const std::string& reference, const std::string& digest) {
-  const std::vector<fs::path> cached = CachedImages(environment);
-  const auto pinned = std::ranges::find(cached, ImageCache(environment) / digest);
-  if (pinned != cached.end()) {
-    if (std::ranges::count(SourcesOf(*pinned), SourceKey(reference)) == 0)
-      environment.Notify(fmt::format("{} has changed, but this run keeps the image that it had", reference));
-    return *pinned;
-  }
-  fs::path current = FindOrUnpack(environment, reference, false);
-  if (current.filename() != digest) {
-    environment.Notify(fmt::format(
-        "the image that this run had is no longer in your cache, so it gets {} as that is now", reference));
-  }
-  return current;
+std::optional<fs::path> FindPinned(const Environment& environment, const PinnedImage& pinned) {
+  const fs::path folder = ImageCache(environment) / pinned.digest;
+  if (std::ranges::count(CachedImages(environment), folder) == 0) return std::nullopt;
+  return folder;
 }
 
 bool IsPlainFolder(const std::string& reference) {
@@ -105,10 +95,23 @@ bool IsPlainFolder(const std::string& reference) {
 
 std::optional<DevContainer> DevContainerAt(const Environment& environment, const std::string& reference) {
   if (!reference.starts_with('/') || !DevContainer::IsOne(reference)) return std::nullopt;
-  DevContainer container(environment, reference);
-  environment.Notify(
-      fmt::format("{} names the image {}", fs::path(reference).filename().native(), container.image()));
-  return container;
+  return DevContainer(environment, reference);
+}
+
+Image OpenCached(const fs::path& folder) {
+  Image image{.root = folder / "rootfs", .in_use = Open(folder, O_RDONLY), .digest = folder.filename()};
+  Check(flock(*image.in_use, LOCK_SH), "lock {}", folder.native());
+  const json::value config = Field(ParseJson(ReadFile(folder / "config.json")), "config");
+  for (const json::value& item : ItemsOf(Field(config, "Env"))) {
+    const std::string_view setting = TextOf(item);
+    if (setting.contains('='))
+      image.env[std::string(setting.substr(0, setting.find('=')))] = setting.substr(setting.find('=') + 1);
+  }
+  image.folder = TextOf(Field(config, "WorkingDir"));
+  for (const char* part : {"Entrypoint", "Cmd"}) {
+    for (const json::value& word : ItemsOf(Field(config, part))) image.command.emplace_back(TextOf(word));
+  }
+  return image;
 }
 
 }  // namespace
@@ -142,27 +145,23 @@ std::string NormalImage(const Environment& environment, std::string_view given, 
   return std::string(given);
 }
 
-Image OpenImage(const Environment& environment, const std::string& reference, const PinnedImage& earlier) {
+Image OpenImage(const Environment& environment, const std::string& reference, const PinnedImage& pinned) {
   if (IsPlainFolder(reference)) return {reference};
   std::optional<DevContainer> container = DevContainerAt(environment, reference);
   const std::string source = container ? container->image() : reference;
-  const fs::path folder = earlier.reference == reference && !earlier.digest.empty()
-                              ? FindPinned(environment, source, earlier.digest)
-                              : FindOrUnpack(environment, source, false);
-  Image image{.root = folder / "rootfs",
-              .in_use = Open(folder, O_RDONLY),
-              .digest = folder.filename(),
-              .dev_container = std::move(container)};
-  Check(flock(*image.in_use, LOCK_SH), "lock {}", folder.native());
-  const json::value config = Field(ParseJson(ReadFile(folder / "config.json")), "config");
-  for (const json::value& item : ItemsOf(Field(config, "Env"))) {
-    const std::string_view setting = TextOf(item);
-    if (setting.contains('='))
-      image.env[std::string(setting.substr(0, setting.find('=')))] = setting.substr(setting.find('=') + 1);
+  const auto kept = pinned.reference == reference ? FindPinned(environment, pinned) : std::nullopt;
+  if (kept && std::ranges::count(SourcesOf(*kept), SourceKey(source)) == 0) {
+    environment.Notify(
+        fmt::format("{} has changed, but this run keeps the image that it had, until: cordon image rm {:.12}",
+                    reference, pinned.digest));
+  } else if (container) {
+    environment.Notify(fmt::format("{} names the image {}", fs::path(reference).filename().native(), source));
   }
-  image.folder = TextOf(Field(config, "WorkingDir"));
-  for (const char* part : {"Entrypoint", "Cmd"}) {
-    for (const json::value& word : ItemsOf(Field(config, part))) image.command.emplace_back(TextOf(word));
+  Image image = OpenCached(kept ? *kept : FindOrUnpack(environment, source, false));
+  image.dev_container = std::move(container);
+  if (!pinned.digest.empty() && image.digest != pinned.digest) {
+    environment.Notify(fmt::format("this run had {} ({:.12}), and now gets {} ({:.12})", pinned.reference,
+                                   pinned.digest, reference, image.digest));
   }
   return image;
 }

@@ -17,7 +17,7 @@ struct Image {
   std::vector<std::string> command;  // Its entry point and default arguments.
   Fd in_use;                         // Keeps `image rm` from it.
   std::string folder;                // Its command starts there.
-  std::string digest;
+  std::string digest;                // Empty for a plain folder.
   std::optional<DevContainer> dev_container;
 };
 
@@ -26,9 +26,9 @@ bool IsImagePath(std::string_view given);
 // An absolute path if it names something on disk, and otherwise a registry's reference.
 std::string NormalImage(const Environment& environment, std::string_view given, const fs::path& base = {});
 
-// From the caller's own cache, into which it is first unpacked if need be. If `earlier` has the same
+// From the caller's own cache, into which it is first unpacked if need be. If `pinned` has the same
 // reference, this is that image for as long as the cache has it.
-Image OpenImage(const Environment& environment, const std::string& reference, const PinnedImage& earlier);
+Image OpenImage(const Environment& environment, const std::string& reference, const PinnedImage& pinned);
 // Has the reference stand for what its registry or file holds now.
 void PullImage(const Environment& environment, const std::string& reference);
 

@@ -20,7 +20,7 @@ struct SnapshotNote {
   int64_t created_ms = 0;
   bool root = false;
   std::string image;
-  std::string image_digest;
+  std::string image_digest;        // Empty if it takes the image as that is now.
   std::string workspace;           // If it has changes to one.
   std::vector<std::string> shown;  // The globs of --show, whose files are in that workspace's base.
   bool is_imported = false;

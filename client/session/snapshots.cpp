@@ -84,7 +84,6 @@ bool IsExported(const std::string& path) {
 // Leaves only what chooses none of the caller's files, hosts or secrets.
 void MakePortable(SnapshotNote& note) {
   if (note.memory && (!note.workspace.empty() || !note.memory->mounts.empty())) note.memory.reset();
-  note.image_digest.clear();
   note.workspace.clear();
   note.shown.clear();
   note.recipe.reset();
@@ -150,7 +149,9 @@ SnapshotNote SaveRun(const Instance& instance, const Environment& environment, c
     Fail(Code::kCannotSave, "the workspace is in place, so the copies would all write to your folder");
   if (for_forks) note = ResultOf(RequestSave(instance, run.id, request));
   const fs::path saved = policy.KeepsHome() ? SavedRun::Find(instance, run.id) : "";
-  if (!saved.empty()) note.image_digest = SavedRun::RecipeIn(saved).image.digest;
+  // A snapshot is how the files of a run with a damaged recipe are rescued.
+  if (!saved.empty() && !policy.image.empty())
+    BestEffort([&] { note.image_digest = SavedRun::RecipeIn(saved).image.digest; });
   std::optional<SavedRun> held;  // Against a resume.
   if (run.is_live) {
     SaveLiveFolders(instance, environment, run, policy, draft.folder());  // The system is saved as each ends.
@@ -207,7 +208,7 @@ SnapshotNote ExportSnapshot(const Instance& instance, const StoredSnapshot& snap
   return note;
 }
 
-void ImportSnapshot(const Instance& instance, int stream, const std::string& name) {
+void ImportSnapshot(const Instance& instance, int stream, const std::string& name, ExportedBy exporter) {
   SnapshotDraft draft(instance, name);
   const ExportReader reader(stream);
   if (reader.Line() != kExportHeader)
@@ -219,6 +220,7 @@ void ImportSnapshot(const Instance& instance, int stream, const std::string& nam
   auto note = Deserialized<SnapshotNote>(text);
   MakePortable(note);
   note.is_imported = true;
+  if (exporter == ExportedBy::kAnyone) note.image_digest.clear();  // It could choose any image in the cache.
   for (const char* folder : {snapshot_file::kSystem, snapshot_file::kMemory})
     MakeFolder(draft.folder() / folder, 0700);
   for (const auto& [path, checksum] : note.checksums) {

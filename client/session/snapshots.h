@@ -20,7 +20,10 @@ void DiscardPaused(const Instance& instance, const std::string& id);
 // Without a workspace's changes, which mean nothing away from their base, and without memory that has the
 // host's folders mounted. Returns the note that it wrote.
 SnapshotNote ExportSnapshot(const Instance& instance, const StoredSnapshot& snapshot, int stream);
+
+enum class ExportedBy : uint8_t { kAnyone, kOwnCluster };
+
 // Stores the stream's files unread, apart from the note and the system's base.
-void ImportSnapshot(const Instance& instance, int stream, const std::string& name);
+void ImportSnapshot(const Instance& instance, int stream, const std::string& name, ExportedBy exporter);
 
 }  // namespace cordon::client

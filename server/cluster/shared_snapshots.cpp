@@ -24,7 +24,7 @@ void ExportToFile(const Instance& instance, const std::string& snapshot, const f
 }
 
 void ImportFromFile(const Instance& instance, const fs::path& file, const std::string& snapshot) {
-  client::ImportSnapshot(instance, *Open(file, O_RDONLY), snapshot);
+  client::ImportSnapshot(instance, *Open(file, O_RDONLY), snapshot, client::ExportedBy::kOwnCluster);
 }
 
 void RemoveLocalSnapshot(const Instance& instance, const std::string& snapshot) {

@@ -1,66 +1,22 @@
 """Images, tiers and runtimes."""
 
-import gzip
-import hashlib
 import io
 import json
 import os
-import shutil
 import subprocess
 import tarfile
 
 import pytest
 
-from harness import LAB, NPM, PEERS, TOP, call, eventually, show_npm
+from harness import LAB, NPM, PEERS, call, eventually, show_npm
+from images import DEBIAN, debian_with, release, write_layout
 from mocks.certificates import KEYS, server_context
 from mocks.lab import INTERNET
 
-DEBIAN = TOP / "build/debian.tar"  # From mmdebstrap; tools/test makes it, as the lab has no uplink.
 IDENTIFY = (
     "echo $FROM_IMAGE $(id -un); ls /usr/bin/cc /usr/bin/dpkg 2>/dev/null; touch /usr/x /x 2>/dev/null; pwd"
 )
 IDENTIFIED = "yes agent\n/usr/bin/dpkg\n/work\n"
-
-
-def write_layout(folder, layer):
-    (folder / "blobs/sha256").mkdir(parents=True)
-
-    def blob(data, kind):
-        data = data if isinstance(data, bytes) else json.dumps(data).encode()
-        digest = hashlib.sha256(data).hexdigest()
-        (folder / "blobs/sha256" / digest).write_bytes(data)
-        return {
-            "mediaType": f"application/vnd.oci.image.{kind}",
-            "digest": f"sha256:{digest}",
-            "size": len(data),
-        }
-
-    config = {
-        "os": "linux",
-        "architecture": "amd64",
-        "config": {
-            "Env": ["FROM_IMAGE=yes", "PATH=/usr/bin"],
-            "WorkingDir": "/usr/bin",
-            "Cmd": ["./echo", "its own command"],
-        },
-        "rootfs": {"type": "layers", "diff_ids": ["sha256:" + hashlib.sha256(layer).hexdigest()]},
-    }
-    layers = [blob(gzip.compress(layer, 1), "layer.v1.tar+gzip")]
-    manifest = {"schemaVersion": 2, "config": blob(config, "config.v1+json"), "layers": layers}
-    (folder / "index.json").write_text(
-        json.dumps({"schemaVersion": 2, "manifests": [blob(manifest, "manifest.v1+json")]})
-    )
-    (folder / "oci-layout").write_text('{"imageLayoutVersion": "1.0.0"}')
-    return folder
-
-
-def debian_with(path, text):
-    layer = io.BytesIO(DEBIAN.read_bytes())
-    with tarfile.open(fileobj=layer, mode="a") as archive:
-        entry = tarfile.TarInfo(path)
-        entry.size = len(text)
-        archive.addfile(entry, io.BytesIO(text.encode()))
-    return layer.getvalue()
 
 
 @pytest.fixture(scope="session")
@@ -133,11 +89,7 @@ def test_an_image_from_a_real_registry(alice, registry, folder):
 
 
 def test_what_goes_on_from_a_run_keeps_its_image_when_that_is_updated(alice, folder):
-    def release(edition):
-        shutil.rmtree(folder / "layout", ignore_errors=True)
-        alice("image", "pull", write_layout(folder / "layout", debian_with("edition", edition)), check=True)
-
-    release("first")
+    release(alice, folder / "layout", "first")
     image = "--image", folder / "layout"
     [first] = alice.json("image", "ls")
     alice.sh("true", *image, "--root", "--name", "ended", check=True)
@@ -147,7 +99,7 @@ def test_what_goes_on_from_a_run_keeps_its_image_when_that_is_updated(alice, fol
     alice("snapshot", "live", "memory", check=True)
     alice("pause", "paused", check=True)
 
-    release("second")
+    release(alice, folder / "layout", "second")
     assert alice.sh("cat /edition", *image).stdout == "second"
     for start in [("resume", "ended"), ("run", "--from", "system"), ("run", "--from", "memory")]:
         result = alice(*start, "--", "cat", "/edition")
@@ -158,9 +110,18 @@ def test_what_goes_on_from_a_run_keeps_its_image_when_that_is_updated(alice, fol
         alice("kill", run, check=True)
 
     alice("kill", "live", check=True)
+    alice(
+        "snapshot",
+        "import",
+        "copy",
+        input=alice("snapshot", "export", "system", text=False).stdout,
+        text=False,
+        check=True,
+    )
+    assert alice.sh("cat /edition", "--from", "copy", *image).stdout == "second"
     eventually(lambda: alice("image", "rm", first["digest"]).returncode == 0)
     result = alice.sh("cat /edition", "--from", "system")
-    assert (result.stdout, "no longer in your cache" in result.stderr) == ("second", True)
+    assert (result.stdout, "and now gets" in result.stderr) == ("second", True)
 
 
 def test_a_plain_folder_whose_links_lead_to_the_host(cordon, folder):

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import Cordon, daemon_pid, eventually
+from images import release
 from llm import MESSAGE, curl
 from repository import ALICE
 from served import Box, Server, Tenant
@@ -226,6 +227,18 @@ def test_a_drained_nodes_sandboxes_go_on_elsewhere_with_all_that_they_had(nodes,
     assert running.sh("curl -s localhost:8000") == "3"
     assert there("DELETE", f"/sandboxes/{paused.id}").status == 204
     assert [path.name for path in small.shared.glob("*/**/snapshot")] == []
+
+
+def test_a_sandbox_that_moves_keeps_its_image_where_the_next_node_has_that_too(nodes, folder):
+    large, small = nodes
+    for node in nodes:
+        release(node.user, folder / "layout", "first")
+    here, there = tenants(nodes, "--image", folder / "layout")
+    box = create(there)
+    release(large.user, folder / "layout", "second")
+    assert small.drain() == 0
+    eventually(lambda: large.runs() == {box.id})
+    assert (through(large, box).sh("cat /edition"), create(here).sh("cat /edition")) == ("first", "second")
 
 
 @pytest.mark.parametrize("step", ["claimed/*/*/snapshot.new", "shelf/*"])
