@@ -83,7 +83,7 @@ fs::path FindOrUnpack(const Environment& environment, const std::string& referen
 }
 
 std::optional<fs::path> FindPinned(const Environment& environment, const PinnedImage& pinned) {
-  const fs::path folder = ImageCache(environment) / pinned.digest;
+  fs::path folder = ImageCache(environment) / pinned.digest;
   if (std::ranges::count(CachedImages(environment), folder) == 0) return std::nullopt;
   return folder;
 }
