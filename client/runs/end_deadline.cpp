@@ -31,8 +31,7 @@ bool EndDeadline::IsOverdue() const { return expected_ && Clock::now() >= *expec
 Task<bool> EndDeadline::AskLauncher() {
   try {
     const RunControl control = co_await ConnectToRun(instance_, id_);
-    if (control.run.deadline_ms)
-      SetTimeLimit(Clock::time_point(std::chrono::milliseconds(*control.run.deadline_ms)));
+    if (control.run.deadline_ms) SetTimeLimit(control.run.KillTime());
     if (control.channel) co_return !IsOverdue();
   } catch (const Error& error) {
     // Runs outlive a daemon that is down, as it is during an upgrade.

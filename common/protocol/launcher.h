@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/base/clock.h"
 #include "common/policy/policy.h"
 #include "common/protocol/netplane.h"
 #include "common/protocol/run.h"
@@ -117,10 +118,17 @@ struct LiveRun {
   bool warm = false;
   uint64_t pids = Limits().pids;
   std::optional<int64_t> deadline_ms;  // Its time limit, by the monotonic clock.
+  int64_t time_to_pause_ms = 0;
   Framing framing = Framing::kCurrent;
+
+  // When it is killed: at its time limit, or once it has had time to pause there.
+  Clock::time_point KillTime() const {
+    return deadline_ms ? Clock::time_point(std::chrono::milliseconds(*deadline_ms + time_to_pause_ms))
+                       : kNever;
+  }
 };
 CORDON_FORMAT(LiveRun, ("live_run", 2), id, name, owner, started_ms, address, command, launcher, warm, pids,
-              deadline_ms, framing)
+              deadline_ms, time_to_pause_ms, framing)
 
 // Answered with Ok once the sandbox is dead. The connection closes once the record is sealed.
 //

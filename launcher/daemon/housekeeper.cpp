@@ -15,9 +15,8 @@ constexpr size_t kRunsForEachSecond = 256;
 
 // A run's monitor and supervisor both keep its time limit. This is for when neither can.
 void StopOverdueRuns(const Instance& instance, std::vector<LiveRun> runs) {
-  const int64_t now_ms = Clock::now().time_since_epoch() / std::chrono::milliseconds(1);
-  std::erase_if(runs,
-                [&](const LiveRun& run) { return !run.deadline_ms || now_ms < *run.deadline_ms + 500; });
+  const auto overdue = Clock::now() - std::chrono::milliseconds(500);
+  std::erase_if(runs, [&](const LiveRun& run) { return run.KillTime() > overdue; });
   StopRuns(instance, runs, {Code::kTimeLimit});
 }
 

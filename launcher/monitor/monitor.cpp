@@ -43,7 +43,7 @@ void Monitor::Run() {
       setup_.Prepare(*slot_, *submission_);
     } catch (const Error&) {
       // The supervisor stops the gateway at the time limit, even if we are still setting that up.
-      if (Clock::now() < TimeLimit()) throw;
+      if (Clock::now() < setup_.run.KillTime()) throw;
     }
   });
   while (!supervisor_end_ || inspection_deadline_ != kNever) attempt([this] { Turn(); });
@@ -96,7 +96,7 @@ void Monitor::WatchLiveRun(Poller& poller) {
   if (setup_.is_complete) WatchReviewers(poller);
   // Each would hold up the other, or spoil it.
   if (!live_capture_) setup_.steps.Watch(poller);
-  poller.At(TimeLimit(), [this] { Stop(StopRun{Code::kTimeLimit}); });
+  poller.At(setup_.run.KillTime(), [this] { Stop(StopRun{Code::kTimeLimit}); });
   poller.At(next_disk_check_, [this] {
     next_disk_check_ = After(std::chrono::seconds(1));
     was_disk_full_ = was_disk_full_ || slot_->scratch->IsFull();

@@ -21,10 +21,6 @@ class Monitor : Immovable {
   void Run();
 
  private:
-  Clock::time_point TimeLimit() const {
-    return Clock::time_point(std::chrono::milliseconds(*setup_.run.deadline_ms)) +
-           submission_->request.policy.TimeToPause();
-  }
   void Turn();
   void Extend(const ExtendRun& request);
   void WatchLiveRun(Poller& poller);

@@ -89,9 +89,7 @@ void Supervisor::Turn() {
 
 void Supervisor::WatchLiveRun(Poller& poller) {
   SandboxHandle& sandbox = run_->sandbox;
-  poller.At(Clock::time_point(std::chrono::milliseconds(*run_->assignment.run.deadline_ms)) +
-                run_->policy().TimeToPause(),
-            [this] { run_->outcome.Stop({Code::kTimeLimit}); });
+  poller.At(run_->assignment.run.KillTime(), [this] { run_->outcome.Stop({Code::kTimeLimit}); });
   run_->parking.Watch(poller, control_->IsOpen() && !control_->HasVisitors() && !is_detached_ &&
                                   !run_->assignment.terminal && !run_->serves_others);
   if (!is_detached_) control_->Watch(poller);

@@ -5,11 +5,12 @@ import json
 import os
 import signal
 import socket
+import time
 from pathlib import Path
 
 import pytest
 
-from harness import KEY, all_pids, call, daemon_pid, eventually, proc, set_script
+from harness import KEY, all_pids, call, daemon_pid, eventually, proc, read_line, set_script
 from llm import MESSAGE, curl
 from repository import ALICE
 
@@ -257,6 +258,17 @@ def test_a_time_limit_can_pause(alice):
     assert (ended.returncode, "paused by its time limit" in ended.stderr) == (75, True)
     assert alice("resume", "slow", "--timeout", "1m").stdout == "42\n"
     assert "only gVisor" in alice.sh("true", "--on-timeout", "pause", "--runtime", "crun").stderr
+
+
+def test_a_slow_pause_at_the_time_limit_is_waited_for(alice):
+    command = "cordon run --timeout 5s --on-timeout pause -- sh -c 'echo; sleep 14; echo on'"
+    run = alice.spawn_program("sh", "-c", f"exec {command} </dev/null")
+    read_line(run.stdout)
+    run.send_signal(signal.SIGSTOP)  # It is the client that pauses the run.
+    time.sleep(8)
+    run.send_signal(signal.SIGCONT)
+    assert run.wait(120) == 75
+    assert alice("resume", "last", "--timeout", "1m").stdout == "on\n"
 
 
 def test_memory_goes_to_another_user_and_what_does_not_suit_offers_the_files(cordon, alice, folder):
