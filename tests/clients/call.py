@@ -3,6 +3,7 @@
 It prints each reply's text, and stops at the first failure.
 """
 
+import functools
 import json
 import os
 import sys
@@ -39,18 +40,21 @@ def bedrock(kind):
     )
 
 
-def google(kind, vertexai=False):
+@functools.cache  # Each client for Vertex starts gcloud, if the host has that.
+def google_client(vertexai):
     from google import genai
 
-    with genai.Client(vertexai=vertexai) as client:
-        if kind == "embed":
-            return (
-                client.models.embed_content(model="gemini-embedding-001", contents="hi").embeddings[0].values
-            )
-        asked = {"model": "gemini-2.5-flash", "contents": "hi", "config": {"max_output_tokens": 2000}}
-        if kind == "plain":
-            return client.models.generate_content(**asked).text
-        return "".join(chunk.text or "" for chunk in client.models.generate_content_stream(**asked))
+    return genai.Client(vertexai=vertexai)
+
+
+def google(kind, vertexai=False):
+    models = google_client(vertexai).models
+    if kind == "embed":
+        return models.embed_content(model="gemini-embedding-001", contents="hi").embeddings[0].values
+    asked = {"model": "gemini-2.5-flash", "contents": "hi", "config": {"max_output_tokens": 2000}}
+    if kind == "plain":
+        return models.generate_content(**asked).text
+    return "".join(chunk.text or "" for chunk in models.generate_content_stream(**asked))
 
 
 def compatible(kind, client, model="gpt-5-mini"):
