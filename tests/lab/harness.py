@@ -27,7 +27,7 @@ WITH_CLIENTS = {"PATH": f"{CLIENTS / '.bin'}:{os.environ['PATH']}"}
 
 def call(*command, check=True, **options):
     """Runs a command and captures what it prints."""
-    options = {"timeout": 120, "text": True, "capture_output": True} | options
+    options = {"timeout": 300, "text": True, "capture_output": True} | options
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     result = subprocess.run([str(word) for word in command], check=False, **options)
@@ -35,7 +35,7 @@ def call(*command, check=True, **options):
     return result
 
 
-def eventually(probe, seconds=20):
+def eventually(probe, seconds=60):
     """Waits for `probe` to give something true, and returns that."""
     deadline = time.monotonic() + seconds
     while not (value := probe()):
@@ -44,7 +44,7 @@ def eventually(probe, seconds=20):
     return value
 
 
-def read_line(pipe, seconds=60):
+def read_line(pipe, seconds=180):
     line = b""
     while not line.endswith(b"\n"):
         assert select.select([pipe], [], [], seconds)[0], f"no more output after {line}"

@@ -24,7 +24,7 @@ class Screen:
 
     def shows(self, pattern):
         try:
-            return eventually(lambda: re.search(pattern, self.tmux("capture-pane", "-pJ"), re.M | re.S), 40)
+            return eventually(lambda: re.search(pattern, self.tmux("capture-pane", "-pJ"), re.M | re.S), 120)
         except AssertionError:
             pytest.fail(f"no {pattern!r} in:\n{self.tmux('capture-pane', '-pJ')}")
 

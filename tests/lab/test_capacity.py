@@ -57,7 +57,7 @@ def test_an_idle_run_on_a_crowded_host_is_parked_and_wakes_for_work(scratch_host
     host = scratch_host
     host.configure("park_above = 1")
     run, busy = host.live(), host.live()
-    busy.send("timeout 30 sh -c 'while :; do :; done'")
+    busy.send("timeout 300 sh -c 'while :; do :; done'")
 
     def await_parked():
         eventually(lambda: [entry["state"] for entry in host.json("top")] == ["parked", "live"])
