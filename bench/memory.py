@@ -23,6 +23,18 @@ def fork_and_kill(parent: str, count: int) -> float:
     return taken
 
 
+def grow_pool(parent: str, warm: int) -> None:
+    """The pool follows demand, and a slow machine takes longer to fill it."""
+    for _ in range(5):
+        ready = -1
+        while ready < (ready := len(list(CORDON_DIR.glob("run/warm/*")))):
+            time.sleep(4)
+        if ready >= warm:
+            return
+        fork_and_kill(parent, 10)
+    raise RuntimeError(f"the pool did not grow to {warm}")
+
+
 def forks(parent: str, count: int, warm: int) -> float:
     settle(warm)
     return fork_and_kill(parent, count)
@@ -72,9 +84,7 @@ def fork_rows(warm: int) -> Iterator[Row]:
     ):
         time.sleep(3)
         try:
-            while len(list(CORDON_DIR.glob("run/warm/*"))) < warm:  # The pool follows demand.
-                fork_and_kill(name, 10)
-                time.sleep(5)
+            grow_pool(name, warm)
             one, theirs, ten, their_ten = in_turn(
                 9,
                 lambda: forks(name, 1, warm),
