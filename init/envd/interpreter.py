@@ -3,6 +3,7 @@
 import http.client
 import importlib
 import json
+import math
 import os
 import queue
 import select
@@ -30,6 +31,7 @@ FORMATS = {
 }
 # Their cells go through IPython's magic of the same name. Any other language needs a kernel of its own.
 THROUGH_PYTHON = {"python": "", "bash": "%%bash\n"}
+SECONDS_BETWEEN_INTERRUPTS = 5  # The cell may be cleaning up.
 
 
 class RefusedError(Exception):
@@ -113,10 +115,12 @@ class Context:
                 self.run_quietly("_os.environ.clear(); _os.environ.update(_before)")
 
     def follow(self, cell: str, is_abandoned: Callable[[], bool]) -> Iterator[Json]:
+        # A kernel ignores an interrupt between cells, and may miss one as a cell begins.
+        next_interrupt = math.inf
         while True:
-            if is_abandoned():
+            if time.monotonic() >= next_interrupt and is_abandoned():
                 self.kernel.interrupt_kernel()
-                is_abandoned = bool
+                next_interrupt = time.monotonic() + SECONDS_BETWEEN_INTERRUPTS
             try:
                 message = self.client.get_iopub_msg(timeout=0.5)
             except queue.Empty:
@@ -134,6 +138,8 @@ class Context:
                 continue
             if message["content"].get("execution_state") == "idle":
                 return
+            if message["msg_type"] == "execute_input":
+                next_interrupt = time.monotonic()
             if event := event_of(message["msg_type"], message["content"]):
                 yield event
 

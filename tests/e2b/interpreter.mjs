@@ -1,6 +1,7 @@
 // The stock code interpreter against `cordon serve`: node interpreter.mjs PACKAGE
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { setTimeout as sleep } from "node:timers/promises";
 
 const { Sandbox } = await import(process.argv[2]);
 
@@ -17,7 +18,11 @@ test("cells keep their state, draw charts, and go on in a fork", async () => {
   const context = await sandbox.createCodeContext({ cwd: "/tmp" });
   assert.equal((await sandbox.runCode("x", { context })).error.name, "NameError");
   await sandbox.removeCodeContext(context);
-  await assert.rejects(sandbox.runCode("while True: pass", { timeoutMs: 500 }), { name: "TimeoutError" });
+  // The second is given up while it waits for its turn, before its kernel can be interrupted.
+  const giveUp = (timeoutMs) => assert.rejects(sandbox.runCode("while True: pass", { timeoutMs }), { name: "TimeoutError" });
+  await Promise.all([giveUp(3000), sleep(500).then(() => giveUp(500))]);
+  assert.equal((await sandbox.runCode("x")).text, "41");
+  await giveUp(500);
 
   const [fork] = await sandbox.fork();
   assert.equal((await fork.runCode("x")).text, "41");
