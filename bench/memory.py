@@ -24,14 +24,14 @@ def fork_and_kill(parent: str, count: int) -> float:
 
 
 def grow_pool(parent: str, warm: int) -> None:
-    """The pool follows demand, and a slow machine takes longer to fill it."""
+    """The pool grows when a start finds it empty. On a slow machine it refills during a burst, so those are long."""
     for _ in range(5):
         ready = -1
         while ready < (ready := len(list(CORDON_DIR.glob("run/warm/*")))):
             time.sleep(4)
         if ready >= warm:
             return
-        fork_and_kill(parent, 10)
+        fork_and_kill(parent, 3 * warm)
     raise RuntimeError(f"the pool did not grow to {warm}")
 
 
