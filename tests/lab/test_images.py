@@ -228,7 +228,7 @@ def test_a_dev_container_gives_its_image_and_variables_and_is_set_up_inside(alic
 
 
 def test_a_dev_containers_image_opens_only_its_distributions_mirrors(alice, registry, folder):
-    hosts = {"deb.debian.org", "authors.example.org"}
+    hosts = {"example.debian.org", "authors.example.org"}
     sources = "".join(f"deb http://{host}/debian stable main\n" for host in hosts)
     layout = write_layout(folder / "layout", debian_with("etc/apt/sources.list", sources))
     call("skopeo", "copy", f"oci:{layout}", f"docker://{registry}-sources")
@@ -239,7 +239,7 @@ def test_a_dev_containers_image_opens_only_its_distributions_mirrors(alice, regi
         return {host for host in hosts if host in json.dumps(alice.record()[0]["policy"]["allow"])}
 
     assert opened_by(f"{registry}-sources") == hosts
-    assert opened_by(folder / "devcontainer.json") == {"deb.debian.org"}
+    assert opened_by(folder / "devcontainer.json") == {"example.debian.org"}
 
 
 @pytest.mark.parametrize(
