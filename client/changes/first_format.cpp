@@ -32,7 +32,7 @@ struct StampedChanges {
 };
 CORDON_FORMAT(StampedChanges, ("changes", 2), workspace, git_dir, changes)
 
-std::string StampOf(const struct stat& status) {
+std::string FirstFormatStampOf(const struct stat& status) {
   const timespec changed = status.st_nlink == 1 ? status.st_ctim : timespec{};
   return fmt::format("{}:{}.{}:{}.{}", status.st_ino, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
                      changed.tv_sec, changed.tv_nsec);
@@ -57,7 +57,7 @@ class Migration {
     }
     if (!change.before.HasContent()) return change;
     const auto now = folder && IsPlainPath(path) ? folder->Status(path) : std::nullopt;
-    change.contested = old.contested || !now || StampOf(*now) != old.before.stamp;
+    change.contested = old.contested || !now || FirstFormatStampOf(*now) != old.before.stamp;
     if (!change.contested) change.before = DiskView(folder).At(path).state;
     return change;
   }
