@@ -8,7 +8,7 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 
 # Most of the time to compile or lint a file goes on its headers, so files are taken a few at a time.
 set(CMAKE_UNITY_BUILD ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 12)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 12 CACHE STRING "How many files, or 0 for a whole library")
 
 set(optimised $<NOT:$<CONFIG:Debug>>)
 add_compile_options(
