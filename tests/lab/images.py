@@ -1,9 +1,11 @@
 """OCI images of Debian."""
 
+import functools
 import gzip
 import hashlib
 import io
 import json
+import re
 import shutil
 import tarfile
 
@@ -44,8 +46,19 @@ def write_layout(folder, layer):
     return folder
 
 
+@functools.cache
+def slim_debian():
+    """Without the parts that take longest to unpack."""
+    bulk = r"^\./(usr/(share|sbin)|var/(cache|lib))/.|perl|gconv|locale|libapt"
+    with tarfile.open(DEBIAN) as whole, tarfile.open(fileobj=(layer := io.BytesIO()), mode="w") as slim:
+        for entry in whole:
+            if not re.search(bulk, entry.name):
+                slim.addfile(entry, whole.extractfile(entry) if entry.isfile() else None)
+    return layer.getvalue()
+
+
 def debian_with(path, text):
-    layer = io.BytesIO(DEBIAN.read_bytes())
+    layer = io.BytesIO(slim_debian())
     with tarfile.open(fileobj=layer, mode="a") as archive:
         entry = tarfile.TarInfo(path)
         entry.size = len(text)

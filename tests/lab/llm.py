@@ -29,6 +29,7 @@ def curl(
     auth="x-api-key: $ANTHROPIC_API_KEY",
     options="",
     base="$ANTHROPIC_BASE_URL",
+    times=1,
     **behaviour,
 ):
     """The shell command. `behaviour` is for the mock."""
@@ -36,7 +37,8 @@ def curl(
         "" if body is None else "--json " + shlex.quote(body if isinstance(body, str) else json.dumps(body))
     )
     mock = shlex.quote("x-stainless-mock: " + json.dumps(behaviour))
-    return f'curl -sN --path-as-is -H "{auth}" -H {mock} {data} {options} "{base}"{shlex.quote(path)}'
+    urls = f' "{base}"{shlex.quote(path)}' * times
+    return f'curl -sN --path-as-is -H "{auth}" -H {mock} {data} {options}{urls}'
 
 
 def ask(run, *arguments, **options):

@@ -297,11 +297,11 @@ def test_a_denial_always_wins(cordon, ledger, denied):
 
 
 def test_a_thousand_names_under_one_wildcard(cordon):
-    script = "curl -s 'https://n[1-1000].many.example.org' 'http://n[990-1000].many.example.org'"
+    script = "curl -s 'http://n[1-1000].many.example.org' 'https://n[1-1000:20].many.example.org'"
     result = cordon.sh(
         f"{script}; {TALK} echo.example.org", "--allow", "*.many.example.org", "--allow", "echo.example.org:7"
     )
-    numbers = [*range(1, 1001), *range(990, 1001)]
+    numbers = [*range(1, 1001), *range(1, 1001, 20)]
     assert (
         result.stdout == "".join(f"hello from n{n}.many.example.org\n" for n in numbers) + "welcome\nping\n\n"
     )

@@ -104,7 +104,9 @@ def test_the_older_protocol_negotiates_and_deepens(user, repository, inside, old
     if older == "client":
         passes(run, "git config --global protocol.version 0")
     passes(run, f"git clone -q --depth 1 {getattr(repository, inside)} .; git fetch -q --unshallow")
-    passes(run, "for n in $(seq 70); do git commit -q --allow-empty -m $n; done")
+    commit = r"commit refs/heads/main\ncommitter a <a@b> %s +0000\ndata 0\n"
+    commits = f"printf '{commit}from HEAD^0\\n' 2000000000; printf '{commit}' $(seq 2000000001 2000000069)"
+    assert passes(run, f"({commits}) | git fast-import --quiet; git rev-list --count origin/main..") == "70"
     newest = repository.git("commit-tree", "-p", "main", "-m", "theirs", "main^{tree}")
     repository.git("update-ref", "refs/heads/main", newest)
     assert passes(

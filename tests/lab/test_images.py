@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from harness import LAB, NPM, PEERS, call, eventually, show_npm
-from images import DEBIAN, debian_with, release, write_layout
+from images import DEBIAN, debian_with, release, slim_debian, write_layout
 from mocks.certificates import KEYS, server_context
 from mocks.lab import INTERNET
 
@@ -21,7 +21,7 @@ IDENTIFIED = "yes agent\n/usr/bin/dpkg\n/work\n"
 
 @pytest.fixture(scope="session")
 def layout(tmp_path_factory):
-    return write_layout(tmp_path_factory.mktemp("image") / "layout", DEBIAN.read_bytes())
+    return write_layout(tmp_path_factory.mktemp("image") / "layout", slim_debian())
 
 
 @pytest.fixture
@@ -32,7 +32,8 @@ def alice(cordon, folder):
     return user
 
 
-def test_an_archive_is_unpacked_once_and_cached_by_digest(cordon, alice, layout, folder):
+def test_an_archive_is_unpacked_once_and_cached_by_digest(cordon, alice, folder):
+    layout = write_layout(folder / "layout", DEBIAN.read_bytes())
     for transport in ["oci-archive", "docker-archive"]:
         call("skopeo", "copy", f"oci:{layout}", f"{transport}:{folder}/{transport}.tar")
     first, second = (alice.sh(IDENTIFY, "--image", folder / "oci-archive.tar") for _ in range(2))
@@ -62,7 +63,7 @@ def registry(layout):
     tls = {"certificate": f"{KEYS}/{host}.pem", "key": f"{KEYS}/{host}.key"}
     config = {
         "version": "0.1",
-        "storage": {"inmemory": None},
+        "storage": {"filesystem": {"rootdirectory": str(folder / "registry")}},
         "http": {"addr": f"{INTERNET}:5000", "tls": tls},
     }
     (folder / "registry.yml").write_text(json.dumps(config))

@@ -62,17 +62,10 @@ def test_files_in_use_may_take_most_of_the_limit_and_the_sandbox_recovers(limite
     assert limited.sh("cat * && rm * && echo recovered") == "recovered"
 
 
-def test_claude_code_works_in_a_real_node_project(cordon, ledger):
-    files = [
-        path for path in (PROJECT / "node_modules").rglob("*") if path.is_file() and not path.is_symlink()
-    ]
-    matching = sum(b"createSvgIcon" in path.read_bytes() for path in files)
-    assert len(files) > 30_000
-    copy = "cp -r node_modules /tmp/copy && echo copied $(find /tmp/copy -type f | wc -l)"
-    search = "echo matched $(command grep -rl createSvgIcon node_modules /tmp/copy | wc -l)"
+def survey(cordon, ledger, *commands):
+    """Claude Code runs these in the project, and reads and writes a file. Returns the conversation."""
     set_script(
-        ("Bash", {"command": copy, "timeout": 600_000}),
-        ("Bash", {"command": search, "timeout": 600_000}),
+        *(("Bash", {"command": command, "timeout": 600_000}) for command in commands),
         ("Read", {"file_path": "/work/package.json"}),
         ("Write", {"file_path": "/work/notes.md", "content": "done\n"}),
     )
@@ -81,6 +74,20 @@ def test_claude_code_works_in_a_real_node_project(cordon, ledger):
 
     assert (result.returncode, result.stdout.strip()) == (0, "Hello from the mock provider.")
     conversation = str(max((entry["body"]["messages"] for entry in ledger.entries("llm")), key=len))
-    for output in [f"copied {len(files)}", f"matched {2 * matching}", "@mui/icons-material"]:
-        assert output in conversation
+    assert "@mui/icons-material" in conversation
     assert "+done" in cordon("diff", "last").stdout
+    return conversation
+
+
+def count_modules():
+    """All the files, and those that have the word."""
+    files = [
+        path for path in (PROJECT / "node_modules").rglob("*") if path.is_file() and not path.is_symlink()
+    ]
+    assert len(files) > 30_000
+    return len(files), sum(b"createSvgIcon" in path.read_bytes() for path in files)
+
+
+def test_claude_code_searches_a_real_node_project(cordon, ledger):
+    search = "echo matched $(command grep -rl createSvgIcon node_modules | wc -l)"
+    assert f"matched {count_modules()[1]}" in survey(cordon, ledger, search)

@@ -161,7 +161,9 @@ def test_a_keys_budget_holds_across_nodes_even_if_one_is_cut_off_or_leaves(nodes
     here, there = tenants(nodes, "--llm", "anthropic", "--total-budget", "2")
     boxes = [create(here), create(there)]
     ids = [box.id for box in boxes]
-    spend = curl(body=MESSAGE | {"max_tokens": 8000}, greedy=True, options="-o /dev/null")
+
+    def spend(times):
+        return curl(body=MESSAGE | {"max_tokens": 8000}, greedy=True, times=times) + " >/dev/null"
 
     def spent():
         runs = [
@@ -173,7 +175,7 @@ def test_a_keys_budget_holds_across_nodes_even_if_one_is_cut_off_or_leaves(nodes
         return sum(line["usd"] for user, run in runs for line in user.record(run) if line["kind"] == "llm")
 
     def spend_all(node, box):
-        node.user("exec", box.id, "--", "bash", "-c", f"for n in $(seq 30); do {spend}; done", check=True)
+        node.user("exec", box.id, "--", "bash", "-c", spend(30), check=True)
 
     # Its gateway goes on spending, and no one hears of it.
     nodes[1].process.send_signal(signal.SIGSTOP)
@@ -187,7 +189,7 @@ def test_a_keys_budget_holds_across_nodes_even_if_one_is_cut_off_or_leaves(nodes
 
     assert nodes[1].drain() == 0
     moved = through(nodes[0], boxes[1])
-    eventually(lambda: moved.sh(f"for n in $(seq 5); do {spend}; done") == "" and spent() > 1.9, 60)
+    eventually(lambda: moved.sh(spend(5)) == "" and spent() > 1.9, 60)
     spend_all(nodes[0], boxes[0])
     assert spent() <= 2.001
 
