@@ -16,11 +16,11 @@ EndDeadline::EndDeadline(Instance instance, std::string id)
     : instance_(std::move(instance)), id_(std::move(id)), next_(After(kEndCheckInterval)) {}
 
 void EndDeadline::ExpectEndNow() {
-  SetTimeLimit(std::min(Clock::now(), expected_.value_or(kNever)));
+  SetKillTime(std::min(Clock::now(), expected_.value_or(kNever)));
   is_ending_ = true;
 }
 
-void EndDeadline::SetTimeLimit(Clock::time_point time) {
+void EndDeadline::SetKillTime(Clock::time_point time) {
   if (is_ending_ || expected_ == time) return;
   expected_ = time;
   next_ = time + kEndGrace;
@@ -31,7 +31,7 @@ bool EndDeadline::IsOverdue() const { return expected_ && Clock::now() >= *expec
 Task<bool> EndDeadline::AskLauncher() {
   try {
     const RunControl control = co_await ConnectToRun(instance_, id_);
-    if (control.run.deadline_ms) SetTimeLimit(control.run.KillTime());
+    if (control.run.deadline_ms) SetKillTime(control.run.KillTime());
     if (control.channel) co_return !IsOverdue();
   } catch (const Error& error) {
     // Runs outlive a daemon that is down, as it is during an upgrade.

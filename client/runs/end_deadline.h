@@ -8,14 +8,14 @@
 
 namespace cordon::client {
 
-// When to stop waiting for a run to end: 30 s after its time limit, unless the launcher says that it has
-// ended and its changes are being captured.
+// When to stop waiting for a run to end: 30 s after it is due to be killed, unless the launcher says that it
+// has ended and its changes are being captured.
 class EndDeadline {
  public:
-  // The time limit is learnt from the launcher, unless SetTimeLimit is told it first.
+  // That time is learnt from the launcher, unless SetKillTime is told it first.
   EndDeadline(Instance instance, std::string id);
 
-  void SetTimeLimit(Clock::time_point time);
+  void SetKillTime(Clock::time_point time);
   void ExpectEndNow();
   // When to call Check, if the run has still not ended.
   Clock::time_point next() const { return next_; }

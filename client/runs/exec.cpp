@@ -39,7 +39,7 @@ Task<> Exec::Open() {
   SetOutputPolicy(ready.output, std::nullopt, false);
   run_env_ = std::move(ready.env);
   end_deadline_.emplace(instance_, control.run.id);
-  if (control.run.deadline_ms) end_deadline_->SetTimeLimit(control.run.KillTime());
+  if (control.run.deadline_ms) end_deadline_->SetKillTime(control.run.KillTime());
 }
 
 void Exec::Start(CommandIo io) {

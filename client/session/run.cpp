@@ -145,7 +145,8 @@ void Run::Handle(SupervisorChannel::Incoming message) {
   if (message.As<Ok>()) is_unpacking_ = false;
   if (auto* answer = message.As<InitDetached>())
     init_disconnected_.emplace(std::move(*answer), std::move(message.fds));
-  if (message.As<CommandSuspended>()) ReportSuspended();
+  // Past the time limit, that could stop us in the middle of the pause.
+  if (message.As<CommandSuspended>() && Clock::now() < time_limit_) ReportSuspended();
   if (const auto* asked = message.As<Access>(); asked && options_.on_request) options_.on_request(*asked);
   if (const auto* moved = message.As<TimeLimitMoved>(); moved && end_deadline_) {
     const Clock::time_point limit(std::chrono::milliseconds(moved->deadline_ms));
@@ -168,7 +169,7 @@ void Run::Handle(SupervisorChannel::Incoming message) {
 
 void Run::SetTimeLimit(Clock::time_point limit, uint64_t span_ms) {
   time_limit_ = limit;
-  end_deadline_->SetTimeLimit(limit + policy().TimeToPause());
+  end_deadline_->SetKillTime(limit + policy().PauseGrace());
   // In whole seconds, and only where a person may be watching.
   warning_ms_ = std::min(span_ms / 10, kLongestWarningMs) / 1000 * 1000;
   const bool warns =

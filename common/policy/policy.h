@@ -227,7 +227,7 @@ struct Policy {
 
   bool Brings() const { return bring.value_or(!agent.empty()); }
   // How long a run may outlast its time limit, so that its holder can pause it.
-  std::chrono::minutes TimeToPause() const { return std::chrono::minutes(pauses_on_timeout ? 10 : 0); }
+  std::chrono::minutes PauseGrace() const { return std::chrono::minutes(pauses_on_timeout ? 10 : 0); }
   bool KeepsHome() const { return keep_home || root || !agent.empty(); }
 };
 CORDON_FIELDS(Policy, agent, tier, runtime, image, workdir, bring, keep_home, root, pauses_on_timeout, limits,

@@ -118,17 +118,20 @@ struct LiveRun {
   bool warm = false;
   uint64_t pids = Limits().pids;
   std::optional<int64_t> deadline_ms;  // Its time limit, by the monotonic clock.
-  int64_t time_to_pause_ms = 0;
+  int64_t pause_grace_ms = 0;          // How long a pause at the time limit may take.
   Framing framing = Framing::kCurrent;
 
   // When it is killed: at its time limit, or once it has had time to pause there.
   Clock::time_point KillTime() const {
-    return deadline_ms ? Clock::time_point(std::chrono::milliseconds(*deadline_ms + time_to_pause_ms))
-                       : kNever;
+    return deadline_ms ? Clock::time_point(std::chrono::milliseconds(*deadline_ms + pause_grace_ms)) : kNever;
+  }
+  // It is past its time limit, and lives only to be saved.
+  bool IsInPauseGrace() const {
+    return pause_grace_ms > 0 && Clock::now() + std::chrono::milliseconds(pause_grace_ms) >= KillTime();
   }
 };
 CORDON_FORMAT(LiveRun, ("live_run", 2), id, name, owner, started_ms, address, command, launcher, warm, pids,
-              deadline_ms, time_to_pause_ms, framing)
+              deadline_ms, pause_grace_ms, framing)
 
 // Answered with Ok once the sandbox is dead. The connection closes once the record is sealed.
 //

@@ -20,6 +20,8 @@ class Checkpoints : Immovable {
   void Save(const SaveSandbox& request, std::vector<Fd> fds);
   void Continue(Fd channel);
 
+  bool has_stopped_programs() const { return is_stopped_; }
+
  private:
   Sharer Owner() const;
   template <class Job>

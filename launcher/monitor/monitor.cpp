@@ -62,6 +62,7 @@ void Monitor::Run() {
 void Monitor::Turn() {
   Poller poller;
   phase_ == Phase::kRunning ? WatchLiveRun(poller) : WatchConclusion(poller);
+  HoldGatewayIfOutOfTime();
   if (setup_.disk_watch) setup_.disk_watch->Watch(poller);
   slot_->network.Watch(poller, [this](const FromNetplane& news) { HandleNetplane(news); });
   if (!supervisor_end_) {
@@ -80,6 +81,15 @@ void Monitor::Turn() {
   // Last, as the owner can keep it busy.
   kill_socket_.Watch(poller, [this](const StopRun& reason) { Stop(reason); });
   poller.RunOne();
+}
+
+// The programs run while the init saves root's system, which they can drag out. Once they have stopped, the
+// save needs the gateway.
+void Monitor::HoldGatewayIfOutOfTime() {
+  const bool holds = phase_ == Phase::kRunning && setup_.is_complete && setup_.run.IsInPauseGrace() &&
+                     !setup_.checkpoints->has_stopped_programs();
+  if (holds != std::exchange(is_gateway_held_, holds))
+    slot_->gateway->cgroup.Freeze(Cgroup::Part::kAll, holds);
 }
 
 void Monitor::Extend(const ExtendRun& request) {

@@ -22,6 +22,7 @@ class Monitor : Immovable {
 
  private:
   void Turn();
+  void HoldGatewayIfOutOfTime();
   void Extend(const ExtendRun& request);
   void WatchLiveRun(Poller& poller);
   void WatchConclusion(Poller& poller);
@@ -55,6 +56,7 @@ class Monitor : Immovable {
   Permissions permissions_;
   Phase phase_ = Phase::kRunning;
 
+  bool is_gateway_held_ = false;
   bool was_disk_full_ = false;
   Clock::time_point next_disk_check_;
 

@@ -25,7 +25,7 @@ LiveRun Describe(const Slot& slot, const Submission& submission, bool warm) {
       .warm = warm,
       .pids = limits.pids,
       .deadline_ms = (Clock::now().time_since_epoch() / std::chrono::milliseconds(1)) + limits.timeout_ms,
-      .time_to_pause_ms = submission.request.policy.TimeToPause() / std::chrono::milliseconds(1)};
+      .pause_grace_ms = submission.request.policy.PauseGrace() / std::chrono::milliseconds(1)};
   for (size_t room = 4 * kKiB;
        const std::string& word : submission.request.command) {  // Enough to know it by.
     if (room == 0) break;

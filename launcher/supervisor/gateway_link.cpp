@@ -19,10 +19,16 @@ void GatewayLink::Watch(Poller& poller) {
   poller.At(stop_deadline_, [this] { Kill(); });
   if (stop_deadline_ != kNever) return;
 
-  if (!unconfirmed_.empty()) poller.At(unconfirmed_.front().deadline, [this] { channel_.FailAsLate(); });
+  if (!unconfirmed_.empty()) poller.At(unconfirmed_.front().deadline, [this] { OnLate(); });
   poller.At(grants_.NextExpiry(), [this] {
     for (const Grant& grant : grants_.TakeExpired()) Announce(grant, "expiry");
   });
+}
+
+// The monitor holds the gateway of a run that is out of time.
+void GatewayLink::OnLate() {
+  if (!run_->assignment.run.IsInPauseGrace()) channel_.FailAsLate();
+  for (Unconfirmed& grant : unconfirmed_) grant.deadline = After(kReplyLimit);
 }
 
 void GatewayLink::ReadBatch() {

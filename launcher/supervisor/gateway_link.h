@@ -40,6 +40,7 @@ class GatewayLink : Immovable {
     std::function<void()> done;
   };
 
+  void OnLate();
   void ReadBatch();
   void Kill();
   void Announce(const Grant& grant, const std::string& kind);

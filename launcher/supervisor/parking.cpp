@@ -18,10 +18,10 @@ constexpr uint64_t kBusyWhileThawed = 3'000;
 
 }  // namespace
 
-void Parking::Watch(Poller& poller, bool may_park) {
+void Parking::Watch(Poller& poller, When when) {
   if (is_held_) return;
-  poller.At(next_step_, [this, may_park] { Step(may_park); });
-  if (!IsParked()) return;
+  poller.At(next_step_, [this, when] { Step(when); });
+  if (!IsParked() || when == When::kAlways) return;
   for (const int fd : {*tap_, input_was_quiet_ ? *input_ : -1}) poller.OnReadable(fd, [this] { Wake(); });
 }
 
@@ -42,9 +42,13 @@ void Parking::Hold(bool held) {
   sandbox_->Freeze(held);
 }
 
-bool Parking::HadTraffic() {
+bool Parking::HasTap() {
   if (request_tap_) std::exchange(request_tap_, nullptr)();
-  if (!tap_) return true;
+  return static_cast<bool>(tap_);
+}
+
+bool Parking::HadTraffic() {
+  if (!HasTap()) return true;
   int packets = 0;
   while (packets < 64 && recv(*tap_, nullptr, 0, MSG_DONTWAIT) >= 0) ++packets;
   return packets > 0;
@@ -75,8 +79,10 @@ std::chrono::milliseconds Parking::TimeToStayFrozen() const {
       kFrozenFor * std::clamp(fullness * fullness, 1.0, kMostTimesLonger));
 }
 
-void Parking::Step(bool may_park) {
-  if (!may_park || SandboxesOnHost() <= sandbox_->settings().park_above) {
+void Parking::Step(When when) {
+  if (when == When::kAlways) {
+    HasTap() ? Enter(State::kFrozen, kFrozenFor) : Enter(State::kAwake, kThawedLongerFor);
+  } else if (when == When::kNever || SandboxesOnHost() <= sandbox_->settings().park_above) {
     Wake();
   } else if (state_ == State::kFrozen) {
     Enter(State::kBrieflyThawed, kThawedFor);

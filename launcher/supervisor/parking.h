@@ -23,7 +23,9 @@ class Parking : Immovable {
   void SetInput(Fd input) { input_ = std::move(input); }
   void SetTap(Fd tap) { tap_ = std::move(tap); }
 
-  void Watch(Poller& poller, bool may_park);
+  // With kAlways, only Wake thaws it, and for a second.
+  enum class When : uint8_t { kNever, kIfIdle, kAlways };
+  void Watch(Poller& poller, When when);
   void Wake();
   // Keeps the sandbox frozen whatever happens, or ends that.
   void Hold(bool held);
@@ -31,9 +33,10 @@ class Parking : Immovable {
  private:
   enum class State : uint8_t { kAwake, kFrozen, kBrieflyThawed, kThawedLonger };
 
-  void Step(bool may_park);
+  void Step(When when);
   void Enter(State state, std::chrono::milliseconds time);
   bool WasBusy() const;
+  bool HasTap();
   bool HadTraffic();
   size_t SandboxesOnHost();
   std::chrono::milliseconds TimeToStayFrozen() const;

@@ -90,8 +90,7 @@ void Supervisor::Turn() {
 void Supervisor::WatchLiveRun(Poller& poller) {
   SandboxHandle& sandbox = run_->sandbox;
   poller.At(run_->assignment.run.KillTime(), [this] { run_->outcome.Stop({Code::kTimeLimit}); });
-  run_->parking.Watch(poller, control_->IsOpen() && !control_->HasVisitors() && !is_detached_ &&
-                                  !run_->assignment.terminal && !run_->serves_others);
+  run_->parking.Watch(poller, WhenToPark());
   if (!is_detached_) control_->Watch(poller);
   if (old_init_) WatchDetachment(poller);
   if (Fd& signals = sandbox.handles().terminal_signals; signals && sandbox.init().unsent() == 0) {
@@ -118,6 +117,14 @@ void Supervisor::WatchLiveRun(Poller& poller) {
       if (incoming) HandleInit(std::move(*incoming));
     });
   }
+}
+
+Parking::When Supervisor::WhenToPark() const {
+  if (!control_->IsOpen() || is_detached_) return Parking::When::kNever;
+  // It is the client that pauses the run, and the agent can suspend that.
+  if (run_->assignment.run.IsInPauseGrace()) return Parking::When::kAlways;
+  const bool is_attended = control_->HasVisitors() || run_->assignment.terminal || run_->serves_others;
+  return is_attended ? Parking::When::kNever : Parking::When::kIfIdle;
 }
 
 void Supervisor::HandleMonitor(MonitorChannel::Incoming incoming) {

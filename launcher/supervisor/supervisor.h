@@ -30,6 +30,7 @@ class Supervisor : Immovable {
 
   void Turn();
   void WatchLiveRun(Poller& poller);
+  Parking::When WhenToPark() const;
   void HandleMonitor(MonitorChannel::Incoming incoming);
   void HandleClient(Envelope<ToSupervisor> incoming);
   void HandleInit(InitChannel::Incoming incoming);

@@ -4,10 +4,11 @@ import contextlib
 import json
 import os
 import signal
+import time
 
 import pytest
 
-from harness import all_pids, daemon_pid, eventually, proc, read_line, status_of
+from harness import Live, all_pids, daemon_pid, eventually, proc, read_line, status_of
 
 PARTS = {
     "client": lambda host, run: [run.process.pid],
@@ -115,3 +116,48 @@ def test_an_owner_cannot_keep_root_from_killing_a_run(scratch_host):
         assert read_line(flood.stdout) == "full"
         scratch_host("kill", run.id, check=True)
         eventually(lambda: is_dead(run), 5)
+
+
+POLL = """import http.client, time
+site = http.client.HTTPSConnection("example.org")
+try:
+    while True:
+        site.request("GET", "/"); site.getresponse().read(); print(flush=True); time.sleep(0.3)
+finally:
+    time.sleep(999)"""
+
+
+@pytest.fixture
+def polling(cordon):
+    """A run that will pause at its time limit, and keeps using one connection."""
+    flags = "--timeout", "20s", "--on-timeout", "pause", "--allow", "example.org"
+    no_input = "sh", "-c", 'exec "$@" </dev/null', "sh"
+    run = Live(cordon.spawn_program(*no_input, "cordon", "run", *flags, "--", "python3", "-c", POLL))
+    read_line(run.process.stdout)
+    run.id = cordon.record()[0]["id"]
+    return run
+
+
+def has_traffic(ledger):
+    before = len(ledger.requests)
+    time.sleep(3)
+    return len(ledger.requests) > before
+
+
+def test_a_run_whose_client_is_late_to_pause_it_waits_frozen(cordon, polling, ledger):
+    with stopped(PARTS["client"](cordon, polling)):
+        assert has_traffic(ledger)
+        eventually(lambda: [run["state"] for run in cordon.json("top")] == ["parked"])
+        assert not has_traffic(ledger)
+    assert polling.process.wait(120) == 75
+    later = cordon("resume", "-d", polling.id, "--timeout", "1h", check=True).stdout.strip()
+    cordon("exec", later, "--", "pgrep", "python3", check=True)
+
+
+def test_programs_that_run_on_while_they_are_paused_have_no_gateway(cordon, polling, ledger):
+    with stopped([polling.process.pid, polling.supervisor_pid]):
+        assert has_traffic(ledger)
+        eventually(lambda: not has_traffic(ledger))
+        assert not has_traffic(ledger)
+        cordon("grant", polling.id, "--timeout", "1h", check=True)
+        eventually(lambda: has_traffic(ledger))

@@ -26,6 +26,20 @@ TEST(Permissions, EachRequestHasItsPhaseAndItsCount) {
   EXPECT_EQ(permissions.Judge(Splice{}, Phase::kConcluding), Verdict::kForbidden);
 }
 
+TEST(LiveRun, OnlyOneThatPausesOutlivesItsTimeLimit) {
+  using std::chrono::milliseconds;
+  const int64_t now_ms = Clock::now().time_since_epoch() / milliseconds(1);
+  LiveRun run{.deadline_ms = now_ms};
+  EXPECT_EQ(run.KillTime().time_since_epoch(), milliseconds(now_ms));
+  EXPECT_FALSE(run.IsInPauseGrace());
+
+  run.pause_grace_ms = Policy{.pauses_on_timeout = true}.PauseGrace() / milliseconds(1);
+  EXPECT_EQ(run.KillTime().time_since_epoch(), milliseconds(now_ms) + std::chrono::minutes(10));
+  EXPECT_TRUE(run.IsInPauseGrace());
+  run.deadline_ms = now_ms + 60'000;
+  EXPECT_FALSE(run.IsInPauseGrace());
+}
+
 TEST(Outcome, TheFirstCauseStandsUnlessItIsReopened) {
   Outcome outcome;
   outcome.Stop({Code::kTimeLimit});
