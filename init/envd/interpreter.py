@@ -1,5 +1,6 @@
 """E2B's code interpreter, on Jupyter kernels. It runs inside the sandbox: interpreter.py PORT ENVD_PORT."""
 
+import contextlib
 import http.client
 import importlib
 import json
@@ -55,6 +56,13 @@ def kernel_for(language: str) -> str:
     raise RefusedError(400, f"the template has no Jupyter kernel for {language}")
 
 
+def failure(name: str, value: str) -> Json:
+    return {"type": "error", "name": name, "value": value, "traceback": ""}
+
+
+RESTARTED = failure("ContextRestarted", "the context was restarted")
+
+
 def event_of(kind: str, content: Json) -> Json | None:
     if kind == "stream":
         return {"type": content["name"], "text": content["text"], "timestamp": time.time_ns()}
@@ -80,6 +88,7 @@ class Context:
     def __init__(self, language: str, folder: str) -> None:
         self.description = {"id": str(uuid.uuid4()), "language": language, "cwd": folder}
         self.turn = threading.Lock()
+        self.restarts_waiting: set[object] = set()
         self.kernel = jupyter.KernelManager(kernel_name=kernel_for(language))
         if language in THROUGH_PYTHON:
             self.kernel.kernel_spec.argv[0] = (
@@ -99,12 +108,24 @@ class Context:
         if self.description["language"] in THROUGH_PYTHON:
             self.client.execute(python, silent=True, store_history=False)
 
-    def restart(self) -> None:
+    def replace_kernel(self) -> None:
         self.kernel.restart_kernel(now=True)
         self.prepare()
 
+    def restart(self) -> None:
+        """A cell that is running gives up its turn first."""
+        self.restarts_waiting.add(request := object())
+        with self.turn:
+            self.restarts_waiting.remove(request)
+            self.replace_kernel()
+
     def execute(self, code: str, variables: Json, is_abandoned: Callable[[], bool]) -> Iterator[Json]:
         with self.turn:
+            if is_abandoned():
+                return
+            if self.restarts_waiting:
+                yield RESTARTED
+                return
             if variables:
                 self.run_quietly(
                     f"import os as _os; _before = dict(_os.environ); _os.environ.update({variables!r})"
@@ -117,7 +138,7 @@ class Context:
     def follow(self, cell: str, is_abandoned: Callable[[], bool]) -> Iterator[Json]:
         # A kernel ignores an interrupt between cells, and may miss one as a cell begins.
         next_interrupt = math.inf
-        while True:
+        while not self.restarts_waiting:
             if time.monotonic() >= next_interrupt and is_abandoned():
                 self.kernel.interrupt_kernel()
                 next_interrupt = time.monotonic() + SECONDS_BETWEEN_INTERRUPTS
@@ -126,13 +147,8 @@ class Context:
             except queue.Empty:
                 if self.kernel.is_alive():
                     continue
-                self.restart()
-                yield {
-                    "type": "error",
-                    "name": "KernelDied",
-                    "value": "the kernel died, and was restarted",
-                    "traceback": "",
-                }
+                self.replace_kernel()
+                yield failure("KernelDied", "the kernel died, and was restarted")
                 return
             if message["parent_header"].get("msg_id") != cell:
                 continue
@@ -142,6 +158,7 @@ class Context:
                 next_interrupt = time.monotonic()
             if event := event_of(message["msg_type"], message["content"]):
                 yield event
+        yield RESTARTED
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -197,7 +214,10 @@ class Handler(BaseHTTPRequestHandler):
         self.send_line({"type": "end_of_execution"})
 
     def send_line(self, event: Json) -> None:
-        if not self.has_client_gone():
+        if self.has_client_gone():
+            return
+        # If it goes during the write, its cell must still be followed and interrupted.
+        with contextlib.suppress(OSError):
             self.wfile.write(json.dumps(event).encode() + b"\n")
 
 
