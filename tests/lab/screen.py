@@ -28,10 +28,19 @@ class Screen:
         except AssertionError:
             pytest.fail(f"no {pattern!r} in:\n{self.tmux('capture-pane', '-pJ')}")
 
-    def settles_on(self, text):
-        """Whether it shows the text in a moment. A program that is still starting drops keys."""
-        time.sleep(1)
-        return text in self.tmux("capture-pane", "-pJ")
+    def settles_on(self, text, seconds=1):
+        """Whether it shows the text in a moment."""
+        for _ in range(seconds):
+            time.sleep(1)
+            if text in self.tmux("capture-pane", "-pJ"):
+                return True
+        return False
+
+    def say(self, prompt, words):
+        """An agent drops keys while it starts, and takes an Enter that comes with other keys as pasted."""
+        self.shows(prompt)
+        eventually(lambda: self.press("C-u") or self.press("-l", words) or self.settles_on(words, 10), 120)
+        self.press("Enter")
 
     def open(self, *prefix):
         """Starts a shell, by way of the words in `prefix`."""

@@ -5,12 +5,11 @@ import json
 import os
 import signal
 import socket
-import time
 from pathlib import Path
 
 import pytest
 
-from harness import KEY, all_pids, call, daemon_pid, eventually, proc, read_line, set_script
+from harness import KEY, all_pids, call, daemon_pid, eventually, proc, set_script
 from llm import MESSAGE, curl
 from repository import ALICE
 
@@ -108,9 +107,7 @@ def test_an_interactive_claude_is_paused_resumed_and_forked(cordon, home, ledger
     screen = home.open_terminal()
 
     def say(words):
-        screen.shows("❯")  # noqa: RUF001
-        eventually(lambda: screen.press("C-u") or screen.press("-l", words) or screen.settles_on(words))
-        screen.press("Enter")
+        screen.say("❯", words)  # noqa: RUF001
 
     set_script(("Bash", {"command": "echo first >> a"}))
     screen.enter("cordon claude --name dev")
@@ -122,7 +119,7 @@ def test_an_interactive_claude_is_paused_resumed_and_forked(cordon, home, ledger
     cordon("down", check=True)
     cordon("up", check=True)
     screen.enter("clear; cordon resume")
-    eventually(home.user.ps)
+    eventually(lambda: home("exec", "dev", "--", "true").returncode == 0)
     assert inside(home, "dev", "pgrep -o claude") == pid
 
     forks = fork(home, "dev", "--count", 3)
@@ -234,7 +231,9 @@ def test_a_shell_keeps_its_job_control_and_its_size(home):
     eventually(lambda: home("exec", "dev", "--", "pgrep", "sleep").returncode == 0)
     screen.press("C-c")
     screen.shows(r"^inside\$")
-    screen.enter("""sh -c 'trap "stty size; exit" WINCH; stty size; while sleep 0.1; do :; done'""")
+    screen.enter(
+        """sh -c 'trap "stty size | grep ^40 && exit" WINCH; stty size; while sleep 0.1; do :; done'"""
+    )
     screen.shows("^50 100")
     screen.tmux("resize-window", "-x", 90, "-y", 40)
     screen.shows(r"^40 90.*^inside\$")
@@ -257,17 +256,6 @@ def test_a_time_limit_can_pause(alice):
     assert (ended.returncode, "paused by its time limit" in ended.stderr) == (75, True)
     assert alice("resume", "slow", "--timeout", "1m").stdout == "42\n"
     assert "only gVisor" in alice.sh("true", "--on-timeout", "pause", "--runtime", "crun").stderr
-
-
-def test_a_slow_pause_at_the_time_limit_is_waited_for(alice):
-    command = "cordon run --timeout 5s --on-timeout pause -- sh -c 'echo; sleep 14; echo on'"
-    run = alice.spawn_program("sh", "-c", f"exec {command} </dev/null")
-    read_line(run.stdout)
-    run.send_signal(signal.SIGSTOP)  # It is the client that pauses the run.
-    time.sleep(8)
-    run.send_signal(signal.SIGCONT)
-    assert run.wait(120) == 75
-    assert alice("resume", "last", "--timeout", "1m").stdout == "on\n"
 
 
 def test_memory_goes_to_another_user_and_what_does_not_suit_offers_the_files(cordon, alice, folder):

@@ -33,12 +33,7 @@ def test_a_conversation_outlives_its_terminal_and_the_daemons(cordon, home, ledg
     screen = home.open_terminal()
     screen.enter(f"cordon {agent} --budget 20")
 
-    def say(words):
-        screen.shows(prompt)
-        eventually(lambda: screen.press("C-u") or screen.press("-l", words) or screen.settles_on(words))
-        screen.press("Enter")
-
-    say("remember the aardvark")
+    screen.say(prompt, "remember the aardvark")
     screen.shows(HELLO)
     eventually(
         lambda: HELLO in home("exec", "last", "--", "sh", "-c", "cat $(find ~ -name '*.jsonl')").stdout
@@ -51,7 +46,7 @@ def test_a_conversation_outlives_its_terminal_and_the_daemons(cordon, home, ledg
     set_script((name, {key: "true"}), (name, {key: "tail -1 a"}))
     home.open_terminal().enter("cordon resume")
     screen.shows(HELLO)
-    say("and the zebra")
+    screen.say(prompt, "and the zebra")
     call = eventually(lambda: [one for one in ledger.entries("llm") if "edited-42" in one["raw"]], 60)[0]
     assert ("aardvark" in call["raw"], "zebra" in call["raw"]) == (True, True)
     assert "edited-42" not in (home.project / "a").read_text()

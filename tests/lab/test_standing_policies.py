@@ -1,5 +1,6 @@
 """Policies that need no flag, and what is allowed while a run goes on."""
 
+from harness import eventually
 from llm import ask
 
 FETCH = "curl -so /dev/null -w '%{http_code}\\n' http://example.org/"
@@ -61,10 +62,13 @@ def test_the_user_allows_a_refused_host_without_leaving_the_agent(home):
     screen.enter("cordon run --agent mine --workspace . --env 'PS1=inside$ ' -- bash --norc")
     screen.shows(r"^inside\$")
     # The agent asks the terminal questions, and prints over the menu, to no effect.
-    screen.enter(f"{FETCH}; sleep 1; printf '\\035p\\033[c%s' forged-$((1 + 1)); read -rs -d c")
+    wait = "until [ -e /tmp/go ]; do sleep 0.2; done"
+    screen.enter(f"{FETCH}; {wait}; printf '\\035p\\033[c%s' forged-$((1 + 1)); read -rs -d c")
     screen.shows("^000")
+    eventually(lambda: any(line["kind"] == "refusal" for line in home.user.record()))
     screen.press("C-]")
     screen.shows(r"allow example.org\? ")
+    home("exec", "last", "--", "touch", "/tmp/go", check=True)
     assert not screen.settles_on("forged-2")
     assert not screen.settles_on("allowed")
     screen.press("p")

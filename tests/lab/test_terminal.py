@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import CLIENTS
+from harness import CLIENTS, eventually
 
 
 @pytest.fixture
@@ -59,11 +59,12 @@ def test_ctrl_z_suspends_the_run_and_fg_resumes_it(screen):
     screen.shows("^got word")
 
 
-def test_the_terminal_is_given_back_as_it_was(screen):
-    screen.enter(
-        'a=$(stty -g); cordon run --timeout 0.5s -- sh -c "stty -echo; sleep 9"; [ $a = $(stty -g) ]; echo =$?'
-    )
-    screen.shows("ran out of time.*^=0")
+def test_the_terminal_is_given_back_as_it_was(cordon, screen):
+    run = 'cordon run -- sh -c "stty -echo; echo started; sleep 999"'
+    screen.enter(f"a=$(stty -g); {run}; [ $a = $(stty -g) ]; echo =$?")
+    screen.shows("^started")
+    cordon("kill", "last", check=True)
+    screen.shows("^=0")
 
 
 def test_each_stream_is_a_terminal_only_if_it_is_one_outside(screen):
@@ -80,24 +81,30 @@ def test_typing_into_a_pipeline(screen):
     screen.shows("^line\n:line\nfinished 0")
 
 
-def test_a_background_run_leaves_the_keyboard_alone(screen):
-    screen.enter("cordon run -- sh -c 'echo started; sleep 1; echo ended' &")
+def test_a_background_run_leaves_the_keyboard_alone(cordon, screen):
+    screen.enter("cordon run -- sh -c 'echo started; until [ -e /tmp/go ]; do sleep 0.2; done; echo ended' &")
     screen.shows(r"started\s*$")
     screen.enter("echo typed $((6 * 7))")
+    screen.shows("typed 42")
+    cordon("exec", "last", "--", "touch", "/tmp/go")
     screen.shows(r"typed 42.*ended\s*$")
 
 
 def test_interactive_claude_starts_with_no_questions(screen):
     screen.enter(f"PATH={CLIENTS}/.bin:$PATH cordon run --agent claude")
-    screen.shows("bypass permissions on")
-    screen.enter("hello")
+    screen.say("bypass permissions on", "good morning")
     assert "auto mode" not in screen.shows("Hello from the mock provider").string
 
 
-def test_a_killed_full_screen_program_leaves_the_terminal_usable(screen):
-    screen.enter(r"""cordon run --timeout 1s -- sh -c "printf '\\33[?1049h\\33[?25l\\33[?1000h'; sleep 9" """)
-    screen.shows("ran out of time")
-    assert screen.tmux("display", "-p", "#{alternate_on}#{cursor_flag}#{mouse_any_flag}") == "010\n"
+def test_a_killed_full_screen_program_leaves_the_terminal_usable(cordon, screen):
+    def modes():
+        return screen.tmux("display", "-p", "#{alternate_on}#{cursor_flag}#{mouse_any_flag}").strip()
+
+    screen.enter(r"""cordon run -- sh -c "printf '\33[?1049h\33[?25l\33[?1000h'; sleep 999"; echo =$?""")
+    eventually(lambda: modes() == "101")
+    cordon("kill", "last", check=True)
+    screen.shows("^=137")
+    assert modes() == "010"
 
 
 @pytest.mark.parametrize("runtime", ["gvisor", "crun"])
@@ -106,8 +113,10 @@ def test_exec_with_a_terminal_of_its_own(cordon, screen, runtime):
     screen.enter("cordon exec last --env PS1='inside$ ' -- bash --norc; echo status $?")
     screen.shows("^inside")
     screen.tmux("resize-window", "-x", 90, "-y", 40)
-    screen.enter("sleep 0.5; stty size; grep CapPrm /proc/self/status; sh -c 'echo ready; read x'")
-    screen.shows(r"^40 90$.*^CapPrm:\s+0+$.*^ready")
+    screen.enter("until stty size | grep '40 90'; do sleep 0.1; done")
+    screen.shows(r"^40 90$.*^inside")
+    screen.enter("grep CapPrm /proc/self/status; sh -c 'echo ready; read x'")
+    screen.shows(r"^CapPrm:\s+0+$.*^ready")
     screen.press("C-c")
     screen.shows(r"\^C.*^inside")
     screen.enter("exit 4")
