@@ -88,8 +88,8 @@ json::object StoredAsJson(const StoredRun& run) {
 
 const char* ChangesState(const StoredRun& run) {
   if (run.work.IsApplied()) return ", applied or resumed";
-  if (run.work.applied) return ", partly applied";
-  return run.has_changes ? ", with changes" : "";
+  if (!run.has_changes) return "";
+  return run.work.applied ? ", partly applied" : ", with changes";
 }
 
 void PrintStoredRuns(bool json) {
