@@ -8,11 +8,12 @@ import math
 import os
 import queue
 import select
+import socket
 import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -33,6 +34,7 @@ FORMATS = {
 # Their cells go through IPython's magic of the same name. Any other language needs a kernel of its own.
 THROUGH_PYTHON = {"python": "", "bash": "%%bash\n"}
 SECONDS_BETWEEN_INTERRUPTS = 5  # The cell may be cleaning up.
+SECONDS_FOR_A_STALLED_CALLER = 5
 
 
 class RefusedError(Exception):
@@ -45,6 +47,10 @@ def sandbox_variables() -> dict[str, str]:
     envd = http.client.HTTPConnection("127.0.0.1", int(sys.argv[2]))
     envd.request("GET", "/envs")
     return dict(json.load(envd.getresponse()))
+
+
+def has_gone(caller: socket.socket) -> bool:
+    return bool(select.select([caller], [], [], 0)[0])
 
 
 def kernel_for(language: str) -> str:
@@ -88,6 +94,7 @@ class Context:
     def __init__(self, language: str, folder: str) -> None:
         self.description = {"id": str(uuid.uuid4()), "language": language, "cwd": folder}
         self.turn = threading.Lock()
+        self.caller: socket.socket | None = None  # Of the latest cell.
         self.restarts_waiting: set[object] = set()
         self.kernel = jupyter.KernelManager(kernel_name=kernel_for(language))
         if language in THROUGH_PYTHON:
@@ -115,14 +122,21 @@ class Context:
     def restart(self) -> None:
         """A cell that is running gives up its turn first."""
         self.restarts_waiting.add(request := object())
-        with self.turn:
+        while not self.turn.acquire(timeout=SECONDS_FOR_A_STALLED_CALLER):
+            if caller := self.caller:
+                with contextlib.suppress(OSError):
+                    caller.shutdown(socket.SHUT_RDWR)
+        try:
             self.restarts_waiting.remove(request)
             self.replace_kernel()
+        finally:
+            self.turn.release()
 
-    def execute(self, code: str, variables: Json, is_abandoned: Callable[[], bool]) -> Iterator[Json]:
+    def execute(self, code: str, variables: Json, caller: socket.socket) -> Iterator[Json]:
         with self.turn:
-            if is_abandoned():
+            if has_gone(caller):
                 return
+            self.caller = caller
             if self.restarts_waiting:
                 yield RESTARTED
                 return
@@ -131,15 +145,15 @@ class Context:
                     f"import os as _os; _before = dict(_os.environ); _os.environ.update({variables!r})"
                 )
             prefix = THROUGH_PYTHON.get(self.description["language"], "")
-            yield from self.follow(self.client.execute(prefix + code, stop_on_error=False), is_abandoned)
+            yield from self.follow(self.client.execute(prefix + code, stop_on_error=False), caller)
             if variables:
                 self.run_quietly("_os.environ.clear(); _os.environ.update(_before)")
 
-    def follow(self, cell: str, is_abandoned: Callable[[], bool]) -> Iterator[Json]:
+    def follow(self, cell: str, caller: socket.socket) -> Iterator[Json]:
         # A kernel ignores an interrupt between cells, and may miss one as a cell begins.
         next_interrupt = math.inf
         while not self.restarts_waiting:
-            if time.monotonic() >= next_interrupt and is_abandoned():
+            if time.monotonic() >= next_interrupt and has_gone(caller):
                 self.kernel.interrupt_kernel()
                 next_interrupt = time.monotonic() + SECONDS_BETWEEN_INTERRUPTS
             try:
@@ -203,18 +217,15 @@ class Handler(BaseHTTPRequestHandler):
         self.begin(status)
         self.wfile.write(json.dumps(body).encode())
 
-    def has_client_gone(self) -> bool:
-        return bool(select.select([self.connection], [], [], 0)[0])
-
     def execute(self, context: Context, body: Json) -> None:
-        events = context.execute(body["code"], body.get("env_vars") or {}, self.has_client_gone)
+        events = context.execute(body["code"], body.get("env_vars") or {}, self.connection)
         self.begin(200)
         for event in events:
             self.send_line(event)
         self.send_line({"type": "end_of_execution"})
 
     def send_line(self, event: Json) -> None:
-        if self.has_client_gone():
+        if has_gone(self.connection):
             return
         # If it goes during the write, its cell must still be followed and interrupted.
         with contextlib.suppress(OSError):

@@ -12,8 +12,16 @@ async function begin(sandbox, code, options = {}) {
   return { ended };
 }
 
+// A caller that stops reading, so that a write to it blocks. It then runs `next`.
+async function flood(sandbox, fields, next) {
+  const code = "import time\nwhile True: print('x' * 8_000_000, flush=True); time.sleep(1)";
+  const body = JSON.stringify({ code, ...fields });
+  await sandbox.files.write("/tmp/request", `POST /execute HTTP/1.0\r\nContent-Length: ${body.length}\r\n\r\n${body}`);
+  await sandbox.commands.run(`exec 3<>/dev/tcp/127.0.0.1/49999; cat /tmp/request >&3; head -c 9999 <&3 >/dev/null; ${next}`);
+}
+
 test("cells keep their state, draw charts, and go on in a fork", async () => {
-  const sandbox = await Sandbox.create({ envs: { A: "1" } });
+  const sandbox = await Sandbox.create({ envs: { A: "1" }, timeoutMs: 600_000 });
   await sandbox.runCode("import os; x = 41");
   const cell = await sandbox.runCode("print(os.environ['A'], os.environ['B']); x + 1", { envs: { B: "2" } });
   assert.deepEqual([cell.text, cell.logs.stdout], ["42", ["1 2\n"]]);
@@ -28,6 +36,8 @@ test("cells keep their state, draw charts, and go on in a fork", async () => {
   const endless = await begin(sandbox, "print('began', flush=True)\nwhile True: pass", { context });
   await sandbox.restartCodeContext(context);
   assert.equal((await endless.ended).error.name, "ContextRestarted");
+  await flood(sandbox, { context_id: context.id }, "sleep 999 >/dev/null 2>&1 </dev/null &");
+  await sandbox.restartCodeContext(context);
   assert.equal((await sandbox.runCode("6 * 7", { context })).text, "42");
   await sandbox.removeCodeContext(context);
 
@@ -39,11 +49,7 @@ test("cells keep their state, draw charts, and go on in a fork", async () => {
   await first.ended;
   assert.equal((await sandbox.runCode("x")).text, "41");
 
-  // This client reads nothing, and so leaves while a write to it is blocked.
-  const flood = JSON.stringify({ code: "while True: print('x' * 8_000_000, flush=True); time.sleep(1)" });
-  const request = `POST /execute HTTP/1.0\r\nContent-Length: ${flood.length}\r\n\r\n${flood}`;
-  await sandbox.files.write("/tmp/request", request);
-  await sandbox.commands.run("exec 3<>/dev/tcp/127.0.0.1/49999; cat /tmp/request >&3; head -c 9999 <&3 >/dev/null");
+  await flood(sandbox, {}, "exit");
   assert.equal((await sandbox.runCode("x")).text, "41");
   await giveUp("while True: pass", { timeoutMs: 500 });
 
