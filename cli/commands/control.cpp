@@ -157,11 +157,12 @@ int GrantCommand(Arguments& arguments) {
   if (once && grant.dollars > 0) Fail("--once is for a host or a push; a budget is used up by itself");
   if (once && !grant.features.empty())
     Fail("--once is for a host or a push; bound a feature with --for TIME");
-  if (!lasting.empty()) GrantForGood(target.run, lasting);
+  // First, as the gateway of a run that is out of time takes no grant.
   if (!timeout.empty()) {
     RunToEnd(client::ExtendTimeLimit(OwnInstance(), target.run, ParseDuration(timeout)));
     Say(fmt::format("granted {} more", FormatDuration(ParseDuration(timeout))));
   }
+  if (!lasting.empty()) GrantForGood(target.run, lasting);
   if (is_empty) return 0;
   Say("granted " + client::ResultOf(client::ChangeGrants(OwnInstance(), target.run, grant)));
   if (std::ranges::any_of(grant.allow,

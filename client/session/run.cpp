@@ -398,7 +398,9 @@ Task<bool> Run::AwaitEnd() {
       std::exchange(on_widened_, {})(ready);
     };
     const auto on_recalled = [this](const GatewayMemory& memory) {
-      recalled_ = memory;
+      if (recalls_.empty()) gateway_->FailAsUnexpected();
+      *recalls_.front() = memory;
+      recalls_.pop();
       news_->Notify();
     };
     news_.emplace(co_await asio::this_coro::executor);

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <optional>
+#include <queue>
 #include <string>
 #include <vector>
 
@@ -176,7 +178,8 @@ class Run final : public Command {
 
   // The answers that a save waits for, and what wakes it.
   std::optional<Signal> news_;
-  std::optional<GatewayMemory> recalled_;
+  // The gateway answers in order, also to those who have stopped waiting.
+  std::queue<std::shared_ptr<std::optional<GatewayMemory>>> recalls_;
   std::optional<std::pair<InitDetached, std::vector<Fd>>> init_disconnected_;
   std::optional<ProgramsStopped> stopped_;
   std::optional<std::pair<SandboxSaved, std::vector<Fd>>> sandbox_saved_;

@@ -90,9 +90,10 @@ Task<GatewayMemory> Run::PrepareGatewayForSave(bool shares_budgets, bool resets_
     });
     tallies.push_back(TallyFile::OpenOrMake(saved_->Tallies()));
   }
-  recalled_.reset();
   gateway_->Post(GetGatewayMemory{resets_connections}, Borrow(tallies));
-  co_return co_await Await(recalled_, kReplyLimit);
+  const auto answer = std::make_shared<std::optional<GatewayMemory>>();
+  recalls_.push(answer);
+  co_return co_await Await(*answer, kReplyLimit);
 }
 
 // Returns the init's end of its next channel.

@@ -62,7 +62,7 @@ void Monitor::Run() {
 void Monitor::Turn() {
   Poller poller;
   phase_ == Phase::kRunning ? WatchLiveRun(poller) : WatchConclusion(poller);
-  HoldGatewayIfOutOfTime();
+  FreezeGatewayIfOutOfTime();
   if (setup_.disk_watch) setup_.disk_watch->Watch(poller);
   slot_->network.Watch(poller, [this](const FromNetplane& news) { HandleNetplane(news); });
   if (!supervisor_end_) {
@@ -85,11 +85,11 @@ void Monitor::Turn() {
 
 // The programs run while the init saves root's system, which they can drag out. Once they have stopped, the
 // save needs the gateway.
-void Monitor::HoldGatewayIfOutOfTime() {
-  const bool holds = phase_ == Phase::kRunning && setup_.is_complete && setup_.run.IsInPauseGrace() &&
-                     !setup_.checkpoints->has_stopped_programs();
-  if (holds != std::exchange(is_gateway_held_, holds))
-    slot_->gateway->cgroup.Freeze(Cgroup::Part::kAll, holds);
+void Monitor::FreezeGatewayIfOutOfTime() {
+  const bool freezes = phase_ == Phase::kRunning && setup_.is_complete && has_gateway_started_ &&
+                       setup_.run.IsInPauseGrace() && !setup_.checkpoints->has_stopped_programs();
+  if (freezes != std::exchange(is_gateway_frozen_, freezes))
+    slot_->gateway->cgroup.Freeze(Cgroup::Part::kAll, freezes);
 }
 
 void Monitor::Extend(const ExtendRun& request) {
@@ -253,6 +253,10 @@ void Monitor::Handle(const Splice& request, std::vector<Fd>& fds) {
 
 void Monitor::Handle(const Frozen& /*answer*/, std::vector<Fd>& /*fds*/) {
   if (live_capture_) live_capture_->NoteHeld();
+}
+
+void Monitor::Handle(const GatewayStarted& /*news*/, std::vector<Fd>& /*fds*/) {
+  has_gateway_started_ = true;
 }
 
 void Monitor::Handle(const Conclude& request, std::vector<Fd>& /*fds*/) {

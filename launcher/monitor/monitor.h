@@ -22,7 +22,7 @@ class Monitor : Immovable {
 
  private:
   void Turn();
-  void HoldGatewayIfOutOfTime();
+  void FreezeGatewayIfOutOfTime();
   void Extend(const ExtendRun& request);
   void WatchLiveRun(Poller& poller);
   void WatchConclusion(Poller& poller);
@@ -36,6 +36,7 @@ class Monitor : Immovable {
   void Handle(const OpenConsole& request, std::vector<Fd>& fds);
   void Handle(const Splice& request, std::vector<Fd>& fds);
   void Handle(const Frozen& answer, std::vector<Fd>& fds);
+  void Handle(const GatewayStarted& news, std::vector<Fd>& fds);
   void Handle(const Conclude& request, std::vector<Fd>& fds);
 
   // Tells the supervisor why, and kills the sandbox.
@@ -56,7 +57,8 @@ class Monitor : Immovable {
   Permissions permissions_;
   Phase phase_ = Phase::kRunning;
 
-  bool is_gateway_held_ = false;
+  bool has_gateway_started_ = false;
+  bool is_gateway_frozen_ = false;
   bool was_disk_full_ = false;
   Clock::time_point next_disk_check_;
 

@@ -37,14 +37,16 @@ class Permissions {
   };
   static constexpr uint64_t kAny = std::numeric_limits<uint64_t>::max();
 
-  static_assert(std::same_as<ToMonitor, std::variant<Ok, OpenTap, OpenConsole, Splice, Frozen, Conclude>>);
-  static constexpr std::array<Rule, 6> kRules = {{
-      /* Ok          */ {Phase::kRunning, 0},  // Only as an answer, during the boot.
-      /* OpenTap     */ {Phase::kRunning, 1},
-      /* OpenConsole */ {Phase::kRunning, kAny},
-      /* Splice      */ {Phase::kRunning, kAny},
-      /* Frozen      */ {Phase::kRunning, kAny},
-      /* Conclude    */ {Phase::kSandboxKilled, 1},
+  static_assert(std::same_as<
+                ToMonitor, std::variant<Ok, OpenTap, OpenConsole, Splice, Frozen, GatewayStarted, Conclude>>);
+  static constexpr std::array<Rule, 7> kRules = {{
+      /* Ok             */ {Phase::kRunning, 0},  // Only as an answer, during the boot.
+      /* OpenTap        */ {Phase::kRunning, 1},
+      /* OpenConsole    */ {Phase::kRunning, kAny},
+      /* Splice         */ {Phase::kRunning, kAny},
+      /* Frozen         */ {Phase::kRunning, kAny},
+      /* GatewayStarted */ {Phase::kRunning, 1},
+      /* Conclude       */ {Phase::kSandboxKilled, 1},
   }};
 
   std::array<uint64_t, kRules.size()> asked_{};

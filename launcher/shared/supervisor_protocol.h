@@ -104,6 +104,10 @@ CORDON_FORMAT(Frozen, ("monitor.frozen", 1))
 
 // ---- From the supervisor, each with its answer. monitor/permissions.h says when each may be asked.
 
+// From now on, the gateway of a run that pauses at its time limit is frozen there. It has no answer.
+struct GatewayStarted {};
+CORDON_FORMAT(GatewayStarted, ("monitor.gateway_started", 1))
+
 struct OpenTap {};
 CORDON_FORMAT(OpenTap, ("monitor.open_tap", 1))
 
@@ -156,7 +160,7 @@ inline constexpr const char* kRuntimeSaysWhy = "runtime_says_why";
 using FromMonitor = std::variant<Supervise, SetUpMounts, Assign, RunPrepared, Freeze, TapOpened,
                                  ConsoleOpened, PeerMissing, SandboxStopped, WorkspaceInspected,
                                  TimeLimitMoved, StopRun, Failure, Tripped, PacketDropped>;
-using ToMonitor = std::variant<Ok, OpenTap, OpenConsole, Splice, Frozen, Conclude>;
+using ToMonitor = std::variant<Ok, OpenTap, OpenConsole, Splice, Frozen, GatewayStarted, Conclude>;
 inline constexpr size_t kMaxToMonitor = 512;
 
 // The supervisor has this long to wind the gateway down and write the record's last line.

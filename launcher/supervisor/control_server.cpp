@@ -49,7 +49,9 @@ bool ControlServer::Read(const std::shared_ptr<ControlConnection>& connection) {
     return false;
   }
   if (!request) return !connection->closed();
-  if (!request->As<StatusQuery>()) run_->parking.Wake();
+  const bool wakes = run_->assignment.run.IsInPauseGrace() ? request->As<SignalRun>() != nullptr
+                                                           : request->As<StatusQuery>() == nullptr;
+  if (wakes) run_->parking.Wake();
 
   InitChannel& init = run_->sandbox.init();
   std::vector<Fd>& fds = request->fds;

@@ -24,6 +24,7 @@ void ExecSessions::Add(const ExecRequest& request, Fd client, const std::map<std
   const auto session =
       sessions_.insert(sessions_.end(), {{std::move(client), "cordon exec"}, {env, run_->policy().output}});
   Attempt(session, [&] {
+    run_->RequireTimeLeft();
     if (sessions_.size() > kMaxSessions)
       Fail("{} commands are already running in it with `cordon exec`", kMaxSessions);
     if (request.terminal) {

@@ -25,7 +25,7 @@ void GatewayLink::Watch(Poller& poller) {
   });
 }
 
-// The monitor holds the gateway of a run that is out of time.
+// The monitor freezes the gateway of a run that is out of time.
 void GatewayLink::OnLate() {
   if (!run_->assignment.run.IsInPauseGrace()) channel_.FailAsLate();
   for (Unconfirmed& grant : unconfirmed_) grant.deadline = After(kReplyLimit);
@@ -60,6 +60,7 @@ void GatewayLink::Kill() {
 }
 
 void GatewayLink::Apply(const Grant& request, const std::function<void(const std::string&)>& done) {
+  if (!request.revoked) run_->RequireTimeLeft();
   const auto changes =
       request.revoked ? grants_.Revoke(request) : std::vector{grants_.Add(request, run_->policy())};
   std::vector<std::string> described(changes.size());

@@ -80,12 +80,13 @@ std::chrono::milliseconds Parking::TimeToStayFrozen() const {
 }
 
 void Parking::Step(When when) {
-  if (when == When::kAlways) {
-    HasTap() ? Enter(State::kFrozen, kFrozenFor) : Enter(State::kAwake, kThawedLongerFor);
-  } else if (when == When::kNever || SandboxesOnHost() <= sandbox_->settings().park_above) {
+  if (when == When::kNever ||
+      (when == When::kIfIdle && SandboxesOnHost() <= sandbox_->settings().park_above)) {
     Wake();
   } else if (state_ == State::kFrozen) {
     Enter(State::kBrieflyThawed, kThawedFor);
+  } else if (when == When::kAlways) {
+    HasTap() ? Enter(State::kFrozen, kFrozenFor) : Wake();
   } else if (const bool is_busy = WasBusy(); is_busy && state_ == State::kBrieflyThawed) {
     Enter(State::kThawedLonger, kThawedLongerFor);  // It may have been only the timers that were due.
   } else {

@@ -23,7 +23,7 @@ class Parking : Immovable {
   void SetInput(Fd input) { input_ = std::move(input); }
   void SetTap(Fd tap) { tap_ = std::move(tap); }
 
-  // With kAlways, only Wake thaws it, and for a second.
+  // With kAlways, work does not wake it. It is still thawed for a moment, as runsc may be waiting for it.
   enum class When : uint8_t { kNever, kIfIdle, kAlways };
   void Watch(Poller& poller, When when);
   void Wake();

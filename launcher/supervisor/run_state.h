@@ -24,6 +24,12 @@ struct RunState : Immovable {
         parking(sandbox, [this] { monitor.Post(OpenTap{}); }) {}
 
   const Policy& policy() const { return assignment.policy; }
+  void RequireTimeLeft() const {
+    if (!assignment.run.IsInPauseGrace()) return;
+    Fail(Code::kConflict,
+         "the run is out of time and waits to be paused; use `fg` if its `cordon` is suspended, or add time "
+         "with `cordon grant --timeout`");
+  }
 
   MonitorChannel& monitor;
   SandboxHandle& sandbox;

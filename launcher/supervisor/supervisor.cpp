@@ -197,6 +197,7 @@ void Supervisor::AnnounceIfReady() {
   run_->client.Post(SandboxReady{run_->assignment.run.id, run_->assignment.gateway_url,
                                  gateway_.ready()->authority, *run_->assignment.run.deadline_ms},
                     Borrow(handed));
+  if (run_->policy().pauses_on_timeout) run_->monitor.Post(GatewayStarted{});
   stage_ = Stage::kRunning;
   stage_deadline_ = kNever;
 }
@@ -234,7 +235,11 @@ void Supervisor::RunCommand(Envelope<ToSupervisor> command) {
   run_->sandbox.init().Post(start, Borrow(command.fds));
   if (const auto input = static_cast<size_t>(start.streams[0]); input < command.fds.size())
     run_->parking.SetInput(std::move(command.fds[input]));
-  if (!std::exchange(is_detached_, false)) control_->Open(std::move(start.env));
+  if (std::exchange(is_detached_, false)) {
+    run_->parking.Wake();  // Now runsc has to reach it again.
+  } else {
+    control_->Open(std::move(start.env));
+  }
 }
 
 void Supervisor::BeginDetachment(DetachInit request, const std::vector<Fd>& fds) {

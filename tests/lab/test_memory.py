@@ -258,6 +258,18 @@ def test_a_time_limit_can_pause(alice):
     assert "only gVisor" in alice.sh("true", "--on-timeout", "pause", "--runtime", "crun").stderr
 
 
+def test_a_time_limit_that_passes_before_the_gateway_is_ready_still_pauses(alice, policy):
+    late = policy("llm.anthropic.secret.command = ['sh', '-c', 'sleep 2; echo a-key-that-came-late']")
+    assert alice.sh("sleep 999", "--timeout", "1ms", "--on-timeout", "pause", *late).returncode == 75
+
+
+def test_a_resumed_run_that_changed_nothing_is_not_listed_as_applied(cordon, work):
+    run = cordon("run", "-d", "--workspace", work, check=True).stdout.strip()
+    cordon("pause", run, check=True)
+    cordon("kill", resume(cordon, run), check=True)
+    assert "partly" not in next(line for line in cordon("ps", "--all").stdout.splitlines() if run in line)
+
+
 def test_memory_goes_to_another_user_and_what_does_not_suit_offers_the_files(cordon, alice, folder):
     (folder / "lib").mkdir()
     call("cp", "/bin/sleep", folder / "lib/nap")

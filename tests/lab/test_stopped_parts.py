@@ -118,6 +118,7 @@ def test_an_owner_cannot_keep_root_from_killing_a_run(scratch_host):
         eventually(lambda: is_dead(run), 5)
 
 
+LIMIT = 40
 POLL = """import http.client, time
 site = http.client.HTTPSConnection("example.org")
 try:
@@ -130,10 +131,11 @@ finally:
 @pytest.fixture
 def polling(cordon):
     """A run that will pause at its time limit, and keeps using one connection."""
-    flags = "--timeout", "20s", "--on-timeout", "pause", "--allow", "example.org"
+    flags = "--timeout", f"{LIMIT}s", "--on-timeout", "pause", "--allow", "example.org"
     no_input = "sh", "-c", 'exec "$@" </dev/null', "sh"
     run = Live(cordon.spawn_program(*no_input, "cordon", "run", *flags, "--", "python3", "-c", POLL))
     read_line(run.process.stdout)
+    run.latest_limit = time.monotonic() + LIMIT
     run.id = cordon.record()[0]["id"]
     return run
 
@@ -146,18 +148,21 @@ def has_traffic(ledger):
 
 def test_a_run_whose_client_is_late_to_pause_it_waits_frozen(cordon, polling, ledger):
     with stopped(PARTS["client"](cordon, polling)):
-        assert has_traffic(ledger)
+        eventually(lambda: has_traffic(ledger))
+        eventually(lambda: time.monotonic() > polling.latest_limit + 3)
         eventually(lambda: [run["state"] for run in cordon.json("top")] == ["parked"])
         assert not has_traffic(ledger)
+        for command in [("exec", polling.id, "--", "true"), ("grant", polling.id, "--allow", "a.test")]:
+            assert "waits to be paused" in cordon(*command).stderr
     assert polling.process.wait(120) == 75
     later = cordon("resume", "-d", polling.id, "--timeout", "1h", check=True).stdout.strip()
     cordon("exec", later, "--", "pgrep", "python3", check=True)
 
 
-def test_programs_that_run_on_while_they_are_paused_have_no_gateway(cordon, polling, ledger):
+def test_programs_that_outlive_the_limit_before_a_pause_have_no_gateway(cordon, polling, ledger):
     with stopped([polling.process.pid, polling.supervisor_pid]):
-        assert has_traffic(ledger)
-        eventually(lambda: not has_traffic(ledger))
+        eventually(lambda: has_traffic(ledger))
+        eventually(lambda: time.monotonic() > polling.latest_limit + 3)
         assert not has_traffic(ledger)
         cordon("grant", polling.id, "--timeout", "1h", check=True)
         eventually(lambda: has_traffic(ledger))
