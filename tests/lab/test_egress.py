@@ -44,6 +44,10 @@ def silent(ledger):
     return ledger.entries("dns") + ledger.entries("connection") + ledger.entries("datagram") == []
 
 
+def names_looked_up(ledger):
+    return {entry["name"] for entry in ledger.entries("dns")}
+
+
 @pytest.mark.parametrize("rule", ["", "methods = ['GET']"], ids=["tunnelled", "intercepted"])
 def test_unmodified_clients_reach_an_allowed_host_and_no_other(cordon, clients, policy, ledger, rule):
     run = cordon.live(*clients, *policy(f"[[allow]]\nhost = 'example.org'\n{rule}"))
@@ -211,10 +215,14 @@ def test_nothing_leaves_for_what_is_not_allowed(cordon, ledger, attempt):
     script, control = ATTEMPTS[attempt]
     allowed = ["--allow", "example.org", "--allow", "*.many.example.org"]
     result = cordon.sh(script, *allowed)
-    assert (result.returncode != 0, silent(ledger)) == (True, True)
-    assert NO_RULE in result.stderr
+    assert (result.returncode != 0, ledger.requests) == (True, [])
+    if attempt.startswith("sni") and "came late" in result.stderr:
+        # After 100 ms without a hello, the gateway dials the allowed host, which may speak first.
+        assert names_looked_up(ledger) == {"example.org"}
+    else:
+        assert (silent(ledger), NO_RULE in result.stderr) == (True, True)
     assert cordon.sh(script, *allowed, *control).returncode == 0
-    assert not silent(ledger)
+    assert ledger.requests
 
 
 def test_each_request_on_a_plain_connection_is_judged(cordon, ledger):
@@ -232,7 +240,7 @@ ssl.create_default_context().wrap_socket(s, server_hostname=sys.argv[1])"""
     run = cordon.live("--allow", "example.org")
     assert run.sh(f"python3 -c '{program}' example.org") == ""
     assert "Error" in run.sh(f"python3 -c '{program}' other.example.org")
-    assert "came late" in run.end()
+    assert ("came late" in run.end(), names_looked_up(ledger)) == (True, {"example.org"})
 
 
 @pytest.mark.parametrize("address", ["10.9.0.10", "::ffff:10.9.0.10"])
