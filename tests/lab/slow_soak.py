@@ -93,7 +93,8 @@ def test_soak(scratch_host, folder):
     assert set(statuses) <= {0, 125, 137, -9}
     assert statuses[0] > RUNS // 2
     assert host.host("ss", "-Hltn", f"sport = {HOST_PORT}").stdout.split()[1] == "0"  # No probe got through.
-    assert all(host("audit", "verify", run["id"]).returncode == 0 for run in host.json("ps", "--all"))
+    audits = [host("audit", "verify", run["id"]) for run in host.json("ps", "--all")]
+    assert [audit.stdout + audit.stderr for audit in audits if audit.returncode != 0] == []
 
     # A run whose monitor was killed keeps its disk, until its changes are asked for.
     disks = list(host.dir.glob("state/records/*/*/scratch.img"))
