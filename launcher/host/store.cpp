@@ -31,6 +31,13 @@ WorkNote ReadWorkNote(const fs::path& folder) {
   }
 }
 
+// Store::Begin holds the links' lock until its record is made and locked.
+bool MayBeBeginning(const fs::path& link) {
+  std::error_code absent;
+  if (fs::file_size(link / stored::kRecord, absent) > 0 && !absent) return false;
+  return flock(*Open(link.parent_path(), O_RDONLY | O_DIRECTORY), LOCK_EX | LOCK_NB) < 0;
+}
+
 }  // namespace
 
 void UpdateWorkNote(const fs::path& folder, const std::function<void(WorkNote&)>& update) {
@@ -46,11 +53,13 @@ fs::path Store::FolderOf(const StoredRun& run) const {
 
 Fd Store::Begin(const StoredRun& run) const {
   const fs::path folder = FolderOf(run);
-  MakeFolder(folder, 0700);
-  Fd record = Lock(folder / stored::kRecord, O_WRONLY | O_CREAT | O_EXCL | O_APPEND);
-  fs::create_directory(top_ / kUnsealed);
+  fs::create_directories(top_ / kUnsealed);
+  // The link comes first, so that a crash leaves no folder that nothing would seal.
+  const Fd links = Open(top_ / kUnsealed, O_RDONLY | O_DIRECTORY);
+  Check(flock(*links, LOCK_SH), "lock the unsealed records");
   fs::create_symlink(".." / folder.lexically_relative(top_), top_ / kUnsealed / folder.filename());
-  return record;
+  MakeFolder(folder, 0700);
+  return Lock(folder / stored::kRecord, O_WRONLY | O_CREAT | O_EXCL | O_APPEND);
 }
 
 void Store::Seal(const fs::path& folder, int record, int inspector, const RunIds& ids) const {
@@ -76,8 +85,12 @@ void Store::SealAbandoned() const {
   std::error_code absent;
   for (const fs::path& link : fs::directory_iterator(top_ / kUnsealed, absent)) {
     BestEffort([&] {
+      if (MayBeBeginning(link)) return;
       const Fd record(open((link / stored::kRecord).c_str(), O_WRONLY | O_APPEND | O_CLOEXEC));
-      if (!record && errno == ENOENT) fs::remove(link);
+      if (!record && errno == ENOENT) {
+        rmdir((link.parent_path() / fs::read_symlink(link)).c_str());
+        fs::remove(link);
+      }
       if (!record || flock(*record, LOCK_EX | LOCK_NB) < 0 || !fs::exists(link)) return;
       const RunIdentity identity = RunIdentity::Create();
       Seal(link, *record, *Inspector::OpenProgram(context_->programs), identity.ids);

@@ -248,3 +248,12 @@ def test_a_misplaced_subcommand_is_not_taken_for_success(cordon):
     cordon.sh("true")
     result = cordon("audit", "last", "verify")
     assert (result.returncode, "put verify first" in result.stderr) == (125, True)
+
+
+def test_a_run_whose_monitor_died_before_its_record_began_is_forgotten(cordon):
+    cordon.sh("true", check=True)
+    records = cordon.dir / "state/records"
+    (folder := records / "0/1-0badc0de-").mkdir()
+    (link := records / "unsealed" / folder.name).symlink_to(f"../0/{folder.name}")
+    eventually(lambda: not link.is_symlink())
+    assert "0badc0de" not in cordon("ps", "--all", check=True).stdout
